@@ -1,0 +1,72 @@
+PYTHON ?= python3
+
+# Each job has an environment of its own, made on first use.
+DEV    := .venv
+TF     := .venv-tf
+OLDEST := .venv-oldest
+PROTOC := .venv-protoc
+
+LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
+TENSORFLOW   := 'tensorflow-cpu==2.21.*' 'tf_keras==2.21.*'
+LOWER_BOUNDS := 'click==8.1.*' 'cramjam==2.8.*' ml_dtypes==0.5.0 'numpy==1.26.*' 'protobuf==4.25.*'
+# Bindings from later releases refuse to load on protobuf 4.25.
+GRPCIO_TOOLS := grpcio-tools==1.62.3
+
+# The mapping puts the files under our package's name in protobuf's descriptor pool.
+COMPILE_PROTO = $(PROTOC)/bin/python -m grpc_tools.protoc -Ickptcodec/proto=proto \
+	--python_out=$(1) --pyi_out=$(1) $(wildcard proto/*.proto)
+
+.PHONY: demo test test-tf test-oldest test-wheel lint proto check-proto golden bench clean
+
+demo: $(DEV)/ready
+	$(DEV)/bin/ckpt-inspect examples/checkpoints/classifier.ckpt
+	$(DEV)/bin/ckpt-inspect show examples/checkpoints/classifier.ckpt hidden/weights '[:3, :4]'
+
+test: $(DEV)/ready
+	$(DEV)/bin/pytest
+
+test-tf: $(TF)/ready
+	$(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live
+
+test-oldest: $(OLDEST)/ready
+	$(OLDEST)/bin/pytest
+
+test-wheel:
+	PYTHON=$(PYTHON) bash scripts/check_wheel.sh
+
+lint: $(DEV)/linters
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports --no-logo
+
+proto: $(PROTOC)/ready
+	$(call COMPILE_PROTO,src)
+
+check-proto: $(PROTOC)/ready
+	rm -rf build/proto && mkdir -p build/proto
+	$(call COMPILE_PROTO,build/proto)
+	diff -r -x __init__.py -x __pycache__ build/proto/ckptcodec/proto src/ckptcodec/proto
+
+golden: $(TF)/ready
+	$(TF)/bin/python -m scripts.make_golden
+
+bench: $(TF)/ready
+	$(TF)/bin/python -m scripts.bench $(BENCH_ARGS)
+
+clean:
+	rm -rf $(DEV) $(TF) $(OLDEST) $(PROTOC) build dist
+
+$(DEV)/ready:    PACKAGES = -e '.[test]'
+$(TF)/ready:     PACKAGES = -e '.[test]' $(TENSORFLOW)
+$(OLDEST)/ready: PACKAGES = -e '.[test]' $(LOWER_BOUNDS)
+$(PROTOC)/ready: PACKAGES = $(GRPCIO_TOOLS)
+
+%/ready: pyproject.toml Makefile
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet $(PACKAGES)
+	touch $@
+
+$(DEV)/linters: $(DEV)/ready
+	$(DEV)/bin/python -m pip install --quiet $(LINTERS)
+	touch $@
