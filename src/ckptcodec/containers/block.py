@@ -1,0 +1,107 @@
+"""A table's block: sorted entries whose keys share their prefixes.
+
+    entry | entry | ... | restart offsets (u32 each) | how many restarts (u32)
+
+    entry = bytes shared with the last key | bytes not shared | value size | key's tail | value
+            (three varints)
+
+A restart is an entry that shares nothing. We decode whole blocks, so we write restarts for
+TensorFlow's sake and don't read them.
+"""
+
+from __future__ import annotations
+
+import struct
+
+from ckptcodec.containers.record import Value
+from ckptcodec.errors import CorruptCheckpointError, LimitExceededError
+from ckptcodec.storage.source import Source
+from ckptcodec.wire import varint
+from ckptcodec.wire.crc import Bytes
+
+_WINDOW = 4096  # read at a time when looking for entries, so that large values are stepped over
+_LONGEST_HEADER = 3 * varint.MAX_SIZE
+_MOST_KEY_GROWTH = 256  # a restart every 16 entries bounds it at 16
+
+
+class BlockBuilder:
+    def __init__(self, restart_interval: int) -> None:
+        self._interval = restart_interval
+        self._buffer = bytearray()
+        self._restarts = [0]
+        self._last_key = b""
+        self.count = 0
+
+    @property
+    def size(self) -> int:
+        """Of the block, were it finished now."""
+        return len(self._buffer) + 4 * len(self._restarts) + 4
+
+    def add(self, key: bytes, value: Bytes) -> None:
+        shared = 0
+        if self.count % self._interval:
+            shared = shared_prefix(self._last_key, key)
+        elif self.count:
+            self._restarts.append(len(self._buffer))
+        self._buffer += _entry_head(key, shared, len(value))
+        self._buffer += value
+        self._last_key = key
+        self.count += 1
+
+    def finish(self) -> Value:
+        return Value.of(self._buffer + _restart_array(self._restarts))
+
+
+def block_of_one(key: bytes, value: Value) -> Value:
+    """A block around a value that is too large to copy."""
+    return value.framed(_entry_head(key, 0, value.size), _restart_array([0]))
+
+
+def shared_prefix(a: bytes, b: bytes) -> int:
+    size = min(len(a), len(b))
+    difference = int.from_bytes(a[:size]) ^ int.from_bytes(b[:size])
+    return size - (difference.bit_length() + 7) // 8
+
+
+def _entry_head(key: bytes, shared: int, value_size: int) -> bytes:
+    encode = varint.encode
+    return encode(shared) + encode(len(key) - shared) + encode(value_size) + key[shared:]
+
+
+def _restart_array(restarts: list[int]) -> bytes:
+    return struct.pack(f"<{len(restarts) + 1}I", *restarts, len(restarts))
+
+
+def parse(source: Source, start: int, size: int) -> dict[bytes, tuple[int, int]]:
+    """Map each key of the block at ``start`` to its value's offset and size, in order."""
+    if size < 4:
+        raise CorruptCheckpointError("a block is too short to be one")
+    restarts = int.from_bytes(source.read(start + size - 4, 4), "little")
+    stop = start + size - 4 - 4 * restarts
+    if stop < start:
+        raise CorruptCheckpointError(f"a block of {size} bytes claims {restarts} restart points")
+
+    entries: dict[bytes, tuple[int, int]] = {}
+    key, key_budget = b"", _MOST_KEY_GROWTH * size
+    window, base, at = b"", start, start
+    while at < stop:
+        if min(at + _LONGEST_HEADER, stop) > base + len(window):
+            window, base = source.read(at, min(_WINDOW, stop - at)), at
+        shared, i = varint.decode(window, at - base)
+        unshared, i = varint.decode(window, i)
+        value_size, i = varint.decode(window, i)
+        value_at = base + i + unshared
+        at = value_at + value_size
+        if shared > len(key) or at > stop:
+            raise CorruptCheckpointError("an entry does not fit in its block")
+        tail = window[i : i + unshared]
+        if len(tail) < unshared:
+            tail = source.read(base + i, unshared)
+        previous, key = key, key[:shared] + tail
+        if entries and key <= previous:
+            raise CorruptCheckpointError("the keys of a block are out of order")
+        key_budget -= len(key)
+        if key_budget < 0:
+            raise LimitExceededError("a block's keys expand beyond all proportion to its size")
+        entries[key] = (value_at, value_size)
+    return entries

@@ -1,0 +1,108 @@
+"""Bytes that can be read only in order: from a pipe, or out of gzip or zlib."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from typing import Protocol
+
+from ckptcodec.errors import CorruptCheckpointError, InvalidArgumentError
+from ckptcodec.storage.source import CHUNK, Source
+
+_STEP = 64 << 10
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+class Pipe:
+    """Never waits for more bytes than were asked for, nor allocates for more than have come."""
+
+    def __init__(self, name: str, chunks: Iterator[bytes]) -> None:
+        self.name = name
+        self.position = 0
+        self._chunks = chunks
+        self._buffer = bytearray()
+
+    @classmethod
+    def from_file(cls, file: Readable) -> Pipe:
+        def chunks() -> Iterator[bytes]:
+            read = getattr(file, "read1", file.read)
+            while chunk := read(_STEP):
+                yield chunk
+
+        if isinstance(file.read(0), str):
+            raise InvalidArgumentError("the file must be opened in binary mode")
+        name = getattr(file, "name", None)
+        return cls(name if isinstance(name, str) else "<stream>", chunks())
+
+    @classmethod
+    def from_source(cls, source: Source) -> Pipe:
+        starts = range(0, source.size, _STEP)
+        return cls(source.name, (source.read(at, min(_STEP, source.size - at)) for at in starts))
+
+    def peek(self, most: int) -> bytes:
+        self._wait_for(most)
+        return bytes(self._buffer[:most])
+
+    def read(self, size: int) -> bytearray:
+        self._wait_for(size)
+        if len(self._buffer) < size:
+            raise CorruptCheckpointError(
+                f"{size} bytes should be here, but the stream ends after {len(self._buffer)}",
+                file=self.name,
+                offset=self.position,
+            )
+        self.position += size
+        if size < CHUNK:
+            data = self._buffer[:size]
+            del self._buffer[:size]
+        else:  # copy the remainder instead
+            data, self._buffer = self._buffer, self._buffer[size:]
+            del data[size:]
+        return data
+
+    def rest(self) -> Iterator[bytes]:
+        yield bytes(self.read(len(self._buffer)))
+        yield from self._chunks
+
+    def inflated(self) -> Pipe:
+        return Pipe(self.name, _inflate(self.name, self.rest()))
+
+    def _wait_for(self, size: int) -> None:
+        while len(self._buffer) < size and (chunk := next(self._chunks, None)) is not None:
+            self._buffer += chunk
+
+
+def inflate_head(head: bytes, size: int) -> bytes:
+    """Up to ``size`` plain bytes from the start of gzip or zlib data; none if it is neither."""
+    try:
+        return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(head, size)
+    except zlib.error:
+        return b""
+
+
+def _inflate(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Unpack a bounded amount at a time. Several gzip members in a row count as one."""
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    try:
+        for data in chunks:
+            while True:
+                if inflater.eof:
+                    data = data.lstrip(b"\x00")  # gzip allows padding after a member
+                    if not data:
+                        break
+                    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+                plain = inflater.decompress(data, CHUNK)
+                data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                if not plain and not data:
+                    break
+                yield plain
+    except zlib.error as error:
+        raise CorruptCheckpointError(
+            f"the compressed stream does not unpack ({error})", file=name
+        ) from None
+    if not inflater.eof:
+        raise CorruptCheckpointError("the compressed stream is cut short", file=name)

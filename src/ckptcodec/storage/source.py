@@ -1,0 +1,197 @@
+"""Bytes that can be read at any offset, from any thread."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import stat
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Self
+
+from ckptcodec.errors import CheckpointNotFoundError, CorruptCheckpointError
+from ckptcodec.wire.crc import Bytes
+
+#: How much is handled at a time: little enough to stay in the cache from the copy to the CRC,
+#: and enough that threads seldom meet at the GIL.
+CHUNK = 2 << 20
+
+_MOST_HELD = 64  # descriptors that one checkpoint keeps; some systems allow a process only 256
+
+
+class Source(ABC):
+    """Every read is checked against ``size`` before memory is set aside for it."""
+
+    name: str
+    size: int
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def require(self, offset: int, size: int) -> None:
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise CorruptCheckpointError(
+                f"{size} bytes should be here, but the file ends at {self.size}",
+                file=self.name,
+                offset=offset,
+            )
+
+    def read(self, offset: int, size: int) -> bytes:
+        self.require(offset, size)
+        buffer = bytearray(size)
+        self.read_into(offset, memoryview(buffer))
+        return bytes(buffer)
+
+    @abstractmethod
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill ``buffer``."""
+
+    @abstractmethod
+    def view(self, offset: int, size: int) -> memoryview | None:
+        """The bytes as mapped from the file, valid even after ``close``; None if they can't be."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class MemorySource(Source):
+    """Bytes already read or unpacked. They begin at offset ``base``.
+
+    ``origin`` is a source that has the same bytes at the same offsets, for views.
+    """
+
+    def __init__(self, name: str, data: Bytes, base: int = 0, origin: Source | None = None) -> None:
+        self.name = name
+        self.size = base + len(data)
+        self._data = memoryview(data)
+        self._base = base
+        self._origin = origin
+
+    def read(self, offset: int, size: int) -> bytes:
+        return bytes(self._part(offset, size))
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        buffer[:] = self._part(offset, len(buffer))
+
+    def view(self, offset: int, size: int) -> memoryview | None:
+        return self._origin.view(offset, size) if self._origin else None
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def _part(self, offset: int, size: int) -> memoryview:
+        self.require(offset, size)
+        return self._data[offset - self._base : offset - self._base + size]
+
+
+class FileSource(Source):
+    """A file held open, which therefore stays readable when another is renamed over it."""
+
+    def __init__(self, name: str, file: io.FileIO) -> None:
+        self.name = name
+        self.size = os.fstat(file.fileno()).st_size
+        self._file = file
+        self._lock = threading.Lock()
+        self._mapping: mmap.mmap | None = None
+        self._release = weakref.finalize(self, file.close)
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        self.require(offset, len(buffer))
+        while buffer:
+            count = self._read_some(offset, buffer)
+            if not count:
+                raise self._shrunk()
+            offset += count
+            buffer = buffer[count:]
+
+    def view(self, offset: int, size: int) -> memoryview | None:
+        self.require(offset, size)
+        # Touching a mapping beyond the end of its file would kill the process.
+        if os.fstat(self._file.fileno()).st_size < self.size:
+            raise self._shrunk()
+        with self._lock:
+            try:
+                self._mapping = self._mapping or mmap.mmap(
+                    self._file.fileno(), self.size, access=mmap.ACCESS_READ
+                )
+            except OSError:  # not every file system can
+                return None
+            return memoryview(self._mapping)[offset : offset + size]
+
+    def close(self) -> None:
+        self._release()
+        self._mapping = None  # unmapped when the last view of it goes
+
+    def _read_some(self, offset: int, buffer: memoryview) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), [buffer], offset)
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.readinto(buffer) or 0
+
+    def _shrunk(self) -> CorruptCheckpointError:
+        return CorruptCheckpointError("the file has shrunk since it was opened", file=self.name)
+
+
+class ReopeningSource(Source):
+    """A file opened anew for each read, for checkpoints with more files than we may hold."""
+
+    def __init__(self, name: str) -> None:
+        status = os.stat(name)
+        self.name = name
+        self.size = status.st_size
+        self._path = os.path.abspath(name)
+        self._identity = (status.st_ino, status.st_mtime_ns)
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        self.require(offset, len(buffer))
+        file = _open(self._path)
+        with FileSource(self.name, file) as source:
+            status = os.fstat(file.fileno())
+            if (status.st_ino, status.st_mtime_ns) != self._identity:
+                raise CheckpointNotFoundError(
+                    "the file was replaced after the checkpoint was opened; open it again",
+                    file=self.name,
+                )
+            source.read_into(offset, buffer)
+
+    def view(self, offset: int, size: int) -> memoryview | None:
+        return None  # a mapping holds a descriptor
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+
+def open_source(path: str, *, number: int = 0) -> Source:
+    """Open a checkpoint's ``number``-th file. A pipe is read to its end, into a temporary file."""
+    if number >= _MOST_HELD:
+        return ReopeningSource(path)
+    file = _open(path)
+    if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        return FileSource(path, file)
+    with file:
+        return spooled(path, iter(lambda: file.read(CHUNK), b""))
+
+
+def spooled(name: str, chunks: Iterable[Bytes]) -> Source:
+    """Make bytes that can be had only in order readable anywhere, through a temporary file."""
+    import tempfile  # slow to import, and seldom needed
+
+    with tempfile.TemporaryFile() as spool:
+        for chunk in chunks:
+            spool.write(chunk)
+        spool.flush()
+        return FileSource(name, io.FileIO(os.dup(spool.fileno())))
+
+
+def _open(path: str) -> io.FileIO:
+    try:
+        return io.FileIO(path)
+    except FileNotFoundError:
+        raise CheckpointNotFoundError("no such file", file=path) from None

@@ -1,0 +1,1 @@
+"""Byte-level encodings: checksums, varints and slice keys."""
