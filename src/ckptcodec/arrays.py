@@ -1,0 +1,129 @@
+"""From whatever the caller holds to an array and the type to store it as."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from ckptcodec import dtypes
+from ckptcodec.dtypes import DType
+from ckptcodec.errors import InvalidArgumentError, UnsupportedError
+from ckptcodec.lazy import Array, np
+
+_NUMPY_NAMES: dict[np.dtype[Any], str] = {}  # NumPy works out a dtype's name slowly
+
+
+def prepare(value: object, dtype: object = None) -> tuple[Array, DType]:
+    """Numbers are not copied unless ``dtype`` needs a cast; they keep their strides and order."""
+    array = _as_array(value)
+    natural = _natural_type(array, value)
+    if array.dtype.names:
+        array = array[array.dtype.names[0]]
+    wanted = natural if dtype is None else _named_type(dtype)
+    if wanted.kind == "bytes" and (natural.kind == "bytes" or not array.size):
+        return _as_bytes(array), wanted
+    if "bytes" in (wanted.kind, natural.kind) or (natural.kind == "complex" != wanted.kind):
+        raise InvalidArgumentError(f"{natural.name} values cannot be stored as {wanted.name}")
+    return (array if wanted.numpy == natural.numpy else _cast(array, natural, wanted)), wanted
+
+
+def _as_array(value: object) -> Array:
+    if type(value) is np.ndarray:
+        return value
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return _from_torch(value, torch)
+    # NumPy's own string types drop trailing NULs, and pad every element to the longest.
+    as_objects = isinstance(value, list | tuple) and isinstance(_first_leaf(value), str | bytes)
+    if isinstance(value, bytearray):
+        value = bytes(value)
+    try:
+        return np.asarray(value, object if as_objects or isinstance(value, str | bytes) else None)
+    except (TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"the value is not an array: {error}") from None
+
+
+def _first_leaf(value: object) -> object:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value
+
+
+def _from_torch(tensor: Any, torch: Any) -> Array:
+    """PyTorch won't hand NumPy a tensor that tracks gradients, or one of ml_dtypes' types."""
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    dtype = dtypes.BY_NAME.get(str(tensor.dtype).removeprefix("torch."))
+    try:
+        if dtype is None or dtype.module == "numpy":
+            return np.asarray(tensor.numpy())
+        bits = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}"))
+        return np.asarray(bits.numpy()).view(dtype.numpy)
+    except (TypeError, RuntimeError) as error:
+        raise UnsupportedError(f"the PyTorch tensor is not a plain array: {error}") from None
+
+
+def _natural_type(array: Array, value: object) -> DType:
+    numpy = array.dtype
+    if numpy.kind in "OSUT":
+        return dtypes.STRING
+    if numpy not in _NUMPY_NAMES:
+        # TensorFlow's quantized types are records of one field, which has the type's name.
+        is_tagged = numpy.names is not None and len(numpy.names) == 1
+        _NUMPY_NAMES[numpy] = numpy.names[0] if numpy.names and is_tagged else numpy.name
+    dtype = dtypes.BY_NAME.get(_NUMPY_NAMES[numpy])
+    if dtype is None or (numpy.names and not (dtype.is_quantized and numpy[0] == dtype.numpy)):
+        raise UnsupportedError(f"no checkpoint format has NumPy's type {numpy}; cast it first")
+    # A TensorFlow tensor knows that it is quantized, though the array that it gives does not.
+    claimed = dtypes.BY_NAME.get(f"q{dtype.name}")
+    if claimed and value is not array:
+        is_quantized = getattr(getattr(value, "dtype", None), "name", None) == claimed.name
+        return claimed if is_quantized else dtype
+    return dtype
+
+
+def _named_type(dtype: Any) -> DType:
+    """Take our name for a type, or a type of NumPy's or TensorFlow's."""
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "name", None)
+    if isinstance(dtype, type):
+        name = np.dtype(dtype).name
+    if name not in dtypes.BY_NAME:
+        known = ", ".join(sorted(dtypes.BY_NAME))
+        raise InvalidArgumentError(f"there is no dtype {dtype!r}; choose from {known}")
+    return dtypes.BY_NAME[name]
+
+
+def _as_bytes(array: Array) -> Array:
+    values = array.reshape(-1).tolist()
+    for i, value in enumerate(values):
+        if isinstance(value, str):
+            try:
+                values[i] = value.encode()
+            except UnicodeEncodeError as error:
+                raise InvalidArgumentError(f"element {i} is not valid text: {error}") from None
+        elif not isinstance(value, bytes):
+            raise UnsupportedError(
+                f"of Python's objects only str and bytes can be stored, not {type(value).__name__}"
+            )
+    result = np.empty(len(values), object)
+    result[:] = values
+    return result.reshape(array.shape)
+
+
+def _cast(array: Array, natural: DType, wanted: DType) -> Array:
+    """A float may be rounded to a narrower float. No other change to a value is allowed."""
+    if natural.module != "numpy":  # ml_dtypes can't cast between all of its own types
+        array = array.astype(np.float32 if natural.kind == "float" else np.int8)
+    with np.errstate(all="ignore"):
+        cast = array.astype(wanted.numpy)
+        if {natural.kind, wanted.kind} <= {"float", "complex"}:
+            is_kept = np.array_equal(np.isfinite(cast), np.isfinite(array))
+        else:
+            new = cast.real if wanted.module == "numpy" else cast.astype(np.float32)
+            # The first test misses what floats round away, and the second what integers wrap.
+            is_kept = np.array_equal(new, array) and np.array_equal(new.astype(array.dtype), array)
+    if not is_kept:
+        raise InvalidArgumentError(
+            f"some of these {natural.name} values do not fit in {wanted.name}; cast them yourself "
+            "if that is meant"
+        )
+    return cast

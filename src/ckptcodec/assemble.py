@@ -1,0 +1,143 @@
+"""From a tensor's stored slices to the array that was asked for, in any format."""
+
+from __future__ import annotations
+
+from ckptcodec import parallel
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    LimitExceededError,
+    UnsupportedError,
+    located,
+)
+from ckptcodec.formats.decoders import BytesDecoder, Decoder
+from ckptcodec.formats.stored import StoredSlice, StoredTensor
+from ckptcodec.indexing import Index, Selection
+from ckptcodec.lazy import Array, np
+from ckptcodec.slices import Region, Shape, coverage_fault, window
+from ckptcodec.storage.source import CHUNK
+
+
+def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Array:
+    if tensor.dtype.kind == "unknown":
+        raise UnsupportedError(f"its type is {tensor.dtype.name}; try a newer ckptcodec")
+    if index is ... and copy and _is_one_piece(tensor):
+        return _read_whole(tensor, threads)
+
+    _allocate(tensor, (0,) * len(tensor.shape))  # NumPy may not allow so many dimensions
+    selection = Selection.parse(index, tensor.shape)
+    if 0 in selection.shape:
+        return _allocate(tensor, selection.shape)
+    if fault := coverage_fault(selection.bounds, (part.region for part in tensor.slices)):
+        raise CorruptCheckpointError(fault)
+    needed = [part for part in tensor.slices if selection.match(part.region)]
+    view = _view(needed[0], selection) if len(needed) == 1 and not copy else None
+    return _gather(tensor, needed, selection, threads) if view is None else view
+
+
+def read_scalar_bytes(tensor: StoredTensor) -> bytes | None:
+    """The value of a string scalar, without NumPy; None if the tensor is something else."""
+    if tensor.shape or tensor.dtype.kind != "bytes" or not _is_one_piece(tensor):
+        return None
+    with _Blame(tensor.slices[0]):
+        decoder = tensor.slices[0].decoder()
+    return decoder.values[0] if isinstance(decoder, BytesDecoder) else None
+
+
+def _is_one_piece(tensor: StoredTensor) -> bool:
+    slices, shape = tensor.slices, tensor.shape
+    return len(slices) == 1 and slices[0].region.shape == shape and 0 not in shape
+
+
+def _read_whole(tensor: StoredTensor, threads: int) -> Array:
+    """What ``_gather`` would do in the commonest case, at less cost for small tensors."""
+    with _Blame(tensor.slices[0]):
+        decoder = tensor.slices[0].decoder()
+        result = _allocate(tensor, tensor.shape)
+        decoder.read_into(result.reshape(-1), threads)
+        decoder.finish()
+    return result
+
+
+def _view(part: StoredSlice, selection: Selection) -> Array | None:
+    with _Blame(part):
+        decoder = part.decoder()
+        values = decoder.view()
+        if values is None:
+            return None
+        decoder.finish()
+    return selection.view(values.reshape(part.region.shape), part.region)
+
+
+def _gather(
+    tensor: StoredTensor, needed: list[StoredSlice], selection: Selection, threads: int
+) -> Array:
+    # Starting a decoder proves that the file holds what it claims, so that comes before the
+    # allocation. Only the last is kept, as each may be holding a block in memory.
+    for last in needed:
+        with _Blame(last):
+            last_decoder = last.decoder()
+    result = _allocate(tensor, selection.shape)
+    target = selection.in_tensor_order(result)
+
+    def fill(part: StoredSlice, threads: int) -> None:
+        with _Blame(part):
+            decoder = last_decoder if part is last else part.decoder()
+            _fill(decoder, part.region, selection, target, threads)
+            decoder.finish()
+
+    sizes = [part.region.size * tensor.dtype.itemsize for part in needed]
+    parallel.share(fill, needed, sizes, threads)
+    return result
+
+
+def _fill(
+    decoder: Decoder, region: Region, selection: Selection, target: Array, threads: int
+) -> None:
+    """Copy the selected elements of one stored slice to their places in ``target``."""
+    match = selection.match(region)
+    assert match is not None
+    place = window(target, match[1])
+    if place.size == region.size and place.flags.c_contiguous:
+        decoder.read_into(place.reshape(-1), threads)
+        return
+
+    scratch = np.empty(min(region.size, CHUNK // target.itemsize), target.dtype)
+    unwanted = 0
+    for run in region.runs(scratch.size):
+        match = selection.match(run)
+        if match is None:
+            unwanted += run.size
+            continue
+        decoder.skip(unwanted)
+        unwanted = 0
+        decoder.read_into(scratch[: run.size])
+        target[match[1]] = scratch[: run.size].reshape(run.shape)[match[0]]
+
+
+def _allocate(tensor: StoredTensor, shape: Shape) -> Array:
+    try:
+        return np.empty(shape, tensor.dtype.numpy)
+    except MemoryError:
+        raise LimitExceededError(
+            f"there is not enough memory for shape {list(shape)}; read a part of it at a time"
+        ) from None
+    except ValueError as error:
+        raise LimitExceededError(f"NumPy cannot hold its shape: {error}") from None
+
+
+class _Blame:
+    """Makes our errors name the file and offset of the slice being read."""
+
+    __slots__ = ("_part",)
+
+    def __init__(self, part: StoredSlice) -> None:
+        self._part = part
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, CheckpointError):
+            file, offset = self._part.where()
+            located(error, file=file, offset=offset)

@@ -1,0 +1,213 @@
+"""Reading: ``open``, ``load`` and the ``Checkpoint`` behind them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ckptcodec import assemble, parallel
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    InvalidArgumentError,
+    TensorNotFoundError,
+    located,
+)
+from ckptcodec.formats import messages
+from ckptcodec.formats.locate import AnyPath, locate
+from ckptcodec.formats.location import Location
+from ckptcodec.formats.opening import read_contents
+from ckptcodec.formats.stored import StoredTensor
+from ckptcodec.indexing import Index
+from ckptcodec.lazy import Array
+from ckptcodec.proto import TrackableObjectGraph
+
+OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """What the table of contents says of a tensor."""
+
+    name: str
+    #: TensorFlow's name for the stored type, such as "float32", "qint8" or "string".
+    dtype: str
+    shape: tuple[int, ...]
+    #: The size of the array; for strings and variants, the bytes that they take in the file.
+    nbytes: int
+    #: An index for each stored slice. A tensor that is not partitioned has one.
+    slices: tuple[tuple[slice, ...], ...]
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.dtype, self.shape))  # slices can't be hashed before 3.12
+
+
+class Checkpoint(Mapping[str, Array]):
+    """A read-only mapping from names, sorted, to arrays, which are read when asked for.
+
+    ``ckptcodec.open`` makes one. It can be shared between threads, and pickled as a reference to
+    its files.
+    """
+
+    def __init__(
+        self, path: AnyPath | Location, verify: bool = True, threads: int | None = None
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise InvalidArgumentError(f"threads must be at least 1, not {threads}")
+        location = path if isinstance(path, Location) else locate(path)
+        with ExitStack() as owner:
+            self._contents = read_contents(location, owner, verify=verify)
+            self._files = owner.pop_all()
+        self._tensors = dict(sorted(self._contents.tensors.items()))
+        self._path = location.path
+        self._threads = threads or parallel.default_threads()
+        self._arguments = (location.absolute(), verify, threads)
+        self._closed = False
+
+    @property
+    def format(self) -> str:
+        """One of "v3", "v3-stream" and "bundle"."""
+        return self._contents.format
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The files that the checkpoint consists of; of a bundle, the index comes first."""
+        return self._contents.files
+
+    def info(self, name: str) -> TensorInfo:
+        """Describe a tensor without reading its values."""
+        tensor = self._stored(name)
+        slices = tuple(part.region.slices for part in tensor.slices)
+        return TensorInfo(name, tensor.dtype.name, tensor.shape, self._nbytes(tensor), slices)
+
+    def read(self, name: str, index: Index = ..., *, copy: bool = True) -> Array:
+        """Read a tensor, or the part that a basic NumPy index picks.
+
+        Only the stored slices that the index needs are touched. With ``copy=False`` the result is
+        a read-only view of the mapped file if the values lie there as they would in memory.
+        """
+        return self._read(self._stored(name), index, copy, self._threads)
+
+    def object_graph(self) -> TrackableObjectGraph | None:
+        """The objects that a TF2 or Keras checkpoint was saved from; None for any other."""
+        if OBJECT_GRAPH not in self._tensors:
+            return None
+        self._require_open()
+        try:
+            data = assemble.read_scalar_bytes(self._tensors[OBJECT_GRAPH])
+            if data is None:
+                raise CorruptCheckpointError("the object graph is not a string scalar")
+            return messages.parse(TrackableObjectGraph, data)
+        except CheckpointError as error:
+            located(error, file=self._path, tensor=OBJECT_GRAPH)
+            raise
+
+    def close(self) -> None:
+        """Close the files. Arrays and views that were read stay valid."""
+        self._closed = True
+        self._files.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getitem__(self, name: str) -> Array:
+        return self.read(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    # Mapping's own comparison would read every tensor, and then fail on the arrays.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self._path!r}: {self.format}, {len(self)} tensors>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def _stored(self, name: str) -> StoredTensor:
+        tensor = self._tensors.get(name)
+        if tensor is None:
+            near = _near_names(name, self._tensors) if isinstance(name, str) else []
+            advice = f"did you mean {' or '.join(map(repr, near))}?"
+            raise TensorNotFoundError(
+                f"no such tensor; {advice if near else '`ckpt-inspect ls` lists the names'}",
+                file=self._path,
+                tensor=name,
+            )
+        return tensor
+
+    def _nbytes(self, tensor: StoredTensor) -> int:
+        if tensor.dtype.itemsize:
+            return math.prod(tensor.shape) * tensor.dtype.itemsize
+        self._require_open()
+        try:
+            return sum(part.stored_size() for part in tensor.slices)
+        except CheckpointError:
+            return 0  # a damaged tensor can still be listed; reading it will say what is wrong
+
+    def _read(self, tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array:
+        self._require_open()
+        try:
+            return assemble.read(tensor, index, copy=copy, threads=threads)
+        except CheckpointError as error:
+            located(error, file=self._path, tensor=tensor.name)
+            raise
+
+    def _read_many(self, names: Iterable[str], copy: bool) -> dict[str, Array]:
+        tensors = [self._stored(name) for name in dict.fromkeys(names)]
+        sizes = [math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in tensors]
+
+        def read(tensor: StoredTensor, threads: int) -> tuple[str, Array]:
+            return tensor.name, self._read(tensor, ..., copy, threads)
+
+        return dict(parallel.share(read, tensors, sizes, self._threads))
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise InvalidArgumentError("the checkpoint is closed", file=self._path)
+
+
+def open(path: AnyPath, verify: bool = True, threads: int | None = None) -> Checkpoint:
+    """Open a checkpoint by its prefix, any of its files, its state file or its folder.
+
+    ``verify`` checks the checksums of whatever is read. ``threads`` caps the threads that one
+    read uses; by default there is one for each core, up to eight.
+    """
+    return Checkpoint(path, verify, threads)
+
+
+def load(
+    path: AnyPath,
+    names: Iterable[str] | None = None,
+    copy: bool = True,
+    *,
+    verify: bool = True,
+    threads: int | None = None,
+) -> dict[str, Array]:
+    """Read all the tensors, or those in ``names``, in parallel. See ``open`` and ``read``."""
+    with Checkpoint(path, verify, threads) as checkpoint:
+        if isinstance(names, str):
+            names = [names]
+        return checkpoint._read_many(checkpoint if names is None else names, copy)
+
+
+def _near_names(name: str, names: Iterable[str]) -> list[str]:
+    import difflib  # only a mistake pays for the import
+
+    stem = name.removesuffix(":0").casefold()
+    containing = sorted((other for other in names if stem in other.casefold()), key=len)
+    return containing[:3] or difflib.get_close_matches(name, list(names))

@@ -1,0 +1,1 @@
+"""The checkpoint formats, and finding and recognising their files."""

@@ -1,0 +1,72 @@
+"""A bundle's data files, any of which may be missing or cut short."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from ckptcodec.errors import (
+    CheckpointNotFoundError,
+    CorruptCheckpointError,
+    UnknownFormatError,
+    some_of,
+    warn,
+)
+from ckptcodec.formats import naming
+from ckptcodec.formats.recognise import lookalike
+from ckptcodec.storage.source import Source, open_source
+
+
+class DataFiles:
+    """Opened along with the index, so that a save over the bundle does not pull them away."""
+
+    def __init__(self, prefix: str, count: int, owner: ExitStack) -> None:
+        self._paths = naming.data_files(prefix, count)
+        self._sources = {
+            shard: owner.enter_context(open_source(path, number=shard))
+            for shard, path in enumerate(self._paths)
+            if os.path.isfile(path)
+        }
+
+    @property
+    def present(self) -> list[str]:
+        return [source.name for source in self._sources.values()]
+
+    def path(self, shard: int) -> str | None:
+        return self._paths[shard] if 0 <= shard < len(self._paths) else None
+
+    def source(self, shard: int, offset: int, size: int) -> Source:
+        """The file of a shard, which has to reach as far as the bytes wanted."""
+        source = self._sources.get(shard)
+        if source is None:
+            if self.path(shard) is None:
+                raise CorruptCheckpointError(f"its entry names shard {shard} of {len(self._paths)}")
+            raise CheckpointNotFoundError("this data file is missing; put it beside the index")
+        if offset + size > source.size and (what := _placeholder(source)):
+            raise UnknownFormatError(f"this data file {what}")
+        source.require(offset, size)
+        return source
+
+    def warn_if_incomplete(self, ends: Iterable[tuple[int, int]]) -> None:
+        """``ends`` gives each entry's shard, and where in it the entry's bytes stop."""
+        needed: dict[int, int] = {}
+        for shard, end in ends:
+            if end > needed.get(shard, 0):
+                needed[shard] = end
+        faults = []
+        for shard, path in enumerate(self._paths):
+            source = self._sources.get(shard)
+            if source is None and shard in needed:
+                faults.append(f"{path} is missing")
+            elif source and source.size < needed.get(shard, 0):
+                what = _placeholder(source) or f"has only {source.size} of {needed[shard]} bytes"
+                faults.append(f"{path} {what}")
+        if faults:
+            warn(f"some tensors can be listed but not read: {some_of(faults)}")
+
+
+def _placeholder(source: Source) -> str | None:
+    """What a small text file stands for. Values can begin like any binary format, by chance."""
+    head = source.read(0, min(source.size, 64))
+    return lookalike(source) if head and head.isascii() else None

@@ -1,0 +1,90 @@
+"""Writing a bundle.
+
+    PREFIX.index                a table:  ""         -> BundleHeaderProto
+                                          name       -> BundleEntryProto
+                                          slice key  -> BundleEntryProto
+    PREFIX.data-00000-of-00001  the values, end to end, in C order and without padding
+
+The entry of a partitioned tensor has no values; it lists slices, each with an entry of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ckptcodec import dtypes
+from ckptcodec.containers.record import Value
+from ckptcodec.containers.table_writer import TableWriter
+from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.formats import messages, naming, strings
+from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.proto import BundleEntryProto, BundleHeaderProto
+from ckptcodec.slices import Shape
+from ckptcodec.storage.atomic import Transaction
+from ckptcodec.storage.sink import Sink
+from ckptcodec.wire import crc, slice_keys
+
+
+def write(
+    files: Transaction, prefix: str, shards: Sequence[Sequence[PlannedSlice]], *, compress: bool
+) -> None:
+    """The index is made last, and so is renamed last."""
+    entries: dict[bytes, bytes] = {}
+    partitioned: dict[bytes, BundleEntryProto] = {}
+    for shard, path in enumerate(naming.data_files(prefix, len(shards))):
+        with files.create(path) as sink:
+            for planned in shards[shard]:
+                key = _key(planned, partitioned)
+                _add(entries, key, _write_values(sink, shard, planned))
+    for key, entry in partitioned.items():
+        _add(entries, key, entry)
+
+    header = BundleHeaderProto(num_shards=len(shards))
+    header.version.producer = messages.VERSION
+    entries[b""] = header.SerializeToString()
+    with files.create(prefix + naming.INDEX) as sink:
+        table = TableWriter(sink, compress=compress)
+        for key in sorted(entries):
+            table.add(key, Value.of(entries[key]))
+        table.finish()
+
+
+def _key(planned: PlannedSlice, partitioned: dict[bytes, BundleEntryProto]) -> bytes:
+    """The key of a slice's entry. If it is only a part, list it in its tensor's entry."""
+    name = planned.name.encode()
+    if planned.region.shape == planned.shape:
+        return name
+    if name not in partitioned:
+        partitioned[name] = _entry(planned.dtype, planned.shape)
+    extents = planned.region.extents(planned.shape)
+    messages.write_extents(partitioned[name].slices.add(), extents)
+    return slice_keys.encode(name, extents)
+
+
+def _write_values(sink: Sink, shard: int, planned: PlannedSlice) -> BundleEntryProto:
+    offset = sink.position
+    if planned.dtype is dtypes.STRING:
+        running = strings.write_strings(sink, planned.strings)
+    elif planned.dtype is dtypes.VARIANT:
+        running = strings.write_variants(sink, planned.strings())
+    else:
+        raw = planned.raw()
+        running = sink.write_summed(raw.chunks(), raw.size)
+    entry = _entry(planned.dtype, planned.region.shape)
+    entry.shard_id = shard
+    entry.offset = offset
+    entry.size = sink.position - offset
+    entry.crc32c = crc.mask(running)
+    return entry
+
+
+def _entry(dtype: dtypes.DType, shape: Shape) -> BundleEntryProto:
+    entry = BundleEntryProto(dtype=dtype.number)  # type: ignore[arg-type]
+    messages.write_shape(entry.shape, shape)
+    return entry
+
+
+def _add(entries: dict[bytes, bytes], key: bytes, entry: BundleEntryProto) -> None:
+    if key in entries:
+        raise InvalidArgumentError(f"the name {key!r} is also the key of a slice; choose another")
+    entries[key] = entry.SerializeToString()

@@ -1,0 +1,203 @@
+"""From whatever path the user has to one checkpoint, without guessing."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from pathlib import Path
+from typing import TypeAlias
+
+from ckptcodec.errors import CheckpointNotFoundError, some_of, warn
+from ckptcodec.formats import naming, state_file
+from ckptcodec.formats.location import SAVED_MODEL_PREFIX, Location, called, inside
+from ckptcodec.storage.atomic import folder_of
+
+AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
+_SAVED_MODEL_FILES = (*_SAVED_MODEL_GRAPHS, "fingerprint.pb", "keras_metadata.pb")
+_MOST_CANDIDATES = 20
+_MOST_SUBFOLDERS = 50
+
+
+def locate(given: AnyPath, *, as_tensorflow: bool = False) -> Location:
+    """Find the checkpoint that a path means.
+
+    Where a v3 file and a bundle share a name, that name is the file's, unless ``as_tensorflow``.
+    """
+    path = os.fsdecode(given)
+    if not path:
+        raise CheckpointNotFoundError("the path is empty")
+    for spelling in dict.fromkeys([path, os.path.expanduser(path)]):
+        if found := _literal(spelling, as_tensorflow) or _matching(spelling):
+            return found
+    raise _nothing_at(os.path.expanduser(path))
+
+
+def follow_state_file(path: str) -> Location:
+    """The checkpoint that a state file names, or else the one that it must have meant."""
+    folder = os.path.dirname(path)
+    readings = state_file.latest(path)
+    nearby = next(filter(None, (_beside(folder, reading) for reading in readings)), None)
+
+    # "." is what TensorFlow records for the prefix "folder/".
+    named = os.path.join(folder, "" if readings[0] == "." else readings[0]) if readings else None
+    if named is not None and (exact := _choose(named, called(named))):
+        if nearby and not _same_files(nearby, exact):
+            warn(f"{path} names {exact.path}, which is used, and not {nearby.path} beside it")
+        return exact
+
+    fault = f"names {readings[0]!r}, which is not there" if readings else "names no checkpoint"
+    found = [nearby] if nearby else inside(folder)
+    if len(found) != 1:
+        raise _not_one(f"{path} {fault}, and its folder", found, folder)
+    warn(f"{path} {fault}; using {found[0].path}")
+    return found[0]
+
+
+def is_pipe(path: str) -> bool:
+    return Path(path).is_fifo()
+
+
+def _literal(path: str, as_tensorflow: bool) -> Location | None:
+    if os.path.isdir(path):
+        return _in_folder(path)
+    finished = naming.without_leftover_suffix(path)
+    if finished != path and (found := _choose(finished, called(finished))):
+        warn(f"{path} is left over from an unfinished save; using {found.path}")
+        return found
+
+    candidates = called(path)
+    if len(candidates) == 2 and path in candidates[1].files and not as_tensorflow:
+        warn(f"using the file {path}; for the bundle of that name, open {path}{naming.INDEX}")
+        return candidates[1]
+    if found := _choose(path, candidates):
+        return found
+
+    if os.path.basename(path) in _SAVED_MODEL_FILES and os.path.isfile(path):
+        return _saved_model(os.path.dirname(path))
+    if path.endswith(".meta") or naming.bundle_of_data_file(path) is not None:
+        return None
+    if state_file.is_state_file(path):
+        return follow_state_file(path)
+    if os.path.isfile(path) or is_pipe(path):
+        return Location(path, (path,))  # opening it will say what it is
+    return None
+
+
+def _in_folder(folder: str) -> Location:
+    state = os.path.join(folder, state_file.NAME)
+    if os.path.isfile(state) and state not in (found.path for found in _only_v3(state)):
+        return follow_state_file(state)
+    if _is_saved_model(folder) and called(os.path.join(folder, SAVED_MODEL_PREFIX)):
+        return _saved_model(folder)
+    found = inside(folder) or called(folder)  # the name may be a prefix as well
+    if len(found) == 1:
+        return found[0]
+    if not found and _is_saved_model(folder):
+        return _saved_model(folder)
+    raise _not_one(f"the folder {folder}", found, folder)
+
+
+def _only_v3(path: str) -> list[Location]:
+    return [found for found in called(path) if found.files == (path,)]
+
+
+def _is_saved_model(folder: str) -> bool:
+    return any(os.path.isfile(os.path.join(folder, name)) for name in _SAVED_MODEL_GRAPHS)
+
+
+def _saved_model(folder: str) -> Location:
+    prefix = os.path.join(folder, SAVED_MODEL_PREFIX)
+    if found := _choose(prefix, called(prefix)):
+        return found
+    raise CheckpointNotFoundError(
+        f"this SavedModel has no {prefix}{naming.INDEX}: either that was not copied with it, or "
+        "its weights are frozen into the graph"
+    )
+
+
+def _beside(folder: str, named: str) -> Location | None:
+    """Look in ``folder`` for the base name, and then for longer tails of the path."""
+    parts = [part for part in re.split(r"[/\\]", named) if part not in ("", ".", "..")]
+    for length in range(1, len(parts) + 1):
+        path = os.path.join(folder, *parts[-length:])
+        if found := _choose(path, called(path)):
+            return found
+    return None
+
+
+def _matching(pattern: str) -> Location | None:
+    """Take a path that is not there for a glob, keeping its folder literal if that exists."""
+    folder, name = os.path.split(pattern)
+    if os.path.exists(pattern) or glob.escape(pattern) == pattern or "\0" in pattern:
+        return None
+    if os.path.isdir(folder):
+        pattern = os.path.join(glob.escape(folder), name)
+    finished = (p for p in sorted(glob.glob(pattern)) if naming.without_leftover_suffix(p) == p)
+    found = list(dict.fromkeys(location for path in finished for location in called(path)))
+    if len(found) > 1:
+        raise _not_one(f"the pattern {os.path.join(folder, name)}", found, folder, "matches")
+    return found[0] if found else None
+
+
+def _choose(name: str, candidates: list[Location]) -> Location | None:
+    """Pick among what ``called`` found. Between sets of shards, nothing decides."""
+    if len(candidates) > 1 and candidates[0].path != name:
+        raise _not_one(f"the name {name}", candidates, folder_of(name), "matches")
+    return candidates[0] if candidates else None
+
+
+def _same_files(a: Location, b: Location) -> bool:
+    return os.path.realpath(a.files[0]) == os.path.realpath(b.files[0])
+
+
+def _not_one(
+    subject: str, found: list[Location], folder: str, verb: str = "holds"
+) -> CheckpointNotFoundError:
+    if found:
+        return CheckpointNotFoundError(
+            f"{subject} {verb} {len(found)} checkpoints; name one of them: {_listing(found)}"
+        )
+    return CheckpointNotFoundError(f"{subject} {verb} no checkpoint{_hint(folder)}")
+
+
+def _nothing_at(path: str) -> CheckpointNotFoundError:
+    if (prefix := naming.bundle_of_data_file(path)) is not None and os.path.exists(path):
+        fault = f"this is a bundle's data, which means nothing without {prefix}{naming.INDEX}"
+    elif path.endswith(".meta") and os.path.exists(path):
+        fault = "this is a graph, which holds no values, and its checkpoint is not beside it"
+    elif "://" in path:
+        fault = "only local files can be opened; download it first"
+    elif os.path.exists(path):
+        fault = "this is not a regular file"
+    else:
+        fault = "there is no such file, folder or checkpoint prefix"
+    found = inside(os.path.dirname(path))
+    hint = f"; that folder has {_listing(found)}" if found else _orphans(os.path.dirname(path))
+    return CheckpointNotFoundError(fault + hint, file=path)
+
+
+def _hint(folder: str) -> str:
+    """Where the checkpoints are, given a folder that has none of its own."""
+    paths = (os.path.join(folder, name) for name in naming.list_folder(folder))
+    subfolders = [path for path in paths if os.path.isdir(path)][:_MOST_SUBFOLDERS]
+    below = [found for subfolder in subfolders for found in inside(subfolder)]
+    return f"; below it there are {_listing(below)}" if below else _orphans(folder)
+
+
+def _orphans(folder: str) -> str:
+    prefixes = {naming.bundle_of_data_file(name) for name in naming.list_folder(folder)}
+    indexes = sorted(prefix + naming.INDEX for prefix in prefixes if prefix is not None)
+    return f"; the data files there lack their {some_of(indexes)}" if indexes else ""
+
+
+def _listing(found: list[Location]) -> str:
+    def naturally(location: Location) -> list[tuple[int, str]]:
+        return [(len(p) if p.isdigit() else 0, p) for p in re.split(r"(\d+)", location.path)]
+
+    paths = [location.path for location in sorted(found, key=naturally)]
+    if len(paths) > _MOST_CANDIDATES:  # the latest steps are the ones that people want
+        paths[1 : 1 - _MOST_CANDIDATES] = ["..."]
+    return ", ".join(paths)

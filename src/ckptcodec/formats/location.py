@@ -1,0 +1,89 @@
+"""Which checkpoints go by a name, and which a folder holds."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from ckptcodec.formats import naming
+from ckptcodec.formats.recognise import format_of
+
+SAVED_MODEL_PREFIX = os.path.join("variables", "variables")
+_GRAPH = ".meta"
+
+
+class Location(NamedTuple):
+    """A checkpoint that has been found, but not opened."""
+
+    path: str  # what TensorFlow would be given: a file, a shard pattern or a prefix
+    files: tuple[str, ...]  # a v3 file, all the shards of a set, or a bundle's index
+
+    def absolute(self) -> Location:
+        here = os.getcwd()  # abspath would take the slash off the prefix "folder/"
+        path, *files = (os.path.join(here, name) for name in (self.path, *self.files))
+        return Location(path, tuple(files))
+
+
+def called(name: str) -> list[Location]:
+    """The checkpoints of which ``name`` is the prefix, the shard pattern or one of the files.
+
+    A bundle comes before a v3 file, as in TensorFlow. Shard sets count only if there is neither.
+    """
+    prefix = naming.bundle_of_data_file(name)
+    if prefix is not None and (found := _bundle(prefix)):
+        return found  # unread, since values can look like anything
+    if found := _bundle(name) + (_file(name) if format_of(name) else []):
+        return found
+    if name.endswith(naming.INDEX) and (found := _bundle(name.removesuffix(naming.INDEX))):
+        return found  # though it is not an index: opening it will say what it is
+    if name.endswith(_GRAPH) and (found := called(name.removesuffix(_GRAPH))):
+        return found
+    prefix, count = naming.split_pattern(name) or naming.split_shard(name) or (name, None)
+    return _shard_sets(name, None) or _shard_sets(prefix, count)
+
+
+def inside(folder: str) -> list[Location]:
+    """The checkpoints in ``folder``, a SavedModel's included, less unfinished files."""
+    found = _bundle(os.path.join(folder, SAVED_MODEL_PREFIX))
+    if not found:  # the first SavedModels were v3
+        found = _shard_sets(os.path.join(folder, SAVED_MODEL_PREFIX), None)
+    names = naming.list_folder(folder)
+    with_data = {naming.bundle_of_data_file(name) for name in names}
+    for name in names:
+        if naming.without_leftover_suffix(name) != name or name.startswith("._"):
+            continue  # macOS leaves "._NAME" beside each file on a foreign disk
+        if naming.bundle_of_data_file(name) is not None:
+            continue
+        path = os.path.join(folder, name)
+        if name.endswith(naming.INDEX):
+            # Other programs have ".index" files too; one with data files is ours even if damaged.
+            if name.removesuffix(naming.INDEX) in with_data or format_of(path):
+                found += _bundle(path.removesuffix(naming.INDEX))
+        elif format_of(path) in ("v3", "v3-stream"):
+            found += _file(path)
+    return list(dict.fromkeys(found))
+
+
+def _bundle(prefix: str) -> list[Location]:
+    index = prefix + naming.INDEX
+    return [Location(prefix, (index,))] if os.path.isfile(index) else []
+
+
+def _file(path: str) -> list[Location]:
+    """The checkpoint that a recognised file is, or is a part of."""
+    if shard := naming.split_shard(path):
+        return [_shard_set(*shard)]
+    if path.endswith(naming.INDEX) and format_of(path) == "bundle":
+        return _bundle(path.removesuffix(naming.INDEX))
+    return [Location(path, (path,))]
+
+
+def _shard_sets(prefix: str, count: int | None) -> list[Location]:
+    if prefix.endswith(naming.DATA):
+        return []
+    counts = set(naming.existing_shards(prefix).values())
+    return [_shard_set(prefix, found) for found in sorted(counts) if count in (None, found)]
+
+
+def _shard_set(prefix: str, count: int) -> Location:
+    return Location(naming.shard_pattern(prefix, count), naming.shards(prefix, count))

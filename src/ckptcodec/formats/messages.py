@@ -1,0 +1,68 @@
+"""Between our tuples and the protobuf messages that both formats use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from ckptcodec.errors import CorruptCheckpointError, UnsupportedError
+from ckptcodec.proto import TensorShapeProto, TensorSliceProto, VersionDef
+from ckptcodec.slices import WHOLE, Extents, Region, Shape
+from ckptcodec.wire.crc import Bytes
+
+VERSION = 1  # of either format, as its producer and as its consumer
+_MOST_DIMENSIONS = 254  # TensorFlow's limit
+
+AnyMessage = TypeVar("AnyMessage", bound=Message)
+
+
+def parse(kind: type[AnyMessage], data: Bytes) -> AnyMessage:
+    try:
+        return kind.FromString(bytes(data))
+    except (DecodeError, UnicodeDecodeError):  # the latter from the pure-Python runtime
+        raise CorruptCheckpointError(f"a {kind.__name__} message does not parse") from None
+
+
+def check_versions(versions: VersionDef) -> None:
+    if versions.min_consumer > VERSION or VERSION in versions.bad_consumers:
+        raise UnsupportedError(
+            f"the file rules out readers of format version {VERSION}, which this is "
+            f"(min_consumer {versions.min_consumer}, bad_consumers {list(versions.bad_consumers)})"
+            "; try a newer ckptcodec"
+        )
+
+
+def read_shape(message: TensorShapeProto) -> Shape:
+    shape = tuple([dim.size for dim in message.dim])
+    if message.unknown_rank or min(shape, default=0) < 0:
+        raise CorruptCheckpointError(f"the shape {list(shape)} is not fully known")
+    if len(shape) > _MOST_DIMENSIONS:
+        raise CorruptCheckpointError(f"a shape has {len(shape)} dimensions")
+    return shape
+
+
+def write_shape(message: TensorShapeProto, shape: Shape) -> None:
+    message.SetInParent()  # TensorFlow writes a scalar's shape too, though it is empty
+    for size in shape:
+        message.dim.add(size=size)
+
+
+def read_extents(message: TensorSliceProto) -> Extents:
+    return tuple([(e.start, e.length if e.HasField("length") else -1) for e in message.extent])
+
+
+def write_extents(message: TensorSliceProto, extents: Iterable[tuple[int, int]]) -> None:
+    for start, length in extents:
+        if (start, length) == WHOLE:
+            message.extent.add()
+        else:
+            message.extent.add(start=start, length=length)
+
+
+def read_region(extents: Extents, shape: Shape) -> Region:
+    try:
+        return Region.from_extents(extents, shape)
+    except ValueError as error:
+        raise CorruptCheckpointError(str(error)) from None

@@ -1,0 +1,73 @@
+"""What the files of a checkpoint are called."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from ckptcodec.storage.atomic import TEMPORARY, folder_of
+
+MOST_SHARDS = 99_999
+INDEX = ".index"
+DATA = ".data"
+
+_SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)
+_PATTERN = re.compile(r"(.*)-\?{5}-of-([0-9]{5}|\?{5})", re.DOTALL)
+_LEFTOVER = re.compile(re.escape(TEMPORARY) + r"[^/\\]*$")
+
+
+def shards(prefix: str, count: int) -> tuple[str, ...]:
+    """The files of a v3 shard set."""
+    return tuple(f"{prefix}-{number:05}-of-{count:05}" for number in range(count))
+
+
+def data_files(prefix: str, count: int) -> tuple[str, ...]:
+    """The data files of a bundle."""
+    return shards(prefix + DATA, count)
+
+
+def shard_pattern(prefix: str, count: int) -> str:
+    """TensorFlow's name for a v3 shard set."""
+    return f"{prefix}-?????-of-{count:05}"
+
+
+def split_shard(path: str) -> tuple[str, int] | None:
+    """The prefix and the size of the set, if ``path`` is named like a shard."""
+    match = _SHARD.fullmatch(path)
+    return (match[1], int(match[3])) if match and match[2] < match[3] else None
+
+
+def split_pattern(path: str) -> tuple[str, int | None] | None:
+    """The prefix and, if it is given, the size of the set that a shard pattern names."""
+    match = _PATTERN.fullmatch(path)
+    return (match[1], int(match[2]) if match[2].isdigit() else None) if match else None
+
+
+def bundle_of_data_file(path: str) -> str | None:
+    """The prefix, if ``path`` is named like a bundle's data file."""
+    shard = split_shard(path)
+    return shard[0].removesuffix(DATA) if shard and shard[0].endswith(DATA) else None
+
+
+def without_leftover_suffix(path: str) -> str:
+    """The file that an unfinished ``*.tempstate*`` file was to become; else ``path`` itself."""
+    return _LEFTOVER.sub("", path)
+
+
+def existing_shards(prefix: str) -> dict[str, int]:
+    """The files named as shards of ``prefix``, each with the size of its set."""
+    base = os.path.basename(prefix)
+    names = (name for name in list_folder(folder_of(prefix)) if name.startswith(base))
+    return {
+        prefix + name[len(base) :]: shard[1]
+        for name in names
+        if (shard := split_shard(name)) and shard[0] == base
+    }
+
+
+def list_folder(folder: str) -> list[str]:
+    """The names in ``folder``, sorted; none if it can't be listed."""
+    try:
+        return sorted(os.listdir(folder or os.curdir))
+    except (OSError, ValueError):  # the latter for a NUL in the path
+        return []

@@ -1,0 +1,102 @@
+"""What a format's writer takes: tensors whose values can be fetched a run at a time."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from ckptcodec.containers.record import Value
+from ckptcodec.dtypes import DType
+from ckptcodec.lazy import Array, np
+from ckptcodec.slices import Region, Shape, window
+from ckptcodec.storage.source import CHUNK
+from ckptcodec.storage.spool import Spool
+
+_STRINGS_AT_A_TIME = 4096
+
+
+class PlannedSlice(NamedTuple):
+    """All of a tensor, or a part of it, that is to be written."""
+
+    name: str
+    dtype: DType
+    shape: Shape  # of the whole tensor
+    region: Region
+    #: Gives the values of any run of ``region`` (see Region.runs), in any memory layout.
+    fetch: Callable[[Region], Array]
+
+    def arrays(self, most: int) -> Iterator[Array]:
+        """The values in order, as flat, native arrays of up to ``most`` elements."""
+        for run in self.region.runs(most) if self.region.size else ():
+            yield np.ascontiguousarray(self.fetch(run), self.dtype.numpy).reshape(-1)
+
+    def raw(self) -> Value:
+        """The memory image of a type of fixed size."""
+        itemsize = self.dtype.itemsize
+        return Value(
+            self.region.size * itemsize,
+            lambda: (array.view(np.uint8).data for array in self.arrays(CHUNK // itemsize)),
+        )
+
+    def strings(self) -> Iterator[bytes]:
+        """The elements of a type of varying size."""
+        for array in self.arrays(_STRINGS_AT_A_TIME):
+            yield from array.tolist()
+
+    def nbytes(self) -> int:
+        if self.dtype.itemsize:
+            return self.region.size * self.dtype.itemsize
+        return sum(map(len, self.strings()))
+
+
+def in_memory(
+    name: str, dtype: DType, array: Array, shape: Shape | None = None, region: Region | None = None
+) -> PlannedSlice:
+    """Plan to write ``array`` as a whole tensor, or as a ``region`` of one of ``shape``."""
+    held = Region.whole(array.shape) if region is None else region
+
+    def fetch(run: Region) -> Array:
+        return array if run is held else window(array, run.relative_to(held).slices)
+
+    return PlannedSlice(name, dtype, array.shape if shape is None else shape, held, fetch)
+
+
+def spool_slice(spool: Spool, planned: PlannedSlice) -> PlannedSlice:
+    """Copy a slice's values to ``spool``, and return a slice that fetches them from there."""
+    region, dtype = planned.region, planned.dtype
+    if dtype.itemsize:
+        start = spool.append(planned.raw().chunks())
+
+        def fetch(run: Region) -> Array:
+            at = start + run.position_in(region) * dtype.itemsize
+            return np.frombuffer(spool.read(at, run.size * dtype.itemsize), dtype.numpy)
+
+    else:
+        # The strings end to end, and then the offset of each as u64, and of the end.
+        start = spool.append(planned.strings())
+        offsets = itertools.accumulate(map(len, planned.strings()), initial=start)
+        table = spool.append(offset.to_bytes(8, "little") for offset in offsets)
+
+        def fetch(run: Region) -> Array:
+            edges = spool.read(table + 8 * run.position_in(region), 8 * (run.size + 1))
+            bounds = itertools.pairwise(np.frombuffer(edges, "<u8").tolist())
+            return np.array([spool.read(a, b - a) for a, b in bounds], object)
+
+    return planned._replace(fetch=fetch)
+
+
+def into_shards(slices: Iterable[PlannedSlice], count: int) -> list[list[PlannedSlice]]:
+    """Deal slices out so that the shards weigh much the same. Each is sorted by name and place."""
+    ordered = sorted(slices, key=lambda planned: (planned.name, planned.region))
+    if count == 1:
+        return [ordered]
+    sizes = [planned.nbytes() for planned in ordered]
+    members: list[list[int]] = [[] for _ in range(count)]
+    lightest = [(0, shard) for shard in range(count)]
+    for i in sorted(range(len(ordered)), key=lambda i: -sizes[i]):
+        weight, shard = lightest[0]
+        members[shard].append(i)
+        heapq.heapreplace(lightest, (weight + sizes[i], shard))
+    return [[ordered[i] for i in sorted(shard)] for shard in members]

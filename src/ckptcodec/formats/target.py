@@ -1,0 +1,138 @@
+"""Where a checkpoint is to be written and how: checked first, then carried out."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ckptcodec import dtypes
+from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
+from ckptcodec.formats import naming
+from ckptcodec.formats.bundle import writer as bundle_writer
+from ckptcodec.formats.planned import PlannedSlice, into_shards
+from ckptcodec.formats.recognise import format_of
+from ckptcodec.formats.stored import Format
+from ckptcodec.formats.v3 import writer as v3_writer
+from ckptcodec.storage.atomic import Transaction, require_replaceable
+
+_COMPRESSION: dict[Format, str] = {"v3": "snappy", "v3-stream": "gzip", "bundle": "snappy"}
+_STREAM_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrecord.gz", ".tfrecords.gz")
+_OTHERS_FORMATS = ("safetensors", "npz")
+
+
+def choose_format(
+    path: str, format: str | None, compression: str | None
+) -> tuple[Format, str | None]:
+    """The format and the compression, from the arguments or else from the suffix."""
+    name = path.lower()
+    if format is None:
+        format = "v3-stream" if name.endswith(_STREAM_SUFFIXES) else "v3"
+        format = next((other for other in _OTHERS_FORMATS if name.endswith(f".{other}")), format)
+    chosen = next((known for known in _COMPRESSION if known == format), None)
+    if chosen is None:
+        error = UnsupportedError if format in _OTHERS_FORMATS else InvalidArgumentError
+        raise error(f'cannot write format {format!r}; choose "v3", "v3-stream" or "bundle"')
+    if compression is None and chosen == "v3-stream" and name.endswith(".gz"):
+        compression = "gzip"
+    if compression not in (None, _COMPRESSION[chosen]):
+        raise InvalidArgumentError(
+            f'format "{chosen}" has no compression {compression!r}; "snappy" is for "v3" and '
+            '"bundle", and "gzip" for "v3-stream"'
+        )
+    return chosen, compression
+
+
+@dataclass(frozen=True)
+class Target:
+    path: str  # of the file, or the prefix of several
+    format: Format
+    compression: str | None
+    shards: int
+    durable: bool
+
+    @classmethod
+    def choose(
+        cls, path: str, format: str | None, compression: str | None, shards: int, durable: bool
+    ) -> Target:
+        if pattern := naming.split_pattern(path):  # as returned by an earlier save
+            path = pattern[0]
+        shards = operator.index(shards)
+        if not 1 <= shards <= naming.MOST_SHARDS:
+            raise InvalidArgumentError(f"shards must be 1 to {naming.MOST_SHARDS}, not {shards}")
+        if not os.path.basename(path):
+            raise InvalidArgumentError(f"give the checkpoint a name, not just a folder: {path!r}")
+        target = cls(path, *choose_format(path, format, compression), shards, durable)
+        for file in target.files:
+            require_replaceable(file)
+        return target
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        if self.format == "bundle":
+            return (*naming.data_files(self.path, self.shards), self.path + naming.INDEX)
+        return naming.shards(self.path, self.shards) if self.shards > 1 else (self.path,)
+
+    def check(self, name: str, dtype: dtypes.DType) -> None:
+        """Refuse a tensor that the format can't hold."""
+        if not isinstance(name, str):
+            raise TypeError(f"a tensor's name must be a str, not {name!r}")
+        try:
+            name.encode()
+        except UnicodeEncodeError:
+            raise InvalidArgumentError("its name is not valid UTF-8", tensor=name) from None
+        if self.format == "bundle" and not name:
+            raise UnsupportedError('a bundle has no room for an empty name; use format="v3"')
+        if dtype.kind == "unknown":
+            holders = "leave it out"
+        elif dtype is dtypes.RESOURCE and self.format != "v3-stream":
+            holders = 'use format="v3-stream"'
+        elif self.format == "v3" and dtype not in v3_writer.TABLE_DTYPES:
+            holders = 'use format="bundle", or "v3-stream" if TensorFlow need not load it'
+        else:
+            return
+        raise UnsupportedError(
+            f'format "{self.format}" cannot hold {dtype.name}; {holders}', tensor=name
+        )
+
+    def write(self, slices: Iterable[PlannedSlice]) -> str:
+        """Write the checkpoint and return the path that opens it."""
+        with Transaction(durable=self.durable) as transaction:
+            if self.format == "bundle":
+                shards = into_shards(slices, self.shards)
+                bundle_writer.write(transaction, self.path, shards, compress=bool(self.compression))
+            else:
+                fitting = (part for whole in slices for part in v3_writer.fit_in_records(whole))
+                for file, shard in zip(self.files, into_shards(fitting, self.shards), strict=True):
+                    with transaction.create(file) as sink:
+                        v3_writer.write(sink, shard, self.format, self.compression)
+        return self.settle()
+
+    def settle(self) -> str:
+        """Deal with what had this name before, and return the path that opens the new files."""
+        # Left in place, the files of another number of shards would be opened instead of ours.
+        for file in set(self._same_family()) - set(self.files):
+            with suppress(OSError):
+                os.unlink(file)
+
+        is_bundle = self.format == "bundle"
+        index = self.path + naming.INDEX
+        rival = self.path if is_bundle else index
+        if format_of(rival):
+            warn(
+                f"{rival} is an older checkpoint of the same name in another format. It was kept; "
+                f"remove it, or opening {self.path} may give its tensors"
+            )
+            if is_bundle:
+                return index
+        if self.shards > 1 and not is_bundle:
+            return naming.shard_pattern(self.path, self.shards)
+        return self.path
+
+    def _same_family(self) -> list[str]:
+        if self.format == "bundle":
+            return list(naming.existing_shards(self.path + naming.DATA))
+        others = {self.path, *naming.existing_shards(self.path)} - set(self.files)
+        return [file for file in others if format_of(file) in ("v3", "v3-stream")]

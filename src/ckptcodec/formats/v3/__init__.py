@@ -1,0 +1,1 @@
+"""v3: ``SavedTensorSlices`` records, in a table or a stream."""

@@ -1,0 +1,97 @@
+"""The table of contents: the first record of every v3 file."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from ckptcodec import dtypes
+from ckptcodec.errors import CheckpointError, CorruptCheckpointError, located
+from ckptcodec.formats import messages
+from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
+from ckptcodec.slices import Extents, Region, Shape
+from ckptcodec.wire import slice_keys
+
+
+class Listed(NamedTuple):
+    """A tensor, with those of its slices that are in this file."""
+
+    name: str
+    dtype: dtypes.DType
+    shape: Shape
+    slices: list[tuple[Extents, Region]]
+
+
+def encode(slices: Iterable[PlannedSlice]) -> bytes:
+    """The record for ``slices``, which are sorted by name."""
+    record = SavedTensorSlices()
+    for name, group in itertools.groupby(slices, key=lambda planned: planned.name):
+        parts = list(group)
+        tensor = record.meta.tensor.add(name=name, type=parts[0].dtype.number)
+        messages.write_shape(tensor.shape, parts[0].shape)
+        for part in parts:
+            messages.write_extents(tensor.slice.add(), part.region.extents(part.shape))
+    record.meta.versions.producer = messages.VERSION
+    return record.SerializeToString()
+
+
+def decode(meta: SavedTensorSliceMeta) -> Iterator[Listed]:
+    messages.check_versions(meta.versions)
+    for tensor in meta.tensor:
+        try:
+            shape = messages.read_shape(tensor.shape)
+            spelt = map(messages.read_extents, tensor.slice)
+            slices = [(extents, messages.read_region(extents, shape)) for extents in spelt]
+        except CheckpointError as error:
+            located(error, tensor=tensor.name)
+            raise
+        yield Listed(tensor.name, dtypes.from_number(tensor.type), shape, slices)
+
+
+def merge(metas: Iterable[SavedTensorSliceMeta]) -> SavedTensorSlices:
+    """The contents of a shard set, as if it were one file."""
+    record = SavedTensorSlices()
+    record.meta.SetInParent()
+    tensors: list[SavedSliceMeta] = []
+    for meta in metas:
+        tensors += meta.tensor
+        if meta.HasField("versions"):
+            record.meta.versions.MergeFrom(meta.versions)
+    merged = record.meta.tensor
+    for tensor in sorted(tensors, key=lambda tensor: tensor.name):
+        if not merged or merged[-1].name != tensor.name:
+            merged.append(tensor)
+        elif (merged[-1].type, merged[-1].shape) == (tensor.type, tensor.shape):
+            merged[-1].slice.extend(tensor.slice)
+        else:
+            raise CorruptCheckpointError(
+                "the shards disagree on its type or shape", tensor=tensor.name
+            )
+    return record
+
+
+class Keys:
+    """Finds the key of a data record, for where records come without keys.
+
+    A whole dimension has two spellings, and the one in the contents decides the key.
+    """
+
+    def __init__(self, meta: SavedTensorSliceMeta) -> None:
+        self._shapes = {t.name: tuple(dim.size for dim in t.shape.dim) for t in meta.tensor}
+        self._listed = {
+            self._identity(tensor.name, extents): extents
+            for tensor in meta.tensor
+            for extents in map(messages.read_extents, tensor.slice)
+        }
+
+    def of(self, name: str, extents: Extents) -> bytes:
+        listed = self._listed.get(self._identity(name, extents), extents)
+        return slice_keys.encode(name.encode(), listed)
+
+    def _identity(self, name: str, extents: Extents) -> tuple[str, Region | Extents]:
+        with suppress(KeyError, ValueError):
+            return name, Region.from_extents(extents, self._shapes[name])
+        return name, extents

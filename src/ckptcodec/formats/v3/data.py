@@ -1,0 +1,137 @@
+"""A data record: the values of one slice, in the TensorProto field that suits their type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ckptcodec import dtypes
+from ckptcodec.containers.record import Record, Value
+from ckptcodec.dtypes import DType
+from ckptcodec.errors import CorruptCheckpointError
+from ckptcodec.formats import messages, strings
+from ckptcodec.formats.decoders import BytesDecoder, Decoder, RawDecoder, VarintDecoder
+from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.v3 import envelope
+from ckptcodec.lazy import Array, np
+from ckptcodec.proto import SavedSlice, SavedTensorSlices, TensorProto, TensorSliceProto
+from ckptcodec.slices import Extents
+from ckptcodec.storage.cursor import Cursor
+from ckptcodec.storage.sink import coalesce
+from ckptcodec.storage.source import MemorySource
+from ckptcodec.wire import packed, varint
+
+_CONTENT = "tensor_content"
+_VARINT_FIELDS = {"int_val", "int64_val", "bool_val", "half_val", "uint32_val", "uint64_val"}
+_VARINTS_AT_A_TIME = 64 << 10
+
+
+def encode(planned: PlannedSlice) -> Value:
+    """The record as TensorFlow writes it: nothing in its TensorProto but the values."""
+    tag = envelope.TAGS[planned.dtype.field]
+    if planned.dtype.kind == "bytes":
+        values, field_head = _repeated_bytes(planned, tag), b""
+    else:
+        values = _varints(planned) if planned.dtype.field in _VARINT_FIELDS else planned.raw()
+        field_head = tag + varint.encode(values.size) if values.size else b""
+    extents = planned.region.extents(planned.shape)
+    head = envelope.encode(planned.name.encode(), extents, len(field_head) + values.size)
+    return values.framed(head + field_head)
+
+
+def _repeated_bytes(planned: PlannedSlice, tag: bytes) -> Value:
+    def pieces() -> Iterator[bytes]:
+        for value in planned.strings():
+            yield tag + varint.encode(len(value))
+            yield value
+
+    return Value(sum(map(len, pieces())), lambda: coalesce(pieces()))
+
+
+def _varints(planned: PlannedSlice) -> Value:
+    def integers() -> Iterator[Array]:
+        for array in planned.arrays(_VARINTS_AT_A_TIME):
+            if planned.dtype.kind == "float":
+                yield array.view(np.uint16)
+            elif planned.dtype.kind == "bool" or planned.dtype.bits < 8:
+                yield array.astype(np.int8)
+            else:
+                yield array
+
+    if planned.region.size <= _VARINTS_AT_A_TIME:
+        return Value.of(b"".join(packed.encode(array).data for array in integers()))
+    size = sum(map(packed.encoded_size, integers()))
+    return Value(size, lambda: (packed.encode(array).data for array in integers()))
+
+
+def decoder(record: Record, dtype: DType, count: int) -> Decoder:
+    """Start reading the ``count`` values in a record."""
+    return direct_decoder(record, dtype, count) or parsed_decoder(record, dtype, count)
+
+
+def direct_decoder(record: Record, dtype: DType, count: int) -> Decoder | None:
+    """Read numbers where they lie, if the record is laid out as usual."""
+    if dtype.kind == "bytes":
+        return None
+    cursor = record.cursor()
+    head = cursor.peek(envelope.PEEK)
+    if found := envelope.decode(head, record.size):
+        for field in (dtype.field, _CONTENT):
+            start = envelope.field_to_end(head, found.tensor_at, envelope.TAGS[field], record.size)
+            if start is not None:
+                cursor.skip(start)
+                return _numbers(cursor, field, dtype, count)
+    return None
+
+
+def parsed_decoder(record: Record, dtype: DType, count: int) -> Decoder:
+    """Read any legal record, through the bindings."""
+    tensor = _parse(record).data
+    stored = dtypes.from_number(tensor.dtype)
+    if tensor.dtype and stored is not dtype:
+        raise CorruptCheckpointError(f"listed as {dtype.name}, but stored as {stored.name}")
+    content = tensor.tensor_content
+    if dtype is dtypes.STRING and content:
+        return BytesDecoder(strings.from_tensor_content(content, count), count)
+    if dtype.kind == "bytes":
+        return BytesDecoder(list(getattr(tensor, dtype.field)), count)
+
+    field, start = _CONTENT, 0
+    if not content:
+        field, content = dtype.field, _only_field(tensor, dtype.field)
+        start = varint.decode(content, len(envelope.TAGS[field]))[1] if content else 0
+    cursor = Cursor(MemorySource(record.source.name, content), start, len(content) - start, None)
+    return _numbers(cursor, field, dtype, count)
+
+
+def identify(record: Record) -> tuple[str, Extents]:
+    """Which slice of which tensor a record holds. Reads only its start, where that will do."""
+    found = envelope.decode(record.cursor().peek(envelope.PEEK), record.size)
+    if found is not None:
+        try:
+            extents = messages.read_extents(messages.parse(TensorSliceProto, found.slice))
+            return found.name.decode(), extents
+        except (CorruptCheckpointError, UnicodeDecodeError):
+            pass  # the checksum or the bindings will say what is wrong
+    parsed = _parse(record)
+    return parsed.name, messages.read_extents(parsed.slice)
+
+
+def _parse(record: Record) -> SavedSlice:
+    message = messages.parse(SavedTensorSlices, record.read())
+    if not message.HasField("data"):
+        raise CorruptCheckpointError("a record after the table of contents holds no slice")
+    return message.data
+
+
+def _only_field(tensor: TensorProto, field: str) -> bytes:
+    """Have the bindings pack one field, however it came, so that no Python loop visits it."""
+    tensor.DiscardUnknownFields()
+    for other in envelope.TAGS.keys() - {field}:
+        tensor.ClearField(other)
+    return tensor.SerializeToString()
+
+
+def _numbers(cursor: Cursor, field: str, dtype: DType, count: int) -> Decoder:
+    if field in _VARINT_FIELDS:
+        return VarintDecoder(cursor, dtype, count)
+    return RawDecoder(cursor, dtype, count)

@@ -1,0 +1,85 @@
+"""The few bytes in front of a data record's values, handled without the bindings.
+
+    12 size                   SavedTensorSlices.data
+       0a size name           SavedSlice.name, left out if empty
+       12 size extents        SavedSlice.slice
+       1a size                SavedSlice.data
+          tag size values     one field of the TensorProto, which runs to the end of the record
+
+That is how TensorFlow lays out every record of numbers. Knowing where the values start lets them
+go straight between the file and the array.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from ckptcodec.errors import CorruptCheckpointError
+from ckptcodec.formats import messages
+from ckptcodec.proto import TensorProto, TensorSliceProto
+from ckptcodec.slices import Extents
+from ckptcodec.wire import varint
+
+#: How much of a record to look at. One with a longer envelope goes through the bindings.
+PEEK = 4096
+
+_RECORD, _NAME, _SLICE, _TENSOR = b"\x12", b"\x0a", b"\x12", b"\x1a"
+_SIZED = 2  # the wire type of bytes, messages and packed numbers
+
+#: The tag of each field of TensorProto, as bytes or packed numbers.
+TAGS = {f.name: varint.encode(f.number << 3 | _SIZED) for f in TensorProto.DESCRIPTOR.fields}
+
+
+class Envelope(NamedTuple):
+    name: bytes
+    slice: bytes  # a serialized TensorSliceProto
+    tensor_at: int  # where the TensorProto starts; it runs to the end of the record
+
+
+def encode(name: bytes, extents: Extents, tensor_size: int) -> bytes:
+    """What comes before a TensorProto of ``tensor_size`` bytes."""
+    fields = _NAME + varint.encode(len(name)) + name if name else b""
+    fields += _encode_slice(extents) + _TENSOR + varint.encode(tensor_size)
+    return _RECORD + varint.encode(len(fields) + tensor_size) + fields
+
+
+def decode(head: bytes, record_size: int) -> Envelope | None:
+    """Read the start of a record, or return None if it is laid out some other way."""
+    inner = field_to_end(head, 0, _RECORD, record_size)
+    if inner is None:
+        return None
+    name, at = _field(head, inner, _NAME)
+    extents, at = _field(head, at, _SLICE)
+    tensor_at = field_to_end(head, at, _TENSOR, record_size)
+    return None if tensor_at is None else Envelope(name, extents, tensor_at)
+
+
+def field_to_end(head: bytes, at: int, tag: bytes, end: int) -> int | None:
+    """Where a field's value starts, if the field at ``at`` has ``tag`` and stops at ``end``."""
+    bounds = _bounds(head, at, tag)
+    return bounds[0] if bounds and bounds[1] == end else None
+
+
+def _field(head: bytes, at: int, tag: bytes) -> tuple[bytes, int]:
+    """The value of an optional field, and where the next field starts."""
+    bounds = _bounds(head, at, tag)
+    return (head[bounds[0] : bounds[1]], bounds[1]) if bounds else (b"", at)
+
+
+def _bounds(head: bytes, at: int, tag: bytes) -> tuple[int, int] | None:
+    if head[at : at + len(tag)] != tag:
+        return None
+    try:
+        size, start = varint.decode(head, at + len(tag))
+    except CorruptCheckpointError:
+        return None
+    return start, start + size
+
+
+@lru_cache(maxsize=256)
+def _encode_slice(extents: Extents) -> bytes:
+    message = TensorSliceProto()
+    messages.write_extents(message, extents)
+    data = message.SerializeToString()
+    return _SLICE + varint.encode(len(data)) + data

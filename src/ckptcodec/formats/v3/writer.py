@@ -1,0 +1,84 @@
+"""Writing a v3 file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+
+from ckptcodec import dtypes
+from ckptcodec.containers import stream
+from ckptcodec.containers.record import Value
+from ckptcodec.containers.table_writer import TableWriter
+from ckptcodec.errors import LimitExceededError
+from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.stored import Format
+from ckptcodec.formats.v3 import contents, data
+from ckptcodec.storage.sink import Sink, gzipped
+from ckptcodec.wire import slice_keys, varint
+
+#: The types that TensorFlow's Save and Restore know.
+TABLE_DTYPES = frozenset(
+    dtypes.BY_NAME[name]
+    for family in (
+        ("float16", "float32", "float64", "complex64", "complex128", "bool", "string"),
+        ("int8", "int16", "int32", "int64", "uint8", "uint16", "qint8", "quint8", "qint32"),
+    )
+    for name in family
+)
+
+#: Protobuf's parsers stop just short of 2 GiB. TensorFlow saves nothing as large as this, so
+#: whatever it can save, we write in one piece as it does.
+MAX_RECORD = (2 << 30) - 512
+
+
+def write(
+    sink: Sink, slices: Sequence[PlannedSlice], format: Format, compression: str | None
+) -> None:
+    """Write ``slices``, which are sorted by name and fit in a record each."""
+
+    def records() -> Iterator[tuple[bytes, Value]]:
+        yield b"", Value.of(contents.encode(slices))
+        by_key = {_key(planned): planned for planned in slices}
+        for key in sorted(by_key):
+            yield key, data.encode(by_key[key])
+
+    write_container(sink, records(), format, compression)
+
+
+def write_container(
+    sink: Sink, records: Iterable[tuple[bytes, Value]], format: Format, compression: str | None
+) -> None:
+    """Put records in a table, which needs them sorted by key, or in a stream."""
+    if format == "v3":
+        table = TableWriter(sink, compress=compression == "snappy")
+        for key, value in records:
+            table.add(key, value)
+        table.finish()
+    else:
+        with gzipped(sink) if compression == "gzip" else nullcontext(sink) as out:
+            for _, value in records:
+                stream.write(out, value)
+
+
+def fit_in_records(planned: PlannedSlice) -> Iterator[PlannedSlice]:
+    """Yield the slice, or parts of it if its record would be too large."""
+    count = planned.region.size
+    # Measuring may mean a pass over the values, so first see whether they could be too large.
+    size = count * max(planned.dtype.itemsize, varint.MAX_SIZE)
+    if not planned.dtype.itemsize or size > MAX_RECORD // 2:
+        size = data.encode(planned).size
+    if size <= MAX_RECORD:
+        yield planned
+    elif count <= 1:
+        raise LimitExceededError(
+            'one element is larger than the 2 GiB of a v3 record; use format="bundle"',
+            tensor=planned.name,
+        )
+    else:
+        parts = size // (MAX_RECORD // 2) + 1
+        for run in planned.region.runs(-(-count // parts)):
+            yield from fit_in_records(planned._replace(region=run))
+
+
+def _key(planned: PlannedSlice) -> bytes:
+    return slice_keys.encode(planned.name.encode(), planned.region.extents(planned.shape))

@@ -1,0 +1,141 @@
+"""A v3 checkpoint as its protobuf messages: ``iter_records`` and ``write_records``."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+
+from google.protobuf.message import EncodeError
+
+from ckptcodec.containers.record import Value
+from ckptcodec.errors import (
+    CheckpointError,
+    InvalidArgumentError,
+    LimitExceededError,
+    UnsupportedError,
+    located,
+)
+from ckptcodec.formats import messages, raw
+from ckptcodec.formats.locate import AnyPath, locate
+from ckptcodec.formats.opening import require_all_shards
+from ckptcodec.formats.stored import Format
+from ckptcodec.formats.target import Target, choose_format
+from ckptcodec.formats.v3 import contents, writer
+from ckptcodec.proto import SavedTensorSlices
+from ckptcodec.slices import show_extents
+from ckptcodec.storage.atomic import Transaction, folder_of
+from ckptcodec.storage.pipe import Readable
+from ckptcodec.storage.sink import Sink, Writable
+from ckptcodec.storage.spool import Spool
+
+
+def iter_records(source: AnyPath | Readable) -> Iterator[SavedTensorSlices]:
+    """Yield the records of a v3 checkpoint, the table of contents first, checksums verified.
+
+    ``source`` is a path or a binary file. From a pipe, a stream's records are yielded as they
+    arrive. The contents of a shard set are merged into one record.
+    """
+    if not isinstance(source, str | bytes | os.PathLike):
+        yield from _read_file(source)
+        return
+    location = locate(source)
+    require_all_shards(location)
+    if len(location.files) == 1:
+        yield from _read_file(location.files[0])
+        return
+
+    metas = []
+    for file in location.files:
+        with closing(_read_file(file)) as records:
+            metas.append(next(records).meta)
+    yield contents.merge(metas)
+    for file in location.files:
+        yield from islice(_read_file(file), 1, None)
+
+
+def write_records(
+    target: AnyPath | Writable, records: Iterable[SavedTensorSlices], format: str | None = None
+) -> None:
+    """Write a table of contents and then data records, as they are, to a path or a binary file.
+
+    ``format`` is "v3" or "v3-stream"; by default the suffix decides, and else "v3". A path is
+    written atomically. The records are not checked against the contents.
+    """
+    if format == "bundle":
+        raise UnsupportedError("a bundle is not made of SavedTensorSlices records; use save()")
+    if not isinstance(target, str | bytes | os.PathLike):
+        _write(Sink(target), records, *choose_format("", format, None), spool_in=None)
+        return
+    chosen = Target.choose(os.fsdecode(target), format, None, shards=1, durable=True)
+    with Transaction(durable=True) as transaction, transaction.create(chosen.path) as sink:
+        _write(sink, records, chosen.format, chosen.compression, folder_of(chosen.path))
+    chosen.settle()
+
+
+def _read_file(file: str | Readable) -> Generator[SavedTensorSlices, None, None]:
+    with raw.scan(file) as found:
+        if found.format == "bundle":
+            raise UnsupportedError(
+                "a bundle is not made of SavedTensorSlices records; use open()", file=found.name
+            )
+        for _, record in found.records:
+            try:
+                message = messages.parse(SavedTensorSlices, record.read())
+                messages.check_versions(message.meta.versions)
+            except CheckpointError as error:
+                located(error, file=found.name, offset=record.file_offset)
+                raise
+            yield message
+
+
+def _write(
+    sink: Sink,
+    records: Iterable[SavedTensorSlices],
+    format: Format,
+    compression: str | None,
+    spool_in: str | None,
+) -> None:
+    serialized = _serialize(iter(records), unique=format == "v3")
+    if format == "v3-stream":
+        values = ((key, Value.of(data)) for key, data in serialized)
+        writer.write_container(sink, values, format, compression)
+        return
+    with closing(Spool(spool_in)) as spool:  # a table needs them sorted
+        places = sorted((key, spool.append([data]), len(data)) for key, data in serialized)
+        values = ((key, Value.of(spool.read(at, size))) for key, at, size in places)
+        writer.write_container(sink, values, format, compression)
+
+
+def _serialize(
+    records: Iterator[SavedTensorSlices], *, unique: bool
+) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each record's key and bytes. TensorFlow's own messages will do as well as ours."""
+    first = next(records, None)
+    if first is None or not first.HasField("meta"):
+        raise InvalidArgumentError("the first record must be the table of contents, with `meta`")
+    yield b"", first.SerializeToString()
+
+    keys, seen = contents.Keys(first.meta), set()
+    for number, record in enumerate(records, 1):
+        if not record.HasField("data"):
+            raise InvalidArgumentError(f"record {number} has no `data`, as all but the first must")
+        name, extents = record.data.name, messages.read_extents(record.data.slice)
+        key = keys.of(name, extents)
+        if key in seen:
+            raise InvalidArgumentError(f"slice {show_extents(extents)} comes twice", tensor=name)
+        if unique:
+            seen.add(key)
+        yield key, _bytes_of(record, name)
+
+
+def _bytes_of(record: SavedTensorSlices, name: str) -> bytes:
+    too_large = LimitExceededError("its record passes 2 GiB; cut it into slices", tensor=name)
+    try:
+        data = record.SerializeToString()
+    except EncodeError:
+        raise too_large from None
+    if len(data) > writer.MAX_RECORD:
+        raise too_large
+    return data

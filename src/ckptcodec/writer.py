@@ -1,0 +1,196 @@
+"""Writing: ``save`` for tensors in hand, and ``Writer`` for tensors that come one by one."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from ckptcodec import arrays
+from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.dtypes import DType
+from ckptcodec.errors import CheckpointError, InvalidArgumentError, located
+from ckptcodec.formats.locate import AnyPath
+from ckptcodec.formats.planned import PlannedSlice, in_memory, spool_slice
+from ckptcodec.formats.target import Target
+from ckptcodec.lazy import Array
+from ckptcodec.slices import Region, Shape, coverage_fault, window
+from ckptcodec.storage.atomic import folder_of
+from ckptcodec.storage.spool import Spool
+
+
+def save(
+    path: AnyPath,
+    tensors: Mapping[str, object],
+    format: str | None = None,
+    compression: str | None = None,
+    shards: int = 1,
+    durable: bool = True,
+) -> str:
+    """Write ``tensors`` atomically, and return the path that opens them.
+
+    ``format`` is "v3", "v3-stream" or "bundle"; by default the suffix decides, and else "v3".
+    ``compression`` is "snappy" for a table or "gzip" for a stream. ``durable=False`` leaves out
+    the fsync calls. An open ``Checkpoint`` is copied a tensor at a time, and keeps its dtypes.
+    """
+    target = Target.choose(os.fsdecode(path), format, compression, shards, durable)
+    if isinstance(tensors, Checkpoint):
+        return target.write(list(_plan_copy(target, tensors)))
+    if not hasattr(tensors, "items"):
+        raise TypeError(f"tensors must map names to arrays, not be a {type(tensors).__name__}")
+    prepared = ((name, *_prepare(target, name, value, None)) for name, value in tensors.items())
+    return target.write([in_memory(name, dtype, array) for name, array, dtype in prepared])
+
+
+class Writer:
+    """Takes tensors and slices in any order, and writes them as ``save`` would when closed.
+
+    Each is copied at once to a nameless file beside the target, so the caller may reuse its
+    array. Leaving a ``with`` block by an exception writes nothing.
+    """
+
+    def __init__(
+        self,
+        path: AnyPath,
+        format: str | None = None,
+        compression: str | None = None,
+        shards: int = 1,
+        durable: bool = True,
+    ) -> None:
+        self._target = Target.choose(os.fsdecode(path), format, compression, shards, durable)
+        self._spool: Spool | None = Spool(folder_of(self._target.path))
+        self._tensors: dict[str, _Pending] = {}
+        self._written: str | None = None
+
+    def add(self, name: str, array: object, dtype: object = None) -> None:
+        """Add a whole tensor. ``dtype`` names the type to store, such as "qint8"."""
+        values, stored = _prepare(self._target, name, array, dtype)
+        if name in self._tensors:
+            raise InvalidArgumentError("it has been added already", tensor=name)
+        self._keep(in_memory(name, stored, values))
+
+    def add_slice(
+        self,
+        name: str,
+        array: object,
+        shape: Sequence[int],
+        start: Sequence[int],
+        dtype: object = None,
+    ) -> None:
+        """Add the part of a tensor of ``shape`` that has its first element at ``start``."""
+        values, stored = _prepare(self._target, name, array, dtype)
+        whole = tuple(map(operator.index, shape))
+        region = Region(tuple(map(operator.index, start)), values.shape)
+        if not len(whole) == len(region.start) == values.ndim or not region.lies_within(whole):
+            raise InvalidArgumentError(
+                f"a slice of shape {list(values.shape)} at {list(region.start)} does not fit in "
+                f"shape {list(whole)}",
+                tensor=name,
+            )
+        self._keep(in_memory(name, stored, values, whole, region))
+
+    def close(self) -> str:
+        """Write the checkpoint, unless that is done, and return the path that opens it."""
+        if self._written is None:
+            self._open_spool()
+            try:
+                slices = [part for pending in self._tensors.values() for part in pending.finish()]
+                self._written = self._target.write(slices)
+            finally:
+                self.abort()
+        return self._written
+
+    def abort(self) -> None:
+        """Drop what was added. Whatever is at the path stays as it is."""
+        if self._spool is not None:
+            self._spool.close()
+            self._spool = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        if failure is None and self._spool is not None:
+            self.close()
+        self.abort()
+
+    def _keep(self, planned: PlannedSlice) -> None:
+        spool = self._open_spool()
+        pending = self._tensors.get(planned.name) or _Pending(planned.dtype, planned.shape)
+        pending.require_room_for(planned)
+        pending.append(spool_slice(spool, planned))
+        self._tensors[planned.name] = pending
+
+    def _open_spool(self) -> Spool:
+        if self._spool is None:
+            raise InvalidArgumentError("the writer is closed", file=self._target.path)
+        return self._spool
+
+
+@dataclass
+class _Pending:
+    """The slices of one tensor that a Writer has so far."""
+
+    dtype: DType
+    shape: Shape
+    slices: list[PlannedSlice] = field(default_factory=list)
+    hull: Region | None = None  # spares slices that come in order the search for an overlap
+
+    def require_room_for(self, new: PlannedSlice) -> None:
+        if (new.dtype, new.shape) != (self.dtype, self.shape):
+            raise InvalidArgumentError(
+                f"it was {self.dtype.name} {list(self.shape)} before, and is now "
+                f"{new.dtype.name} {list(new.shape)}",
+                tensor=new.name,
+            )
+        if self.hull is not None and self.hull.intersect(new.region) is not None:
+            for old in self.slices:
+                if (both := old.region.intersect(new.region)) is not None:
+                    raise InvalidArgumentError(
+                        f"slices {old.region} and {new.region} overlap at {both}", tensor=new.name
+                    )
+
+    def append(self, new: PlannedSlice) -> None:
+        self.slices.append(new)
+        self.hull = new.region if self.hull is None else self.hull.hull(new.region)
+
+    def finish(self) -> list[PlannedSlice]:
+        """The slices to write. TensorFlow can't name an empty one, unless it is the tensor."""
+        first, whole = self.slices[0], Region.whole(self.shape)
+        if not whole.size:
+            return [first._replace(region=whole)]
+        if first.region == whole:
+            return [first]
+        if fault := coverage_fault(whole, (part.region for part in self.slices)):
+            raise InvalidArgumentError(f"{fault}; nothing was written", tensor=first.name)
+        return [part for part in self.slices if part.region.size]
+
+
+def _prepare(target: Target, name: str, value: object, dtype: object) -> tuple[Array, DType]:
+    try:
+        array, stored = arrays.prepare(value, dtype)
+    except CheckpointError as error:
+        located(error, tensor=name)
+        raise
+    target.check(name, stored)
+    return array, stored
+
+
+def _plan_copy(target: Target, source: Checkpoint) -> Iterator[PlannedSlice]:
+    held: dict[str, Array] = {}
+
+    def fetcher(name: str) -> Callable[[Region], Array]:
+        def fetch(run: Region) -> Array:
+            if name not in held:
+                held.clear()  # before the next is read, so that there is only ever one
+                held[name] = source[name]
+            return window(held[name], run.slices)
+
+        return fetch
+
+    for name in source:
+        _, dtype, shape, _ = source._stored(name)
+        target.check(name, dtype)
+        yield PlannedSlice(name, dtype, shape, Region.whole(shape), fetcher(name))
