@@ -1,0 +1,98 @@
+"""The ``ckpt-inspect`` command: one module for each subcommand, parsing and printing only."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from ckptcodec import __version__
+from ckptcodec.cli import inspect_checkpoint
+from ckptcodec.cli.ls import ls
+from ckptcodec.cli.output import note
+from ckptcodec.cli.records import records
+from ckptcodec.cli.show import show
+from ckptcodec.errors import CheckpointError, CheckpointWarning
+
+_FAILED = 2
+_INTERRUPTED = 130  # as a shell reports SIGINT
+_PIPE_CLOSED = 141  # and SIGPIPE
+_HELP = ["-h", "--help"]
+
+
+@click.group(context_settings={"help_option_names": _HELP})
+@click.version_option(__version__, prog_name="ckpt-inspect")
+def commands() -> None:
+    """Look inside TensorFlow checkpoints, without TensorFlow.
+
+    PATH is a checkpoint's prefix, any of its files, a state file, a training folder or a
+    SavedModel. With no command, it is listed. The flags of TensorFlow's inspect_checkpoint work
+    too, and give its output.
+
+    \b
+    Examples:
+      ckpt-inspect runs/bert/
+      ckpt-inspect show model.ckpt dense/kernel '[:3, 5]'
+      ckpt-inspect --file_name=model.ckpt --all_tensor_names
+    """
+
+
+for _command in (ls, show, records):
+    commands.add_command(_command)
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    """Run the command, and exit with its status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
+            stream.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", CheckpointWarning)
+        warnings.showwarning = lambda message, *args, **kwargs: note(f"warning: {message}")
+        sys.exit(_run(list(sys.argv[1:] if argv is None else argv)))
+
+
+def _run(args: list[str]) -> int:
+    try:
+        try:
+            _dispatch(args)
+        except click.exceptions.Exit as done:  # after --help or --version
+            return done.exit_code
+        finally:
+            sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except CheckpointError as error:
+        note(f"error: {error}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        note(f"error: {place}{error.strerror or error}")
+    except MemoryError:
+        note("error: out of memory")
+    else:
+        return 0
+    return _FAILED
+
+
+def _dispatch(args: list[str]) -> None:
+    if not args:
+        args = ["--help"]
+    elif args[0] not in commands.commands:
+        if inspect_checkpoint.is_meant(args):
+            inspect_checkpoint.run(args)
+            return
+        if args[0] not in (*_HELP, "--version"):
+            args = ["ls", *args]
+    with commands.make_context("ckpt-inspect", args) as context:
+        commands.invoke(context)

@@ -1,0 +1,1 @@
+"""Jobs done on whole checkpoints, in any format."""

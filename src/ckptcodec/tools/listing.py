@@ -1,0 +1,62 @@
+"""The raw records of a checkpoint's files: what each is, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ckptcodec.containers.record import Record
+from ckptcodec.errors import CheckpointError, located
+from ckptcodec.formats import raw
+from ckptcodec.formats.bundle.reader import name_of
+from ckptcodec.formats.locate import locate
+from ckptcodec.formats.opening import require_all_shards
+from ckptcodec.formats.stored import Format
+from ckptcodec.formats.v3 import data
+from ckptcodec.slices import show_extents
+from ckptcodec.storage.pipe import Readable
+from ckptcodec.wire import slice_keys
+
+Kind = Literal["contents", "header", "tensor", "slice", "unknown"]
+
+
+class ListedRecord(NamedTuple):
+    file: str
+    offset: int  # of the value; of its block, if that is compressed
+    size: int  # of the value, uncompressed
+    kind: Kind
+    key: bytes | None  # a stream has no keys
+    name: str | None
+    slice: str | None
+
+
+def list_records(source: str | Readable, *, verify: bool) -> Iterator[ListedRecord]:
+    files: tuple[str | Readable, ...] = (source,)
+    if isinstance(source, str):
+        location = locate(source)
+        require_all_shards(location)
+        files = location.files
+    for file in files:
+        with raw.scan(file, verify=verify) as found:
+            for number, (key, record) in enumerate(found.records):
+                try:
+                    kind, name, part = _identify(found.format, number, key, record)
+                except CheckpointError as error:
+                    located(error, file=found.name, offset=record.file_offset)
+                    raise
+                yield ListedRecord(
+                    found.name, record.file_offset, record.size, kind, key, name, part
+                )
+
+
+def _identify(
+    format: Format, number: int, key: bytes | None, record: Record
+) -> tuple[Kind, str | None, str | None]:
+    if number == 0:
+        return "header" if format == "bundle" else "contents", None, None
+    if key is None:
+        name, extents = data.identify(record)
+        return "slice", name, show_extents(extents)
+    if decoded := slice_keys.decode(key):
+        return "slice", name_of(decoded[0]), show_extents(decoded[1])
+    return ("tensor", name_of(key), None) if format == "bundle" else ("unknown", None, None)

@@ -1,0 +1,94 @@
+"""What each tensor of an object-based checkpoint is for, going by its object graph.
+
+A key is only the shortest path to a variable, and in Keras 3 that path may lead to a model's
+weight through its optimizer. So the graph decides: a variable is the model's if some path reaches
+it without passing through an optimizer, and it does not belong to a metric.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from typing import Literal, NamedTuple
+
+from ckptcodec import dtypes
+from ckptcodec.checkpoint import Checkpoint, TensorInfo
+from ckptcodec.proto import TrackableObjectGraph
+
+Role = Literal["model", "optimizer", "bookkeeping"]
+ROLES: tuple[Role, ...] = ("model", "optimizer", "bookkeeping")
+
+_Nodes = Sequence[TrackableObjectGraph.TrackableObject]
+
+# An optimizer without slots, as Keras's have been since 2.11, has one child from each of these.
+_STEP_COUNTS = {"iter", "iterations", "_iterations"}
+_RATES = {"learning_rate", "_learning_rate", "_current_learning_rate"}
+
+
+class Variable(NamedTuple):
+    name: str | None  # the variable's own, such as "dense/kernel", if the graph records it
+    role: Role
+
+
+def describe(checkpoint: Checkpoint) -> dict[str, Variable] | None:
+    """The name and role behind each key; None if the checkpoint is not object-based."""
+    graph = checkpoint.object_graph()
+    if graph is None:
+        return None
+    described = dict.fromkeys(checkpoint, Variable(None, "bookkeeping"))
+    roles = _node_roles(graph.nodes)
+    for node_id, node in enumerate(graph.nodes):
+        for attribute in node.attributes:
+            key, name = attribute.checkpoint_key, attribute.full_name
+            if key not in described:
+                continue  # only a prefix, of a lookup table's keys or an iterator's
+            role = roles.get(node_id, "model")
+            if attribute.name != "VARIABLE_VALUE" or (
+                role == "model" and not _could_be_weights(name, checkpoint.info(key))
+            ):
+                role = "bookkeeping"
+            described[key] = Variable(name or None, role)
+    return described
+
+
+def _could_be_weights(name: str, info: TensorInfo) -> bool:
+    """Integer and boolean scalars are steps, epochs, save counters and flags."""
+    dtype = dtypes.BY_NAME.get(info.dtype)
+    if dtype is None or dtype.kind == "bytes" or name.endswith("seed_generator_state"):
+        return False
+    return bool(info.shape) or dtype.kind in ("float", "complex")
+
+
+def _node_roles(nodes: _Nodes) -> dict[int, Role]:
+    """The roles of the nodes that are not the model's."""
+    everything = set(range(len(nodes)))
+    children = [{child.local_name for child in node.children} for node in nodes]
+    optimizers = _children(nodes, everything, "optimizer") | {
+        i
+        for i, names in enumerate(children)
+        if nodes[i].slot_variables or (names & _STEP_COUNTS and names & _RATES)
+    }
+    metrics = _children(nodes, _children(nodes, everything, "keras_api"), "metrics") | {
+        i for i, names in enumerate(children) if {"total", "count"} <= names
+    }
+    trained = _children(nodes, optimizers, "_trainable_variables")
+    model = _reachable(nodes, {0} | trained, avoid=optimizers)
+    slots = {slot.slot_variable_node_id for node in nodes for slot in node.slot_variables}
+
+    roles: dict[int, Role] = dict.fromkeys(_reachable(nodes, metrics), "bookkeeping")
+    return roles | dict.fromkeys(slots | _reachable(nodes, optimizers, avoid=model), "optimizer")
+
+
+def _children(nodes: _Nodes, parents: Set[int], name: str) -> set[int]:
+    found = {c.node_id for i in parents for c in nodes[i].children if c.local_name == name}
+    return {i for i in found if 0 <= i < len(nodes)}
+
+
+def _reachable(nodes: _Nodes, start: Set[int], avoid: Set[int] = frozenset()) -> set[int]:
+    seen: set[int] = set()
+    waiting = list(start)
+    while waiting:
+        i = waiting.pop()
+        if 0 <= i < len(nodes) and i not in seen and i not in avoid:
+            seen.add(i)
+            waiting += (child.node_id for child in nodes[i].children)
+    return seen
