@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 from ckptcodec import parallel
 from ckptcodec.errors import (
     CheckpointError,
@@ -19,6 +22,45 @@ from ckptcodec.storage.source import CHUNK
 
 
 def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Array:
+    try:
+        return _read(tensor, index, copy, threads)
+    except CheckpointError as error:
+        located(error, tensor=tensor.name)
+        raise
+
+
+def read_many(
+    tensors: Sequence[StoredTensor], file_size: int, *, copy: bool, threads: int
+) -> list[Array]:
+    """Read whole tensors in parallel, from files of ``file_size`` bytes in all."""
+    sizes = [tensor.nbytes for tensor in tensors]
+    # Memory allocated on a worker comes from a malloc arena that grows in small steps, and takes
+    # half as long again to fill. So allocate here, as far as the files can vouch for the sizes.
+    ahead = {}
+    for tensor, size in zip(tensors, sizes, strict=True):
+        if copy and parallel.WORTH_A_THREAD <= size <= file_size and _is_one_piece(tensor):
+            with suppress(LimitExceededError):  # it will be raised in its turn
+                ahead[tensor.name] = _allocate(tensor, tensor.shape)
+            file_size -= size
+
+    def job(tensor: StoredTensor, threads: int) -> Array:
+        if tensor.name in ahead:
+            return _read_whole(tensor, threads, ahead[tensor.name])
+        return read(tensor, ..., copy=copy, threads=threads)
+
+    return parallel.share(job, tensors, sizes, threads)
+
+
+def read_scalar_bytes(tensor: StoredTensor) -> bytes | None:
+    """The value of a string scalar, without NumPy; None if the tensor is something else."""
+    if tensor.shape or tensor.dtype.kind != "bytes" or not _is_one_piece(tensor):
+        return None
+    with _Blame(tensor, tensor.slices[0]):
+        decoder = tensor.slices[0].decoder()
+    return decoder.values[0] if isinstance(decoder, BytesDecoder) else None
+
+
+def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array:
     if tensor.dtype.kind == "unknown":
         raise UnsupportedError(f"its type is {tensor.dtype.name}; try a newer ckptcodec")
     if index is ... and copy and _is_one_piece(tensor):
@@ -31,17 +73,8 @@ def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Arr
     if fault := coverage_fault(selection.bounds, (part.region for part in tensor.slices)):
         raise CorruptCheckpointError(fault)
     needed = [part for part in tensor.slices if selection.match(part.region)]
-    view = _view(needed[0], selection) if len(needed) == 1 and not copy else None
+    view = _view(tensor, needed[0], selection) if len(needed) == 1 and not copy else None
     return _gather(tensor, needed, selection, threads) if view is None else view
-
-
-def read_scalar_bytes(tensor: StoredTensor) -> bytes | None:
-    """The value of a string scalar, without NumPy; None if the tensor is something else."""
-    if tensor.shape or tensor.dtype.kind != "bytes" or not _is_one_piece(tensor):
-        return None
-    with _Blame(tensor.slices[0]):
-        decoder = tensor.slices[0].decoder()
-    return decoder.values[0] if isinstance(decoder, BytesDecoder) else None
 
 
 def _is_one_piece(tensor: StoredTensor) -> bool:
@@ -49,18 +82,18 @@ def _is_one_piece(tensor: StoredTensor) -> bool:
     return len(slices) == 1 and slices[0].region.shape == shape and 0 not in shape
 
 
-def _read_whole(tensor: StoredTensor, threads: int) -> Array:
+def _read_whole(tensor: StoredTensor, threads: int, out: Array | None = None) -> Array:
     """What ``_gather`` would do in the commonest case, at less cost for small tensors."""
-    with _Blame(tensor.slices[0]):
+    with _Blame(tensor, tensor.slices[0]):
         decoder = tensor.slices[0].decoder()
-        result = _allocate(tensor, tensor.shape)
+        result = _allocate(tensor, tensor.shape) if out is None else out
         decoder.read_into(result.reshape(-1), threads)
         decoder.finish()
     return result
 
 
-def _view(part: StoredSlice, selection: Selection) -> Array | None:
-    with _Blame(part):
+def _view(tensor: StoredTensor, part: StoredSlice, selection: Selection) -> Array | None:
+    with _Blame(tensor, part):
         decoder = part.decoder()
         values = decoder.view()
         if values is None:
@@ -75,13 +108,13 @@ def _gather(
     # Starting a decoder proves that the file holds what it claims, so that comes before the
     # allocation. Only the last is kept, as each may be holding a block in memory.
     for last in needed:
-        with _Blame(last):
+        with _Blame(tensor, last):
             last_decoder = last.decoder()
     result = _allocate(tensor, selection.shape)
     target = selection.in_tensor_order(result)
 
     def fill(part: StoredSlice, threads: int) -> None:
-        with _Blame(part):
+        with _Blame(tensor, part):
             decoder = last_decoder if part is last else part.decoder()
             _fill(decoder, part.region, selection, target, threads)
             decoder.finish()
@@ -127,11 +160,12 @@ def _allocate(tensor: StoredTensor, shape: Shape) -> Array:
 
 
 class _Blame:
-    """Makes our errors name the file and offset of the slice being read."""
+    """Makes our errors name the tensor, and the file and offset of the slice being read."""
 
-    __slots__ = ("_part",)
+    __slots__ = ("_part", "_tensor")
 
-    def __init__(self, part: StoredSlice) -> None:
+    def __init__(self, tensor: StoredTensor, part: StoredSlice) -> None:
+        self._tensor = tensor
         self._part = part
 
     def __enter__(self) -> None:
@@ -140,4 +174,4 @@ class _Blame:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, CheckpointError):
             file, offset = self._part.where()
-            located(error, file=file, offset=offset)
+            located(error, file=file, offset=offset, tensor=self._tensor.name)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -89,21 +88,18 @@ class Checkpoint(Mapping[str, Array]):
         Only the stored slices that the index needs are touched. With ``copy=False`` the result is
         a read-only view of the mapped file if the values lie there as they would in memory.
         """
-        return self._read(self._stored(name), index, copy, self._threads)
+        with self._reading():
+            return assemble.read(self._stored(name), index, copy=copy, threads=self._threads)
 
     def object_graph(self) -> TrackableObjectGraph | None:
         """The objects that a TF2 or Keras checkpoint was saved from; None for any other."""
         if OBJECT_GRAPH not in self._tensors:
             return None
-        self._require_open()
-        try:
+        with self._reading(OBJECT_GRAPH):
             data = assemble.read_scalar_bytes(self._tensors[OBJECT_GRAPH])
             if data is None:
                 raise CorruptCheckpointError("the object graph is not a string scalar")
             return messages.parse(TrackableObjectGraph, data)
-        except CheckpointError as error:
-            located(error, file=self._path, tensor=OBJECT_GRAPH)
-            raise
 
     def close(self) -> None:
         """Close the files. Arrays and views that were read stay valid."""
@@ -152,33 +148,28 @@ class Checkpoint(Mapping[str, Array]):
 
     def _nbytes(self, tensor: StoredTensor) -> int:
         if tensor.dtype.itemsize:
-            return math.prod(tensor.shape) * tensor.dtype.itemsize
-        self._require_open()
-        try:
+            return tensor.nbytes
+        with self._reading(), suppress(CheckpointError):
             return sum(part.stored_size() for part in tensor.slices)
-        except CheckpointError:
-            return 0  # a damaged tensor can still be listed; reading it will say what is wrong
-
-    def _read(self, tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array:
-        self._require_open()
-        try:
-            return assemble.read(tensor, index, copy=copy, threads=threads)
-        except CheckpointError as error:
-            located(error, file=self._path, tensor=tensor.name)
-            raise
+        return 0  # a damaged tensor can still be listed; reading it will say what is wrong
 
     def _read_many(self, names: Iterable[str], copy: bool) -> dict[str, Array]:
-        tensors = [self._stored(name) for name in dict.fromkeys(names)]
-        sizes = [math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in tensors]
+        tensors = {name: self._stored(name) for name in names}
+        with self._reading():
+            arrays = assemble.read_many(
+                list(tensors.values()), self._contents.size, copy=copy, threads=self._threads
+            )
+        return dict(zip(tensors, arrays, strict=True))
 
-        def read(tensor: StoredTensor, threads: int) -> tuple[str, Array]:
-            return tensor.name, self._read(tensor, ..., copy, threads)
-
-        return dict(parallel.share(read, tensors, sizes, self._threads))
-
-    def _require_open(self) -> None:
+    @contextmanager
+    def _reading(self, tensor: str | None = None) -> Iterator[None]:
         if self._closed:
             raise InvalidArgumentError("the checkpoint is closed", file=self._path)
+        try:
+            yield
+        except CheckpointError as error:
+            located(error, file=self._path, tensor=tensor)
+            raise
 
 
 def open(path: AnyPath, verify: bool = True, threads: int | None = None) -> Checkpoint:

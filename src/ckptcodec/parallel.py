@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 8  # memory bandwidth runs out before cores do, and each thread has buffers
-_WORTH_A_THREAD = 256 << 10  # smaller jobs are mostly Python, and would only fight for the GIL
+WORTH_A_THREAD = 256 << 10  # smaller jobs are mostly Python, and would only fight for the GIL
 
 
 def default_threads() -> int:
@@ -26,14 +26,14 @@ def share(
     An item that dwarfs the others is offered threads of its own. When this returns or raises,
     no job is still running.
     """
-    large = [i for i, size in enumerate(sizes) if size >= _WORTH_A_THREAD]
+    large = [i for i, size in enumerate(sizes) if size >= WORTH_A_THREAD]
     if threads == 1 or len(large) < 2:
         return [job(item, threads) for item in items]
 
     from concurrent.futures import ThreadPoolExecutor  # slow to import, and `ls` has no use for it
 
     total = sum(sizes)
-    results = {i: job(items[i], 1) for i, size in enumerate(sizes) if size < _WORTH_A_THREAD}
+    results = {i: job(items[i], 1) for i, size in enumerate(sizes) if size < WORTH_A_THREAD}
     pool = ThreadPoolExecutor(threads, thread_name_prefix="ckptcodec")
     try:
         futures = {

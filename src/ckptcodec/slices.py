@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from types import EllipsisType
 from typing import NamedTuple
 
@@ -23,9 +24,10 @@ class Region(NamedTuple):
     start: Shape
     shape: Shape
 
-    @classmethod
-    def whole(cls, shape: Shape) -> Region:
-        return cls((0,) * len(shape), shape)
+    @staticmethod
+    @lru_cache(maxsize=256)  # a checkpoint has many tensors, but few shapes
+    def whole(shape: Shape) -> Region:
+        return Region((0,) * len(shape), shape)
 
     @classmethod
     def between(cls, bounds: Iterable[tuple[int, int]]) -> Region:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from ckptcodec.dtypes import DType
 from ckptcodec.formats.decoders import Decoder
 from ckptcodec.slices import Extents, Region, Shape
+from ckptcodec.storage.source import Source
 
 Format = Literal["v3", "v3-stream", "bundle"]
 
@@ -36,8 +38,20 @@ class StoredTensor(NamedTuple):
     shape: Shape
     slices: Sequence[StoredSlice]
 
+    @property
+    def nbytes(self) -> int:
+        """Of the array; 0 where elements vary in size."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 class Contents(NamedTuple):
     format: Format
     files: tuple[str, ...]
+    size: int  # of all the files
     tensors: dict[str, StoredTensor]
+
+    @classmethod
+    def of(
+        cls, format: Format, files: Sequence[Source], tensors: dict[str, StoredTensor]
+    ) -> Contents:
+        return cls(format, tuple(f.name for f in files), sum(f.size for f in files), tensors)

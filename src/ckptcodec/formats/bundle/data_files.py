@@ -30,8 +30,8 @@ class DataFiles:
         }
 
     @property
-    def present(self) -> list[str]:
-        return [source.name for source in self._sources.values()]
+    def present(self) -> list[Source]:
+        return list(self._sources.values())
 
     def path(self, shard: int) -> str | None:
         return self._paths[shard] if 0 <= shard < len(self._paths) else None

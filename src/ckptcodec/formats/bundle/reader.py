@@ -100,7 +100,7 @@ def read(file: OpenFile, owner: ExitStack, *, verify: bool) -> Contents:
     data.warn_if_incomplete((e.shard, e.offset + e.size) for e in entries.values() if not e.slices)
     order: strings.ByteOrder = "big" if header.endianness == BundleHeaderProto.BIG else "little"
     tensors = _tensors(_Bundle(index, data, order, verify), entries)
-    return Contents("bundle", (index, *data.present), {t.name: t for t in tensors})
+    return Contents.of("bundle", [file.source, *data.present], {t.name: t for t in tensors})
 
 
 def name_of(key: bytes) -> str:

@@ -67,7 +67,7 @@ def read(files: Sequence[OpenFile], *, verify: bool) -> Contents:
         except CheckpointError as error:
             located(error, file=file.source.name, offset=file.first.file_offset)
             raise
-    return Contents(files[0].format, tuple(file.source.name for file in files), tensors)
+    return Contents.of(files[0].format, [file.source for file in files], tensors)
 
 
 def _list_file(file: OpenFile, verify: bool) -> Iterator[tuple[contents.Listed, list[_Slice]]]:
