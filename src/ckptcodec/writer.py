@@ -59,7 +59,8 @@ class Writer:
         shards: int = 1,
         durable: bool = True,
     ) -> None:
-        self._target = Target.choose(os.fsdecode(path), format, compression, shards, durable)
+        absolute = os.path.join(os.getcwd(), os.fsdecode(path))  # the process may move meanwhile
+        self._target = Target.choose(absolute, format, compression, shards, durable)
         self._spool: Spool | None = Spool(folder_of(self._target.path))
         self._tensors: dict[str, _Pending] = {}
         self._written: str | None = None

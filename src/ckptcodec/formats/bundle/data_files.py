@@ -28,6 +28,7 @@ class DataFiles:
             for shard, path in enumerate(self._paths)
             if os.path.isfile(path)
         }
+        self._placeholders: dict[int, str] = {}  # what some of them are instead of data
 
     @property
     def present(self) -> list[Source]:
@@ -43,13 +44,13 @@ class DataFiles:
             if self.path(shard) is None:
                 raise CorruptCheckpointError(f"its entry names shard {shard} of {len(self._paths)}")
             raise CheckpointNotFoundError("this data file is missing; put it beside the index")
-        if offset + size > source.size and (what := _placeholder(source)):
-            raise UnknownFormatError(f"this data file {what}")
+        if shard in self._placeholders:
+            raise UnknownFormatError(f"this data file {self._placeholders[shard]}")
         source.require(offset, size)
         return source
 
-    def warn_if_incomplete(self, ends: Iterable[tuple[int, int]]) -> None:
-        """``ends`` gives each entry's shard, and where in it the entry's bytes stop."""
+    def check_sizes(self, ends: Iterable[tuple[int, int]]) -> None:
+        """Warn of files that fall short. ``ends`` gives each entry's shard and where it stops."""
         needed: dict[int, int] = {}
         for shard, end in ends:
             if end > needed.get(shard, 0):
@@ -60,8 +61,11 @@ class DataFiles:
             if source is None and shard in needed:
                 faults.append(f"{path} is missing")
             elif source and source.size < needed.get(shard, 0):
-                what = _placeholder(source) or f"has only {source.size} of {needed[shard]} bytes"
-                faults.append(f"{path} {what}")
+                if what := _placeholder(source):
+                    self._placeholders[shard] = what
+                faults.append(
+                    f"{path} {what or f'has only {source.size} of {needed[shard]} bytes'}"
+                )
         if faults:
             warn(f"some tensors can be listed but not read: {some_of(faults)}")
 

@@ -97,7 +97,7 @@ def read(file: OpenFile, owner: ExitStack, *, verify: bool) -> Contents:
         raise
 
     data = DataFiles(_prefix(index), header.num_shards, owner)
-    data.warn_if_incomplete((e.shard, e.offset + e.size) for e in entries.values() if not e.slices)
+    data.check_sizes((e.shard, e.offset + e.size) for e in entries.values() if not e.slices)
     order: strings.ByteOrder = "big" if header.endianness == BundleHeaderProto.BIG else "little"
     tensors = _tensors(_Bundle(index, data, order, verify), entries)
     return Contents.of("bundle", [file.source, *data.present], {t.name: t for t in tensors})
