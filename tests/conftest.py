@@ -1,0 +1,38 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.helpers")
+
+# Seeded, so that a run repeats. Each example overwrites the files of the one before.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["v3", "v3-stream", "bundle"])
+def format(request):
+    return request.param
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.ckpt"
+
+
+@pytest.fixture
+def command(capsys):
+    """Run ckpt-inspect in this process."""
+    from ckptcodec.cli import main
+    from tests.helpers import Result
+
+    def run(*args):
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        return Result(stop.value.code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,124 @@
+import json
+import tracemalloc
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import ckptcodec as cc
+from ckptcodec.containers.record import Value
+from ckptcodec.containers.table_writer import TableWriter
+from ckptcodec.storage.sink import Sink
+
+ROOT = Path(__file__).parents[1]
+GOLDEN = ROOT / "tests" / "golden"
+CORPUS = ROOT.parent / "shared" / "corpus"
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+def corpus(pattern="*"):
+    """Parameters for the real checkpoints, which are not ours to commit."""
+    folders = sorted(file.parent for file in CORPUS.glob(f"{pattern}/expected.json"))
+    skip = pytest.mark.skip(reason="there is no ../shared/corpus beside this checkout")
+    return [pytest.param(f, id=f.name) for f in folders] or [pytest.param(None, marks=skip)]
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+def assert_same(found, wanted):
+    """Equal to the bit, NaNs included; arrays, or mappings of them."""
+    if hasattr(wanted, "keys"):
+        assert sorted(found) == sorted(wanted)
+        for name in wanted:
+            assert_same(found[name], wanted[name])
+        return
+    assert isinstance(found, np.ndarray)
+    assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+    if wanted.dtype == object:
+        assert found.tolist() == wanted.tolist()
+    else:
+        assert found.tobytes() == wanted.tobytes()
+
+
+def arrays(typed):
+    return {name: array for name, (array, _) in typed.items()}
+
+
+def write_typed(path, typed, format=None, **options):
+    with cc.Writer(path, format, durable=False, **options) as writer:
+        for name, (array, dtype) in typed.items():
+            writer.add(name, array, dtype)
+    return writer.close()
+
+
+def write_slices(path, slices, format=None, **options):
+    with cc.Writer(path, format, durable=False, **options) as writer:
+        for name, whole, index in slices:
+            start = [side.start or 0 for side in index]
+            writer.add_slice(name, whole[index], whole.shape, start)
+    return writer.close()
+
+
+def files_of(path):
+    """{suffix: bytes} for the files of the checkpoint at ``path``."""
+    with cc.open(path) as checkpoint:
+        files = [Path(file) for file in checkpoint.files]
+    return {file.name.removeprefix(Path(path).name): file.read_bytes() for file in files}
+
+
+def snapshot(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def flip(path, offset):
+    data = bytearray(Path(path).read_bytes())
+    data[offset] ^= 0x01
+    Path(path).write_bytes(data)
+
+
+def write_table(path, entries, compress=False):
+    """A table with sound checksums around any entries, however wrong."""
+    with open(path, "wb") as file:
+        table = TableWriter(Sink(file), compress=compress)
+        for key, value in sorted(entries.items()):
+            data = value if isinstance(value, bytes) else value.SerializeToString()
+            table.add(key, Value.of(data))
+        table.finish()
+
+
+def extents(*sides):
+    """A slice message, from (start, length) or None for each dimension."""
+    return {"extent": [{} if s is None else {"start": s[0], "length": s[1]} for s in sides]}
+
+
+def contents(shape, slices, type=1, **more):
+    """A table of contents for one tensor, "w"."""
+    tensor = {"name": "w", "type": type, "shape": {"dim": [{"size": n} for n in shape]}}
+    return cc.proto.SavedTensorSlices(meta={"tensor": [tensor | {"slice": slices}], **more})
+
+
+def data_record(slice, **fields):
+    return cc.proto.SavedTensorSlices(data={"name": "w", "slice": slice, "data": fields})
+
+
+def peak_memory(job):
+    """The most bytes that ``job`` had allocated at once, arrays included."""
+    tracemalloc.start()
+    try:
+        job()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

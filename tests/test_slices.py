@@ -1,0 +1,36 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+
+from ckptcodec.slices import Region, coverage_fault
+from tests.strategies import partitions
+
+shapes = npst.array_shapes(max_dims=3, max_side=5)
+
+
+@given(shapes, st.integers(1, 40))
+def test_runs_visit_every_element_once_and_in_order(shape, most):
+    region = Region((1,) * len(shape), shape)
+    numbered = np.pad(np.arange(region.size).reshape(shape), 1)
+    runs = list(region.runs(most))
+    assert [n for run in runs for n in numbered[run.slices].flat] == list(range(region.size))
+    assert all(run.size <= most for run in runs)
+    assert all(run.position_in(region) == numbered[run.start] for run in runs)
+
+
+@given(shapes, st.data())
+def test_faults_are_found_exactly_when_counting_finds_them(shape, data):
+    parts = data.draw(partitions(shape))[data.draw(st.integers(0, 1)) :]
+    parts += data.draw(partitions(shape))[: data.draw(st.integers(0, 1))]
+    counts = np.zeros(shape, int)
+    for index in parts:
+        counts[index] += 1
+    regions = [Region.between((s.start, s.stop) for s in index) for index in parts]
+
+    fault = coverage_fault(Region.whole(shape), regions)
+
+    wrong = counts[counts != 1]
+    assert (fault is None) == (wrong.size == 0)
+    if fault:
+        assert 0 in wrong if "gap" in fault else wrong.max() > 1
