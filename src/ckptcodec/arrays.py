@@ -33,6 +33,8 @@ def _as_array(value: object) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return _from_torch(value, torch)
+    if callable(to_numpy := getattr(value, "numpy", None)):
+        value = to_numpy()  # TensorFlow's tensors don't all survive np.asarray
     # NumPy's own string types drop trailing NULs, and pad every element to the longest.
     as_objects = isinstance(value, list | tuple) and isinstance(_first_leaf(value), str | bytes)
     if isinstance(value, bytearray):
