@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -23,6 +25,7 @@ def share(
 ) -> list[Result]:
     """Return ``job(item, its_threads)`` for each item, given each one's size in bytes.
 
+    The calling thread takes the small items and then joins in on the large ones, largest first.
     An item that dwarfs the others is offered threads of its own. When this returns or raises,
     no job is still running.
     """
@@ -30,18 +33,35 @@ def share(
     if threads == 1 or len(large) < 2:
         return [job(item, threads) for item in items]
 
-    from concurrent.futures import ThreadPoolExecutor  # slow to import, and `ls` has no use for it
-
     total = sum(sizes)
-    results = {i: job(items[i], 1) for i, size in enumerate(sizes) if size < WORTH_A_THREAD}
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="ckptcodec")
+    waiting = deque(sorted(large, key=sizes.__getitem__, reverse=True))
+    results: dict[int, Result] = {}
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        while True:
+            try:
+                i = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[i] = job(items[i], max(1, round(threads * sizes[i] / total)))
+            except BaseException as failure:
+                failures.append(failure)
+                waiting.clear()
+
+    helpers = [threading.Thread(target=work) for _ in range(min(threads, len(large)) - 1)]
     try:
-        futures = {
-            i: pool.submit(job, items[i], max(1, round(threads * sizes[i] / total)))
-            for i in sorted(large, key=sizes.__getitem__, reverse=True)
-        }
-        # Waiting for the last to start comes first, so this thread wakes once, not once a job.
-        results.update((i, future.result()) for i, future in reversed(futures.items()))
+        for helper in helpers:
+            helper.start()
+        for i, size in enumerate(sizes):
+            if size < WORTH_A_THREAD:
+                results[i] = job(items[i], 1)
+        work()
     finally:
-        pool.shutdown(cancel_futures=True)
+        waiting.clear()
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
+    if failures:
+        raise failures[0]
     return [results[i] for i in range(len(items))]
