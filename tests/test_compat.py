@@ -1,5 +1,7 @@
 """The live tests compare these with TensorFlow's own."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -54,3 +56,17 @@ def test_latest_checkpoint_needs_a_state_file_but_survives_a_stale_one(path):
     cc.save(folder / "other", {"w": 2})
     with pytest.warns(cc.CheckpointWarning, match="2 checkpoints"):
         assert tf.latest_checkpoint(folder) is None
+
+
+def test_load_variable_sees_every_change_and_holds_no_file_open(path, format):
+    before = len(os.listdir("/dev/fd"))
+    for value in range(20):
+        cc.save(path, {"w": value, f"only{value}": 0}, format, durable=False)
+        assert (tf.load_variable(path, "w"), tf.load_variable(path, f"only{value}")) == (value, 0)
+    assert len(os.listdir("/dev/fd")) <= before
+
+
+def test_load_variable_in_a_loop_reads_the_contents_once(monkeypatch):
+    tf.load_variable(GOLDEN / "bundle-slices", "ids")
+    monkeypatch.delattr("ckptcodec.checkpoint.read_contents")
+    assert_same(tf.load_variable(GOLDEN / "bundle-slices", "grid"), GRID)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,13 +16,13 @@ from ckptcodec.errors import (
     located,
 )
 from ckptcodec.formats import messages
-from ckptcodec.formats.locate import AnyPath, locate
-from ckptcodec.formats.location import Location
+from ckptcodec.formats.locate import AnyPath, absolute, locate
 from ckptcodec.formats.opening import read_contents
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.indexing import Index
 from ckptcodec.lazy import Array
 from ckptcodec.proto import TrackableObjectGraph
+from ckptcodec.storage.source import OpenFiles
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -51,19 +51,22 @@ class Checkpoint(Mapping[str, Array]):
     its files.
     """
 
-    def __init__(
-        self, path: AnyPath | Location, verify: bool = True, threads: int | None = None
-    ) -> None:
+    _most_held = 64  # descriptors; some systems allow a process only 256
+
+    def __init__(self, path: AnyPath, verify: bool = True, threads: int | None = None) -> None:
         if threads is not None and threads < 1:
             raise InvalidArgumentError(f"threads must be at least 1, not {threads}")
-        location = path if isinstance(path, Location) else locate(path)
-        with ExitStack() as owner:
-            self._contents = read_contents(location, owner, verify=verify)
-            self._files = owner.pop_all()
+        location = locate(path)
+        self._files = OpenFiles(self._most_held)
+        try:
+            self._contents = read_contents(location, self._files, verify=verify)
+        except BaseException:
+            self._files.close()
+            raise
         self._tensors = dict(sorted(self._contents.tensors.items()))
         self._path = location.path
         self._threads = threads or parallel.default_threads()
-        self._arguments = (location.absolute(), verify, threads)
+        self._arguments = (absolute(location.files[0]), verify, threads)
         self._closed = False
 
     @property

@@ -9,17 +9,18 @@ from __future__ import annotations
 
 import os
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 from ckptcodec import dtypes
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.formats import state_file
-from ckptcodec.formats.locate import AnyPath, follow_state_file, locate
+from ckptcodec.formats.locate import AnyPath, absolute, follow_state_file, locate
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.lazy import np
 from ckptcodec.proto import DataType
 from ckptcodec.slices import Shape
+from ckptcodec.storage.source import identity
 from ckptcodec.wire import slice_keys
 
 __all__ = [
@@ -77,9 +78,9 @@ class DType:
 class CheckpointReader:
     """What ``load_checkpoint`` returns. Its files close when it is no longer referenced."""
 
-    def __init__(self, path: AnyPath) -> None:
-        self._checkpoint = Checkpoint(locate(path, as_tensorflow=True))
-        self._tensors = self._checkpoint._tensors
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._tensors = checkpoint._tensors
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
         return _text(tensor_str) in self._tensors
@@ -102,14 +103,32 @@ class CheckpointReader:
         return b"".join(key + rest.encode() + b"\n" for key, rest in lines)
 
 
+class _Recent(Checkpoint):
+    """Scripts call ``load_variable`` for each tensor, so its last table of contents is kept."""
+
+    _most_held = 0  # or a deleted checkpoint would go on taking up the disk
+    _last: ClassVar[tuple[CheckpointReader, object] | None] = None
+
+    @classmethod
+    def reader(cls, path: str) -> CheckpointReader:
+        path = absolute(path)
+        if last := cls._last:
+            files = last[0]._checkpoint.files
+            if files[0] == path and last[1] == _state(files):
+                return last[0]
+        reader = CheckpointReader(cls(path))
+        cls._last = (reader, _state(reader._checkpoint.files))
+        return reader
+
+
 def load_checkpoint(ckpt_dir_or_file: AnyPath) -> CheckpointReader:
     """A reader for a checkpoint, or for the latest one in a folder."""
-    return CheckpointReader(ckpt_dir_or_file)
+    return CheckpointReader(Checkpoint(_first_file(ckpt_dir_or_file)))
 
 
 def NewCheckpointReader(filepattern: AnyPath) -> CheckpointReader:  # noqa: N802
     """TensorFlow 1's name for ``load_checkpoint``."""
-    return CheckpointReader(filepattern)
+    return load_checkpoint(filepattern)
 
 
 def list_variables(ckpt_dir_or_file: AnyPath) -> list[tuple[str, list[int]]]:
@@ -118,8 +137,8 @@ def list_variables(ckpt_dir_or_file: AnyPath) -> list[tuple[str, list[int]]]:
 
 
 def load_variable(ckpt_dir_or_file: AnyPath, name: str) -> Any:
-    """One tensor, whose name may end in ":0". This opens the checkpoint anew on every call."""
-    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
+    """One tensor, whose name may end in ":0"."""
+    return _Recent.reader(_first_file(ckpt_dir_or_file)).get_tensor(name.removesuffix(":0"))
 
 
 def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = None) -> str | None:
@@ -145,6 +164,17 @@ train = SimpleNamespace(
     load_checkpoint=load_checkpoint,
     load_variable=load_variable,
 )
+
+
+def _first_file(path: AnyPath) -> str:
+    """A name for the checkpoint that TensorFlow would take ``path`` for, and for no other."""
+    return locate(path, as_tensorflow=True).files[0]
+
+
+def _state(files: tuple[str, ...]) -> object:
+    """Changes with the files, and with their folder, where a missing one may turn up."""
+    paths = (os.path.dirname(files[0]), *files)
+    return [identity(os.stat(path)) for path in paths if os.path.exists(path)]
 
 
 def _text(name: str | bytes) -> str:

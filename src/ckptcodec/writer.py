@@ -12,7 +12,7 @@ from ckptcodec import arrays
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.dtypes import DType
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, located
-from ckptcodec.formats.locate import AnyPath
+from ckptcodec.formats.locate import AnyPath, absolute
 from ckptcodec.formats.planned import PlannedSlice, in_memory, spool_slice
 from ckptcodec.formats.target import Target
 from ckptcodec.lazy import Array
@@ -59,8 +59,7 @@ class Writer:
         shards: int = 1,
         durable: bool = True,
     ) -> None:
-        absolute = os.path.join(os.getcwd(), os.fsdecode(path))  # the process may move meanwhile
-        self._target = Target.choose(absolute, format, compression, shards, durable)
+        self._target = Target.choose(absolute(path), format, compression, shards, durable)
         self._spool: Spool | None = Spool(folder_of(self._target.path))
         self._tensors: dict[str, _Pending] = {}
         self._written: str | None = None

@@ -38,4 +38,4 @@ def test_a_damaged_file_is_listed_as_far_as_it_goes(command, path):
     result = command("records", path)
     assert result.status == 2
     assert "float16/matrix" in result.out
-    assert "stream ends" in result.err
+    assert "file ends" in result.err

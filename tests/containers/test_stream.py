@@ -48,8 +48,9 @@ def test_gzip_without_its_trailer_is_an_error():
 
 
 @pytest.mark.parametrize("read", [receive, walk])
-def test_a_claimed_size_is_not_allocated(read):
-    size = struct.pack("<Q", 1 << 32)
+@pytest.mark.parametrize("claim", [1 << 30, 1 << 60])
+def test_a_claimed_size_is_not_allocated(read, claim):
+    size = struct.pack("<Q", claim)
 
     def attempt():
         with pytest.raises(cc.CorruptCheckpointError, match="bytes should be here"):

@@ -18,6 +18,7 @@ from ckptcodec.wire import crc
 
 _HEADER_SIZE = 12
 _TRAILER_SIZE = 4
+_TOO_LARGE = 2 << 30  # a pipe has no size to check a claim against
 _COMPRESSED_HEAD = 4096  # enough for gzip's header and the first Huffman tables
 
 
@@ -53,6 +54,12 @@ def receive(pipe: Pipe, *, verify: bool = True) -> Iterator[Record]:
     while pipe.peek(1):
         at = pipe.position
         size = _payload_size(pipe.read(_HEADER_SIZE), pipe.name, at)
+        if size >= _TOO_LARGE:
+            raise CorruptCheckpointError(
+                f"{size} bytes should be here, which is more than a protobuf message can have",
+                file=pipe.name,
+                offset=at,
+            )
         start = pipe.position
         payload = MemorySource(pipe.name, pipe.read(size), start)
         expected = int.from_bytes(pipe.read(_TRAILER_SIZE), "little")

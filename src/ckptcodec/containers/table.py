@@ -106,7 +106,9 @@ class Table:
         source, (start, size) = self.source, handle
         source.require(start, size + TRAILER_SIZE)
         kind, expected = struct.unpack("<BI", source.read(start + size, TRAILER_SIZE))
-        checksum = Checksum(start, start + size + 1, expected) if self._verify else None
+        checksum = (
+            Checksum(start, start + size + 1, expected, shared=True) if self._verify else None
+        )
         try:
             if kind == SNAPPY:
                 data = snappy.decompress(Record(source, start, size, checksum).read())

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from ckptcodec.errors import CheckpointNotFoundError, some_of, warn
 from ckptcodec.formats import naming, state_file
 from ckptcodec.formats.location import SAVED_MODEL_PREFIX, Location, called, inside
+from ckptcodec.formats.recognise import format_of
 from ckptcodec.storage.atomic import folder_of
 
 AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -18,7 +19,10 @@ AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 _SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
 _SAVED_MODEL_FILES = (*_SAVED_MODEL_GRAPHS, "fingerprint.pb", "keras_metadata.pb")
 _MOST_CANDIDATES = 20
+_LONGEST_TAIL = 8
+# A hint in an error message is not worth a long search.
 _MOST_SUBFOLDERS = 50
+_MOST_OPENED = 100
 
 
 def locate(given: AnyPath, *, as_tensorflow: bool = False) -> Location:
@@ -56,6 +60,12 @@ def follow_state_file(path: str) -> Location:
     return found[0]
 
 
+def absolute(given: AnyPath) -> str:
+    """A path that survives a change of folder. os.path.abspath would misread "link/../x"."""
+    path = os.fsdecode(given)
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
 def is_pipe(path: str) -> bool:
     return Path(path).is_fifo()
 
@@ -88,7 +98,7 @@ def _literal(path: str, as_tensorflow: bool) -> Location | None:
 
 def _in_folder(folder: str) -> Location:
     state = os.path.join(folder, state_file.NAME)
-    if os.path.isfile(state) and state not in (found.path for found in _only_v3(state)):
+    if os.path.isfile(state) and not format_of(state):
         return follow_state_file(state)
     if _is_saved_model(folder) and called(os.path.join(folder, SAVED_MODEL_PREFIX)):
         return _saved_model(folder)
@@ -98,10 +108,6 @@ def _in_folder(folder: str) -> Location:
     if not found and _is_saved_model(folder):
         return _saved_model(folder)
     raise _not_one(f"the folder {folder}", found, folder)
-
-
-def _only_v3(path: str) -> list[Location]:
-    return [found for found in called(path) if found.files == (path,)]
 
 
 def _is_saved_model(folder: str) -> bool:
@@ -121,7 +127,7 @@ def _saved_model(folder: str) -> Location:
 def _beside(folder: str, named: str) -> Location | None:
     """Look in ``folder`` for the base name, and then for longer tails of the path."""
     parts = [part for part in re.split(r"[/\\]", named) if part not in ("", ".", "..")]
-    for length in range(1, len(parts) + 1):
+    for length in range(1, min(len(parts), _LONGEST_TAIL) + 1):
         path = os.path.join(folder, *parts[-length:])
         if found := _choose(path, called(path)):
             return found
@@ -174,7 +180,7 @@ def _nothing_at(path: str) -> CheckpointNotFoundError:
         fault = "this is not a regular file"
     else:
         fault = "there is no such file, folder or checkpoint prefix"
-    found = inside(os.path.dirname(path))
+    found = inside(os.path.dirname(path), _MOST_OPENED)
     hint = f"; that folder has {_listing(found)}" if found else _orphans(os.path.dirname(path))
     return CheckpointNotFoundError(fault + hint, file=path)
 
@@ -183,7 +189,7 @@ def _hint(folder: str) -> str:
     """Where the checkpoints are, given a folder that has none of its own."""
     paths = (os.path.join(folder, name) for name in naming.list_folder(folder))
     subfolders = [path for path in paths if os.path.isdir(path)][:_MOST_SUBFOLDERS]
-    below = [found for subfolder in subfolders for found in inside(subfolder)]
+    below = [found for subfolder in subfolders for found in inside(subfolder, _MOST_OPENED)]
     return f"; below it there are {_listing(below)}" if below else _orphans(folder)
 
 

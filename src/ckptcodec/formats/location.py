@@ -18,11 +18,6 @@ class Location(NamedTuple):
     path: str  # what TensorFlow would be given: a file, a shard pattern or a prefix
     files: tuple[str, ...]  # a v3 file, all the shards of a set, or a bundle's index
 
-    def absolute(self) -> Location:
-        here = os.getcwd()  # abspath would take the slash off the prefix "folder/"
-        path, *files = (os.path.join(here, name) for name in (self.path, *self.files))
-        return Location(path, tuple(files))
-
 
 def called(name: str) -> list[Location]:
     """The checkpoints of which ``name`` is the prefix, the shard pattern or one of the files.
@@ -42,14 +37,17 @@ def called(name: str) -> list[Location]:
     return _shard_sets(name, None) or _shard_sets(prefix, count)
 
 
-def inside(folder: str) -> list[Location]:
-    """The checkpoints in ``folder``, a SavedModel's included, less unfinished files."""
+def inside(folder: str, most: int | None = None) -> list[Location]:
+    """The checkpoints in ``folder``, a SavedModel's included, less unfinished files.
+
+    Only the first ``most`` files are opened to see whether they are v3.
+    """
     found = _bundle(os.path.join(folder, SAVED_MODEL_PREFIX))
     if not found:  # the first SavedModels were v3
         found = _shard_sets(os.path.join(folder, SAVED_MODEL_PREFIX), None)
     names = naming.list_folder(folder)
     with_data = {naming.bundle_of_data_file(name) for name in names}
-    for name in names:
+    for number, name in enumerate(names):
         if naming.without_leftover_suffix(name) != name or name.startswith("._"):
             continue  # macOS leaves "._NAME" beside each file on a foreign disk
         if naming.bundle_of_data_file(name) is not None:
@@ -59,7 +57,7 @@ def inside(folder: str) -> list[Location]:
             # Other programs have ".index" files too; one with data files is ours even if damaged.
             if name.removesuffix(naming.INDEX) in with_data or format_of(path):
                 found += _bundle(path.removesuffix(naming.INDEX))
-        elif format_of(path) in ("v3", "v3-stream"):
+        elif (most is None or number < most) and format_of(path) in ("v3", "v3-stream"):
             found += _file(path)
     return list(dict.fromkeys(found))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
 
 from ckptcodec.errors import CheckpointNotFoundError, some_of
 from ckptcodec.formats.bundle import reader as bundle_reader
@@ -11,15 +10,12 @@ from ckptcodec.formats.location import Location
 from ckptcodec.formats.recognise import open_file
 from ckptcodec.formats.stored import Contents
 from ckptcodec.formats.v3 import reader as v3_reader
+from ckptcodec.storage.source import OpenFiles
 
 
-def read_contents(location: Location, owner: ExitStack, *, verify: bool) -> Contents:
-    """``owner`` is to close the files."""
+def read_contents(location: Location, owner: OpenFiles, *, verify: bool) -> Contents:
     require_all_shards(location)
-    files = [
-        open_file(path, owner, verify=verify, number=number)
-        for number, path in enumerate(location.files)
-    ]
+    files = [open_file(path, owner, verify=verify) for path in location.files]
     if len(files) == 1 and files[0].format == "bundle":
         return bundle_reader.read(files[0], owner, verify=verify)
     return v3_reader.read(files, verify=verify)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import ExitStack
 from typing import NamedTuple
 
 from ckptcodec.containers import stream
@@ -15,7 +14,7 @@ from ckptcodec.formats import messages
 from ckptcodec.formats.stored import Format
 from ckptcodec.proto import SavedTensorSlices
 from ckptcodec.storage.pipe import Pipe
-from ckptcodec.storage.source import Source, open_source, spooled
+from ckptcodec.storage.source import OpenFiles, Source, open_source, spooled
 
 _HEAD = 256
 
@@ -23,7 +22,7 @@ _HEAD = 256
 _V3_VALUE = rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f][\x0a\x12]"  # meta { tensor or versions
 _BUNDLE_VALUE = rb"\x08[\x80-\xff]{0,2}[\x01-\x7f][\x10\x1a]"  # num_shards, endianness or version
 _TABLE_START = re.compile(
-    rb"\x00\x00[\x80-\xff]{0,4}[\x00-\x7f](%b|%b)" % (_V3_VALUE, _BUNDLE_VALUE)
+    rb"\x00\x00[\x80-\xff]{0,4}[\x00-\x7f](?:(?P<v3>%b)|%b)" % (_V3_VALUE, _BUNDLE_VALUE)
 )
 _BUNDLE_HEADER_TAGS = (b"\x08", b"\x10", b"\x1a")
 
@@ -50,9 +49,8 @@ class OpenFile(NamedTuple):
     first: Record
 
 
-def open_file(path: str, owner: ExitStack, *, verify: bool, number: int = 0) -> OpenFile:
-    """Open a checkpoint's ``number``-th file, which ``owner`` is to close."""
-    source = owner.enter_context(open_source(path, number=number))
+def open_file(path: str, owner: OpenFiles, *, verify: bool) -> OpenFile:
+    source = owner.open(path)
     pipe = Pipe.from_source(source)
     unwrapped = stream.unwrap(pipe)
     if unwrapped is None:
@@ -67,8 +65,7 @@ def open_file(path: str, owner: ExitStack, *, verify: bool, number: int = 0) -> 
 
 def open_table(source: Source, *, verify: bool) -> OpenFile:
     """Open what is not a stream, and so is a table or no checkpoint at all."""
-    head = source.read(0, min(_HEAD, source.size))
-    if not has_footer(source) and not _TABLE_START.match(head):
+    if not has_footer(source) and not _TABLE_START.match(_head(source)):
         what = lookalike(source) or "is neither a v3 file, a record stream nor a bundle's index"
         raise UnknownFormatError(f"this {what}", file=source.name)
     table = Table(source, verify=verify)
@@ -106,7 +103,9 @@ def format_of(path: str) -> Format | None:
                 guess = "v3-stream"
                 stream_contents(pipe, verify=True)
                 return guess
-            return open_table(source, verify=True).format
+            if start := _TABLE_START.match(_head(source)):
+                return "v3" if start["v3"] else "bundle"
+            return open_table(source, verify=True).format  # its first block may be compressed
     except (UnknownFormatError, OSError):
         return None
     except CheckpointError:
@@ -115,8 +114,12 @@ def format_of(path: str) -> Format | None:
 
 def lookalike(source: Source) -> str | None:
     """What the file is instead, and what to do about it, as the end of a sentence."""
-    head = source.read(0, min(_HEAD, source.size))
+    head = _head(source)
     return next((what for start, what in _LOOKALIKES.items() if re.match(start, head)), None)
+
+
+def _head(source: Source) -> bytes:
+    return source.read(0, min(_HEAD, source.size))
 
 
 def _is_contents(record: Record) -> bool:

@@ -19,7 +19,8 @@ class Checksum:
     start: int
     stop: int
     expected: int
-    passed: bool = False  # so that records which share a checksum pay for it once
+    shared: bool = False  # by several records, which need not each pay for all the others
+    settled: bool = False
 
 
 class Cursor:
@@ -36,7 +37,7 @@ class Cursor:
         self.source = source
         self.position = offset
         self._stop = offset + size
-        self._checksum = checksum if checksum and not checksum.passed else None
+        self._checksum = checksum if checksum and not checksum.settled else None
         self._summed = checksum.start if checksum else offset
         self._crc = 0
 
@@ -80,7 +81,7 @@ class Cursor:
             self._sum_up_to(checksum.stop)
             if crc.mask(self._crc) != checksum.expected:
                 raise checksum_mismatch(self.source, checksum.start, checksum.stop)
-            checksum.passed = True
+            checksum.settled = checksum.shared
 
     def _fill(self, buffer: memoryview, offset: int, running: int) -> int:
         for at in range(0, len(buffer), CHUNK):
@@ -111,7 +112,8 @@ class Cursor:
 
 def checksum_mismatch(source: Source, start: int, stop: int) -> CorruptCheckpointError:
     return CorruptCheckpointError(
-        f"the {stop - start} bytes here do not match their checksum",
+        f"the {stop - start} bytes here do not match their checksum "
+        "(verify=False, or --no-verify, ignores that)",
         file=source.name,
         offset=start,
     )

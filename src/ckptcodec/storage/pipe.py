@@ -20,8 +20,9 @@ class Readable(Protocol):
 class Pipe:
     """Never waits for more bytes than were asked for, nor allocates for more than have come."""
 
-    def __init__(self, name: str, chunks: Iterator[bytes]) -> None:
+    def __init__(self, name: str, chunks: Iterator[bytes], source: Source | None = None) -> None:
         self.name = name
+        self._source = source  # which can tell beforehand that a read will fall short
         self.position = 0
         self._chunks = chunks
         self._buffer = bytearray()
@@ -41,13 +42,16 @@ class Pipe:
     @classmethod
     def from_source(cls, source: Source) -> Pipe:
         starts = range(0, source.size, _STEP)
-        return cls(source.name, (source.read(at, min(_STEP, source.size - at)) for at in starts))
+        chunks = (source.read(at, min(_STEP, source.size - at)) for at in starts)
+        return cls(source.name, chunks, source)
 
     def peek(self, most: int) -> bytes:
         self._wait_for(most)
         return bytes(self._buffer[:most])
 
     def read(self, size: int) -> bytearray:
+        if self._source:
+            self._source.require(self.position, size)
         self._wait_for(size)
         if len(self._buffer) < size:
             raise CorruptCheckpointError(

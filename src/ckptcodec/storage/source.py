@@ -10,6 +10,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Self
 
 from ckptcodec.errors import CheckpointNotFoundError, CorruptCheckpointError
@@ -18,8 +19,6 @@ from ckptcodec.wire.crc import Bytes
 #: How much is handled at a time: little enough to stay in the cache from the copy to the CRC,
 #: and enough that threads seldom meet at the GIL.
 CHUNK = 2 << 20
-
-_MOST_HELD = 64  # descriptors that one checkpoint keeps; some systems allow a process only 256
 
 
 class Source(ABC):
@@ -147,14 +146,14 @@ class ReopeningSource(Source):
         self.name = name
         self.size = status.st_size
         self._path = os.path.abspath(name)
-        self._identity = (status.st_ino, status.st_mtime_ns)
+        self._identity = identity(status)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         self.require(offset, len(buffer))
         file = _open(self._path)
         with FileSource(self.name, file) as source:
             status = os.fstat(file.fileno())
-            if (status.st_ino, status.st_mtime_ns) != self._identity:
+            if identity(status) != self._identity:
                 raise CheckpointNotFoundError(
                     "the file was replaced after the checkpoint was opened; open it again",
                     file=self.name,
@@ -168,10 +167,22 @@ class ReopeningSource(Source):
         """There is nothing to release."""
 
 
-def open_source(path: str, *, number: int = 0) -> Source:
-    """Open a checkpoint's ``number``-th file. A pipe is read to its end, into a temporary file."""
-    if number >= _MOST_HELD:
-        return ReopeningSource(path)
+class OpenFiles(ExitStack):
+    """The files of one checkpoint, which close together."""
+
+    def __init__(self, most_held: int) -> None:
+        super().__init__()
+        self._room = most_held
+
+    def open(self, path: str) -> Source:
+        self._room -= 1
+        if self._room < 0 and os.path.isfile(path):
+            return ReopeningSource(path)
+        return self.enter_context(open_source(path))
+
+
+def open_source(path: str) -> Source:
+    """Open a file. A pipe is read to its end, into a temporary file."""
     file = _open(path)
     if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         return FileSource(path, file)
@@ -188,6 +199,11 @@ def spooled(name: str, chunks: Iterable[Bytes]) -> Source:
             spool.write(chunk)
         spool.flush()
         return FileSource(name, io.FileIO(os.dup(spool.fileno())))
+
+
+def identity(status: os.stat_result) -> tuple[int, ...]:
+    """Changes when a file is replaced or written to."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _open(path: str) -> io.FileIO:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
 
 from ckptcodec.errors import (
     CheckpointNotFoundError,
@@ -15,16 +14,16 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats import naming
 from ckptcodec.formats.recognise import lookalike
-from ckptcodec.storage.source import Source, open_source
+from ckptcodec.storage.source import OpenFiles, Source
 
 
 class DataFiles:
     """Opened along with the index, so that a save over the bundle does not pull them away."""
 
-    def __init__(self, prefix: str, count: int, owner: ExitStack) -> None:
+    def __init__(self, prefix: str, count: int, owner: OpenFiles) -> None:
         self._paths = naming.data_files(prefix, count)
         self._sources = {
-            shard: owner.enter_context(open_source(path, number=shard))
+            shard: owner.open(path)
             for shard, path in enumerate(self._paths)
             if os.path.isfile(path)
         }

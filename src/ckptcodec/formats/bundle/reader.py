@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import NamedTuple
 
 from ckptcodec import dtypes
@@ -23,6 +22,7 @@ from ckptcodec.formats.stored import Contents, StoredSlice, StoredTensor
 from ckptcodec.proto import BundleEntryProto, BundleHeaderProto
 from ckptcodec.slices import WHOLE, Extents, Region, Shape
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
+from ckptcodec.storage.source import OpenFiles
 from ckptcodec.wire import crc, slice_keys
 
 
@@ -85,8 +85,7 @@ class _Slice(NamedTuple):
         return self.entry
 
 
-def read(file: OpenFile, owner: ExitStack, *, verify: bool) -> Contents:
-    """``owner`` is to close the data files."""
+def read(file: OpenFile, owner: OpenFiles, *, verify: bool) -> Contents:
     assert file.table is not None
     index = file.source.name
     try:
