@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +9,17 @@ from hypothesis import strategies as st
 import ckptcodec as cc
 from ckptcodec.formats import planned
 from tests import samples, strategies
-from tests.helpers import arrays, assert_same, files_of, peak_memory, snapshot, write_typed
+from tests.helpers import (
+    arrays,
+    assert_same,
+    contents,
+    data_record,
+    extents,
+    files_of,
+    peak_memory,
+    snapshot,
+    write_typed,
+)
 from tests.samples import GRID
 
 COMPRESSION = {"v3": "snappy", "v3-stream": "gzip", "bundle": "snappy"}
@@ -98,20 +109,9 @@ def test_saving_over_the_checkpoint_being_read(path, format, shards):
     with cc.open(written) as checkpoint:
         assert cc.save(written, checkpoint, format, shards=shards) == written
         assert_same(cc.load(written), samples.JOINED)
-        cc.save(written, {"grid": -checkpoint.read("grid", copy=False)}, format)
+        cc.save(path, {"grid": -checkpoint.read("grid", copy=False)}, format)
         assert_same(checkpoint, samples.JOINED)
     assert_same(cc.load(path), {"grid": -GRID})
-
-
-def test_another_number_of_shards_replaces_the_old_files_and_no_others(path, format):
-    bystanders = [f"{path}-1", f"{path}.meta", f"{path}-00000-of-00009.txt"]
-    for name in bystanders:
-        cc.save(name, {})
-    for shards in (1, 3, 2, 1):
-        cc.save(path, {"shards": shards}, format, shards=shards)
-        with cc.open(path) as checkpoint:
-            assert checkpoint["shards"] == shards
-            assert {*map(str, path.parent.iterdir())} == {*checkpoint.files, *bystanders}
 
 
 def test_the_writer_copies_what_it_is_given(path):
@@ -183,3 +183,18 @@ def test_writing_copies_no_tensor_whole(path, format, dtype):
     compression = "snappy" if format == "v3" else None
     assert peak_memory(lambda: cc.save(path, {"w": array}, format, compression)) < 16 << 20
     assert peak_memory(lambda: write_typed(path, {"w": (array, None)}, format)) < 16 << 20
+
+
+def test_threads_can_share_a_writer(path):
+    tensors = {f"t{i}": samples.noise("float32", (70_000,), i) for i in range(80)}
+    with cc.Writer(path, durable=False) as writer, ThreadPoolExecutor(4) as pool:
+        list(pool.map(writer.add, tensors, tensors.values()))
+    assert_same(cc.load(path), tensors)
+
+
+@pytest.mark.parametrize("shape", [[2**35], [2**30, 2**30]])
+def test_copying_does_not_trust_a_claimed_shape(path, format, shape):
+    whole = extents(*[None] * len(shape))
+    cc.write_records(path, [contents(shape, [whole]), data_record(whole, float_val=[1])])
+    with cc.open(path) as source, pytest.raises(cc.CorruptCheckpointError, match="4 are stored"):
+        cc.save(f"{path}-copy", source, format)

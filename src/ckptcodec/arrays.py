@@ -40,7 +40,10 @@ def _as_array(value: object) -> Array:
     if isinstance(value, bytearray):
         value = bytes(value)
     try:
-        return np.asarray(value, object if as_objects or isinstance(value, str | bytes) else None)
+        array = np.asarray(value, object if as_objects or isinstance(value, str | bytes) else None)
+        # In a mixed list NumPy spells the numbers out as strings; as objects they are refused.
+        is_mixed = isinstance(value, list | tuple) and array.dtype.kind in "SU"
+        return np.asarray(value, object) if is_mixed else array
     except (TypeError, ValueError) as error:
         raise InvalidArgumentError(f"the value is not an array: {error}") from None
 
@@ -104,7 +107,7 @@ def _as_bytes(array: Array) -> Array:
                 raise InvalidArgumentError(f"element {i} is not valid text: {error}") from None
         elif not isinstance(value, bytes):
             raise UnsupportedError(
-                f"of Python's objects only str and bytes can be stored, not {type(value).__name__}"
+                f"it has {value!r:.40}, so is neither all strings nor all numbers that NumPy holds"
             )
     result = np.empty(len(values), object)
     result[:] = values
@@ -118,7 +121,10 @@ def _cast(array: Array, natural: DType, wanted: DType) -> Array:
     with np.errstate(all="ignore"):
         cast = array.astype(wanted.numpy)
         if {natural.kind, wanted.kind} <= {"float", "complex"}:
-            is_kept = np.array_equal(np.isfinite(cast), np.isfinite(array))
+            ceiling = np.array(np.inf).astype(wanted.numpy).astype(complex).real
+            # A type without infinities overflows to NaN, or else stops at its largest value.
+            is_kept = all(np.array_equal(test(cast), test(array)) for test in (np.isnan, np.isinf))
+            is_kept = is_kept and not (ceiling < np.inf and (abs(array) > ceiling).any())
         else:
             new = cast.real if wanted.module == "numpy" else cast.astype(np.float32)
             # The first test misses what floats round away, and the second what integers wrap.

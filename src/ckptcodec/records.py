@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 
 from google.protobuf.message import EncodeError
@@ -68,7 +68,7 @@ def write_records(
     if not isinstance(target, str | bytes | os.PathLike):
         _write(Sink(target), records, *choose_format("", format, None), spool_in=None)
         return
-    chosen = Target.choose(os.fsdecode(target), format, None, shards=1, durable=True)
+    chosen = Target.choose(target, format, None, shards=1, durable=True)
     with Transaction(durable=True) as transaction, transaction.create(chosen.path) as sink:
         _write(sink, records, chosen.format, chosen.compression, folder_of(chosen.path))
     chosen.settle()
@@ -131,11 +131,7 @@ def _serialize(
 
 
 def _bytes_of(record: SavedTensorSlices, name: str) -> bytes:
-    too_large = LimitExceededError("its record passes 2 GiB; cut it into slices", tensor=name)
-    try:
-        data = record.SerializeToString()
-    except EncodeError:
-        raise too_large from None
-    if len(data) > writer.MAX_RECORD:
-        raise too_large
-    return data
+    with suppress(EncodeError):  # how some runtimes say that it is too large
+        if len(data := record.SerializeToString()) <= writer.MAX_RECORD:
+            return data
+    raise LimitExceededError("its record passes 2 GiB; cut it into slices", tensor=name)

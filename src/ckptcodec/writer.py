@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -35,7 +36,9 @@ def save(
     ``compression`` is "snappy" for a table or "gzip" for a stream. ``durable=False`` leaves out
     the fsync calls. An open ``Checkpoint`` is copied a tensor at a time, and keeps its dtypes.
     """
-    target = Target.choose(os.fsdecode(path), format, compression, shards, durable)
+    if isinstance(tensors, Checkpoint):
+        path = _whole_set(absolute(path), tensors) or path
+    target = Target.choose(path, format, compression, shards, durable)
     if isinstance(tensors, Checkpoint):
         return target.write(list(_plan_copy(target, tensors)))
     if not hasattr(tensors, "items"):
@@ -48,7 +51,7 @@ class Writer:
     """Takes tensors and slices in any order, and writes them as ``save`` would when closed.
 
     Each is copied at once to a nameless file beside the target, so the caller may reuse its
-    array. Leaving a ``with`` block by an exception writes nothing.
+    array. Leaving a ``with`` block by an exception writes nothing. Threads may share a writer.
     """
 
     def __init__(
@@ -63,13 +66,15 @@ class Writer:
         self._spool: Spool | None = Spool(folder_of(self._target.path))
         self._tensors: dict[str, _Pending] = {}
         self._written: str | None = None
+        self._lock = threading.RLock()
 
     def add(self, name: str, array: object, dtype: object = None) -> None:
         """Add a whole tensor. ``dtype`` names the type to store, such as "qint8"."""
         values, stored = _prepare(self._target, name, array, dtype)
-        if name in self._tensors:
-            raise InvalidArgumentError("it has been added already", tensor=name)
-        self._keep(in_memory(name, stored, values))
+        with self._lock:
+            if name in self._tensors:
+                raise InvalidArgumentError("it has been added already", tensor=name)
+            self._keep(in_memory(name, stored, values))
 
     def add_slice(
         self,
@@ -89,24 +94,27 @@ class Writer:
                 f"shape {list(whole)}",
                 tensor=name,
             )
-        self._keep(in_memory(name, stored, values, whole, region))
+        with self._lock:
+            self._keep(in_memory(name, stored, values, whole, region))
 
     def close(self) -> str:
         """Write the checkpoint, unless that is done, and return the path that opens it."""
-        if self._written is None:
-            self._open_spool()
-            try:
-                slices = [part for pending in self._tensors.values() for part in pending.finish()]
-                self._written = self._target.write(slices)
-            finally:
-                self.abort()
-        return self._written
+        with self._lock:
+            if self._written is None:
+                self._open_spool()
+                try:
+                    slices = [part for held in self._tensors.values() for part in held.finish()]
+                    self._written = self._target.write(slices)
+                finally:
+                    self.abort()
+            return self._written
 
     def abort(self) -> None:
         """Drop what was added. Whatever is at the path stays as it is."""
-        if self._spool is not None:
-            self._spool.close()
-            self._spool = None
+        with self._lock:
+            if self._spool is not None:
+                self._spool.close()
+                self._spool = None
 
     def __enter__(self) -> Self:
         return self
@@ -178,6 +186,12 @@ def _prepare(target: Target, name: str, value: object, dtype: object) -> tuple[A
     return array, stored
 
 
+def _whole_set(path: str, source: Checkpoint) -> str | None:
+    """The source's shard pattern, if ``path`` is one of its shards: to save there is to replace."""
+    is_shard = source.format != "bundle" and path in map(absolute, source.files)
+    return source._path if is_shard and len(source.files) > 1 else None
+
+
 def _plan_copy(target: Target, source: Checkpoint) -> Iterator[PlannedSlice]:
     held: dict[str, Array] = {}
 
@@ -193,4 +207,6 @@ def _plan_copy(target: Target, source: Checkpoint) -> Iterator[PlannedSlice]:
     for name in source:
         _, dtype, shape, _ = source._stored(name)
         target.check(name, dtype)
+        if math.prod(shape) > source._contents.size:
+            source.read(name)  # either compressed or a false claim, and plans would trust it
         yield PlannedSlice(name, dtype, shape, Region.whole(shape), fetcher(name))

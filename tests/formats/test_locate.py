@@ -195,6 +195,15 @@ def test_two_shard_sets_under_one_prefix_are_listed(tmp_path):
 def test_a_tilde_is_expanded_if_the_shell_did_not(run, monkeypatch):
     monkeypatch.setenv("HOME", str(run))
     assert opened("~/model.ckpt-10") == "model.ckpt-10"
+    assert cc.save("~/new", {}) == str(run / "new")
+
+
+def test_brackets_are_never_wild(tmp_path):
+    make(tmp_path / "lr=0" / "m")
+    for name in ("lr=[0.1]/m", "lr=[0.1]/m*", "x" * 300, "m" + ".meta" * 2000):
+        with pytest.raises(cc.CheckpointNotFoundError):
+            cc.open(tmp_path / name)
+    assert opened(tmp_path / "lr=*" / "m.*") == "m"
 
 
 def test_a_wrong_path_says_what_there_is(run):

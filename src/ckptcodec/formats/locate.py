@@ -10,14 +10,12 @@ from typing import TypeAlias
 
 from ckptcodec.errors import CheckpointNotFoundError, some_of, warn
 from ckptcodec.formats import naming, state_file
-from ckptcodec.formats.location import SAVED_MODEL_PREFIX, Location, called, inside
+from ckptcodec.formats.location import Location, called, inside
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.storage.atomic import folder_of
 
 AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
-_SAVED_MODEL_FILES = (*_SAVED_MODEL_GRAPHS, "fingerprint.pb", "keras_metadata.pb")
 _MOST_CANDIDATES = 20
 _LONGEST_TAIL = 8
 # A hint in an error message is not worth a long search.
@@ -30,13 +28,12 @@ def locate(given: AnyPath, *, as_tensorflow: bool = False) -> Location:
 
     Where a v3 file and a bundle share a name, that name is the file's, unless ``as_tensorflow``.
     """
-    path = os.fsdecode(given)
+    path = home_expanded(given)
     if not path:
         raise CheckpointNotFoundError("the path is empty")
-    for spelling in dict.fromkeys([path, os.path.expanduser(path)]):
-        if found := _literal(spelling, as_tensorflow) or _matching(spelling):
-            return found
-    raise _nothing_at(os.path.expanduser(path))
+    if found := _literal(path, as_tensorflow) or _matching(path):
+        return found
+    raise _nothing_at(path)
 
 
 def follow_state_file(path: str) -> Location:
@@ -60,19 +57,30 @@ def follow_state_file(path: str) -> Location:
     return found[0]
 
 
+def home_expanded(given: AnyPath) -> str:
+    """Shells leave the tilde in ``--flag=~/x``. Whatever is really called ``~`` comes first."""
+    path = os.fsdecode(given)
+    return path if os.path.lexists(path.split(os.sep)[0]) else os.path.expanduser(path)
+
+
 def absolute(given: AnyPath) -> str:
     """A path that survives a change of folder. os.path.abspath would misread "link/../x"."""
-    path = os.fsdecode(given)
+    path = home_expanded(given)
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def is_pipe(path: str) -> bool:
-    return Path(path).is_fifo()
+    return os.path.exists(path) and Path(path).is_fifo()
 
 
 def _literal(path: str, as_tensorflow: bool) -> Location | None:
     if os.path.isdir(path):
-        return _in_folder(path)
+        chosen, index = _in_folder(path), path + naming.INDEX
+        if os.path.basename(path) and os.path.isfile(index) and index not in chosen.files:
+            warn(
+                f"using {chosen.path} in the folder {path}; for the bundle beside it, open {index}"
+            )
+        return chosen
     finished = naming.without_leftover_suffix(path)
     if finished != path and (found := _choose(finished, called(finished))):
         warn(f"{path} is left over from an unfinished save; using {found.path}")
@@ -85,9 +93,9 @@ def _literal(path: str, as_tensorflow: bool) -> Location | None:
     if found := _choose(path, candidates):
         return found
 
-    if os.path.basename(path) in _SAVED_MODEL_FILES and os.path.isfile(path):
+    if os.path.basename(path) in naming.SAVED_MODEL_FILES and os.path.isfile(path):
         return _saved_model(os.path.dirname(path))
-    if path.endswith(".meta") or naming.bundle_of_data_file(path) is not None:
+    if path.endswith(naming.GRAPH) or naming.bundle_of_data_file(path) is not None:
         return None
     if state_file.is_state_file(path):
         return follow_state_file(path)
@@ -100,7 +108,7 @@ def _in_folder(folder: str) -> Location:
     state = os.path.join(folder, state_file.NAME)
     if os.path.isfile(state) and not format_of(state):
         return follow_state_file(state)
-    if _is_saved_model(folder) and called(os.path.join(folder, SAVED_MODEL_PREFIX)):
+    if _is_saved_model(folder) and called(os.path.join(folder, naming.SAVED_MODEL_PREFIX)):
         return _saved_model(folder)
     found = inside(folder) or called(folder)  # the name may be a prefix as well
     if len(found) == 1:
@@ -111,11 +119,11 @@ def _in_folder(folder: str) -> Location:
 
 
 def _is_saved_model(folder: str) -> bool:
-    return any(os.path.isfile(os.path.join(folder, name)) for name in _SAVED_MODEL_GRAPHS)
+    return any(os.path.isfile(os.path.join(folder, name)) for name in naming.SAVED_MODEL_GRAPHS)
 
 
 def _saved_model(folder: str) -> Location:
-    prefix = os.path.join(folder, SAVED_MODEL_PREFIX)
+    prefix = os.path.join(folder, naming.SAVED_MODEL_PREFIX)
     if found := _choose(prefix, called(prefix)):
         return found
     raise CheckpointNotFoundError(
@@ -135,16 +143,16 @@ def _beside(folder: str, named: str) -> Location | None:
 
 
 def _matching(pattern: str) -> Location | None:
-    """Take a path that is not there for a glob, keeping its folder literal if that exists."""
+    """Take a path that is not there for a glob. Brackets are too common in names to be wild."""
     folder, name = os.path.split(pattern)
-    if os.path.exists(pattern) or glob.escape(pattern) == pattern or "\0" in pattern:
+    if os.path.exists(pattern) or not {"*", "?"} & set(pattern) or "\0" in pattern:
         return None
-    if os.path.isdir(folder):
-        pattern = os.path.join(glob.escape(folder), name)
-    finished = (p for p in sorted(glob.glob(pattern)) if naming.without_leftover_suffix(p) == p)
+    where = glob.escape(folder) if os.path.isdir(folder) else folder.replace("[", "[[]")
+    paths = sorted(glob.glob(os.path.join(where, name.replace("[", "[[]"))))
+    finished = (path for path in paths if naming.without_leftover_suffix(path) == path)
     found = list(dict.fromkeys(location for path in finished for location in called(path)))
     if len(found) > 1:
-        raise _not_one(f"the pattern {os.path.join(folder, name)}", found, folder, "matches")
+        raise _not_one(f"the pattern {pattern}", found, folder, "matches")
     return found[0] if found else None
 
 
@@ -172,10 +180,13 @@ def _not_one(
 def _nothing_at(path: str) -> CheckpointNotFoundError:
     if (prefix := naming.bundle_of_data_file(path)) is not None and os.path.exists(path):
         fault = f"this is a bundle's data, which means nothing without {prefix}{naming.INDEX}"
-    elif path.endswith(".meta") and os.path.exists(path):
+        return CheckpointNotFoundError(fault, file=path)
+    if path.endswith(naming.GRAPH) and os.path.exists(path):
         fault = "this is a graph, which holds no values, and its checkpoint is not beside it"
     elif "://" in path:
         fault = "only local files can be opened; download it first"
+    elif os.path.isdir(folder_of(path)) and not os.access(folder_of(path), os.X_OK):
+        fault = "you have no permission to look in its folder"
     elif os.path.exists(path):
         fault = "this is not a regular file"
     else:

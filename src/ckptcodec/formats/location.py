@@ -8,9 +8,6 @@ from typing import NamedTuple
 from ckptcodec.formats import naming
 from ckptcodec.formats.recognise import format_of
 
-SAVED_MODEL_PREFIX = os.path.join("variables", "variables")
-_GRAPH = ".meta"
-
 
 class Location(NamedTuple):
     """A checkpoint that has been found, but not opened."""
@@ -31,10 +28,11 @@ def called(name: str) -> list[Location]:
         return found
     if name.endswith(naming.INDEX) and (found := _bundle(name.removesuffix(naming.INDEX))):
         return found  # though it is not an index: opening it will say what it is
-    if name.endswith(_GRAPH) and (found := called(name.removesuffix(_GRAPH))):
+    stem = name.removesuffix(naming.GRAPH)
+    if not stem.endswith(naming.GRAPH) and stem != name and (found := called(stem)):
         return found
     prefix, count = naming.split_pattern(name) or naming.split_shard(name) or (name, None)
-    return _shard_sets(name, None) or _shard_sets(prefix, count)
+    return shard_sets(name, None) or shard_sets(prefix, count)
 
 
 def inside(folder: str, most: int | None = None) -> list[Location]:
@@ -42,9 +40,9 @@ def inside(folder: str, most: int | None = None) -> list[Location]:
 
     Only the first ``most`` files are opened to see whether they are v3.
     """
-    found = _bundle(os.path.join(folder, SAVED_MODEL_PREFIX))
+    found = _bundle(os.path.join(folder, naming.SAVED_MODEL_PREFIX))
     if not found:  # the first SavedModels were v3
-        found = _shard_sets(os.path.join(folder, SAVED_MODEL_PREFIX), None)
+        found = shard_sets(os.path.join(folder, naming.SAVED_MODEL_PREFIX), None)
     names = naming.list_folder(folder)
     with_data = {naming.bundle_of_data_file(name) for name in names}
     for number, name in enumerate(names):
@@ -76,7 +74,7 @@ def _file(path: str) -> list[Location]:
     return [Location(path, (path,))]
 
 
-def _shard_sets(prefix: str, count: int | None) -> list[Location]:
+def shard_sets(prefix: str, count: int | None) -> list[Location]:
     if prefix.endswith(naming.DATA):
         return []
     counts = set(naming.existing_shards(prefix).values())

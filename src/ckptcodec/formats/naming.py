@@ -10,6 +10,10 @@ from ckptcodec.storage.atomic import TEMPORARY, folder_of
 MOST_SHARDS = 99_999
 INDEX = ".index"
 DATA = ".data"
+GRAPH = ".meta"
+SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
+SAVED_MODEL_FILES = (*SAVED_MODEL_GRAPHS, "fingerprint.pb", "keras_metadata.pb")
+SAVED_MODEL_PREFIX = os.path.join("variables", "variables")
 
 _SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)
 _PATTERN = re.compile(r"(.*)-\?{5}-of-([0-9]{5}|\?{5})", re.DOTALL)

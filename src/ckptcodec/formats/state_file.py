@@ -32,9 +32,9 @@ def is_state_file(path: str) -> bool:
     return os.path.basename(path) == NAME or bool(_KEY.search(_read(path, 4096)))
 
 
-def latest(path: str) -> list[str]:
+def latest(path: str, most: int = _MOST_BYTES) -> list[str]:
     """The readings of the path that the file names, the proper one first; none if it has none."""
-    matches = _LATEST.findall(_read(path, _MOST_BYTES))
+    matches = _LATEST.findall(_read(path, most))
     if not matches:
         return []
     double, single, bare = matches[-1]  # as in protobuf, the last one counts

@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from ckptcodec import dtypes
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
-from ckptcodec.formats import naming
+from ckptcodec.formats import naming, replacing
 from ckptcodec.formats.bundle import writer as bundle_writer
+from ckptcodec.formats.locate import AnyPath, home_expanded
+from ckptcodec.formats.location import inside
 from ckptcodec.formats.planned import PlannedSlice, into_shards
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.formats.stored import Format
@@ -55,15 +56,22 @@ class Target:
 
     @classmethod
     def choose(
-        cls, path: str, format: str | None, compression: str | None, shards: int, durable: bool
+        cls, given: AnyPath, format: str | None, compression: str | None, shards: int, durable: bool
     ) -> Target:
-        if pattern := naming.split_pattern(path):  # as returned by an earlier save
-            path = pattern[0]
-        shards = operator.index(shards)
+        path, shards = home_expanded(given), operator.index(shards)
+        if pattern := naming.split_pattern(path):  # as an earlier save returned it
+            path, shards = pattern[0], (pattern[1] or 1) if shards == 1 else shards
         if not 1 <= shards <= naming.MOST_SHARDS:
             raise InvalidArgumentError(f"shards must be 1 to {naming.MOST_SHARDS}, not {shards}")
+        if format == "bundle":
+            path = replacing.bundle_with_member(path) or path
+        else:
+            replacing.refuse_companion(path)
         if not os.path.basename(path):
             raise InvalidArgumentError(f"give the checkpoint a name, not just a folder: {path!r}")
+        shard = naming.split_shard(path)
+        if shard and shard[1] > 1 and format != "bundle" and os.path.exists(path):
+            warn(f"{path} is one shard, and the others stay; to replace all, save to {shard[0]}")
         target = cls(path, *choose_format(path, format, compression), shards, durable)
         for file in target.files:
             require_replaceable(file)
@@ -112,27 +120,16 @@ class Target:
 
     def settle(self) -> str:
         """Deal with what had this name before, and return the path that opens the new files."""
-        # Left in place, the files of another number of shards would be opened instead of ours.
-        for file in set(self._same_family()) - set(self.files):
-            with suppress(OSError):
-                os.unlink(file)
-
-        is_bundle = self.format == "bundle"
-        index = self.path + naming.INDEX
-        rival = self.path if is_bundle else index
-        if format_of(rival):
-            warn(
-                f"{rival} is an older checkpoint of the same name in another format. It was kept; "
-                f"remove it, or opening {self.path} may give its tensors"
-            )
-            if is_bundle:
+        is_bundle, index = self.format == "bundle", self.path + naming.INDEX
+        replacing.remove_superseded(self.path, set(self.files), is_bundle=is_bundle)
+        if is_bundle:
+            if format_of(self.path):
+                warn(f"the older checkpoint {self.path} was kept; for the new one, open {index}")
                 return index
-        if self.shards > 1 and not is_bundle:
-            return naming.shard_pattern(self.path, self.shards)
-        return self.path
-
-    def _same_family(self) -> list[str]:
-        if self.format == "bundle":
-            return list(naming.existing_shards(self.path + naming.DATA))
-        others = {self.path, *naming.existing_shards(self.path)} - set(self.files)
-        return [file for file in others if format_of(file) in ("v3", "v3-stream")]
+            return index if os.path.isdir(self.path) and inside(self.path) else self.path
+        if format_of(index):
+            warn(
+                f"the older checkpoint {index} was kept, and TensorFlow and state files will go on "
+                'choosing it; pass format="bundle" to replace it'
+            )
+        return naming.shard_pattern(self.path, self.shards) if self.shards > 1 else self.path

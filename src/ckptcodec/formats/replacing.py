@@ -1,0 +1,64 @@
+"""What a save does to the files that are already there."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+
+from ckptcodec.errors import CheckpointError, InvalidArgumentError
+from ckptcodec.formats import naming, state_file
+from ckptcodec.formats.location import Location, shard_sets
+from ckptcodec.formats.opening import read_contents
+from ckptcodec.formats.recognise import format_of
+from ckptcodec.storage.source import OpenFiles
+
+
+def bundle_with_member(path: str) -> str | None:
+    """The prefix of the existing bundle whose index or data file ``path`` names."""
+    prefix = naming.bundle_of_data_file(path)
+    if prefix is None and path.endswith(naming.INDEX):
+        prefix = path.removesuffix(naming.INDEX)
+    return prefix if prefix is not None and format_of(prefix + naming.INDEX) == "bundle" else None
+
+
+def refuse_companion(path: str) -> None:
+    """These paths open a checkpoint, but a v3 file written there would destroy something else."""
+    if (prefix := bundle_with_member(path)) is not None:
+        raise InvalidArgumentError(
+            f'this is a file of the bundle {prefix}; pass format="bundle" to replace that',
+            file=path,
+        )
+    if not os.path.isfile(path) or format_of(path):
+        return
+    if path.endswith(naming.GRAPH) or os.path.basename(path) in naming.SAVED_MODEL_FILES:
+        what = "belongs to a model's graph"
+    elif os.access(path, os.R_OK) and state_file.latest(path, most=4096):
+        what = "is a state file"
+    else:
+        return
+    raise InvalidArgumentError(f"this {what}; save to the checkpoint's own prefix", file=path)
+
+
+def remove_superseded(path: str, written: Collection[str], *, is_bundle: bool) -> None:
+    """Left in place, the files of another number of shards could be opened instead of ours."""
+    if is_bundle:
+        stale = [file for file in naming.existing_shards(path + naming.DATA) if file not in written]
+    else:
+        rivals = [Location(path, (path,)), *shard_sets(path, None)]
+        stale = [
+            f for old in rivals if old.files[0] not in written and _is_v3(old) for f in old.files
+        ]
+    for file in stale:
+        with suppress(OSError):
+            os.unlink(file)
+
+
+def _is_v3(location: Location) -> bool:
+    """Only what opens as a whole checkpoint may be removed: a data set has the same names."""
+    if format_of(location.files[0]) in (None, "bundle"):
+        return False
+    with suppress(CheckpointError, OSError), OpenFiles(most_held=0) as files:
+        read_contents(location, files, verify=True)
+        return True
+    return False
