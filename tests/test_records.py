@@ -81,3 +81,9 @@ def test_records_out_of_place_write_nothing(path, records, message):
     with pytest.raises(ValueError, match=message):
         cc.write_records(path, records)
     assert not any(path.parent.iterdir())
+
+
+def test_a_stream_cut_between_records_is_noticed(path):
+    cc.write_records(path, [CONTENTS], "v3-stream")
+    with pytest.raises(cc.CorruptCheckpointError, match="1 of its listed slices"):
+        list(cc.iter_records(path))

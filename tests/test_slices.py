@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
+import ckptcodec as cc
 from ckptcodec.slices import Region, coverage_fault
 from tests.strategies import partitions
 
@@ -34,3 +36,13 @@ def test_faults_are_found_exactly_when_counting_finds_them(shape, data):
     assert (fault is None) == (wrong.size == 0)
     if fault:
         assert 0 in wrong if "gap" in fault else wrong.max() > 1
+
+
+def test_a_gap_is_shown_at_its_full_size():
+    regions = [Region((0, 0), (2, 8)), Region((2, 0), (3, 3)), Region((5, 0), (1, 8))]
+    assert "gap at [2:5, 3:8]" in coverage_fault(Region.whole((6, 8)), regions)
+
+
+def test_a_slice_with_too_many_corners_is_a_limit():
+    with pytest.raises(cc.LimitExceededError):
+        coverage_fault(Region.whole((2,) * 40), [Region.whole((1,) * 40)])

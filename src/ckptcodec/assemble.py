@@ -10,7 +10,6 @@ from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
     LimitExceededError,
-    UnsupportedError,
     located,
 )
 from ckptcodec.formats.decoders import BytesDecoder, Decoder
@@ -61,12 +60,10 @@ def read_scalar_bytes(tensor: StoredTensor) -> bytes | None:
 
 
 def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array:
-    if tensor.dtype.kind == "unknown":
-        raise UnsupportedError(f"its type is {tensor.dtype.name}; try a newer ckptcodec")
     if index is ... and copy and _is_one_piece(tensor):
         return _read_whole(tensor, threads)
 
-    _allocate(tensor, (0,) * len(tensor.shape))  # NumPy may not allow so many dimensions
+    _allocate(tensor, (0,) * len(tensor.shape))  # fails if NumPy lacks the type or the rank
     selection = Selection.parse(index, tensor.shape)
     if 0 in selection.shape:
         return _allocate(tensor, selection.shape)
@@ -79,7 +76,8 @@ def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array
 
 def _is_one_piece(tensor: StoredTensor) -> bool:
     slices, shape = tensor.slices, tensor.shape
-    return len(slices) == 1 and slices[0].region.shape == shape and 0 not in shape
+    is_known = tensor.dtype.kind != "unknown"
+    return is_known and len(slices) == 1 and slices[0].region.shape == shape and 0 not in shape
 
 
 def _read_whole(tensor: StoredTensor, threads: int, out: Array | None = None) -> Array:

@@ -116,8 +116,10 @@ class _Recent(Checkpoint):
             files = last[0]._checkpoint.files
             if files[0] == path and last[1] == _state(files):
                 return last[0]
+        before = _state((path,))
         reader = CheckpointReader(cls(path))
-        cls._last = (reader, _state(reader._checkpoint.files))
+        state = _state(reader._checkpoint.files)
+        cls._last = (reader, state) if _state((path,)) == before else None  # no save came between
         return reader
 
 
@@ -166,8 +168,12 @@ train = SimpleNamespace(
 )
 
 
-def _first_file(path: AnyPath) -> str:
+def _first_file(path: AnyPath | None) -> str:
     """A name for the checkpoint that TensorFlow would take ``path`` for, and for no other."""
+    if path is None:
+        raise TypeError(
+            "the path is None, as latest_checkpoint gives for a folder with no state file"
+        )
     return locate(path, as_tensorflow=True).files[0]
 
 

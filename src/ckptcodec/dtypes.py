@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from ckptcodec.errors import UnsupportedError
 from ckptcodec.lazy import np
 
 Kind = Literal["float", "complex", "int", "uint", "bool", "bytes", "unknown"]
@@ -35,6 +36,8 @@ class DType:
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The type of the arrays that we return. Importing ml_dtypes is slow, so it waits."""
+        if self.kind == "unknown":
+            raise UnsupportedError(f"its type is {self.name}; try a newer ckptcodec")
         if self.kind == "bytes":
             return np.dtype(object)
         if self.module == "numpy":

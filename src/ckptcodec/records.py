@@ -12,6 +12,7 @@ from google.protobuf.message import EncodeError
 from ckptcodec.containers.record import Value
 from ckptcodec.errors import (
     CheckpointError,
+    CorruptCheckpointError,
     InvalidArgumentError,
     LimitExceededError,
     UnsupportedError,
@@ -80,6 +81,7 @@ def _read_file(file: str | Readable) -> Generator[SavedTensorSlices, None, None]
             raise UnsupportedError(
                 "a bundle is not made of SavedTensorSlices records; use open()", file=found.name
             )
+        awaited = 0
         for _, record in found.records:
             try:
                 message = messages.parse(SavedTensorSlices, record.read())
@@ -87,7 +89,14 @@ def _read_file(file: str | Readable) -> Generator[SavedTensorSlices, None, None]
             except CheckpointError as error:
                 located(error, file=found.name, offset=record.file_offset)
                 raise
+            awaited += sum(len(t.slice) for t in message.meta.tensor) - message.HasField("data")
             yield message
+        # Nothing else shows that a stream was cut between two records.
+        if found.format == "v3-stream" and awaited > 0:
+            raise CorruptCheckpointError(
+                f"the stream ends with {awaited} of its listed slices still to come",
+                file=found.name,
+            )
 
 
 def _write(

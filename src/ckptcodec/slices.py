@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import EllipsisType
 from typing import NamedTuple
 
+from ckptcodec.errors import LimitExceededError
 from ckptcodec.lazy import Array
 
 Shape = tuple[int, ...]
@@ -16,6 +19,9 @@ Shape = tuple[int, ...]
 # A slice as files spell it: (start, length) for each dimension, or WHOLE.
 Extents = tuple[tuple[int, int], ...]
 WHOLE = (0, -1)
+
+_CORNERS_A_SLICE = 2**8  # TensorFlow joins slices of at most eight dimensions
+_SPARE_CORNERS = 2**18
 
 
 class Region(NamedTuple):
@@ -121,32 +127,47 @@ def show_extents(extents: Extents) -> str:
 
 
 def coverage_fault(wanted: Region, regions: Iterable[Region]) -> str | None:
-    """Describe the first gap or overlap that ``regions`` have inside ``wanted``, if any."""
-    touching = [region for region in regions if region.intersect(wanted) is not None]
-    return _sweep(wanted.bounds, touching, 0) if wanted.size else None
+    """Describe the first gap or overlap that ``regions`` have inside ``wanted``, if any.
 
-
-def _sweep(cell: list[tuple[int, int]], regions: list[Region], axis: int) -> str | None:
-    """Cut ``cell`` wherever a region starts or stops along ``axis``, and check each layer.
-
-    Every region spans the cell along the earlier axes.
+    A box is a signed sum of the orthants that begin at its corners. So the regions cover
+    ``wanted`` exactly once if their corners cancel its own, and the first corner that is left over
+    is the first element to be covered too often or too seldom.
     """
-    if not regions:
-        return f"there is a gap at {Region.between(cell)}, which no slice covers"
-    if axis == len(cell):
-        if len(regions) == 1:
-            return None
-        first, second = regions[:2]
-        return f"slices {first} and {second} overlap at {first.intersect(second)}"
+    if not wanted.size:
+        return None
+    regions = list(regions)
+    weights = Counter({wanted.start: -1})
+    limits = [stop for _, stop in wanted.bounds]
+    budget = _CORNERS_A_SLICE * len(regions) + _SPARE_CORNERS
+    for part in filter(None, map(wanted.intersect, regions)):
+        # A corner on the far side of ``wanted`` begins an orthant that lies outside it.
+        sides = [
+            ends if ends[1] < limit else ends[:1]
+            for ends, limit in zip(part.bounds, limits, strict=True)
+        ]
+        budget -= math.prod(map(len, sides))
+        if budget < 0:
+            raise LimitExceededError("its slices are cut along too many dimensions at once")
+        for corner in itertools.product(*sides):
+            weights[corner] += (-1) ** sum(map(operator.ne, corner, part.start))
 
-    low, high = cell[axis]
-    edges = {edge for region in regions for edge in region.bounds[axis] if low < edge < high}
-    waiting = sorted(regions, key=lambda region: region.start[axis], reverse=True)
-    active: list[Region] = []
-    for layer in itertools.pairwise([low, *sorted(edges), high]):
-        active = [r for r in active if r.start[axis] + r.shape[axis] > layer[0]]
-        while waiting and waiting[-1].start[axis] <= layer[0]:
-            active.append(waiting.pop())
-        if fault := _sweep([*cell[:axis], layer, *cell[axis + 1 :]], active, axis + 1):
-            return fault
-    return None
+    first = min((corner for corner, weight in weights.items() if weight), default=None)
+    if first is None:
+        return None
+    element = Region(first, (1,) * len(first))
+    covering = [region for region in regions if region.intersect(element) is not None]
+    if covering:
+        a, b = covering[:2]
+        return f"slices {a} and {b} overlap at {a.intersect(b)}"
+    return f"there is a gap at {_grow(element, limits, regions)}, which no slice covers"
+
+
+def _grow(gap: Region, limits: list[int], obstacles: list[Region]) -> Region:
+    """Extend a gap along each dimension in turn, until it meets a region."""
+    bounds = gap.bounds
+    for axis in reversed(range(len(bounds))):
+        bounds[axis] = (gap.start[axis], limits[axis])
+        reach = Region.between(bounds)
+        stops = (r.start[axis] for r in obstacles if r.intersect(reach) is not None)
+        bounds[axis] = (gap.start[axis], min(stops, default=limits[axis]))
+    return Region.between(bounds)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
+from ckptcodec.wire import slice_keys
 from tests import big_endian, samples
 from tests.helpers import GOLDEN, arrays, assert_same, extents, peak_memory, write_table
 
@@ -106,3 +107,23 @@ def test_false_claims_are_refused_without_allocating(path, fields, error):
             cc.load(craft(path, **fields), verify=False)
 
     assert peak_memory(attempt) < 1 << 20
+
+
+def test_slices_cannot_share_their_bytes(path):
+    entry = cc.proto.BundleEntryProto
+    entries = {
+        slice_keys.encode(b"w", ((i, 2),)): entry(dtype=1, shape={"dim": [{"size": 2}]}, size=8)
+        for i in (0, 2)
+    }
+    slices = [extents((0, 2)), extents((2, 2))]
+    entries[b"w"] = entry(dtype=1, shape={"dim": [{"size": 4}]}, slices=slices)
+    write_table(f"{craft(path)}.index", entries | {b"": cc.proto.BundleHeaderProto(num_shards=1)})
+    with pytest.raises(cc.CorruptCheckpointError, match="two slices claim"):
+        cc.open(path)
+
+
+def test_a_bundle_that_was_half_renamed_points_to_its_data(path):
+    cc.save(path, TENSORS, "bundle")
+    os.rename(f"{path}.index", path.with_name("best.index"))
+    with pytest.warns(cc.CheckpointWarning, match=r"lack their model\.ckpt\.index"):
+        cc.open(path.with_name("best")).close()

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import TypeAlias
 
-from ckptcodec.errors import CheckpointNotFoundError, some_of, warn
+from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.formats import naming, state_file
 from ckptcodec.formats.location import Location, called, inside
 from ckptcodec.formats.recognise import format_of
@@ -192,7 +192,11 @@ def _nothing_at(path: str) -> CheckpointNotFoundError:
     else:
         fault = "there is no such file, folder or checkpoint prefix"
     found = inside(os.path.dirname(path), _MOST_OPENED)
-    hint = f"; that folder has {_listing(found)}" if found else _orphans(os.path.dirname(path))
+    hint = (
+        f"; that folder has {_listing(found)}"
+        if found
+        else naming.orphan_hint(os.path.dirname(path))
+    )
     return CheckpointNotFoundError(fault + hint, file=path)
 
 
@@ -201,13 +205,7 @@ def _hint(folder: str) -> str:
     paths = (os.path.join(folder, name) for name in naming.list_folder(folder))
     subfolders = [path for path in paths if os.path.isdir(path)][:_MOST_SUBFOLDERS]
     below = [found for subfolder in subfolders for found in inside(subfolder, _MOST_OPENED)]
-    return f"; below it there are {_listing(below)}" if below else _orphans(folder)
-
-
-def _orphans(folder: str) -> str:
-    prefixes = {naming.bundle_of_data_file(name) for name in naming.list_folder(folder)}
-    indexes = sorted(prefix + naming.INDEX for prefix in prefixes if prefix is not None)
-    return f"; the data files there lack their {some_of(indexes)}" if indexes else ""
+    return f"; below it there are {_listing(below)}" if below else naming.orphan_hint(folder)
 
 
 def _listing(found: list[Location]) -> str:

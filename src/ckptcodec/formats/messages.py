@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -13,7 +14,10 @@ from ckptcodec.slices import WHOLE, Extents, Region, Shape
 from ckptcodec.wire.crc import Bytes
 
 VERSION = 1  # of either format, as its producer and as its consumer
-_MOST_DIMENSIONS = 254  # TensorFlow's limit
+
+# TensorFlow's limits.
+_MOST_DIMENSIONS = 254
+_MOST_ELEMENTS = 2**63 - 1
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
@@ -38,8 +42,8 @@ def read_shape(message: TensorShapeProto) -> Shape:
     shape = tuple([dim.size for dim in message.dim])
     if message.unknown_rank or min(shape, default=0) < 0:
         raise CorruptCheckpointError(f"the shape {list(shape)} is not fully known")
-    if len(shape) > _MOST_DIMENSIONS:
-        raise CorruptCheckpointError(f"a shape has {len(shape)} dimensions")
+    if len(shape) > _MOST_DIMENSIONS or math.prod(shape) > _MOST_ELEMENTS:
+        raise CorruptCheckpointError("its shape is larger than any tensor's can be")
     return shape
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from ckptcodec.errors import some_of
 from ckptcodec.storage.atomic import TEMPORARY, folder_of
 
 MOST_SHARDS = 99_999
@@ -67,6 +68,16 @@ def existing_shards(prefix: str) -> dict[str, int]:
         for name in names
         if (shard := split_shard(name)) and shard[0] == base
     }
+
+
+def orphan_hint(folder: str) -> str:
+    """A clause for a message, if ``folder`` has data files whose index is not there."""
+    names = list_folder(folder)
+    indexes = {
+        prefix + INDEX for name in names if (prefix := bundle_of_data_file(name)) is not None
+    }
+    lacking = sorted(indexes.difference(names))
+    return f"; data files in that folder lack their {some_of(lacking)}" if lacking else ""
 
 
 def list_folder(folder: str) -> list[str]:

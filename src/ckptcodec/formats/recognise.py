@@ -32,7 +32,7 @@ _LOOKALIKES = {
     rb"version https://git-lfs": "is a Git LFS pointer, not the data; run `git lfs pull`",
     rb"(?i)\s*<(!doctype|html|\?xml)": "is a web page, so its download probably failed",
     rb"\x89HDF": "is HDF5, as Keras's .h5 files are; h5py reads those",
-    rb"PK\x03\x04": "is a zip archive, as .keras, .npz and PyTorch files are; unzip a plain one",
+    rb"PK\x03\x04": "is a zip archive (as .keras, .npz and .pt files are), and no checkpoint",
     rb"\x1f\x8b": "is gzip, but not of a record stream; unpack it first",
     rb"\x80[\x02-\x05]": "is a Python pickle, perhaps PyTorch's",
     rb'(?s).{8}\{"': "looks like safetensors; the safetensors package reads those",

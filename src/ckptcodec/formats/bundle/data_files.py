@@ -66,7 +66,8 @@ class DataFiles:
                     f"{path} {what or f'has only {source.size} of {needed[shard]} bytes'}"
                 )
         if faults:
-            warn(f"some tensors can be listed but not read: {some_of(faults)}")
+            hint = naming.orphan_hint(os.path.dirname(self._paths[0]))
+            warn(f"some tensors can be listed but not read: {some_of(faults)}{hint}")
 
 
 def _placeholder(source: Source) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from ckptcodec.formats import messages, naming, strings
 from ckptcodec.formats.bundle.data_files import DataFiles
 from ckptcodec.formats.decoders import BytesDecoder, Decoder, RawDecoder
 from ckptcodec.formats.recognise import OpenFile
-from ckptcodec.formats.stored import Contents, StoredSlice, StoredTensor
+from ckptcodec.formats.stored import Contents, StoredTensor
 from ckptcodec.proto import BundleEntryProto, BundleHeaderProto
 from ckptcodec.slices import WHOLE, Extents, Region, Shape
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
@@ -139,23 +140,35 @@ def _read_entries(table: Table) -> Iterator[tuple[bytes, _Entry]]:
 
 def _tensors(bundle: _Bundle, entries: dict[bytes, _Entry]) -> Iterator[StoredTensor]:
     # A name can look like a slice key, so only those that some tensor lists are taken for one.
-    of_slices = {slice_keys.encode(key, x) for key, e in entries.items() for x in e.slices}
+    listed = (slice_keys.encode(key, extents) for key, e in entries.items() for extents in e.slices)
+    of_slices = {key for key in listed if key in entries}
     for key, entry in entries.items():
-        if key not in of_slices:
-            slices = list(_slices(bundle, key, entries))
-            yield StoredTensor(name_of(key), entry.dtype, entry.shape, slices)
-
-
-def _slices(bundle: _Bundle, key: bytes, entries: dict[bytes, _Entry]) -> Iterator[StoredSlice]:
-    entry = entries[key]
-    if not entry.slices:
-        extents = (WHOLE,) * len(entry.shape)
-        yield _Slice(bundle, entry.dtype, Region.whole(entry.shape), extents, entry)
-    for extents in entry.slices:
+        if key in of_slices:
+            continue
         try:
-            region = messages.read_region(extents, entry.shape)
+            slices = _slices(bundle, key, entries)
         except CheckpointError as error:
             located(error, file=bundle.index_file, tensor=name_of(key))
             raise
-        part = entries.get(slice_keys.encode(key, extents))
-        yield _Slice(bundle, entry.dtype, region, extents, part)
+        yield StoredTensor(name_of(key), entry.dtype, entry.shape, slices)
+
+
+def _slices(bundle: _Bundle, key: bytes, entries: dict[bytes, _Entry]) -> list[_Slice]:
+    entry = entries[key]
+    if not entry.slices:
+        extents = (WHOLE,) * len(entry.shape)
+        return [_Slice(bundle, entry.dtype, Region.whole(entry.shape), extents, entry)]
+    parts = {extents: entries.get(slice_keys.encode(key, extents)) for extents in entry.slices}
+    # Were slices to share their bytes, a small file could stand for a tensor of any size.
+    spans = sorted((e.shard, e.offset, e.size) for e in parts.values() if e and e.size)
+    for (shard, offset, size), following in itertools.pairwise(spans):
+        if following[:2] < (shard, offset + size):
+            raise CorruptCheckpointError(
+                f"two slices claim the bytes at {following[1]} of the data"
+            )
+    return [
+        _Slice(
+            bundle, entry.dtype, messages.read_region(extents, entry.shape), extents, parts[extents]
+        )
+        for extents in entry.slices
+    ]

@@ -104,6 +104,6 @@ def _index_stream(file: OpenFile, meta: SavedTensorSliceMeta, verify: bool) -> d
 
 
 def _require_same(tensor: StoredTensor, listed: contents.Listed) -> None:
-    before, now = (f"{t.dtype.name} {list(t.shape)}" for t in (tensor, listed))
-    if before != now:
+    if (tensor.dtype.name, tensor.shape) != (listed.dtype.name, listed.shape):
+        before, now = (f"{t.dtype.name} {list(t.shape)}" for t in (tensor, listed))
         raise CorruptCheckpointError(f"listed as {before}, and here as {now}", tensor=tensor.name)
