@@ -113,6 +113,8 @@ def object_based() -> None:
         for file in Path(folder, "variables").iterdir():
             shutil.copy(file, GOLDEN / file.name.replace("variables", "keras2-saved-model"))
 
+    tf.train.Checkpoint(rng=tf.random.Generator.from_seed(0)).write(str(GOLDEN / "generator"))
+
     # Here the shortest path to each weight leads through the optimizer.
     model = trained(keras, keras.optimizers.Adam())
     tf.train.Checkpoint(a=model.optimizer, model=model).write(str(GOLDEN / "keras3"))

@@ -19,7 +19,8 @@ def test_the_table(command):
         "grid  float32  [6, 8]  192 B       3",
         "ids   int64    [6, 8]  384 B       2",
         "",
-        "2 tensors, 96 elements, 576 B (v3, 1 file)",
+        f"{GOLDEN}/v3-slices: v3, 1 file",
+        "2 tensors, 96 elements, 576 B",
     ]
 
 
@@ -93,3 +94,8 @@ def test_names_are_shown_not_obeyed(command, path):
         r"[red]\x1b[2J\n\u202e  int64  []      8 B       1",
         "重み                  int64  []      8 B       1",
     ]
+
+
+def test_a_glob_that_the_shell_has_expanded(command):
+    assert command(*GOLDEN.glob("bundle-sharded.*"), "--json").json["totals"]["tensors"] == 3
+    assert "several checkpoints" in command(*GOLDEN.glob("bundle-s*")).err

@@ -68,3 +68,11 @@ def test_listing_imports_nothing_heavy(name):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
     assert "click" in imported
     assert not imported & {"numpy", "ml_dtypes"}
+
+
+def test_a_mistyped_command_is_not_taken_for_a_path(command, path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    assert "No such command 'sho'" in command("sho", "m", "w").err
+    cc.save("sho", {"w": 1}, "bundle")
+    assert command("sho", "w", "--json").json["totals"]["tensors"] == 1
+    assert command("--json", "show", "sho", "w").json["values"] == 1

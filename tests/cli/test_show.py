@@ -69,3 +69,10 @@ def test_damaged_values_are_shown_only_on_request(command, path):
     flip(f"{path}.data-00000-of-00001", 0)
     assert command("show", path, "w").status == 2
     assert command("show", path, "w", "--no-verify").out.endswith("[3 4]\n")
+
+
+def test_a_variable_can_be_named_as_ls_shows_it(command):
+    found = command("show", GOLDEN / "keras2-slots", "hidden/bias", "--json").json
+    assert found["name"] == "net/layer_with_weights-0/bias/.ATTRIBUTES/VARIABLE_VALUE"
+    assert "several keys" in command("show", GOLDEN / "keras2-saved-model", "total").err
+    assert "No such option" in command("show", SLICES, "--ful", "grid").err

@@ -19,6 +19,13 @@ def test_the_model_has_the_parameters_that_keras_counts(name):
     assert rest <= {None, "step", "total", "count"}
 
 
+def test_a_random_generators_state_is_bookkeeping():
+    with cc.open(GOLDEN / "generator") as checkpoint:
+        assert {variable.role for variable in roles.describe(checkpoint).values()} == {
+            "bookkeeping"
+        }
+
+
 def test_cycles_stray_ids_and_keys_that_are_only_prefixes(path):
     def variable(key):
         return {"attributes": [{"name": "VARIABLE_VALUE", "checkpoint_key": key}]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import io
 import os
 import sys
@@ -86,13 +87,25 @@ def _run(args: list[str]) -> int:
 
 
 def _dispatch(args: list[str]) -> None:
+    if args[:1] == ["--json"] and args[1:2] and args[1] in commands.commands:
+        args = [args[1], "--json", *args[2:]]
     if not args:
         args = ["--help"]
     elif args[0] not in commands.commands:
         if inspect_checkpoint.is_meant(args):
             inspect_checkpoint.run(args)
             return
-        if args[0] not in (*_HELP, "--version"):
+        if args[0] not in (*_HELP, "--version") and not _is_mistyped_command(args):
             args = ["ls", *args]
     with commands.make_context("ckpt-inspect", args) as context:
         commands.invoke(context)
+
+
+def _is_mistyped_command(args: list[str]) -> bool:
+    """A plain word that is no path or prefix, followed by something that is not an option."""
+    word, *rest = args
+    return (
+        word.isalpha()
+        and not (os.path.exists(word) or glob.glob(f"{word}[.-]*"))
+        and any(arg[:1] != "-" for arg in rest[:1])
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import click
 from ckptcodec.checkpoint import Checkpoint, TensorInfo
 from ckptcodec.cli import output
 from ckptcodec.errors import CheckpointError, warn
+from ckptcodec.formats.locate import locate
 from ckptcodec.slices import Region, coverage_fault
 from ckptcodec.tools import roles
 
@@ -49,6 +51,10 @@ def ls(
     """
     with Checkpoint(path, verify) as checkpoint:
         entries = _entries(checkpoint, patterns)
+        if patterns and not entries and all(map(os.path.exists, patterns)):  # a shell's glob
+            if any(locate(other) != locate(path) for other in patterns):
+                raise click.UsageError("these paths are of several checkpoints; give one")
+            entries = _entries(checkpoint, ())
     if patterns and not entries:
         warn(f"none of the {len(checkpoint)} tensors matches {' or '.join(map(repr, patterns))}")
     _warn_of_gaps(entries)
@@ -88,7 +94,11 @@ def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
 def _warn_of_gaps(entries: Sequence[_Entry]) -> None:
     for info, _, _ in entries:
         whole = Region.whole(info.shape)
-        if info.slices != (whole.slices,) and (fault := coverage_fault(whole, _regions(info))):
+        try:
+            fault = info.slices != (whole.slices,) and coverage_fault(whole, _regions(info))
+        except CheckpointError as error:
+            fault = str(error)
+        if fault:
             warn(f"tensor {info.name!r} cannot be read whole: {fault}")
 
 
@@ -145,7 +155,8 @@ def _print_totals(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:
         ]
 
     files = output.count(len(checkpoint.files), "file")
-    print(f"{', '.join(cells(_totals(entries)))} ({checkpoint.format}, {files})")
+    print(output.printable(f"{checkpoint._path}: {checkpoint.format}, {files}"))
+    print(", ".join(cells(_totals(entries))))
     if by_role := _totals_by_role(entries):
         labels = {"model": "model parameters", "optimizer": "optimizer state"}
         rows = [[f"  {labels.get(role, role)}", *cells(t)] for role, t in by_role.items()]

@@ -15,7 +15,9 @@ import click
 from ckptcodec import dtypes
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import output
+from ckptcodec.errors import some_of
 from ckptcodec.lazy import Array, np
+from ckptcodec.tools import roles
 
 _LONGEST_STRING = 80  # bytes of each that are shown without --full
 _NAME_WITH_INDEX = re.compile(r"(.*)(\[[^\[\]]*\])", re.DOTALL)
@@ -32,6 +34,8 @@ _NAME_WITH_INDEX = re.compile(r"(.*)(\[[^\[\]]*\])", re.DOTALL)
 def show(path: str, name: str, index: str | None, full: bool, verify: bool, as_json: bool) -> None:
     """Print a tensor, or the part that a NumPy INDEX picks.
 
+    NAME is a key, or a variable's own name as ls shows it.
+
     \b
     Examples:
       ckpt-inspect show model.ckpt dense/bias --full
@@ -40,6 +44,7 @@ def show(path: str, name: str, index: str | None, full: bool, verify: bool, as_j
     with Checkpoint(path, verify) as checkpoint:
         if index is None and name not in checkpoint and (both := _NAME_WITH_INDEX.fullmatch(name)):
             name, index = both.groups()
+        name = _key(checkpoint, name)
         info = checkpoint.info(name)
         try:
             array = checkpoint.read(name, ... if index is None else _parse(index), copy=False)
@@ -47,7 +52,7 @@ def show(path: str, name: str, index: str | None, full: bool, verify: bool, as_j
             raise click.BadParameter(str(error), param_hint="INDEX") from None
 
     dtype = dtypes.BY_NAME[info.dtype]
-    if dtype.module != "numpy":  # so that it prints like any other number
+    if dtype.module != "numpy" and array.size:  # so that it prints like any other number
         array = array.astype(np.float32 if dtype.kind == "float" else np.int8)
     if as_json:
         described = {"name": name, "dtype": info.dtype, "shape": info.shape, "index": index}
@@ -56,6 +61,19 @@ def show(path: str, name: str, index: str | None, full: bool, verify: bool, as_j
     title = f"{name}  {info.dtype}  {list(info.shape)}"
     print(output.printable(title if index is None else f"{title}  at {index}"))
     print(_text(array, full))
+
+
+def _key(checkpoint: Checkpoint, name: str) -> str:
+    """Take a variable's own name, as ``ls`` shows it, for its key."""
+    if name in checkpoint:
+        return name
+    if name.startswith("--"):
+        raise click.NoSuchOption(name)
+    variables = roles.describe(checkpoint) or {}
+    keys = [key for key, variable in variables.items() if variable.name == name]
+    if len(keys) > 1:
+        raise click.BadParameter(f"several keys have that name: {some_of(list(map(repr, keys)))}")
+    return keys[0] if keys else name
 
 
 def _parse(text: str) -> tuple[int | slice | EllipsisType | None, ...]:
@@ -93,9 +111,9 @@ def _text(array: Array, full: bool) -> str:
 
 def _json_values(array: Array) -> object:
     """Nested lists. What JSON has no spelling for is described in docs/command.md."""
-    if array.dtype.kind == "c":
-        array = np.stack([array.real, array.imag], axis=-1)
-    if array.dtype.kind == "O" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
+    if not array.size:
+        return []
+    if array.dtype.kind in "Oc" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
         return _spelt(array.tolist())
     return array.tolist()
 
@@ -103,6 +121,8 @@ def _json_values(array: Array) -> object:
 def _spelt(value: object) -> object:
     if isinstance(value, list):
         return [_spelt(item) for item in value]
+    if isinstance(value, complex):
+        return _spelt([value.real, value.imag])
     if isinstance(value, bytes):
         try:
             return value.decode()

@@ -70,11 +70,12 @@ def _node_roles(nodes: _Nodes) -> dict[int, Role]:
     metrics = _children(nodes, _children(nodes, everything, "keras_api"), "metrics") | {
         i for i, names in enumerate(children) if {"total", "count"} <= names
     }
+    seeds = _children(nodes, everything, "_state_var")  # of tf.random.Generator
     trained = _children(nodes, optimizers, "_trainable_variables")
     model = _reachable(nodes, {0} | trained, avoid=optimizers)
     slots = {slot.slot_variable_node_id for node in nodes for slot in node.slot_variables}
 
-    roles: dict[int, Role] = dict.fromkeys(_reachable(nodes, metrics), "bookkeeping")
+    roles: dict[int, Role] = dict.fromkeys(_reachable(nodes, metrics | seeds), "bookkeeping")
     return roles | dict.fromkeys(slots | _reachable(nodes, optimizers, avoid=model), "optimizer")
 
 
