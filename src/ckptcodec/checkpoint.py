@@ -16,12 +16,13 @@ from ckptcodec.errors import (
     located,
 )
 from ckptcodec.formats import messages
-from ckptcodec.formats.locate import AnyPath, absolute, locate
+from ckptcodec.formats.locate import locate
 from ckptcodec.formats.opening import read_contents
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.indexing import Index
 from ckptcodec.lazy import Array
 from ckptcodec.proto import TrackableObjectGraph
+from ckptcodec.storage.paths import AnyPath, absolute
 from ckptcodec.storage.source import OpenFiles
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"

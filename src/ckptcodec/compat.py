@@ -15,11 +15,12 @@ from ckptcodec import dtypes
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.formats import state_file
-from ckptcodec.formats.locate import AnyPath, absolute, follow_state_file, locate
+from ckptcodec.formats.locate import follow_state_file, locate
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.lazy import np
 from ckptcodec.proto import DataType
 from ckptcodec.slices import Shape
+from ckptcodec.storage.paths import AnyPath, absolute
 from ckptcodec.storage.source import identity
 from ckptcodec.wire import slice_keys
 

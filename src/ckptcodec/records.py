@@ -19,14 +19,15 @@ from ckptcodec.errors import (
     located,
 )
 from ckptcodec.formats import messages, raw
-from ckptcodec.formats.locate import AnyPath, locate
+from ckptcodec.formats.locate import locate
 from ckptcodec.formats.opening import require_all_shards
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.target import Target, choose_format
 from ckptcodec.formats.v3 import contents, writer
 from ckptcodec.proto import SavedTensorSlices
 from ckptcodec.slices import show_extents
-from ckptcodec.storage.atomic import Transaction, folder_of
+from ckptcodec.storage.atomic import Transaction
+from ckptcodec.storage.paths import AnyPath, folder_of
 from ckptcodec.storage.pipe import Readable
 from ckptcodec.storage.sink import Sink, Writable
 from ckptcodec.storage.spool import Spool

@@ -13,12 +13,11 @@ from ckptcodec import arrays
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.dtypes import DType
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, located
-from ckptcodec.formats.locate import AnyPath, absolute
 from ckptcodec.formats.planned import PlannedSlice, in_memory, spool_slice
 from ckptcodec.formats.target import Target
 from ckptcodec.lazy import Array
 from ckptcodec.slices import Region, Shape, coverage_fault, window
-from ckptcodec.storage.atomic import folder_of
+from ckptcodec.storage.paths import AnyPath, absolute, folder_of
 from ckptcodec.storage.spool import Spool
 
 

@@ -218,3 +218,10 @@ def test_a_wrong_path_says_what_there_is(run):
         cc.open(run / "model.ckpt-9.data-00000-of-00001")
     with pytest.raises(FileNotFoundError, match="a graph"):
         cc.open(run / "model.ckpt-9.meta")
+
+
+def test_a_state_file_that_names_a_placeholder(path):
+    path.write_text("version https://git-lfs.example/spec/v1")
+    state(path.parent, f'model_checkpoint_path: "{path.name}"')
+    with pytest.raises(cc.UnknownFormatError, match="git lfs pull"):
+        cc.open(path.parent)

@@ -5,22 +5,15 @@ from __future__ import annotations
 import glob
 import os
 import re
-from pathlib import Path
-from typing import TypeAlias
 
 from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.formats import naming, state_file
 from ckptcodec.formats.location import Location, called, inside
+from ckptcodec.formats.not_found import not_one, nothing_at
 from ckptcodec.formats.recognise import format_of
-from ckptcodec.storage.atomic import folder_of
+from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded, is_pipe
 
-AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-
-_MOST_CANDIDATES = 20
 _LONGEST_TAIL = 8
-# A hint in an error message is not worth a long search.
-_MOST_SUBFOLDERS = 50
-_MOST_OPENED = 100
 
 
 def locate(given: AnyPath, *, as_tensorflow: bool = False) -> Location:
@@ -33,7 +26,7 @@ def locate(given: AnyPath, *, as_tensorflow: bool = False) -> Location:
         raise CheckpointNotFoundError("the path is empty")
     if found := _literal(path, as_tensorflow) or _matching(path):
         return found
-    raise _nothing_at(path)
+    raise nothing_at(path)
 
 
 def follow_state_file(path: str) -> Location:
@@ -51,35 +44,24 @@ def follow_state_file(path: str) -> Location:
 
     fault = f"names {readings[0]!r}, which is not there" if readings else "names no checkpoint"
     found = [nearby] if nearby else inside(folder)
+    if (
+        not found
+        and named is not None
+        and os.path.isfile(named)
+        and not os.path.samefile(named, path)
+    ):
+        return Location(named, (named,))  # opening it will say what it is instead
     if len(found) != 1:
-        raise _not_one(f"{path} {fault}, and its folder", found, folder)
+        raise not_one(f"{path} {fault}, and its folder", found, folder)
     warn(f"{path} {fault}; using {found[0].path}")
     return found[0]
-
-
-def home_expanded(given: AnyPath) -> str:
-    """Shells leave the tilde in ``--flag=~/x``. Whatever is really called ``~`` comes first."""
-    path = os.fsdecode(given)
-    return path if os.path.lexists(path.split(os.sep)[0]) else os.path.expanduser(path)
-
-
-def absolute(given: AnyPath) -> str:
-    """A path that survives a change of folder. os.path.abspath would misread "link/../x"."""
-    path = home_expanded(given)
-    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-
-
-def is_pipe(path: str) -> bool:
-    return os.path.exists(path) and Path(path).is_fifo()
 
 
 def _literal(path: str, as_tensorflow: bool) -> Location | None:
     if os.path.isdir(path):
         chosen, index = _in_folder(path), path + naming.INDEX
         if os.path.basename(path) and os.path.isfile(index) and index not in chosen.files:
-            warn(
-                f"using {chosen.path} in the folder {path}; for the bundle beside it, open {index}"
-            )
+            warn(f"using the folder {path}; for the bundle beside it, open {index}")
         return chosen
     finished = naming.without_leftover_suffix(path)
     if finished != path and (found := _choose(finished, called(finished))):
@@ -115,7 +97,7 @@ def _in_folder(folder: str) -> Location:
         return found[0]
     if not found and _is_saved_model(folder):
         return _saved_model(folder)
-    raise _not_one(f"the folder {folder}", found, folder)
+    raise not_one(f"the folder {folder}", found, folder)
 
 
 def _is_saved_model(folder: str) -> bool:
@@ -152,67 +134,16 @@ def _matching(pattern: str) -> Location | None:
     finished = (path for path in paths if naming.without_leftover_suffix(path) == path)
     found = list(dict.fromkeys(location for path in finished for location in called(path)))
     if len(found) > 1:
-        raise _not_one(f"the pattern {pattern}", found, folder, "matches")
+        raise not_one(f"the pattern {pattern}", found, folder, "matches")
     return found[0] if found else None
 
 
 def _choose(name: str, candidates: list[Location]) -> Location | None:
     """Pick among what ``called`` found. Between sets of shards, nothing decides."""
     if len(candidates) > 1 and candidates[0].path != name:
-        raise _not_one(f"the name {name}", candidates, folder_of(name), "matches")
+        raise not_one(f"the name {name}", candidates, folder_of(name), "matches")
     return candidates[0] if candidates else None
 
 
 def _same_files(a: Location, b: Location) -> bool:
     return os.path.realpath(a.files[0]) == os.path.realpath(b.files[0])
-
-
-def _not_one(
-    subject: str, found: list[Location], folder: str, verb: str = "holds"
-) -> CheckpointNotFoundError:
-    if found:
-        return CheckpointNotFoundError(
-            f"{subject} {verb} {len(found)} checkpoints; name one of them: {_listing(found)}"
-        )
-    return CheckpointNotFoundError(f"{subject} {verb} no checkpoint{_hint(folder)}")
-
-
-def _nothing_at(path: str) -> CheckpointNotFoundError:
-    if (prefix := naming.bundle_of_data_file(path)) is not None and os.path.exists(path):
-        fault = f"this is a bundle's data, which means nothing without {prefix}{naming.INDEX}"
-        return CheckpointNotFoundError(fault, file=path)
-    if path.endswith(naming.GRAPH) and os.path.exists(path):
-        fault = "this is a graph, which holds no values, and its checkpoint is not beside it"
-    elif "://" in path:
-        fault = "only local files can be opened; download it first"
-    elif os.path.isdir(folder_of(path)) and not os.access(folder_of(path), os.X_OK):
-        fault = "you have no permission to look in its folder"
-    elif os.path.exists(path):
-        fault = "this is not a regular file"
-    else:
-        fault = "there is no such file, folder or checkpoint prefix"
-    found = inside(os.path.dirname(path), _MOST_OPENED)
-    hint = (
-        f"; that folder has {_listing(found)}"
-        if found
-        else naming.orphan_hint(os.path.dirname(path))
-    )
-    return CheckpointNotFoundError(fault + hint, file=path)
-
-
-def _hint(folder: str) -> str:
-    """Where the checkpoints are, given a folder that has none of its own."""
-    paths = (os.path.join(folder, name) for name in naming.list_folder(folder))
-    subfolders = [path for path in paths if os.path.isdir(path)][:_MOST_SUBFOLDERS]
-    below = [found for subfolder in subfolders for found in inside(subfolder, _MOST_OPENED)]
-    return f"; below it there are {_listing(below)}" if below else naming.orphan_hint(folder)
-
-
-def _listing(found: list[Location]) -> str:
-    def naturally(location: Location) -> list[tuple[int, str]]:
-        return [(len(p) if p.isdigit() else 0, p) for p in re.split(r"(\d+)", location.path)]
-
-    paths = [location.path for location in sorted(found, key=naturally)]
-    if len(paths) > _MOST_CANDIDATES:  # the latest steps are the ones that people want
-        paths[1 : 1 - _MOST_CANDIDATES] = ["..."]
-    return ", ".join(paths)

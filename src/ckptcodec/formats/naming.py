@@ -6,7 +6,8 @@ import os
 import re
 
 from ckptcodec.errors import some_of
-from ckptcodec.storage.atomic import TEMPORARY, folder_of
+from ckptcodec.storage.atomic import TEMPORARY
+from ckptcodec.storage.paths import folder_of
 
 MOST_SHARDS = 99_999
 INDEX = ".index"

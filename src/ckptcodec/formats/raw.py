@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Record
-from ckptcodec.formats.locate import is_pipe
 from ckptcodec.formats.recognise import open_table, stream_contents
 from ckptcodec.formats.stored import Format
+from ckptcodec.storage.paths import is_pipe
 from ckptcodec.storage.pipe import Pipe, Readable
 from ckptcodec.storage.source import open_source, spooled
 

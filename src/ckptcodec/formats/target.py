@@ -11,13 +11,13 @@ from ckptcodec import dtypes
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
 from ckptcodec.formats import naming, replacing
 from ckptcodec.formats.bundle import writer as bundle_writer
-from ckptcodec.formats.locate import AnyPath, home_expanded
 from ckptcodec.formats.location import inside
 from ckptcodec.formats.planned import PlannedSlice, into_shards
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import writer as v3_writer
 from ckptcodec.storage.atomic import Transaction, require_replaceable
+from ckptcodec.storage.paths import AnyPath, home_expanded
 
 _COMPRESSION: dict[Format, str] = {"v3": "snappy", "v3-stream": "gzip", "bundle": "snappy"}
 _STREAM_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrecord.gz", ".tfrecords.gz")

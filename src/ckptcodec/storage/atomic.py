@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Self
 
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
+from ckptcodec.storage.paths import folder_of
 from ckptcodec.storage.sink import FileSink, Sink
 
 #: Marks unfinished files. TensorFlow uses the same word, so tools ignore ours with theirs.
@@ -82,10 +83,6 @@ class Transaction:
                 elif path in self._backups:
                     # Off the list first: a backup that can't be put back is the only copy.
                     os.rename(self._backups.pop(path), path)
-
-
-def folder_of(path: str) -> str:
-    return os.path.dirname(path) or os.curdir
 
 
 def require_replaceable(path: str) -> None:
