@@ -177,13 +177,14 @@ def test_a_shape_beyond_numpy_is_a_limit(write, shape):
 
 def test_opening_does_not_read_the_tensors(path, monkeypatch):
     cc.save(path, {"a": np.ones(1 << 20), "b": np.ones(1 << 20, np.int8)})
-    sizes, read_into = [], FileSource.read_into
+    sizes, read = [], FileSource.read
 
-    def counted(self, offset, buffer):
-        sizes.append(len(buffer))
-        read_into(self, offset, buffer)
+    def counted(self, offset, size):
+        sizes.append(size)
+        return read(self, offset, size)
 
-    monkeypatch.setattr(FileSource, "read_into", counted)
+    monkeypatch.setattr(FileSource, "read", counted)
+    monkeypatch.setattr(FileSource, "read_into", None)
     with cc.open(path) as checkpoint:
         assert [checkpoint.info(name).nbytes for name in checkpoint] == [8 << 20, 1 << 20]
     assert 0 < sum(sizes) < 200_000

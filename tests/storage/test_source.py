@@ -19,6 +19,7 @@ def test_a_file_that_shrinks_while_open_is_an_error_not_a_crash(path, copy):
 
 def test_systems_without_preadv_read_on_threads_too(path, monkeypatch):
     monkeypatch.delattr(os, "preadv", raising=False)
+    monkeypatch.delattr(os, "pread", raising=False)
     tensors = {str(i): noise("float32", (300_000,), i) for i in range(6)}
     assert_same(cc.load(cc.save(path, tensors), threads=3), tensors)
 

@@ -12,9 +12,9 @@ from ckptcodec.containers import block, snappy
 from ckptcodec.containers.record import Record
 from ckptcodec.containers.table_writer import FOOTER_SIZE, MAGIC, PLAIN, SNAPPY, TRAILER_SIZE
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, located
-from ckptcodec.storage.cursor import Checksum, Cursor
+from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import MemorySource, Source
-from ckptcodec.wire import varint
+from ckptcodec.wire import crc, varint
 from ckptcodec.wire.crc import Bytes
 
 _SMALL_BLOCK = 1 << 20  # up to here a block is read whole; a larger one stays in the file
@@ -103,27 +103,41 @@ class Table:
         return found
 
     def _read_block(self, handle: _Handle, *, whole: bool) -> _Block:
-        source, (start, size) = self.source, handle
-        source.require(start, size + TRAILER_SIZE)
-        kind, expected = struct.unpack("<BI", source.read(start + size, TRAILER_SIZE))
+        """A block is verified now if it is read whole, and else as its records are read."""
+        start, size = handle
+        try:
+            self.source.require(start, size + TRAILER_SIZE)
+            if not whole:
+                kind, expected = struct.unpack("<BI", self.source.read(start + size, TRAILER_SIZE))
+                if kind == PLAIN:
+                    return self._block_in_file(start, size, expected)
+            return self._block_in_memory(start, size)
+        except CheckpointError as error:
+            located(error, file=self.source.name, offset=start)
+            raise
+
+    def _block_in_file(self, start: int, size: int, expected: int) -> _Block:
         checksum = (
             Checksum(start, start + size + 1, expected, shared=True) if self._verify else None
         )
         try:
-            if kind == SNAPPY:
-                data = snappy.decompress(Record(source, start, size, checksum).read())
-                source, size, checksum = MemorySource(source.name, data, start), len(data), None
-            elif kind != PLAIN:
-                raise CorruptCheckpointError(f"a block has the unknown compression type {kind}")
-            elif whole:
-                data = Record(source, start, size, checksum).read()
-                source, checksum = MemorySource(source.name, data, start, origin=source), None
-            entries = block.parse(source, start, size)
-        except CheckpointError as error:
+            return _Block(block.parse(self.source, start, size), self.source, checksum, None)
+        except CheckpointError:
             self._check(checksum)  # a bad checksum explains it better
-            located(error, file=source.name, offset=start)
             raise
-        return _Block(entries, source, checksum, start if kind == SNAPPY else None)
+
+    def _block_in_memory(self, start: int, size: int) -> _Block:
+        stored = memoryview(self.source.read(start, size + TRAILER_SIZE))
+        if self._verify and stored[-4:] != crc.packed(crc.extend(stored[:-4], 0)):
+            raise checksum_mismatch(self.source, start, start + size + 1)
+        if stored[size] == PLAIN:
+            source = MemorySource(self.source.name, stored[:size], start, origin=self.source)
+            return _Block(block.parse(source, start, size), source, None, None)
+        if stored[size] == SNAPPY:
+            data = snappy.decompress(stored[:size])
+            source = MemorySource(self.source.name, data, start)
+            return _Block(block.parse(source, start, len(data)), source, None, start)
+        raise CorruptCheckpointError(f"a block has the unknown compression type {stored[size]}")
 
     def _check(self, checksum: Checksum | None) -> None:
         if checksum:

@@ -26,7 +26,7 @@ class Checksum:
 class Cursor:
     """Reads ``size`` bytes at ``offset``, which lie inside what ``checksum`` covers.
 
-    The CRC is taken of each chunk as it arrives, and of skipped bytes through a scratch buffer.
+    The CRC is taken of each chunk as it arrives, and of skipped bytes a chunk at a time.
     Nothing read can be trusted until ``finish`` has returned.
     """
 
@@ -104,9 +104,8 @@ class Cursor:
 
     def _sum_up_to(self, stop: int) -> None:
         if self._checksum and self._summed < stop:
-            scratch = memoryview(bytearray(min(CHUNK, stop - self._summed)))
             for at in range(self._summed, stop, CHUNK):
-                self._crc = self._fill(scratch[: stop - at], at, self._crc)
+                self._crc = crc.extend(self.source.read(at, min(CHUNK, stop - at)), self._crc)
             self._summed = stop
 
 

@@ -100,6 +100,11 @@ class FileSource(Source):
         self._mapping: mmap.mmap | None = None
         self._release = weakref.finalize(self, file.close)
 
+    def read(self, offset: int, size: int) -> bytes:
+        self.require(offset, size)
+        data = os.pread(self._file.fileno(), size, offset) if hasattr(os, "pread") else b""
+        return data if len(data) == size else super().read(offset, size)
+
     def read_into(self, offset: int, buffer: memoryview) -> None:
         self.require(offset, len(buffer))
         while buffer:
