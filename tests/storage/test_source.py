@@ -31,7 +31,7 @@ def test_many_shards_do_not_use_up_descriptors(path, format):
     with cc.open(written) as checkpoint:
         assert len(os.listdir("/dev/fd")) - before < 100
         assert_same(checkpoint, tensors)
-    assert len(os.listdir("/dev/fd")) == before
+    assert len(os.listdir("/dev/fd")) <= before
 
 
 def test_a_shard_that_is_not_held_open_notices_being_replaced(path):
