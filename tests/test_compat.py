@@ -70,3 +70,10 @@ def test_load_variable_in_a_loop_reads_the_contents_once(monkeypatch):
     tf.load_variable(GOLDEN / "bundle-slices", "ids")
     monkeypatch.delattr("ckptcodec.checkpoint.read_contents")
     assert_same(tf.load_variable(GOLDEN / "bundle-slices", "grid"), GRID)
+
+
+def test_load_variable_follows_a_link_before_going_up(tmp_path):
+    (tmp_path / "real" / "inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "real" / "inner")
+    cc.save(tmp_path / "real" / "m", {"w": 1})
+    assert tf.load_variable(f"{tmp_path}/link/../m", "w") == 1

@@ -6,7 +6,7 @@ import pytest
 
 import ckptcodec as cc
 from tests import samples
-from tests.helpers import GOLDEN, assert_same, contents, data_record, extents
+from tests.helpers import GOLDEN, assert_same, contents, data_record, extents, snapshot
 
 CONTENTS = contents([1], [extents(None)])
 DATA = data_record(extents(None), float_val=[1])
@@ -87,3 +87,11 @@ def test_a_stream_cut_between_records_is_noticed(path):
     cc.write_records(path, [CONTENTS], "v3-stream")
     with pytest.raises(cc.CorruptCheckpointError, match="1 of its listed slices"):
         list(cc.iter_records(path))
+
+
+def test_a_shard_pattern_is_refused_since_records_make_one_file(path):
+    pattern = cc.save(path, {"w": 1}, shards=2)
+    before = snapshot(path.parent)
+    with pytest.raises(ValueError, match="one file"):
+        cc.write_records(pattern, [CONTENTS, DATA])
+    assert snapshot(path.parent) == before

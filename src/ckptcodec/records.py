@@ -71,6 +71,8 @@ def write_records(
         _write(Sink(target), records, *choose_format("", format, None), spool_in=None)
         return
     chosen = Target.choose(target, format, None, shards=1, durable=True)
+    if chosen.shards > 1:
+        raise InvalidArgumentError(f"records go into one file, not shards; name it {chosen.path}")
     with Transaction(durable=True) as transaction, transaction.create(chosen.path) as sink:
         _write(sink, records, chosen.format, chosen.compression, folder_of(chosen.path))
     chosen.settle()

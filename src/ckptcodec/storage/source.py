@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from ckptcodec.errors import CheckpointNotFoundError, CorruptCheckpointError
+from ckptcodec.storage.paths import absolute
 from ckptcodec.wire.crc import Bytes
 
 #: How much is handled at a time: little enough to stay in the cache from the copy to the CRC,
@@ -150,7 +151,7 @@ class ReopeningSource(Source):
         status = os.stat(name)
         self.name = name
         self.size = status.st_size
-        self._path = os.path.abspath(name)
+        self._path = absolute(name)
         self._identity = identity(status)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
