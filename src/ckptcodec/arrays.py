@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any
 
 from ckptcodec import dtypes
 from ckptcodec.dtypes import DType
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError
 from ckptcodec.lazy import Array, np
-
-_NUMPY_NAMES: dict[np.dtype[Any], str] = {}  # NumPy works out a dtype's name slowly
 
 
 def prepare(value: object, dtype: object = None) -> tuple[Array, DType]:
@@ -68,21 +67,22 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
 
 
 def _natural_type(array: Array, value: object) -> DType:
-    numpy = array.dtype
-    if numpy.kind in "OSUT":
-        return dtypes.STRING
-    if numpy not in _NUMPY_NAMES:
-        # TensorFlow's quantized types are records of one field, which has the type's name.
-        is_tagged = numpy.names is not None and len(numpy.names) == 1
-        _NUMPY_NAMES[numpy] = numpy.names[0] if numpy.names and is_tagged else numpy.name
-    dtype = dtypes.BY_NAME.get(_NUMPY_NAMES[numpy])
-    if dtype is None or (numpy.names and not (dtype.is_quantized and numpy[0] == dtype.numpy)):
-        raise UnsupportedError(f"no checkpoint format has NumPy's type {numpy}; cast it first")
+    dtype = dtypes.STRING if array.dtype.kind in "OSUT" else _numeric_type(array.dtype)
     # A TensorFlow tensor knows that it is quantized, though the array that it gives does not.
-    claimed = dtypes.BY_NAME.get(f"q{dtype.name}")
-    if claimed and value is not array:
-        is_quantized = getattr(getattr(value, "dtype", None), "name", None) == claimed.name
-        return claimed if is_quantized else dtype
+    quantized = dtypes.BY_NAME.get(f"q{dtype.name}")
+    if quantized and value is not array:
+        claimed = getattr(getattr(value, "dtype", None), "name", None)
+        return quantized if claimed == quantized.name else dtype
+    return dtype
+
+
+@cache  # NumPy works out a dtype's name slowly
+def _numeric_type(numpy: np.dtype[Any]) -> DType:
+    # TensorFlow's quantized types are records of one field, which has the type's name.
+    fields = numpy.names or ()
+    dtype = dtypes.BY_NAME.get(fields[0] if len(fields) == 1 else numpy.name)
+    if dtype is None or (fields and not (dtype.is_quantized and numpy[0] == dtype.numpy)):
+        raise UnsupportedError(f"no checkpoint format has NumPy's type {numpy}; cast it first")
     return dtype
 
 

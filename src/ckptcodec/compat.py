@@ -15,6 +15,7 @@ from ckptcodec import dtypes
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.formats import state_file
+from ckptcodec.formats.bundle.reader import name_of
 from ckptcodec.formats.locate import follow_state_file, locate
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.lazy import np
@@ -185,7 +186,7 @@ def _state(files: tuple[str, ...]) -> object:
 
 
 def _text(name: str | bytes) -> str:
-    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
+    return name_of(name) if isinstance(name, bytes) else name
 
 
 def _v3_lines(tensor: StoredTensor) -> list[tuple[bytes, str]]:

@@ -20,7 +20,6 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats import messages, raw
 from ckptcodec.formats.locate import locate
-from ckptcodec.formats.opening import require_all_shards
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.target import Target, choose_format
 from ckptcodec.formats.v3 import contents, writer
@@ -43,7 +42,6 @@ def iter_records(source: AnyPath | Readable) -> Iterator[SavedTensorSlices]:
         yield from _read_file(source)
         return
     location = locate(source)
-    require_all_shards(location)
     if len(location.files) == 1:
         yield from _read_file(location.files[0])
         return

@@ -6,7 +6,7 @@ import glob
 import os
 import re
 
-from ckptcodec.errors import CheckpointNotFoundError, warn
+from ckptcodec.errors import CheckpointNotFoundError, some_of, warn
 from ckptcodec.formats import naming, state_file
 from ckptcodec.formats.location import Location, called, inside
 from ckptcodec.formats.not_found import not_one, nothing_at
@@ -17,7 +17,7 @@ _LONGEST_TAIL = 8
 
 
 def locate(given: AnyPath, *, as_tensorflow: bool = False) -> Location:
-    """Find the checkpoint that a path means.
+    """Find the checkpoint that a path means, and see that none of its shards is missing.
 
     Where a v3 file and a bundle share a name, that name is the file's, unless ``as_tensorflow``.
     """
@@ -25,6 +25,7 @@ def locate(given: AnyPath, *, as_tensorflow: bool = False) -> Location:
     if not path:
         raise CheckpointNotFoundError("the path is empty")
     if found := _literal(path, as_tensorflow) or _matching(path):
+        _require_all_shards(found)
         return found
     raise nothing_at(path)
 
@@ -55,6 +56,16 @@ def follow_state_file(path: str) -> Location:
         raise not_one(f"{path} {fault}, and its folder", found, folder)
     warn(f"{path} {fault}; using {found[0].path}")
     return found[0]
+
+
+def _require_all_shards(location: Location) -> None:
+    missing = [path for path in location.files if not os.path.exists(path)]
+    if missing and len(location.files) > 1:
+        raise CheckpointNotFoundError(
+            f"missing {len(missing)} of {len(location.files)} shards: {some_of(missing)}; "
+            "put them beside the others",
+            file=location.path,
+        )
 
 
 def _literal(path: str, as_tensorflow: bool) -> Location | None:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
-from ckptcodec.errors import CheckpointNotFoundError, some_of
 from ckptcodec.formats.bundle import reader as bundle_reader
 from ckptcodec.formats.location import Location
 from ckptcodec.formats.recognise import open_file
@@ -14,18 +11,7 @@ from ckptcodec.storage.source import OpenFiles
 
 
 def read_contents(location: Location, owner: OpenFiles, *, verify: bool) -> Contents:
-    require_all_shards(location)
     files = [open_file(path, owner, verify=verify) for path in location.files]
     if len(files) == 1 and files[0].format == "bundle":
         return bundle_reader.read(files[0], owner, verify=verify)
     return v3_reader.read(files, verify=verify)
-
-
-def require_all_shards(location: Location) -> None:
-    missing = [path for path in location.files if not os.path.exists(path)]
-    if missing and len(location.files) > 1:
-        raise CheckpointNotFoundError(
-            f"missing {len(missing)} of {len(location.files)} shards: {some_of(missing)}; "
-            "put them beside the others",
-            file=location.path,
-        )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from ckptcodec.containers.record import Record
@@ -10,7 +10,6 @@ from ckptcodec.errors import CheckpointError, located
 from ckptcodec.formats import raw
 from ckptcodec.formats.bundle.reader import name_of
 from ckptcodec.formats.locate import locate
-from ckptcodec.formats.opening import require_all_shards
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import data
 from ckptcodec.slices import show_extents
@@ -31,11 +30,7 @@ class ListedRecord(NamedTuple):
 
 
 def list_records(source: str | Readable, *, verify: bool) -> Iterator[ListedRecord]:
-    files: tuple[str | Readable, ...] = (source,)
-    if isinstance(source, str):
-        location = locate(source)
-        require_all_shards(location)
-        files = location.files
+    files: Sequence[str | Readable] = locate(source).files if isinstance(source, str) else [source]
     for file in files:
         with raw.scan(file, verify=verify) as found:
             for number, (key, record) in enumerate(found.records):

@@ -36,8 +36,7 @@ class DataFiles:
     def path(self, shard: int) -> str | None:
         return self._paths[shard] if 0 <= shard < len(self._paths) else None
 
-    def source(self, shard: int, offset: int, size: int) -> Source:
-        """The file of a shard, which has to reach as far as the bytes wanted."""
+    def source(self, shard: int) -> Source:
         source = self._sources.get(shard)
         if source is None:
             if self.path(shard) is None:
@@ -45,7 +44,6 @@ class DataFiles:
             raise CheckpointNotFoundError("this data file is missing; put it beside the index")
         if shard in self._placeholders:
             raise UnknownFormatError(f"this data file {self._placeholders[shard]}")
-        source.require(offset, size)
         return source
 
     def check_sizes(self, ends: Iterable[tuple[int, int]]) -> None:

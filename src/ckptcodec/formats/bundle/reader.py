@@ -53,7 +53,7 @@ class _Slice(NamedTuple):
 
     def decoder(self) -> Decoder:
         entry, bundle, count = self._checked_entry(), self.bundle, self.region.size
-        source = bundle.data.source(entry.shard, entry.offset, entry.size)
+        source = bundle.data.source(entry.shard)
         start, stop = entry.offset, entry.offset + entry.size
         if self.dtype.itemsize:
             checksum = Checksum(start, stop, entry.checksum) if bundle.verify else None
