@@ -5,6 +5,7 @@ DEV    := .venv
 TF     := .venv-tf
 OLDEST := .venv-oldest
 PROTOC := .venv-protoc
+FUZZ   := .venv-fuzz
 
 LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
 TENSORFLOW   := 'tensorflow-cpu==2.21.*' 'tf_keras==2.21.*'
@@ -16,7 +17,7 @@ GRPCIO_TOOLS := grpcio-tools==1.62.3
 COMPILE_PROTO = $(PROTOC)/bin/python -m grpc_tools.protoc -Ickptcodec/proto=proto \
 	--python_out=$(1) --pyi_out=$(1) $(wildcard proto/*.proto)
 
-.PHONY: demo test test-tf test-oldest test-wheel lint proto check-proto golden bench clean
+.PHONY: demo test test-tf test-oldest test-wheel lint proto check-proto golden bench fuzz crash clean
 
 demo: $(DEV)/ready
 	$(DEV)/bin/ckpt-inspect examples/checkpoints/classifier.ckpt
@@ -54,13 +55,21 @@ golden: $(TF)/ready
 bench: $(TF)/ready
 	$(TF)/bin/python -m scripts.bench $(BENCH_ARGS)
 
+FUZZ_SECONDS ?= 600
+fuzz: $(FUZZ)/ready
+	$(FUZZ)/bin/python -m scripts.fuzz build/fuzz -max_total_time=$(FUZZ_SECONDS)
+
+crash: $(DEV)/ready
+	$(DEV)/bin/python -m scripts.crash
+
 clean:
-	rm -rf $(DEV) $(TF) $(OLDEST) $(PROTOC) build dist
+	rm -rf $(DEV) $(TF) $(OLDEST) $(PROTOC) $(FUZZ) build dist
 
 $(DEV)/ready:    PACKAGES = -e '.[test]'
 $(TF)/ready:     PACKAGES = -e '.[test]' $(TENSORFLOW)
 $(OLDEST)/ready: PACKAGES = -e '.[test]' $(LOWER_BOUNDS)
 $(PROTOC)/ready: PACKAGES = $(GRPCIO_TOOLS)
+$(FUZZ)/ready:   PACKAGES = -e . atheris
 
 %/ready: pyproject.toml Makefile
 	$(PYTHON) -m venv $*

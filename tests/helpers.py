@@ -1,4 +1,5 @@
 import json
+import os
 import tracemalloc
 from pathlib import Path
 from typing import NamedTuple
@@ -80,13 +81,27 @@ def files_of(path):
 
 
 def snapshot(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    """Everything under ``folder``: the bytes of files, and None for folders."""
+    return {
+        str(path.relative_to(folder)): path.read_bytes() if path.is_file() else None
+        for path in folder.rglob("*")
+    }
 
 
-def flip(path, offset):
-    data = bytearray(Path(path).read_bytes())
-    data[offset] ^= 0x01
-    Path(path).write_bytes(data)
+def flip(path, offset, bit=0):
+    with open(path, "r+b") as file:
+        file.seek(offset, os.SEEK_END if offset < 0 else os.SEEK_SET)
+        byte = file.read(1)[0]
+        file.seek(-1, os.SEEK_CUR)
+        file.write(bytes([byte ^ 1 << bit]))
+
+
+def cut(path, size):
+    os.truncate(path, size if size >= 0 else os.path.getsize(path) + size)
+
+
+def kinds(report):
+    return {problem.kind for problem in report.problems}
 
 
 def write_table(path, entries, compress=False):

@@ -17,6 +17,8 @@ from ckptcodec.errors import (
     UnsupportedError,
 )
 from ckptcodec.records import iter_records, write_records
+from ckptcodec.tools.salvage import SalvageReport, salvage
+from ckptcodec.tools.verify import Problem, VerifyReport, verify
 from ckptcodec.writer import Writer, save
 
 __version__ = "0.1.0"
@@ -28,16 +30,21 @@ __all__ = [
     "CheckpointWarning",
     "CorruptCheckpointError",
     "LimitExceededError",
+    "Problem",
+    "SalvageReport",
     "TensorInfo",
     "TensorNotFoundError",
     "UnknownFormatError",
     "UnsupportedError",
+    "VerifyReport",
     "Writer",
     "compat",
     "iter_records",
     "load",
     "open",
     "proto",
+    "salvage",
     "save",
+    "verify",
     "write_records",
 ]

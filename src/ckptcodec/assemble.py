@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ckptcodec import parallel
+from ckptcodec import limits, parallel
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
     LimitExceededError,
     located,
 )
+from ckptcodec.formats import messages
 from ckptcodec.formats.decoders import BytesDecoder, Decoder
 from ckptcodec.formats.stored import StoredSlice, StoredTensor
 from ckptcodec.indexing import Index, Selection
 from ckptcodec.lazy import Array, np
+from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.slices import Region, Shape, coverage_fault, window
 from ckptcodec.storage.source import CHUNK
 
@@ -39,7 +41,7 @@ def read_many(
     for tensor, size in zip(tensors, sizes, strict=True):
         if copy and parallel.WORTH_A_THREAD <= size <= file_size and _is_one_piece(tensor):
             with suppress(LimitExceededError):  # it will be raised in its turn
-                ahead[tensor.name] = _allocate(tensor, tensor.shape)
+                ahead[tensor.name] = allocate(tensor, tensor.shape)
             file_size -= size
 
     def job(tensor: StoredTensor, threads: int) -> Array:
@@ -50,25 +52,35 @@ def read_many(
     return parallel.share(job, tensors, sizes, threads)
 
 
-def read_scalar_bytes(tensor: StoredTensor) -> bytes | None:
-    """The value of a string scalar, without NumPy; None if the tensor is something else."""
+def read_object_graph(tensor: StoredTensor) -> TrackableObjectGraph:
+    """Without NumPy, so that ``ls`` can show variables' names and still start quickly."""
     if tensor.shape or tensor.dtype.kind != "bytes" or not _is_one_piece(tensor):
-        return None
-    with _Blame(tensor, tensor.slices[0]):
+        raise CorruptCheckpointError("the object graph is not a string scalar")
+    with Blame(tensor, tensor.slices[0]):
         decoder = tensor.slices[0].decoder()
-    return decoder.values[0] if isinstance(decoder, BytesDecoder) else None
+    assert isinstance(decoder, BytesDecoder)
+    graph = messages.parse(TrackableObjectGraph, decoder.values[0])
+    # Every node but the root is some other's child or slot, and that takes bytes to say.
+    limits.require_slices(len(graph.nodes), room=len(decoder.values[0]) // 8)
+    return graph
+
+
+def require_coverage(tensor: StoredTensor, wanted: Region) -> None:
+    if _is_one_piece(tensor):
+        return
+    if fault := coverage_fault(wanted, (part.region for part in tensor.slices)):
+        raise CorruptCheckpointError(fault, tensor=tensor.name, kind="coverage")
 
 
 def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array:
     if index is ... and copy and _is_one_piece(tensor):
         return _read_whole(tensor, threads)
 
-    _allocate(tensor, (0,) * len(tensor.shape))  # fails if NumPy lacks the type or the rank
+    allocate(tensor, (0,) * len(tensor.shape))  # fails if NumPy lacks the type or the rank
     selection = Selection.parse(index, tensor.shape)
     if 0 in selection.shape:
-        return _allocate(tensor, selection.shape)
-    if fault := coverage_fault(selection.bounds, (part.region for part in tensor.slices)):
-        raise CorruptCheckpointError(fault)
+        return allocate(tensor, selection.shape)
+    require_coverage(tensor, selection.bounds)
     needed = [part for part in tensor.slices if selection.match(part.region)]
     view = _view(tensor, needed[0], selection) if len(needed) == 1 and not copy else None
     return _gather(tensor, needed, selection, threads) if view is None else view
@@ -82,16 +94,16 @@ def _is_one_piece(tensor: StoredTensor) -> bool:
 
 def _read_whole(tensor: StoredTensor, threads: int, out: Array | None = None) -> Array:
     """What ``_gather`` would do in the commonest case, at less cost for small tensors."""
-    with _Blame(tensor, tensor.slices[0]):
+    with Blame(tensor, tensor.slices[0]):
         decoder = tensor.slices[0].decoder()
-        result = _allocate(tensor, tensor.shape) if out is None else out
+        result = allocate(tensor, tensor.shape) if out is None else out
         decoder.read_into(result.reshape(-1), threads)
         decoder.finish()
     return result
 
 
 def _view(tensor: StoredTensor, part: StoredSlice, selection: Selection) -> Array | None:
-    with _Blame(tensor, part):
+    with Blame(tensor, part):
         decoder = part.decoder()
         values = decoder.view()
         if values is None:
@@ -106,13 +118,13 @@ def _gather(
     # Starting a decoder proves that the file holds what it claims, so that comes before the
     # allocation. Only the last is kept, as each may be holding a block in memory.
     for last in needed:
-        with _Blame(tensor, last):
+        with Blame(tensor, last):
             last_decoder = last.decoder()
-    result = _allocate(tensor, selection.shape)
+    result = allocate(tensor, selection.shape)
     target = selection.in_tensor_order(result)
 
     def fill(part: StoredSlice, threads: int) -> None:
-        with _Blame(tensor, part):
+        with Blame(tensor, part):
             decoder = last_decoder if part is last else part.decoder()
             _fill(decoder, part.region, selection, target, threads)
             decoder.finish()
@@ -146,7 +158,7 @@ def _fill(
         target[match[1]] = scratch[: run.size].reshape(run.shape)[match[0]]
 
 
-def _allocate(tensor: StoredTensor, shape: Shape) -> Array:
+def allocate(tensor: StoredTensor, shape: Shape) -> Array:
     try:
         return np.empty(shape, tensor.dtype.numpy)
     except MemoryError:
@@ -157,7 +169,7 @@ def _allocate(tensor: StoredTensor, shape: Shape) -> Array:
         raise LimitExceededError(f"NumPy cannot hold its shape: {error}") from None
 
 
-class _Blame:
+class Blame:
     """Makes our errors name the tensor, and the file and offset of the slice being read."""
 
     __slots__ = ("_part", "_tensor")
@@ -171,5 +183,6 @@ class _Blame:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, CheckpointError):
-            file, offset = self._part.where()
-            located(error, file=file, offset=offset, tensor=self._tensor.name)
+            explained = located(self._part.explain(error), tensor=self._tensor.name)
+            if explained is not error:
+                raise explained from None

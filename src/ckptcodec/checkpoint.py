@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,20 +11,20 @@ from typing import Any, Self
 from ckptcodec import assemble, parallel
 from ckptcodec.errors import (
     CheckpointError,
-    CorruptCheckpointError,
     InvalidArgumentError,
     TensorNotFoundError,
     located,
+    some_of,
+    warn,
+    within_memory,
 )
-from ckptcodec.formats import messages
-from ckptcodec.formats.locate import locate
-from ckptcodec.formats.opening import read_contents
+from ckptcodec.formats import naming
+from ckptcodec.formats.finding import MOST_HELD, open_whole
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.indexing import Index
 from ckptcodec.lazy import Array
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.storage.paths import AnyPath, absolute
-from ckptcodec.storage.source import OpenFiles
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -52,23 +53,20 @@ class Checkpoint(Mapping[str, Array]):
     its files.
     """
 
-    _most_held = 64  # descriptors; some systems allow a process only 256
+    _most_held = MOST_HELD
 
     def __init__(self, path: AnyPath, verify: bool = True, threads: int | None = None) -> None:
-        if threads is not None and threads < 1:
-            raise InvalidArgumentError(f"threads must be at least 1, not {threads}")
-        location = locate(path)
-        self._files = OpenFiles(self._most_held)
-        try:
-            self._contents = read_contents(location, self._files, verify=verify)
-        except BaseException:
-            self._files.close()
-            raise
+        self._threads = parallel.thread_count(threads)
+        opened = open_whole(path, verify=verify, most_held=self._most_held)
+        location, self._contents, self._files = opened
         self._tensors = dict(sorted(self._contents.tensors.items()))
         self._path = location.path
-        self._threads = threads or parallel.default_threads()
         self._arguments = (absolute(location.files[0]), verify, threads)
         self._closed = False
+        if faults := self._contents.shortfalls:
+            said = some_of([f"{fault.file}: {fault.args[0]}" for fault in faults], 100)
+            hint = naming.orphan_hint(os.path.dirname(self._path))
+            warn(f"some tensors can be listed but not read: {said}{hint}")
 
     @property
     def format(self) -> str:
@@ -100,10 +98,7 @@ class Checkpoint(Mapping[str, Array]):
         if OBJECT_GRAPH not in self._tensors:
             return None
         with self._reading(OBJECT_GRAPH):
-            data = assemble.read_scalar_bytes(self._tensors[OBJECT_GRAPH])
-            if data is None:
-                raise CorruptCheckpointError("the object graph is not a string scalar")
-            return messages.parse(TrackableObjectGraph, data)
+            return assemble.read_object_graph(self._tensors[OBJECT_GRAPH])
 
     def close(self) -> None:
         """Close the files. Arrays and views that were read stay valid."""
@@ -170,7 +165,8 @@ class Checkpoint(Mapping[str, Array]):
         if self._closed:
             raise InvalidArgumentError("the checkpoint is closed", file=self._path)
         try:
-            yield
+            with within_memory(None):
+                yield
         except CheckpointError as error:
             located(error, file=self._path, tensor=tensor)
             raise

@@ -15,7 +15,7 @@ from ckptcodec import dtypes
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.formats import state_file
-from ckptcodec.formats.bundle.reader import name_of
+from ckptcodec.formats.bundle.index import name_of
 from ckptcodec.formats.locate import follow_state_file, locate
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.lazy import np

@@ -33,11 +33,14 @@ class DType:
     def is_quantized(self) -> bool:
         return self.name.startswith("q")
 
+    def require_known(self) -> None:
+        if self.kind == "unknown":
+            raise UnsupportedError(f"its type is {self.name}; try a newer ckptcodec")
+
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The type of the arrays that we return. Importing ml_dtypes is slow, so it waits."""
-        if self.kind == "unknown":
-            raise UnsupportedError(f"its type is {self.name}; try a newer ckptcodec")
+        self.require_known()
         if self.kind == "bytes":
             return np.dtype(object)
         if self.module == "numpy":

@@ -5,12 +5,34 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal, NoReturn, TypeAlias
+
+#: What is wrong, in a word. docs/damage.md explains each.
+Kind: TypeAlias = Literal[
+    "checksum",
+    "truncated",
+    "missing",
+    "mismatched",
+    "foreign",
+    "unfinished",
+    "coverage",
+    "order",
+    "size",
+    "malformed",
+    "unsupported",
+    "limit",
+    "unreadable",
+    "absent",
+    "ambiguous",
+]
 
 
 class CheckpointError(Exception):
     """The root of our errors. ``file``, ``offset`` and ``tensor`` say where, if that is known."""
 
+    kind: Kind | None = None
     _advice = ""
 
     def __init__(
@@ -20,26 +42,22 @@ class CheckpointError(Exception):
         file: str | None = None,
         offset: int | None = None,
         tensor: str | None = None,
+        kind: Kind | None = None,
     ) -> None:
         super().__init__(message)
         self.file = file
         self.offset = offset
         self.tensor = tensor
+        self.kind = kind or self.kind
 
     def __str__(self) -> str:
-        place = []
-        if self.file is not None:
-            place.append(self.file)
-        if self.offset is not None:
-            place.append(f"offset {self.offset}")
-        if self.tensor is not None:
-            place.append(f"tensor {self.tensor!r}")
-        message = f"{self.args[0]}{self._advice}"
-        return f"{', '.join(place)}: {message}" if place else message
+        return placed(message_of(self), self.file, self.offset, self.tensor)
 
 
 class CheckpointNotFoundError(CheckpointError, FileNotFoundError):
     """A path leads to no checkpoint or to several, or a file of the checkpoint is missing."""
+
+    kind: Kind | None = "absent"
 
 
 class TensorNotFoundError(CheckpointError, KeyError):
@@ -49,19 +67,26 @@ class TensorNotFoundError(CheckpointError, KeyError):
 class UnknownFormatError(CheckpointError):
     """The file is not a checkpoint in any format that we know."""
 
+    kind: Kind | None = "foreign"
+
 
 class CorruptCheckpointError(CheckpointError):
     """The file is a checkpoint, but damaged or at odds with itself."""
 
-    _advice = ". Copy or download the checkpoint again, or use an earlier one."
+    kind: Kind | None = "malformed"
+    _advice = ". Copy or download it again, or save what is left with `ckpt-inspect salvage`."
 
 
 class UnsupportedError(CheckpointError):
     """A format cannot hold what was asked of it, or the file needs a newer reader."""
 
+    kind: Kind | None = "unsupported"
+
 
 class LimitExceededError(CheckpointError):
     """Something is larger than the format, NumPy or this machine allows."""
+
+    kind: Kind | None = "limit"
 
 
 class InvalidArgumentError(CheckpointError, ValueError):
@@ -70,6 +95,43 @@ class InvalidArgumentError(CheckpointError, ValueError):
 
 class CheckpointWarning(UserWarning):
     """The job was done, but on another checkpoint than the one named, or on an incomplete one."""
+
+
+#: Takes a fault that a reader could go on past. An ordinary read refuses; ``verify`` collects.
+Report: TypeAlias = Callable[[CheckpointError], None]
+
+
+def refuse(error: CheckpointError) -> NoReturn:
+    raise error
+
+
+def ignore(error: CheckpointError) -> None:
+    """For faults that are reported some other way."""
+
+
+def message_of(error: CheckpointError) -> str:
+    """The cause and the next step, without the place."""
+    return f"{error.args[0]}{error._advice}"
+
+
+def placed(message: str, file: str | None, offset: int | None, tensor: str | None) -> str:
+    place = []
+    if file is not None:
+        place.append(file)
+    if offset is not None:
+        place.append(f"offset {offset}")
+    if tensor is not None:
+        place.append(f"tensor {tensor!r}")
+    return f"{', '.join(place)}: {message}" if place else message
+
+
+@contextmanager
+def within_memory(file: str | None) -> Iterator[None]:
+    """A file can be too large for this machine, and that is one of our errors too."""
+    try:
+        yield
+    except MemoryError:
+        raise LimitExceededError("there is not enough memory to read it", file=file) from None
 
 
 def located(

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from ckptcodec.errors import InvalidArgumentError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -15,7 +17,11 @@ _MOST_THREADS = 8  # memory bandwidth runs out before cores do, and each thread 
 WORTH_A_THREAD = 256 << 10  # smaller jobs are mostly Python, and would only fight for the GIL
 
 
-def default_threads() -> int:
+def thread_count(wanted: int | None) -> int:
+    if wanted is not None:
+        if wanted < 1:
+            raise InvalidArgumentError(f"threads must be at least 1, not {wanted}")
+        return wanted
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(usable or 1, _MOST_THREADS)
 

@@ -25,7 +25,6 @@ from ckptcodec.formats.target import Target, choose_format
 from ckptcodec.formats.v3 import contents, writer
 from ckptcodec.proto import SavedTensorSlices
 from ckptcodec.slices import show_extents
-from ckptcodec.storage.atomic import Transaction
 from ckptcodec.storage.paths import AnyPath, folder_of
 from ckptcodec.storage.pipe import Readable
 from ckptcodec.storage.sink import Sink, Writable
@@ -71,7 +70,7 @@ def write_records(
     chosen = Target.choose(target, format, None, shards=1, durable=True)
     if chosen.shards > 1:
         raise InvalidArgumentError(f"records go into one file, not shards; name it {chosen.path}")
-    with Transaction(durable=True) as transaction, transaction.create(chosen.path) as sink:
+    with chosen.transaction() as transaction, transaction.create(chosen.path) as sink:
         _write(sink, records, chosen.format, chosen.compression, folder_of(chosen.path))
     chosen.settle()
 

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 from ckptcodec import arrays
+from ckptcodec.assemble import Blame
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.dtypes import DType
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, located
 from ckptcodec.formats.planned import PlannedSlice, in_memory, spool_slice
+from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.formats.target import Target
 from ckptcodec.lazy import Array
-from ckptcodec.slices import Region, Shape, coverage_fault, window
+from ckptcodec.runs import RunReader
+from ckptcodec.slices import Region, Shape, coverage_fault
 from ckptcodec.storage.paths import AnyPath, absolute, folder_of
 from ckptcodec.storage.spool import Spool
+
+_WORTH_PROVING = 1 << 26  # elements
 
 
 def save(
@@ -33,13 +37,14 @@ def save(
 
     ``format`` is "v3", "v3-stream" or "bundle"; by default the suffix decides, and else "v3".
     ``compression`` is "snappy" for a table or "gzip" for a stream. ``durable=False`` leaves out
-    the fsync calls. An open ``Checkpoint`` is copied a tensor at a time, and keeps its dtypes.
+    the fsync calls. An open ``Checkpoint`` is copied a piece at a time, and keeps its dtypes.
     """
     if isinstance(tensors, Checkpoint):
         path = _whole_set(absolute(path), tensors) or path
     target = Target.choose(path, format, compression, shards, durable)
     if isinstance(tensors, Checkpoint):
-        return target.write(list(_plan_copy(target, tensors)))
+        with tensors._reading():
+            return target.write([plan_copy(target, tensors._stored(name)) for name in tensors])
     if not hasattr(tensors, "items"):
         raise TypeError(f"tensors must map names to arrays, not be a {type(tensors).__name__}")
     prepared = ((name, *_prepare(target, name, value, None)) for name, value in tensors.items())
@@ -191,21 +196,24 @@ def _whole_set(path: str, source: Checkpoint) -> str | None:
     return source._path if is_shard and len(source.files) > 1 else None
 
 
-def _plan_copy(target: Target, source: Checkpoint) -> Iterator[PlannedSlice]:
-    held: dict[str, Array] = {}
+def plan_copy(
+    target: Target, tensor: StoredTensor, advance: Callable[[int], None] | None = None
+) -> PlannedSlice:
+    """Plan to write a stored tensor whole, reading it a run at a time."""
+    target.check(tensor.name, tensor.dtype)
+    whole, read = Region.whole(tensor.shape), RunReader(tensor)
+    if whole.size > _WORTH_PROVING:
+        for part in tensor.slices:  # plans trust the shape, so see that the file has the values
+            with Blame(tensor, part):
+                part.decoder()
+    furthest = 0
 
-    def fetcher(name: str) -> Callable[[Region], Array]:
-        def fetch(run: Region) -> Array:
-            if name not in held:
-                held.clear()  # before the next is read, so that there is only ever one
-                held[name] = source[name]
-            return window(held[name], run.slices)
+    def fetch(run: Region) -> Array:
+        nonlocal furthest
+        values, end = read(run), run.position_in(whole) + run.size
+        if advance and end > furthest:  # some types take a second pass
+            advance((end - furthest) * tensor.dtype.itemsize)
+            furthest = end
+        return values
 
-        return fetch
-
-    for name in source:
-        _, dtype, shape, _ = source._stored(name)
-        target.check(name, dtype)
-        if math.prod(shape) > source._contents.size:
-            source.read(name)  # either compressed or a false claim, and plans would trust it
-        yield PlannedSlice(name, dtype, shape, Region.whole(shape), fetcher(name))
+    return PlannedSlice(tensor.name, tensor.dtype, tensor.shape, whole, fetch)

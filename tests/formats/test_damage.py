@@ -1,9 +1,12 @@
 """Whatever a file holds, the result is the right values or a CheckpointError."""
 
+import itertools
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,11 +14,21 @@ from hypothesis import strategies as st
 import ckptcodec as cc
 from ckptcodec.tools import roles
 from ckptcodec.tools.listing import list_records
-from tests import samples
 from tests.helpers import GOLDEN, assert_same, flip, write_slices
 
 pytestmark = pytest.mark.filterwarnings("ignore::ckptcodec.CheckpointWarning")
 
+SMALL = {
+    "f": np.zeros((2, 8), np.float32),
+    "i": np.array([-1, 300], np.int16),
+    "s": np.array([b"word"], object),
+}
+SLICES = [
+    ("f", SMALL["f"], np.s_[0:1, :]),
+    ("f", SMALL["f"], np.s_[1:2, :]),
+    ("i", SMALL["i"], np.s_[:,]),
+    ("s", SMALL["s"], np.s_[:,]),
+]
 LAYOUTS = [
     ("v3", None),
     ("v3", "snappy"),
@@ -28,21 +41,43 @@ LAYOUTS = [
 @pytest.fixture(params=LAYOUTS, ids=str)
 def files(request, path):
     format, compression = request.param
-    with cc.open(write_slices(path, samples.SLICES, format, compression=compression)) as checkpoint:
+    with cc.open(write_slices(path, SLICES, format, compression=compression)) as checkpoint:
         return [Path(file) for file in checkpoint.files]
+
+
+def assert_nothing_is_misread(path, wanted, *, also_salvage):
+    """Return whether loading noticed anything. ``verify`` has to notice at least as much."""
+    try:
+        assert_same(cc.load(path), wanted)
+        is_noticed = False
+    except cc.CheckpointError:
+        is_noticed = True
+    report = cc.verify(path)
+    assert set(report.intact) <= set(wanted)
+    assert not (is_noticed and report.ok)
+    if report.intact and also_salvage:
+        rescued = cc.load(cc.salvage(path, path.with_name("rescued")).path)
+        assert_same(rescued, {name: wanted[name] for name in report.intact})
+    return is_noticed, report
+
+
+@pytest.fixture(autouse=True)
+def without_syncs(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 def test_no_flipped_bit_changes_a_value_unnoticed(path, files):
     for file in files:
-        noticed = 0
-        for offset in range(file.stat().st_size):
-            flip(file, offset)
-            try:
-                assert_same(cc.load(path), samples.JOINED)
-            except cc.CheckpointError:
-                noticed += 1
-            flip(file, offset)
-        assert noticed > file.stat().st_size - 64  # all but padding and the unused meta-index
+        size, noticed, verified = file.stat().st_size, 0, 0
+        for offset, bit in itertools.product(range(size), range(8)):
+            flip(file, offset, bit)
+            found, report = assert_nothing_is_misread(path, SMALL, also_salvage=bit == offset % 8)
+            flip(file, offset, bit)
+            noticed += found
+            verified += not report.ok
+        assert noticed > 8 * (size - 64)  # all but padding and the unused meta-index
+        # No checksum covers gzip's own header, and Deflate has several ways to say one thing.
+        assert verified >= 8 * (size - 10 * file.read_bytes().startswith(b"\x1f\x8b"))
 
 
 def test_every_truncation_is_noticed(path, files):
@@ -50,8 +85,8 @@ def test_every_truncation_is_noticed(path, files):
         data = file.read_bytes()
         for size in range(len(data)):
             file.write_bytes(data[:size])
-            with pytest.raises(cc.CheckpointError):
-                cc.load(path)
+            is_noticed, _ = assert_nothing_is_misread(path, SMALL, also_salvage=True)
+            assert is_noticed
         file.write_bytes(data)
 
 

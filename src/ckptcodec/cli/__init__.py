@@ -17,7 +17,9 @@ from ckptcodec.cli import inspect_checkpoint
 from ckptcodec.cli.ls import ls
 from ckptcodec.cli.output import note
 from ckptcodec.cli.records import records
+from ckptcodec.cli.salvage import salvage
 from ckptcodec.cli.show import show
+from ckptcodec.cli.verify import verify
 from ckptcodec.errors import CheckpointError, CheckpointWarning
 
 _FAILED = 2
@@ -43,7 +45,7 @@ def commands() -> None:
     """
 
 
-for _command in (ls, show, records):
+for _command in (ls, show, records, verify, salvage):
     commands.add_command(_command)
 
 
@@ -62,7 +64,7 @@ def _run(args: list[str]) -> int:
     try:
         try:
             _dispatch(args)
-        except click.exceptions.Exit as done:  # after --help or --version
+        except click.exceptions.Exit as done:  # after --help, or when a check found something
             return done.exit_code
         finally:
             sys.stdout.flush()

@@ -5,14 +5,28 @@ from __future__ import annotations
 import json
 import sys
 import unicodedata
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
+from typing import Any, get_args
 
 import click
 
+from ckptcodec.formats.stored import Format
+
+FOUND_SOMETHING = 1  # the exit status of a check
+
+force_option = click.option("--force", is_flag=True, help="Replace the target if it exists.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 verify_option = click.option(
     "--verify/--no-verify", default=True, help="Check the checksums of what is read (default)."
 )
+
+
+def format_option(default: str) -> Callable[[Any], Any]:
+    return click.option(
+        "--format",
+        type=click.Choice(get_args(Format)),
+        help=f"Of the target. By default its suffix decides, or else it is {default}.",
+    )
 
 
 def printable(text: str) -> str:

@@ -11,6 +11,7 @@ TensorFlow's sake and don't read them.
 
 from __future__ import annotations
 
+import itertools
 import struct
 
 from ckptcodec.containers.record import Value
@@ -99,9 +100,43 @@ def parse(source: Source, start: int, size: int) -> dict[bytes, tuple[int, int]]
             tail = source.read(base + i, unshared)
         previous, key = key, key[:shared] + tail
         if entries and key <= previous:
-            raise CorruptCheckpointError("the keys of a block are out of order")
+            raise out_of_order()
         key_budget -= len(key)
         if key_budget < 0:
             raise LimitExceededError("a block's keys expand beyond all proportion to its size")
         entries[key] = (value_at, value_size)
     return entries
+
+
+def measure(source: Source, start: int) -> int:
+    """The size of the block at ``start``, from its structure.
+
+    The entries end at four zeros: the first restart is 0, and no entry is that empty. Restarts
+    grow faster than their number, so the first that equals its own position is the count.
+    """
+    window, base, at = b"", start, start
+    while True:
+        if at + _LONGEST_HEADER > base + len(window):
+            window, base = source.read(at, min(_WINDOW, max(4, source.size - at))), at
+        if window.startswith(bytes(4), at - base):
+            break
+        _, i = varint.decode(window, at - base)
+        unshared, i = varint.decode(window, i)
+        value_size, i = varint.decode(window, i)
+        at = base + i + unshared + value_size
+
+    previous = 0
+    for position in itertools.count(1):
+        restart = int.from_bytes(source.read(at + 4 * position, 4), "little")
+        if restart == position:
+            break
+        if not previous < restart < at - start:
+            raise CorruptCheckpointError("a block's restart points are out of order")
+        previous = restart
+    return at + 4 * position + 4 - start
+
+
+def out_of_order(file: str | None = None, offset: int | None = None) -> CorruptCheckpointError:
+    return CorruptCheckpointError(
+        "the keys of a block are out of order", file=file, offset=offset, kind="order"
+    )

@@ -26,6 +26,9 @@ class Record(NamedTuple):
     def cursor(self) -> Cursor:
         return Cursor(self.source, self.offset, self.size, self.checksum)
 
+    def check(self) -> None:
+        self.cursor().finish()
+
     def read(self) -> Bytes:
         if self.checksum is None:
             return self.source.read(self.offset, self.size)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
+from ckptcodec import limits
 from ckptcodec.containers.record import Value
 from ckptcodec.errors import CorruptCheckpointError
+from ckptcodec.storage.source import Source
 from ckptcodec.wire import varint
 from ckptcodec.wire.crc import Bytes
 
 _BEST_RATIO = 22  # three bytes can stand for 64, and no fewer for more
+_WINDOW = 4096
+_LONGEST_TAG = 5
+_HEAD = 16
 
 
 def compress(plain: Value) -> Value:
@@ -32,7 +38,7 @@ def decompress(data: Bytes) -> Bytes:
     import cramjam
 
     size, _ = varint.decode(data, 0)
-    if size > _BEST_RATIO * len(data):
+    if size > min(_BEST_RATIO * len(data), limits.MOST_RECORD_BYTES + limits.SPARE_BYTES):
         raise CorruptCheckpointError(f"a Snappy block of {len(data)} bytes claims to hold {size}")
     plain = bytearray(size)
     try:
@@ -40,3 +46,50 @@ def decompress(data: Bytes) -> Bytes:
     except cramjam.DecompressionError as error:
         raise CorruptCheckpointError(f"a Snappy block does not unpack ({error})") from None
     return plain
+
+
+def head(data: bytes) -> bytes:
+    """The first few plain bytes, from the start of compressed data; whatever, if it is not that."""
+    plain = bytearray()
+    with suppress(CorruptCheckpointError, IndexError):
+        at = varint.decode(data, 0)[1]
+        while len(plain) < _HEAD:
+            length, distance, after = _element(data, at)
+            if distance is None:
+                plain += data[after - length : after]
+            else:
+                for _ in range(length):
+                    plain.append(plain[-distance])
+            at = after
+    return bytes(plain)
+
+
+def measure(source: Source, start: int) -> int:
+    """How many bytes the compressed data at ``start`` takes, from the tags of its elements."""
+    window, base = source.read(start, min(_WINDOW, source.size - start)), start
+    size, at = varint.decode(window, 0)
+    made = 0
+    while made < size:
+        if at + _LONGEST_TAG > len(window):  # a block's trailer is as long, so there is room
+            base, at = base + at, 0
+            window = source.read(base, min(_WINDOW, max(_LONGEST_TAG, source.size - base)))
+        length, distance, at = _element(window, at)
+        if distance is not None and not 0 < distance <= made:
+            break
+        made += length
+    if made != size:
+        raise CorruptCheckpointError("a Snappy block does not add up to its size")
+    return base + at - start
+
+
+def _element(data: bytes, at: int) -> tuple[int, int | None, int]:
+    """The bytes that it makes, from how far back if it is a copy, and where the next one starts."""
+    kind, number = data[at] & 3, data[at] >> 2
+    more = (max(0, number - 59), 1, 2, 4)[kind]
+    argument, after = int.from_bytes(data[at + 1 : at + 1 + more], "little"), at + 1 + more
+    if kind == 0:
+        length = (argument if more else number) + 1
+        return length, None, after + length
+    if kind == 1:
+        return (number & 7) + 4, number >> 3 << 8 | argument, after
+    return number + 1, argument, after

@@ -5,21 +5,24 @@ size (u64) | masked CRC of the size | payload | masked CRC of the payload
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 
+from ckptcodec import limits
 from ckptcodec.containers.record import Record, Value
-from ckptcodec.errors import CorruptCheckpointError
+from ckptcodec.errors import CorruptCheckpointError, LimitExceededError, Report, refuse
 from ckptcodec.storage.cursor import Checksum
 from ckptcodec.storage.pipe import Pipe, inflate_head
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import MemorySource, Source
 from ckptcodec.wire import crc
 
-_HEADER_SIZE = 12
+HEADER_SIZE = 12
 _TRAILER_SIZE = 4
-_TOO_LARGE = 2 << 30  # a pipe has no size to check a claim against
 _COMPRESSED_HEAD = 4096  # enough for gzip's header and the first Huffman tables
+# The upper half of a size, and a CRC that is not zero. Searching from the zeros is the faster.
+_LIKE_A_HEADER = re.compile(rb"\x00\x00\x00\x00(?!\x00{4})....", re.DOTALL)
 
 
 def write(sink: Sink, value: Value) -> None:
@@ -30,50 +33,108 @@ def write(sink: Sink, value: Value) -> None:
 
 def unwrap(pipe: Pipe) -> Pipe | None:
     """The stream in ``pipe``, which may be compressed. If there is none, nothing is consumed."""
-    if _is_header(pipe.peek(_HEADER_SIZE)):
+    if _is_header(pipe.peek(HEADER_SIZE)):
         return pipe
-    if _is_header(inflate_head(pipe.peek(_COMPRESSED_HEAD), _HEADER_SIZE)):
+    if _is_header(inflate_head(pipe.peek(_COMPRESSED_HEAD), HEADER_SIZE)):
         return pipe.inflated()
     return None
 
 
-def walk(source: Source, *, verify: bool = True) -> Iterator[Record]:
-    """Find the records, stepping over their payloads."""
-    at = 0
+def walk(
+    source: Source, *, after: Record | None = None, verify: bool = True, report: Report = refuse
+) -> Iterator[Record]:
+    """Find the records, stepping over their payloads.
+
+    After a damaged header, the record is taken to run up to the next sound one. Its own checksum
+    will tell whether that is so.
+    """
+    at = after.offset + after.size + _TRAILER_SIZE if after else 0
     while at < source.size:
-        size = _payload_size(source.read(at, _HEADER_SIZE), source.name, at)
-        start, stop = at + _HEADER_SIZE, at + _HEADER_SIZE + size
-        source.require(start, size + _TRAILER_SIZE)
+        start = at + HEADER_SIZE
+        if start > source.size:
+            raise _cut_short(source, at, start)
+        if _is_header(header := source.read(at, HEADER_SIZE)):
+            end = start + int.from_bytes(header[:8], "little") + _TRAILER_SIZE
+        else:
+            report(_bad_header(source.name, at))
+            end = max(_next_header(source, start), start + _TRAILER_SIZE)
+        if end > source.size:
+            raise _cut_short(source, at, end)
+        stop = end - _TRAILER_SIZE
         expected = int.from_bytes(source.read(stop, _TRAILER_SIZE), "little")
-        yield Record(source, start, size, Checksum(start, stop, expected) if verify else None)
-        at = stop + _TRAILER_SIZE
+        checksum = Checksum(start, stop, expected) if verify else None
+        yield Record(source, start, stop - start, checksum)
+        at = end
 
 
 def receive(pipe: Pipe, *, verify: bool = True) -> Iterator[Record]:
     """Read the records in order, each as soon as it has arrived."""
     while pipe.peek(1):
-        at = pipe.position
-        size = _payload_size(pipe.read(_HEADER_SIZE), pipe.name, at)
-        if size >= _TOO_LARGE:
-            raise CorruptCheckpointError(
-                f"{size} bytes should be here, which is more than a protobuf message can have",
-                file=pipe.name,
-                offset=at,
-            )
-        start = pipe.position
+        size = _next_size(pipe)
+        start = pipe.position + len(pipe.read(HEADER_SIZE))
         payload = MemorySource(pipe.name, pipe.read(size), start)
         expected = int.from_bytes(pipe.read(_TRAILER_SIZE), "little")
         checksum = Checksum(start, start + size, expected) if verify else None
         yield Record(payload, start, size, checksum)
 
 
-def _is_header(data: crc.Bytes) -> bool:
-    return data[8:_HEADER_SIZE] == crc.packed(crc.extend(data[:8], 0))
+def relay(pipe: Pipe, most: int) -> Iterator[crc.Bytes]:
+    """The bytes of up to ``most`` records, for as long as their headers make sense."""
+    for _ in range(most + 1):
+        if not pipe.peek(1):
+            return
+        yield from pipe.chunks(HEADER_SIZE + _next_size(pipe) + _TRAILER_SIZE)
+    raise too_many_records(pipe.name)
 
 
-def _payload_size(header: crc.Bytes, file: str, offset: int) -> int:
+def too_many_records(file: str) -> LimitExceededError:
+    return LimitExceededError("the stream has far more records than it lists", file=file)
+
+
+def _next_size(pipe: Pipe) -> int:
+    """A pipe has no size to check a claim against, so this is where its limits are kept."""
+    header, at = pipe.peek(HEADER_SIZE), pipe.position
+    if len(header) < HEADER_SIZE:
+        pipe.read(HEADER_SIZE)  # raises
     if not _is_header(header):
+        raise _bad_header(pipe.name, at)
+    size = int.from_bytes(header[:8], "little")
+    if size > limits.MOST_RECORD_BYTES:
         raise CorruptCheckpointError(
-            "a record's size does not match its checksum", file=file, offset=offset
+            f"{size} bytes should be here, which is more than a protobuf message can have",
+            file=pipe.name,
+            offset=at,
         )
-    return int.from_bytes(header[:8], "little")
+    if pipe.most is not None and at + size > pipe.most:
+        raise LimitExceededError(
+            f"the stream unpacks to {at + size} bytes or more, far beyond what its table of "
+            "contents accounts for; if that is as it should be, unpack it first",
+            file=pipe.name,
+            offset=at,
+        )
+    return size
+
+
+def _is_header(data: crc.Bytes) -> bool:
+    return data[8:HEADER_SIZE] == crc.packed(crc.extend(data[:8], 0))
+
+
+def _next_header(source: Source, start: int) -> int:
+    places = (zeros - 4 for zeros in source.search(_LIKE_A_HEADER, start + 4))
+    return next((at for at in places if _is_header(source.read(at, HEADER_SIZE))), source.size)
+
+
+def _bad_header(file: str, offset: int) -> CorruptCheckpointError:
+    return CorruptCheckpointError(
+        "a record's size does not match its checksum", file=file, offset=offset, kind="checksum"
+    )
+
+
+def _cut_short(source: Source, offset: int, end: int) -> CorruptCheckpointError:
+    return CorruptCheckpointError(
+        f"the file is truncated: {end - offset} bytes should be here, up to {end}, but it is cut "
+        f"short at {source.size}",
+        file=source.name,
+        offset=offset,
+        kind="truncated",
+    )

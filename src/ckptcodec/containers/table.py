@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import copy
 import struct
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ckptcodec.containers import block, snappy
 from ckptcodec.containers.record import Record
-from ckptcodec.containers.table_writer import FOOTER_SIZE, MAGIC, PLAIN, SNAPPY, TRAILER_SIZE
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, located
+from ckptcodec.containers.table_writer import (
+    FOOTER_SIZE,
+    MAGIC,
+    PLAIN,
+    SNAPPY,
+    TRAILER_SIZE,
+    Handle,
+    footer,
+)
+from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located, refuse
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import MemorySource, Source
-from ckptcodec.wire import crc, varint
-from ckptcodec.wire.crc import Bytes
+from ckptcodec.wire import crc
 
 _SMALL_BLOCK = 1 << 20  # up to here a block is read whole; a larger one stays in the file
 _CACHED_BLOCKS = 8
 
 
-class _Handle(NamedTuple):
-    offset: int
-    size: int
-
-
-class _Block(NamedTuple):
+class Block(NamedTuple):
     entries: dict[bytes, tuple[int, int]]
     source: Source
     checksum: Checksum | None
@@ -35,116 +38,167 @@ class _Block(NamedTuple):
     def record(self, key: bytes) -> Record:
         return Record(self.source, *self.entries[key], self.checksum, self.compressed_at)
 
+    def check(self) -> None:
+        """Check the checksum now, if it was left for when the records are read."""
+        if self.checksum:
+            Cursor(self.source, self.checksum.start, 0, self.checksum).finish()
+
+
+class Table:
+    """Reads blocks as they are needed. ``index`` has a key for each, from its last key upwards."""
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        verify: bool = True,
+        index: Sequence[tuple[bytes, Handle]] | None = None,
+    ) -> None:
+        self.source = source
+        self._verify = verify
+        self.is_rebuilt = index is not None
+        self._cache: dict[int, Block] = {}
+        self._faults: dict[int, CheckpointError] = {}  # so that each key in one need not read it
+        self._lock = threading.Lock()
+        index = _read_index(source, verify) if index is None else index
+        self._index_keys = [key for key, _ in index]
+        self.handles = [handle for _, handle in index]
+
+    def __iter__(self) -> Iterator[tuple[bytes, Record]]:
+        return self.records(refuse)
+
+    def records(self, report: Report) -> Iterator[tuple[bytes, Record]]:
+        for found in self.blocks(report):
+            for key in found.entries:
+                yield key, found.record(key)
+
+    def blocks(self, report: Report) -> Iterator[Block]:
+        for number in range(len(self.handles)):
+            try:
+                yield self._block(number)
+            except CheckpointError as error:
+                report(error)
+
+    def find(self, key: bytes) -> Record | None:
+        number = bisect_left(self._index_keys, key)
+        if number == len(self.handles):
+            return None
+        found = self._block(number)
+        if key in found.entries:
+            return found.record(key)
+        self._keep(number, found)
+        found.check()  # it may be the key that is damaged
+        return None
+
+    def audit(self, report: Report) -> None:
+        """Check the bytes that no reader looks at: the meta-index, and the footer's padding."""
+        if self.is_rebuilt:
+            return
+        footer_at = self.source.size - FOOTER_SIZE
+        try:
+            meta_index, index = read_footer(self.source)
+            read_block(self.source, meta_index, verify=True).check()
+            if self.source.read(footer_at, FOOTER_SIZE) != footer(meta_index, index):
+                raise CorruptCheckpointError("the footer's padding is damaged")
+        except CheckpointError as error:
+            report(located(error, file=self.source.name, offset=footer_at))
+
+    def _block(self, number: int) -> Block:
+        if found := self._cache.get(number):
+            return found
+        if number in self._faults:
+            raise copy.copy(self._faults[number])
+        try:
+            found = read_block(self.source, self.handles[number], verify=self._verify)
+            self._require_order(number, found)
+        except CheckpointError as error:
+            self._faults[number] = copy.copy(error)
+            raise
+        if len(found.entries) > 1:
+            self._keep(number, found)
+        return found
+
+    def _require_order(self, number: int, found: Block) -> None:
+        if found.entries and (
+            next(reversed(found.entries)) > self._index_keys[number]
+            or (number and next(iter(found.entries)) <= self._index_keys[number - 1])
+        ):
+            found.check()  # a bad checksum explains it better
+            raise block.out_of_order(file=self.source.name, offset=self.handles[number].offset)
+
+    def _keep(self, number: int, found: Block) -> None:
+        with self._lock:
+            self._cache[number] = found
+            if len(self._cache) > _CACHED_BLOCKS:
+                del self._cache[next(iter(self._cache))]
+
 
 def has_footer(source: Source) -> bool:
     return source.size >= FOOTER_SIZE and source.read(source.size - len(MAGIC), len(MAGIC)) == MAGIC
 
 
-class Table:
-    """Reads the footer and the index now, and other blocks as they are needed."""
+def read_block(source: Source, handle: Handle, *, verify: bool, whole: bool = False) -> Block:
+    """A block is verified now if it is read whole, and else as its records are read."""
+    start, size = handle
+    try:
+        source.require(start, size + TRAILER_SIZE)
+        if size > _SMALL_BLOCK and not whole:
+            kind, expected = struct.unpack("<BI", source.read(start + size, TRAILER_SIZE))
+            if kind == PLAIN:
+                checksum = Checksum(start, start + size + 1, expected, shared=True)
+                return _block_in_file(source, handle, checksum if verify else None)
+        return _block_in_memory(source, handle, verify)
+    except CheckpointError as error:
+        located(error, file=source.name, offset=start)
+        raise
 
-    def __init__(self, source: Source, *, verify: bool = True) -> None:
-        self.source = source
-        self._verify = verify
-        self._cache: dict[int, _Block] = {}
-        self._lock = threading.Lock()
-        self._index_keys: list[bytes] = []
-        self._handles: list[_Handle] = []
-        try:
-            self._read_index()
-        except CheckpointError as error:
-            located(error, file=source.name, offset=max(0, source.size - FOOTER_SIZE))
-            raise
 
-    def __iter__(self) -> Iterator[tuple[bytes, Record]]:
-        for number in range(len(self._handles)):
-            found = self._block(number)
-            for key in found.entries:
-                yield key, found.record(key)
+def _block_in_file(source: Source, handle: Handle, checksum: Checksum | None) -> Block:
+    try:
+        return Block(block.parse(source, *handle), source, checksum, None)
+    except CheckpointError:
+        Block({}, source, checksum, None).check()  # a bad checksum explains it better
+        raise
 
-    def find(self, key: bytes) -> Record | None:
-        number = bisect_left(self._index_keys, key)
-        if number == len(self._handles):
-            return None
-        found = self._block(number)
-        if key in found.entries:
-            return found.record(key)
-        self._check(found.checksum)  # it may be the key that is damaged
-        return None
 
-    def _read_index(self) -> None:
-        if not has_footer(self.source):
-            raise CorruptCheckpointError(
-                "the table has no footer, so the file was probably cut short",
-                offset=self.source.size,
-            )
-        footer = self.source.read(self.source.size - FOOTER_SIZE, FOOTER_SIZE - len(MAGIC))
-        _, at = _decode_handle(footer, 0)
-        index = self._read_block(_decode_handle(footer, at)[0], whole=True)
-        end = 0
-        for key in index.entries:
-            handle, _ = _decode_handle(index.record(key).read(), 0)
-            if handle.offset < end:
+def _block_in_memory(file: Source, handle: Handle, verify: bool) -> Block:
+    start, size = handle
+    stored = memoryview(file.read(start, size + TRAILER_SIZE))
+    if verify and stored[-4:] != crc.packed(crc.extend(stored[:-4], 0)):
+        raise checksum_mismatch(file, start)
+    if stored[size] == PLAIN:
+        source = MemorySource(file.name, stored[:size], start, origin=file)
+        return Block(block.parse(source, start, size), source, None, None)
+    if stored[size] == SNAPPY:
+        data = snappy.decompress(stored[:size])
+        source = MemorySource(file.name, data, start)
+        return Block(block.parse(source, start, len(data)), source, None, start)
+    raise CorruptCheckpointError(f"a block has the unknown compression type {stored[size]}")
+
+
+def _read_index(source: Source, verify: bool) -> list[tuple[bytes, Handle]]:
+    index: list[tuple[bytes, Handle]] = []
+    try:
+        found = read_block(source, read_footer(source)[1], verify=verify, whole=True)
+        for key in found.entries:
+            handle, _ = Handle.decode(found.record(key).read(), 0)
+            if index and handle.offset < index[-1][1].end:
                 raise CorruptCheckpointError("the index lists blocks that overlap")
-            end = handle.offset + handle.size + TRAILER_SIZE
-            self._index_keys.append(key)
-            self._handles.append(handle)
+            index.append((key, handle))
+    except CheckpointError as error:
+        located(error, file=source.name, offset=max(0, source.size - FOOTER_SIZE))
+        raise
+    return index
 
-    def _block(self, number: int) -> _Block:
-        if found := self._cache.get(number):
-            return found
-        handle = self._handles[number]
-        found = self._read_block(handle, whole=handle.size <= _SMALL_BLOCK)
-        if len(found.entries) > 1:
-            with self._lock:
-                self._cache[number] = found
-                if len(self._cache) > _CACHED_BLOCKS:
-                    del self._cache[next(iter(self._cache))]
-        return found
 
-    def _read_block(self, handle: _Handle, *, whole: bool) -> _Block:
-        """A block is verified now if it is read whole, and else as its records are read."""
-        start, size = handle
-        try:
-            self.source.require(start, size + TRAILER_SIZE)
-            if not whole:
-                kind, expected = struct.unpack("<BI", self.source.read(start + size, TRAILER_SIZE))
-                if kind == PLAIN:
-                    return self._block_in_file(start, size, expected)
-            return self._block_in_memory(start, size)
-        except CheckpointError as error:
-            located(error, file=self.source.name, offset=start)
-            raise
-
-    def _block_in_file(self, start: int, size: int, expected: int) -> _Block:
-        checksum = (
-            Checksum(start, start + size + 1, expected, shared=True) if self._verify else None
+def read_footer(source: Source) -> tuple[Handle, Handle]:
+    """The places of the meta-index and the index."""
+    if not has_footer(source):
+        raise CorruptCheckpointError(
+            f"the file is truncated: it is cut short after {source.size} bytes, with no footer",
+            offset=source.size,
+            kind="truncated",
         )
-        try:
-            return _Block(block.parse(self.source, start, size), self.source, checksum, None)
-        except CheckpointError:
-            self._check(checksum)  # a bad checksum explains it better
-            raise
-
-    def _block_in_memory(self, start: int, size: int) -> _Block:
-        stored = memoryview(self.source.read(start, size + TRAILER_SIZE))
-        if self._verify and stored[-4:] != crc.packed(crc.extend(stored[:-4], 0)):
-            raise checksum_mismatch(self.source, start, start + size + 1)
-        if stored[size] == PLAIN:
-            source = MemorySource(self.source.name, stored[:size], start, origin=self.source)
-            return _Block(block.parse(source, start, size), source, None, None)
-        if stored[size] == SNAPPY:
-            data = snappy.decompress(stored[:size])
-            source = MemorySource(self.source.name, data, start)
-            return _Block(block.parse(source, start, len(data)), source, None, start)
-        raise CorruptCheckpointError(f"a block has the unknown compression type {stored[size]}")
-
-    def _check(self, checksum: Checksum | None) -> None:
-        if checksum:
-            Cursor(self.source, checksum.start, 0, checksum).finish()
-
-
-def _decode_handle(data: Bytes, at: int) -> tuple[_Handle, int]:
-    offset, at = varint.decode(data, at)
-    size, at = varint.decode(data, at)
-    return _Handle(offset, size), at
+    handles = source.read(source.size - FOOTER_SIZE, FOOTER_SIZE - len(MAGIC))
+    meta_index, at = Handle.decode(handles, 0)
+    return meta_index, Handle.decode(handles, at)[0]

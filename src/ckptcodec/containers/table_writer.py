@@ -10,11 +10,14 @@ footer:           meta-index handle | index handle | zeros up to 40 bytes | magi
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ckptcodec.containers import snappy
 from ckptcodec.containers.block import BlockBuilder, block_of_one, shared_prefix
 from ckptcodec.containers.record import Value
 from ckptcodec.storage.sink import Sink
 from ckptcodec.wire import crc, varint
+from ckptcodec.wire.crc import Bytes
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_SIZE = 48
@@ -26,6 +29,24 @@ _OWN_BLOCK = 2 * _BLOCK_SIZE  # an entry of this size shares a block with no oth
 _RESTART_INTERVAL = 16
 
 
+class Handle(NamedTuple):
+    offset: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size + TRAILER_SIZE
+
+    def encode(self) -> bytes:
+        return varint.encode(self.offset) + varint.encode(self.size)
+
+    @classmethod
+    def decode(cls, data: Bytes, at: int) -> tuple[Handle, int]:
+        offset, at = varint.decode(data, at)
+        size, at = varint.decode(data, at)
+        return cls(offset, size), at
+
+
 class TableWriter:
     """Takes entries in ascending order of key."""
 
@@ -35,7 +56,7 @@ class TableWriter:
         self._block = BlockBuilder(_RESTART_INTERVAL)
         self._index = BlockBuilder(1)
         self._last_key: bytes | None = None
-        self._unindexed: bytes | None = None  # a handle, waiting for the next block's first key
+        self._unindexed: Handle | None = None  # waiting for the next block's first key
 
     def add(self, key: bytes, value: Value) -> None:
         if self._last_key is not None and key <= self._last_key:
@@ -55,9 +76,8 @@ class TableWriter:
     def finish(self) -> None:
         self._flush()
         self._index_last_block(next_key=None)
-        handles = self._write_block(BlockBuilder(1).finish())
-        handles += self._write_block(self._index.finish())
-        self._sink.write(handles.ljust(FOOTER_SIZE - len(MAGIC), b"\x00") + MAGIC)
+        meta_index = self._write_block(BlockBuilder(1).finish())
+        self._sink.write(footer(meta_index, self._write_block(self._index.finish())))
 
     def _flush(self) -> None:
         if self._block.count:
@@ -66,20 +86,23 @@ class TableWriter:
 
     def _index_last_block(self, next_key: bytes | None) -> None:
         if self._unindexed is not None and self._last_key is not None:
-            self._index.add(_short_key(self._last_key, next_key), self._unindexed)
+            self._index.add(_short_key(self._last_key, next_key), self._unindexed.encode())
             self._unindexed = None
 
-    def _write_block(self, block: Value) -> bytes:
-        """Write a block and return its handle."""
+    def _write_block(self, block: Value) -> Handle:
         kind = PLAIN
         if self._compress:
             packed = snappy.compress(block)
             if packed.size < block.size - block.size // 8:
                 block, kind = packed, SNAPPY
-        handle = varint.encode(self._sink.position) + varint.encode(block.size)
+        handle = Handle(self._sink.position, block.size)
         running = self._sink.write_summed(block.chunks(), block.size)
         self._sink.write(bytes([kind]) + crc.packed(crc.extend(bytes([kind]), running)))
         return handle
+
+
+def footer(meta_index: Handle, index: Handle) -> bytes:
+    return (meta_index.encode() + index.encode()).ljust(FOOTER_SIZE - len(MAGIC), b"\x00") + MAGIC
 
 
 def _short_key(key: bytes, limit: bytes | None) -> bytes:

@@ -21,6 +21,10 @@ class Decoder(ABC):
     @abstractmethod
     def skip(self, count: int) -> None: ...
 
+    def check(self, count: int, threads: int) -> None:
+        """Skip values, but do now whatever checking them takes."""
+        self.skip(count)
+
     @abstractmethod
     def finish(self) -> None:
         """Check the checksum. Until then, the values read can't be trusted."""
@@ -52,6 +56,9 @@ class RawDecoder(Decoder):
 
     def skip(self, count: int) -> None:
         self._cursor.skip(count * self._dtype.itemsize)
+
+    def check(self, count: int, threads: int) -> None:
+        self._cursor.check(count * self._dtype.itemsize, threads)
 
     def finish(self) -> None:
         self._cursor.finish()

@@ -7,7 +7,7 @@ import os
 import re
 
 from ckptcodec.errors import CheckpointNotFoundError, some_of, warn
-from ckptcodec.formats import naming, state_file
+from ckptcodec.formats import naming, state_file, unfinished
 from ckptcodec.formats.location import Location, called, inside
 from ckptcodec.formats.not_found import not_one, nothing_at
 from ckptcodec.formats.recognise import format_of
@@ -16,8 +16,8 @@ from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded, is_pipe
 _LONGEST_TAIL = 8
 
 
-def locate(given: AnyPath, *, as_tensorflow: bool = False) -> Location:
-    """Find the checkpoint that a path means, and see that none of its shards is missing.
+def locate(given: AnyPath, *, as_tensorflow: bool = False, whole: bool = True) -> Location:
+    """Find the checkpoint that a path means, and if ``whole``, see that no shard is missing.
 
     Where a v3 file and a bundle share a name, that name is the file's, unless ``as_tensorflow``.
     """
@@ -25,7 +25,8 @@ def locate(given: AnyPath, *, as_tensorflow: bool = False) -> Location:
     if not path:
         raise CheckpointNotFoundError("the path is empty")
     if found := _literal(path, as_tensorflow) or _matching(path):
-        _require_all_shards(found)
+        if whole:
+            _require_all_shards(found)
         return found
     raise nothing_at(path)
 
@@ -62,9 +63,10 @@ def _require_all_shards(location: Location) -> None:
     missing = [path for path in location.files if not os.path.exists(path)]
     if missing and len(location.files) > 1:
         raise CheckpointNotFoundError(
-            f"missing {len(missing)} of {len(location.files)} shards: {some_of(missing)}; "
+            f"missing {len(missing)} of {len(location.files)} shards: {some_of(missing, 100)}; "
             "put them beside the others",
             file=location.path,
+            kind="missing",
         )
 
 
@@ -98,6 +100,8 @@ def _literal(path: str, as_tensorflow: bool) -> Location | None:
 
 
 def _in_folder(folder: str) -> Location:
+    if unfinished.is_temp_folder(folder):
+        raise CheckpointNotFoundError("this is an unfinished save; name one part", file=folder)
     state = os.path.join(folder, state_file.NAME)
     if os.path.isfile(state) and not format_of(state):
         return follow_state_file(state)
@@ -121,7 +125,8 @@ def _saved_model(folder: str) -> Location:
         return found
     raise CheckpointNotFoundError(
         f"this SavedModel has no {prefix}{naming.INDEX}: either that was not copied with it, or "
-        "its weights are frozen into the graph"
+        "its weights are frozen into the graph",
+        kind="missing" if os.path.isdir(os.path.dirname(prefix)) else "absent",
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ckptcodec.formats import naming
 from ckptcodec.formats.recognise import format_of
+from ckptcodec.storage.paths import list_folder
 
 
 class Location(NamedTuple):
@@ -43,7 +44,7 @@ def inside(folder: str, most: int | None = None) -> list[Location]:
     found = _bundle(os.path.join(folder, naming.SAVED_MODEL_PREFIX))
     if not found:  # the first SavedModels were v3
         found = shard_sets(os.path.join(folder, naming.SAVED_MODEL_PREFIX), None)
-    names = naming.list_folder(folder)
+    names = list_folder(folder)
     with_data = {naming.bundle_of_data_file(name) for name in names}
     for number, name in enumerate(names):
         if naming.without_leftover_suffix(name) != name or name.startswith("._"):

@@ -8,16 +8,13 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
+from ckptcodec import limits
 from ckptcodec.errors import CorruptCheckpointError, UnsupportedError
 from ckptcodec.proto import TensorShapeProto, TensorSliceProto, VersionDef
 from ckptcodec.slices import WHOLE, Extents, Region, Shape
 from ckptcodec.wire.crc import Bytes
 
 VERSION = 1  # of either format, as its producer and as its consumer
-
-# TensorFlow's limits.
-_MOST_DIMENSIONS = 254
-_MOST_ELEMENTS = 2**63 - 1
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
@@ -39,10 +36,10 @@ def check_versions(versions: VersionDef) -> None:
 
 
 def read_shape(message: TensorShapeProto) -> Shape:
-    shape = tuple([dim.size for dim in message.dim])
+    shape = tuple([dim.size for dim in message.dim[: limits.MOST_DIMENSIONS + 1]])
     if message.unknown_rank or min(shape, default=0) < 0:
         raise CorruptCheckpointError(f"the shape {list(shape)} is not fully known")
-    if len(shape) > _MOST_DIMENSIONS or math.prod(shape) > _MOST_ELEMENTS:
+    if len(shape) > limits.MOST_DIMENSIONS or math.prod(shape) > limits.MOST_ELEMENTS:
         raise CorruptCheckpointError("its shape is larger than any tensor's can be")
     return shape
 
@@ -54,6 +51,8 @@ def write_shape(message: TensorShapeProto, shape: Shape) -> None:
 
 
 def read_extents(message: TensorSliceProto) -> Extents:
+    if len(message.extent) > limits.MOST_DIMENSIONS:
+        raise CorruptCheckpointError("a slice has more dimensions than any tensor can")
     return tuple([(e.start, e.length if e.HasField("length") else -1) for e in message.extent])
 
 

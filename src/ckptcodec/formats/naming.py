@@ -6,8 +6,8 @@ import os
 import re
 
 from ckptcodec.errors import some_of
-from ckptcodec.storage.atomic import TEMPORARY
-from ckptcodec.storage.paths import folder_of
+from ckptcodec.storage import leftovers
+from ckptcodec.storage.paths import folder_of, list_folder
 
 MOST_SHARDS = 99_999
 INDEX = ".index"
@@ -19,7 +19,7 @@ SAVED_MODEL_PREFIX = os.path.join("variables", "variables")
 
 _SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)
 _PATTERN = re.compile(r"(.*)-\?{5}-of-([0-9]{5}|\?{5})", re.DOTALL)
-_LEFTOVER = re.compile(re.escape(TEMPORARY) + r"[^/\\]*$")
+_LEFTOVER = re.compile(re.escape(leftovers.MARK) + r"[^/\\]*$")
 
 
 def shards(prefix: str, count: int) -> tuple[str, ...]:
@@ -55,6 +55,12 @@ def bundle_of_data_file(path: str) -> str | None:
     return shard[0].removesuffix(DATA) if shard and shard[0].endswith(DATA) else None
 
 
+def prefix_of(path: str) -> str:
+    """The name that was saved to, given that or the name of any file that came of it."""
+    split = split_pattern(path) or split_shard(path)
+    return split[0].removesuffix(DATA) if split else path.removesuffix(INDEX).removesuffix(GRAPH)
+
+
 def without_leftover_suffix(path: str) -> str:
     """The file that an unfinished ``*.tempstate*`` file was to become; else ``path`` itself."""
     return _LEFTOVER.sub("", path)
@@ -71,19 +77,14 @@ def existing_shards(prefix: str) -> dict[str, int]:
     }
 
 
+def lacking_indexes(folder: str) -> list[str]:
+    """The indexes that the data files in ``folder`` have to have, and don't."""
+    names = list_folder(folder)
+    prefixes = {prefix for name in names if (prefix := bundle_of_data_file(name)) is not None}
+    return sorted({prefix + INDEX for prefix in prefixes}.difference(names))
+
+
 def orphan_hint(folder: str) -> str:
     """A clause for a message, if ``folder`` has data files whose index is not there."""
-    names = list_folder(folder)
-    indexes = {
-        prefix + INDEX for name in names if (prefix := bundle_of_data_file(name)) is not None
-    }
-    lacking = sorted(indexes.difference(names))
+    lacking = lacking_indexes(folder)
     return f"; data files in that folder lack their {some_of(lacking)}" if lacking else ""
-
-
-def list_folder(folder: str) -> list[str]:
-    """The names in ``folder``, sorted; none if it can't be listed."""
-    try:
-        return sorted(os.listdir(folder or os.curdir))
-    except (OSError, ValueError):  # the latter for a NUL in the path
-        return []

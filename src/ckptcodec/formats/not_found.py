@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
+from itertools import islice
 
-from ckptcodec.errors import CheckpointNotFoundError
-from ckptcodec.formats import naming
+from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, Kind
+from ckptcodec.formats import lookalikes, naming
 from ckptcodec.formats.location import Location, inside
-from ckptcodec.storage.paths import folder_of
+from ckptcodec.storage.paths import folder_of, list_folder
+from ckptcodec.storage.source import open_source
 
 _MOST_CANDIDATES = 20
+_MOST_LOOKALIKES = 3
 
 # A hint is not worth a long search.
 _MOST_SUBFOLDERS = 50
@@ -22,15 +26,23 @@ def not_one(
 ) -> CheckpointNotFoundError:
     if found:
         return CheckpointNotFoundError(
-            f"{subject} {verb} {len(found)} checkpoints; name one of them: {_listing(found)}"
+            f"{subject} {verb} {len(found)} checkpoints; name one of them: {_listing(found)}",
+            kind="ambiguous",
         )
-    return CheckpointNotFoundError(f"{subject} {verb} no checkpoint{_hint(folder)}")
+    hint, kind = _hint(folder)
+    return CheckpointNotFoundError(f"{subject} {verb} no checkpoint{hint}", kind=kind)
 
 
 def nothing_at(path: str) -> CheckpointNotFoundError:
-    if (prefix := naming.bundle_of_data_file(path)) is not None and os.path.exists(path):
-        fault = f"this is a bundle's data, which means nothing without {prefix}{naming.INDEX}"
-        return CheckpointNotFoundError(fault, file=path)
+    index = naming.prefix_of(path) + naming.INDEX
+    if os.path.basename(index) in naming.lacking_indexes(os.path.dirname(path)):
+        graph = "a graph holds no values, and " if path.endswith(naming.GRAPH) else ""
+        return CheckpointNotFoundError(
+            f"the index is missing: {graph}a bundle's data means nothing without {index}; put it "
+            "beside the data",
+            file=index,
+            kind="missing",
+        )
     if path.endswith(naming.GRAPH) and os.path.exists(path):
         fault = "this is a graph, which holds no values, and its checkpoint is not beside it"
     elif "://" in path:
@@ -47,12 +59,25 @@ def nothing_at(path: str) -> CheckpointNotFoundError:
     return CheckpointNotFoundError(fault + hint, file=path)
 
 
-def _hint(folder: str) -> str:
-    """Where the checkpoints are, given a folder that has none of its own."""
-    paths = (os.path.join(folder, name) for name in naming.list_folder(folder))
+def _hint(folder: str) -> tuple[str, Kind]:
+    """What there is instead, given a folder that has no checkpoint of its own."""
+    if orphans := naming.orphan_hint(folder):
+        return orphans, "missing"
+    paths = [os.path.join(folder, name) for name in list_folder(folder)]
     subfolders = [path for path in paths if os.path.isdir(path)][:_MOST_SUBFOLDERS]
-    below = [found for subfolder in subfolders for found in inside(subfolder, _MOST_OPENED)]
-    return f"; below it there are {_listing(below)}" if below else naming.orphan_hint(folder)
+    if below := [found for sub in subfolders for found in inside(sub, _MOST_OPENED)]:
+        return f"; below it there are {_listing(below)}", "absent"
+    others = filter(None, map(_lookalike, paths[:_MOST_OPENED]))
+    return "".join(f"; {other}" for other in islice(others, _MOST_LOOKALIKES)), "absent"
+
+
+def _lookalike(path: str) -> str | None:
+    if not os.path.isfile(path) or path.endswith((".json", ".html", ".xml")):
+        return None
+    with suppress(OSError, CheckpointError), open_source(path) as source:
+        if what := lookalikes.describe(source):
+            return f"{path} {what}"
+    return None
 
 
 def _listing(found: list[Location]) -> str:

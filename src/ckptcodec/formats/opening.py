@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
+from ckptcodec.errors import (
+    CheckpointError,
+    CheckpointNotFoundError,
+    CorruptCheckpointError,
+    Report,
+    refuse,
+    within_memory,
+)
+from ckptcodec.formats import naming
 from ckptcodec.formats.bundle import reader as bundle_reader
 from ckptcodec.formats.location import Location
-from ckptcodec.formats.recognise import open_file
+from ckptcodec.formats.open_file import open_file
 from ckptcodec.formats.stored import Contents
 from ckptcodec.formats.v3 import reader as v3_reader
 from ckptcodec.storage.source import OpenFiles
 
 
-def read_contents(location: Location, owner: OpenFiles, *, verify: bool) -> Contents:
-    files = [open_file(path, owner, verify=verify) for path in location.files]
-    if len(files) == 1 and files[0].format == "bundle":
-        return bundle_reader.read(files[0], owner, verify=verify)
-    return v3_reader.read(files, verify=verify)
+def read_contents(
+    location: Location, owner: OpenFiles, *, verify: bool, report: Report = refuse
+) -> Contents:
+    """List what the files hold. Unless ``report`` raises, that is whatever is left of it."""
+    parts = []
+    for path in location.files:
+        try:
+            with within_memory(path):
+                parts.append(_read_file(path, location, owner, verify, report))
+        except CheckpointError as error:
+            report(error)
+    has_several = len(location.files) > 1 or any(part.format == "bundle" for part in parts)
+    if has_several and not owner.are_of_one_save():
+        raise CheckpointNotFoundError(
+            "the checkpoint was replaced while it was being opened; try again",
+            file=location.path,
+            kind="unfinished",
+        )
+    return Contents.merge(parts, report)
+
+
+def _read_file(
+    path: str, location: Location, owner: OpenFiles, verify: bool, report: Report
+) -> Contents:
+    file = open_file(path, owner, verify=verify, report=report)
+    if file.format != "bundle":
+        return v3_reader.read(file, verify=verify, report=report)
+    if len(location.files) > 1 and not path.endswith(naming.INDEX):
+        raise CorruptCheckpointError("this is a bundle's index, in a set of v3 shards", file=path)
+    return bundle_reader.read(file, owner, verify=verify, report=report)

@@ -7,10 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from ckptcodec import limits
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Record
-from ckptcodec.formats.recognise import open_table, stream_contents
+from ckptcodec.errors import within_memory
+from ckptcodec.formats.open_file import OpenFile, open_table
+from ckptcodec.formats.recognise import require_contents
 from ckptcodec.formats.stored import Format
+from ckptcodec.formats.v3 import contents
 from ckptcodec.storage.paths import is_pipe
 from ckptcodec.storage.pipe import Pipe, Readable
 from ckptcodec.storage.source import open_source, spooled
@@ -35,11 +39,21 @@ def scan(file: str | Readable, *, verify: bool = True) -> Iterator[RawFile]:
             source = owner.enter_context(open_source(file))
             pipe = Pipe.from_source(source)
 
+        owner.enter_context(within_memory(pipe.name))
         if unwrapped := stream.unwrap(pipe):
-            first = stream_contents(unwrapped, verify=verify)
+            first = require_contents(next(stream.receive(unwrapped, verify=verify)))
+            if unwrapped is not pipe:
+                unwrapped.most = contents.bounds(first, limits.MOST_SLICES)[0]
             records = itertools.chain([first], stream.receive(unwrapped, verify=verify))
             yield RawFile(pipe.name, "v3-stream", ((None, record) for record in records))
         else:
             source = source or owner.enter_context(spooled(pipe.name, pipe.rest()))
             opened = open_table(source, verify=verify)
-            yield RawFile(pipe.name, opened.format, iter(opened.table or ()))
+            yield RawFile(pipe.name, opened.format, _of_table(opened))
+
+
+def _of_table(file: OpenFile) -> Iterator[tuple[bytes, Record]]:
+    """A table that has lost its end still gives the records before the cut."""
+    yield from file.table or ()
+    if fault := file.cut or file.doubt:
+        raise fault

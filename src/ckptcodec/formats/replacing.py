@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from contextlib import suppress
 
-from ckptcodec.errors import CheckpointError, InvalidArgumentError
+from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import naming, state_file
+from ckptcodec.formats.finding import opens
 from ckptcodec.formats.location import Location, shard_sets
-from ckptcodec.formats.opening import read_contents
 from ckptcodec.formats.recognise import format_of
-from ckptcodec.storage.source import OpenFiles
 
 
 def bundle_with_member(path: str) -> str | None:
@@ -40,25 +38,14 @@ def refuse_companion(path: str) -> None:
     raise InvalidArgumentError(f"this {what}; save to the checkpoint's own prefix", file=path)
 
 
-def remove_superseded(path: str, written: Collection[str], *, is_bundle: bool) -> None:
+def superseded(path: str, written: Collection[str], *, is_bundle: bool) -> list[str]:
     """Left in place, the files of another number of shards could be opened instead of ours."""
     if is_bundle:
-        stale = [file for file in naming.existing_shards(path + naming.DATA) if file not in written]
-    else:
-        rivals = [Location(path, (path,)), *shard_sets(path, None)]
-        stale = [
-            f for old in rivals if old.files[0] not in written and _is_v3(old) for f in old.files
-        ]
-    for file in stale:
-        with suppress(OSError):
-            os.unlink(file)
+        return [file for file in naming.existing_shards(path + naming.DATA) if file not in written]
+    rivals = [Location(path, (path,)), *shard_sets(path, None)]
+    return [f for old in rivals if old.files[0] not in written and _is_v3(old) for f in old.files]
 
 
 def _is_v3(location: Location) -> bool:
     """Only what opens as a whole checkpoint may be removed: a data set has the same names."""
-    if format_of(location.files[0]) in (None, "bundle"):
-        return False
-    with suppress(CheckpointError, OSError), OpenFiles(most_held=0) as files:
-        read_contents(location, files, verify=True)
-        return True
-    return False
+    return format_of(location.files[0]) in ("v3", "v3-stream") and opens(location)

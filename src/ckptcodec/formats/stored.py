@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from ckptcodec.dtypes import DType
+from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report
 from ckptcodec.formats.decoders import Decoder
 from ckptcodec.slices import Extents, Region, Shape
 from ckptcodec.storage.source import Source
@@ -25,8 +26,8 @@ class StoredSlice(Protocol):
     def decoder(self) -> Decoder:
         """Start reading. Raises unless the file has room for as many values as it claims."""
 
-    def where(self) -> tuple[str, int | None]:
-        """The file and offset, for error messages."""
+    def explain(self, error: CheckpointError) -> CheckpointError:
+        """Given what went wrong in reading this slice: the place, and a deeper cause if any."""
 
     def stored_size(self) -> int:
         """The bytes that the slice takes in its file, uncompressed."""
@@ -36,7 +37,7 @@ class StoredTensor(NamedTuple):
     name: str
     dtype: DType
     shape: Shape
-    slices: Sequence[StoredSlice]
+    slices: list[StoredSlice]
 
     @property
     def nbytes(self) -> int:
@@ -44,14 +45,60 @@ class StoredTensor(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+#: Makes the checks of a file that reading its tensors does not.
+Audit: TypeAlias = Callable[[Report], None]
+
+
 class Contents(NamedTuple):
     format: Format
     files: tuple[str, ...]
     size: int  # of all the files
     tensors: dict[str, StoredTensor]
+    audits: list[Audit]
+    #: Why some of the tensors can be listed but not read.
+    shortfalls: list[CheckpointError]
 
     @classmethod
     def of(
-        cls, format: Format, files: Sequence[Source], tensors: dict[str, StoredTensor]
+        cls,
+        format: Format,
+        files: Sequence[Source],
+        tensors: dict[str, StoredTensor],
+        audit: Audit,
+        shortfalls: Iterable[CheckpointError] = (),
     ) -> Contents:
-        return cls(format, tuple(f.name for f in files), sum(f.size for f in files), tensors)
+        names, size = tuple(f.name for f in files), sum(f.size for f in files)
+        return cls(format, names, size, tensors, [audit], list(shortfalls))
+
+    @classmethod
+    def merge(cls, parts: Sequence[Contents], report: Report) -> Contents:
+        """The contents of shards, among which one tensor's slices may be spread."""
+        if len(parts) == 1:
+            return parts[0]
+        tensors: dict[str, StoredTensor] = {}
+        for part in parts:
+            for tensor in part.tensors.values():
+                add_tensor(tensors, tensor, report, part.files[0])
+        return cls(
+            parts[0].format if parts else "v3",
+            tuple(file for part in parts for file in part.files),
+            sum(part.size for part in parts),
+            tensors,
+            [audit for part in parts for audit in part.audits],
+            [fault for part in parts for fault in part.shortfalls],
+        )
+
+
+def add_tensor(
+    tensors: dict[str, StoredTensor], new: StoredTensor, report: Report, file: str | None = None
+) -> None:
+    """Add a tensor, or more slices of one."""
+    old = tensors.setdefault(new.name, new)
+    if old is new:
+        return
+    if (old.dtype.name, old.shape) == (new.dtype.name, new.shape):
+        old.slices.extend(new.slices)
+    else:
+        before, now = (f"{t.dtype.name} {list(t.shape)}" for t in (old, new))
+        fault = f"listed as {before}, and here as {now}"
+        report(CorruptCheckpointError(fault, file=file, tensor=new.name))

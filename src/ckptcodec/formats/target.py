@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ckptcodec import dtypes
+from ckptcodec import dtypes, limits
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
 from ckptcodec.formats import naming, replacing
 from ckptcodec.formats.bundle import writer as bundle_writer
@@ -17,11 +17,23 @@ from ckptcodec.formats.recognise import format_of
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import writer as v3_writer
 from ckptcodec.storage.atomic import Transaction, require_replaceable
+from ckptcodec.storage.file_set import FileSetTransaction
 from ckptcodec.storage.paths import AnyPath, home_expanded
 
 _COMPRESSION: dict[Format, str] = {"v3": "snappy", "v3-stream": "gzip", "bundle": "snappy"}
 _STREAM_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrecord.gz", ".tfrecords.gz")
 _OTHERS_FORMATS = ("safetensors", "npz")
+
+
+def is_utf8(name: str) -> bool:
+    """Bytes that were not UTF-8 live on in a name as lone surrogates."""
+    return name.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in name)
+
+
+def format_by_suffix(path: str) -> str | None:
+    if path.lower().endswith(_STREAM_SUFFIXES):
+        return "v3-stream"
+    return next((other for other in _OTHERS_FORMATS if path.lower().endswith(f".{other}")), None)
 
 
 def choose_format(
@@ -30,8 +42,7 @@ def choose_format(
     """The format and the compression, from the arguments or else from the suffix."""
     name = path.lower()
     if format is None:
-        format = "v3-stream" if name.endswith(_STREAM_SUFFIXES) else "v3"
-        format = next((other for other in _OTHERS_FORMATS if name.endswith(f".{other}")), format)
+        format = format_by_suffix(path) or "v3"
     chosen = next((known for known in _COMPRESSION if known == format), None)
     if chosen is None:
         error = UnsupportedError if format in _OTHERS_FORMATS else InvalidArgumentError
@@ -56,7 +67,13 @@ class Target:
 
     @classmethod
     def choose(
-        cls, given: AnyPath, format: str | None, compression: str | None, shards: int, durable: bool
+        cls,
+        given: AnyPath,
+        format: str | None,
+        compression: str | None,
+        shards: int,
+        durable: bool,
+        overwrite: bool = True,
     ) -> Target:
         path, shards = home_expanded(given), operator.index(shards)
         if pattern := naming.split_pattern(path):  # as an earlier save returned it
@@ -75,6 +92,12 @@ class Target:
         target = cls(path, *choose_format(path, format, compression), shards, durable)
         for file in target.files:
             require_replaceable(file)
+        if not overwrite and (
+            old := [*filter(os.path.lexists, target.files), *target._superseded()]
+        ):
+            raise InvalidArgumentError(
+                "this exists already; to replace it, pass --force (overwrite=True)", file=old[0]
+            )
         return target
 
     @property
@@ -87,10 +110,8 @@ class Target:
         """Refuse a tensor that the format can't hold."""
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name must be a str, not {name!r}")
-        try:
-            name.encode()
-        except UnicodeEncodeError:
-            raise InvalidArgumentError("its name is not valid UTF-8", tensor=name) from None
+        if not is_utf8(name):
+            raise InvalidArgumentError("its name is not valid UTF-8", tensor=name)
         if self.format == "bundle" and not name:
             raise UnsupportedError('a bundle has no room for an empty name; use format="v3"')
         if dtype.kind == "unknown":
@@ -107,7 +128,9 @@ class Target:
 
     def write(self, slices: Iterable[PlannedSlice]) -> str:
         """Write the checkpoint and return the path that opens it."""
-        with Transaction(durable=self.durable) as transaction:
+        slices = list(slices)
+        limits.require_slices(len(slices))
+        with self.transaction() as transaction:
             if self.format == "bundle":
                 shards = into_shards(slices, self.shards)
                 bundle_writer.write(transaction, self.path, shards, compress=bool(self.compression))
@@ -118,10 +141,16 @@ class Target:
                         v3_writer.write(sink, shard, self.format, self.compression)
         return self.settle()
 
+    def transaction(self) -> Transaction:
+        kind = Transaction if len(self.files) == 1 else FileSetTransaction
+        return kind(self.path, durable=self.durable, superseded=self._superseded)
+
+    def _superseded(self) -> list[str]:
+        return replacing.superseded(self.path, set(self.files), is_bundle=self.format == "bundle")
+
     def settle(self) -> str:
-        """Deal with what had this name before, and return the path that opens the new files."""
+        """Warn of a rival for this name, and return the path that opens the new files."""
         is_bundle, index = self.format == "bundle", self.path + naming.INDEX
-        replacing.remove_superseded(self.path, set(self.files), is_bundle=is_bundle)
         if is_bundle:
             if format_of(self.path):
                 warn(f"the older checkpoint {self.path} was kept; for the new one, open {index}")

@@ -1,31 +1,36 @@
-"""Replacing a set of files, all of them or none."""
+"""Replacing a file so that, whatever happens, it is the old one or the new."""
 
 from __future__ import annotations
 
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Self
 
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
+from ckptcodec.storage import leftovers, lock
 from ckptcodec.storage.paths import folder_of
 from ckptcodec.storage.sink import FileSink, Sink
-
-#: Marks unfinished files. TensorFlow uses the same word, so tools ignore ours with theirs.
-TEMPORARY = ".tempstate"
 
 _BUFFER = 256 << 10
 
 
 class Transaction:
-    """Files are written under temporary names, and on a clean exit renamed in the order made."""
+    """Writes the file ``name`` under a temporary name, and renames it on a clean exit.
 
-    def __init__(self, *, durable: bool) -> None:
+    ``superseded`` lists the files that are to go with the old one. It is asked at the last moment,
+    when other writers to ``name`` have been shut out.
+    """
+
+    def __init__(
+        self, name: str, *, durable: bool, superseded: Callable[[], Sequence[str]] = tuple
+    ) -> None:
+        self._name = name
         self._durable = durable
-        self._temporary: dict[str, str] = {}  # by final path
-        self._backups: dict[str, str] = {}  # likewise
+        self._superseded = superseded
+        self._temporary = leftovers.new_name(name)
 
     def __enter__(self) -> Self:
         return self
@@ -33,17 +38,19 @@ class Transaction:
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         try:
             if failure is None:
-                self._commit()
+                with lock.exclusive(leftovers.lock_of(self._name)) as is_alone:
+                    self._commit()
+                    self._clean_up()
+                    if is_alone:
+                        leftovers.remove_interrupted(self._name)
         finally:
-            for leftover in (*self._temporary.values(), *self._backups.values()):
-                with suppress(OSError):
-                    os.unlink(leftover)
+            self._clean_up()
 
     @contextmanager
     def create(self, path: str) -> Iterator[Sink]:
         require_replaceable(path)
-        temporary = self._temporary[path] = _temporary_name(path)
         try:
+            temporary = self._place_for(path)
             with open(temporary, "xb", buffering=_BUFFER) as file:
                 with suppress(OSError):  # a private file stays private, and writable by its owner
                     os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode) | stat.S_IWUSR)
@@ -52,37 +59,39 @@ class Transaction:
                 if self._durable:
                     os.fsync(file.fileno())
         except OSError as error:
-            if error.errno and error.filename in (None, temporary):
+            if error.errno and str(error.filename or self._temporary).startswith(self._temporary):
                 error.filename = path
             raise
 
-    def _commit(self) -> None:
-        new = {path for path in self._temporary if not os.path.lexists(path)}
-        for path in self._temporary.keys() - new:
-            backup = _temporary_name(path)
-            with suppress(OSError):  # without hard links there is no way back, but we can go on
-                os.link(path, backup)
-                self._backups[path] = backup
-        try:
-            for path, temporary in self._temporary.items():
-                os.replace(temporary, path)
-            if self._durable:
-                for folder in {folder_of(path) for path in self._temporary}:
-                    _sync_folder(folder)
-        except BaseException:
-            self._roll_back(new)
-            raise
+    def _place_for(self, path: str) -> str:
+        assert path == self._name
+        return self._temporary
 
-    def _roll_back(self, new: set[str]) -> None:
-        for path, temporary in self._temporary.items():
-            if os.path.lexists(temporary):
-                continue  # never renamed
-            with suppress(OSError):
-                if path in new:
-                    os.unlink(path)
-                elif path in self._backups:
-                    # Off the list first: a backup that can't be put back is the only copy.
-                    os.rename(self._backups.pop(path), path)
+    def _commit(self) -> None:
+        superseded = self._superseded()
+        is_new, backup = not os.path.lexists(self._name), leftovers.new_name(self._name)
+        try:
+            with suppress(OSError):  # without hard links there is no way back, but we can go on
+                os.link(self._name, backup)
+            os.replace(self._temporary, self._name)
+            self._sync(folder_of(self._name))
+        except BaseException:
+            if not os.path.lexists(self._temporary):
+                with suppress(OSError):
+                    os.unlink(self._name) if is_new else os.rename(backup, self._name)
+            raise
+        finally:
+            leftovers.remove(backup)
+        for file in superseded:
+            leftovers.remove(file)
+
+    def _clean_up(self) -> None:
+        leftovers.remove(self._temporary)
+
+    def _sync(self, *folders: str) -> None:
+        if self._durable:
+            for folder in folders:
+                _sync_folder(folder)
 
 
 def require_replaceable(path: str) -> None:
@@ -91,15 +100,13 @@ def require_replaceable(path: str) -> None:
         raise CheckpointNotFoundError(
             f"the folder {folder_of(path)} does not exist; create it first", file=path
         )
-    if os.path.exists(path) and not os.path.isfile(path):
-        what = "a folder" if os.path.isdir(path) else "not a regular file"
+    try:
+        mode = os.stat(path).st_mode  # once, since another writer may be at work
+    except (OSError, ValueError):
+        return
+    if not stat.S_ISREG(mode):
+        what = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
         raise InvalidArgumentError(f"this is {what}; give the name of a file to write", file=path)
-
-
-def _temporary_name(path: str) -> str:
-    folder, name = os.path.split(path)
-    # The name is cut so that the longest one allowed still has room for the suffix.
-    return os.path.join(folder, f"{name[:50]}{TEMPORARY}{int.from_bytes(os.urandom(8))}")
 
 
 def _sync_folder(folder: str) -> None:

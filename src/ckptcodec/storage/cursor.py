@@ -21,6 +21,7 @@ class Checksum:
     expected: int
     shared: bool = False  # by several records, which need not each pay for all the others
     settled: bool = False
+    failed: bool = False
 
 
 class Cursor:
@@ -51,6 +52,11 @@ class Cursor:
     def skip(self, size: int) -> None:
         self.position += size
 
+    def check(self, size: int, threads: int) -> None:
+        """Skip, but take the CRC of what is skipped now."""
+        self.position += size
+        self._sum_up_to(self.position, threads)
+
     def read(self, size: int) -> bytearray:
         data = bytearray(size)
         self.read_into(memoryview(data))
@@ -58,11 +64,7 @@ class Cursor:
 
     def read_into(self, buffer: memoryview, threads: int = 1) -> None:
         self._sum_up_to(self.position)
-        threads = min(threads, len(buffer) // _LEAST_FOR_A_THREAD)
-        if threads < 2:
-            self._crc = self._fill(buffer, self.position, self._crc)
-        else:
-            self._fill_on_threads(buffer, threads)
+        self._take_in(self.position, len(buffer), buffer, threads)
         self._summed = self.position = self.position + len(buffer)
 
     def view(self) -> memoryview | None:
@@ -79,40 +81,46 @@ class Cursor:
         """Check the checksum, reading whatever else it covers."""
         if checksum := self._checksum:
             self._sum_up_to(checksum.stop)
-            if crc.mask(self._crc) != checksum.expected:
-                raise checksum_mismatch(self.source, checksum.start, checksum.stop)
+            if checksum.failed or crc.mask(self._crc) != checksum.expected:
+                checksum.failed = checksum.shared
+                raise checksum_mismatch(self.source, checksum.start)
             checksum.settled = checksum.shared
 
-    def _fill(self, buffer: memoryview, offset: int, running: int) -> int:
-        for at in range(0, len(buffer), CHUNK):
-            chunk = buffer[at : at + CHUNK]
+    def _sum_up_to(self, stop: int, threads: int = 1) -> None:
+        if self._checksum and self._summed < stop and not self._checksum.failed:
+            self._take_in(self._summed, stop - self._summed, None, threads)
+            self._summed = stop
+
+    def _take_in(self, offset: int, size: int, buffer: memoryview | None, threads: int) -> None:
+        """Read bytes into the CRC, and into ``buffer`` if they are to be kept."""
+        threads = min(threads, size // _LEAST_FOR_A_THREAD)
+        if threads < 2:
+            self._crc = self._run(offset, size, buffer, self._crc)
+            return
+        step = -(-size // threads)
+        starts = range(0, size, step)
+        sizes = [min(step, size - at) for at in starts]
+
+        def run(at: int, _threads: int) -> int:
+            return self._run(offset + at, min(step, size - at), buffer and buffer[at:], 0)
+
+        for part, length in zip(parallel.share(run, starts, sizes, threads), sizes, strict=True):
+            self._crc = crc.combine(self._crc, part, length)
+
+    def _run(self, offset: int, size: int, buffer: memoryview | None, running: int) -> int:
+        space = buffer or memoryview(bytearray(min(size, CHUNK)))
+        for at in range(0, size, CHUNK):
+            chunk = space[at if buffer else 0 :][: min(CHUNK, size - at)]
             self.source.read_into(offset + at, chunk)
             if self._checksum:
                 running = crc.extend(chunk, running)
         return running
 
-    def _fill_on_threads(self, buffer: memoryview, threads: int) -> None:
-        step = -(-len(buffer) // threads)
-        starts = range(0, len(buffer), step)
-        sizes = [min(step, len(buffer) - at) for at in starts]
 
-        def fill(at: int, _threads: int) -> int:
-            return self._fill(buffer[at : at + step], self.position + at, 0)
-
-        for part, size in zip(parallel.share(fill, starts, sizes, threads), sizes, strict=True):
-            self._crc = crc.combine(self._crc, part, size)
-
-    def _sum_up_to(self, stop: int) -> None:
-        if self._checksum and self._summed < stop:
-            for at in range(self._summed, stop, CHUNK):
-                self._crc = crc.extend(self.source.read(at, min(CHUNK, stop - at)), self._crc)
-            self._summed = stop
-
-
-def checksum_mismatch(source: Source, start: int, stop: int) -> CorruptCheckpointError:
+def checksum_mismatch(source: Source, start: int) -> CorruptCheckpointError:
     return CorruptCheckpointError(
-        f"the {stop - start} bytes here do not match their checksum "
-        "(verify=False, or --no-verify, ignores that)",
+        "the bytes here do not match their checksum (verify=False, or --no-verify, ignores that)",
         file=source.name,
         offset=start,
+        kind="checksum",
     )

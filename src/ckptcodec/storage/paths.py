@@ -27,3 +27,11 @@ def is_pipe(path: str) -> bool:
 
 def folder_of(path: str) -> str:
     return os.path.dirname(path) or os.curdir
+
+
+def list_folder(folder: str) -> list[str]:
+    """The names in ``folder``, sorted; none if it can't be listed."""
+    try:
+        return sorted(os.listdir(folder or os.curdir))
+    except (OSError, ValueError):  # the latter for a NUL in the path
+        return []

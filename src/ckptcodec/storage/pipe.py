@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
-from typing import Protocol
+from contextlib import suppress
+from typing import Any, Protocol
 
+from ckptcodec import limits
 from ckptcodec.errors import CorruptCheckpointError, InvalidArgumentError
 from ckptcodec.storage.source import CHUNK, Source
 
@@ -24,6 +26,7 @@ class Pipe:
         self.name = name
         self._source = source  # which can tell beforehand that a read will fall short
         self.position = 0
+        self.most: int | None = None  # how far what is being unpacked may claim to go
         self._chunks = chunks
         self._buffer = bytearray()
 
@@ -55,9 +58,11 @@ class Pipe:
         self._wait_for(size)
         if len(self._buffer) < size:
             raise CorruptCheckpointError(
-                f"{size} bytes should be here, but the stream ends after {len(self._buffer)}",
+                f"truncated: {size} bytes should be here, but the stream ends after "
+                f"{len(self._buffer)}",
                 file=self.name,
                 offset=self.position,
+                kind="truncated",
             )
         self.position += size
         if size < CHUNK:
@@ -68,12 +73,22 @@ class Pipe:
             del data[size:]
         return data
 
+    def chunks(self, size: int) -> Iterator[bytearray]:
+        """The next ``size`` bytes, as they come."""
+        while size:
+            self._wait_for(1)
+            chunk = self.read(min(size, len(self._buffer) or size))
+            size -= len(chunk)
+            yield chunk
+
     def rest(self) -> Iterator[bytes]:
         yield bytes(self.read(len(self._buffer)))
         yield from self._chunks
 
     def inflated(self) -> Pipe:
-        return Pipe(self.name, _inflate(self.name, self.rest()))
+        pipe = Pipe(self.name, _inflate(self.name, self.rest()))
+        pipe.most = limits.MOST_GZIPPED_CONTENTS
+        return pipe
 
     def _wait_for(self, size: int) -> None:
         while len(self._buffer) < size and (chunk := next(self._chunks, None)) is not None:
@@ -99,14 +114,25 @@ def _inflate(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
                     if not data:
                         break
                     inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+                before = inflater.copy()
                 plain = inflater.decompress(data, CHUNK)
                 data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
                 if not plain and not data:
                     break
                 yield plain
     except zlib.error as error:
+        yield from _up_to_the_fault(before, data)
         raise CorruptCheckpointError(
             f"the compressed stream does not unpack ({error})", file=name
         ) from None
     if not inflater.eof:
-        raise CorruptCheckpointError("the compressed stream is cut short", file=name)
+        raise CorruptCheckpointError(
+            "the file is truncated: its compressed stream is cut short", file=name, kind="truncated"
+        )
+
+
+def _up_to_the_fault(inflater: Any, data: bytes) -> Iterator[bytes]:
+    """zlib drops all the output of a call that fails, though it may hold whole records."""
+    with suppress(zlib.error):
+        for at in range(len(data)):
+            yield inflater.decompress(data[at : at + 1])

@@ -5,11 +5,12 @@ from __future__ import annotations
 import io
 import mmap
 import os
+import re
 import stat
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Self
 
@@ -20,6 +21,9 @@ from ckptcodec.wire.crc import Bytes
 #: How much is handled at a time: little enough to stay in the cache from the copy to the CRC,
 #: and enough that threads seldom meet at the GIL.
 CHUNK = 2 << 20
+
+_SEARCH_STEP = 64 << 10
+_LONGEST_MATCH = 32
 
 
 class Source(ABC):
@@ -47,6 +51,14 @@ class Source(ABC):
         buffer = bytearray(size)
         self.read_into(offset, memoryview(buffer))
         return bytes(buffer)
+
+    def search(self, pattern: re.Pattern[bytes], start: int) -> Iterator[int]:
+        """Each offset from ``start`` at which a short pattern matches, overlaps included."""
+        for base in range(start, self.size, _SEARCH_STEP):
+            window, at = self.read(base, min(_SEARCH_STEP + _LONGEST_MATCH, self.size - base)), 0
+            while (match := pattern.search(window, at)) and match.start() < _SEARCH_STEP:
+                yield base + match.start()
+                at = match.start() + 1
 
     @abstractmethod
     def read_into(self, offset: int, buffer: memoryview) -> None:
@@ -141,7 +153,9 @@ class FileSource(Source):
             return self._file.readinto(buffer) or 0
 
     def _shrunk(self) -> CorruptCheckpointError:
-        return CorruptCheckpointError("the file has shrunk since it was opened", file=self.name)
+        return CorruptCheckpointError(
+            "the file has shrunk since it was opened", file=self.name, kind="truncated"
+        )
 
 
 class ReopeningSource(Source):
@@ -179,12 +193,26 @@ class OpenFiles(ExitStack):
     def __init__(self, most_held: int) -> None:
         super().__init__()
         self._room = most_held
+        self._opened: dict[str, tuple[int, ...]] = {}
 
     def open(self, path: str) -> Source:
         self._room -= 1
-        if self._room < 0 and os.path.isfile(path):
-            return ReopeningSource(path)
+        try:
+            status = os.stat(path)
+            if stat.S_ISREG(status.st_mode):
+                self._opened[path] = identity(status)
+                if self._room < 0:
+                    return ReopeningSource(path)
+        except FileNotFoundError:
+            raise missing(path) from None
         return self.enter_context(open_source(path))
+
+    def are_of_one_save(self) -> bool:
+        """A save never has old and new files in place at once, so see that all these still are."""
+        try:
+            return all(identity(os.stat(path)) == was for path, was in self._opened.items())
+        except FileNotFoundError:
+            return False
 
 
 def open_source(path: str) -> Source:
@@ -216,4 +244,12 @@ def _open(path: str) -> io.FileIO:
     try:
         return io.FileIO(path)
     except FileNotFoundError:
-        raise CheckpointNotFoundError("no such file", file=path) from None
+        raise missing(path) from None
+
+
+def missing(path: str) -> CheckpointNotFoundError:
+    return CheckpointNotFoundError(
+        f"{os.path.basename(path)} is missing; put it beside the checkpoint's other files",
+        file=path,
+        kind="missing",
+    )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from ckptcodec.containers.record import Record
 from ckptcodec.errors import CheckpointError, located
 from ckptcodec.formats import raw
-from ckptcodec.formats.bundle.reader import name_of
+from ckptcodec.formats.bundle.index import name_of
 from ckptcodec.formats.locate import locate
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import data

@@ -1,33 +1,54 @@
-"""A bundle's data files, any of which may be missing or cut short."""
+"""A bundle's data files, any of which may be missing, cut short or not the index's own."""
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
+from ckptcodec import limits
 from ckptcodec.errors import (
-    CheckpointNotFoundError,
+    CheckpointError,
     CorruptCheckpointError,
+    LimitExceededError,
+    Report,
     UnknownFormatError,
     some_of,
-    warn,
 )
-from ckptcodec.formats import naming
-from ckptcodec.formats.recognise import lookalike
-from ckptcodec.storage.source import OpenFiles, Source
+from ckptcodec.formats import lookalikes, naming
+from ckptcodec.formats.bundle.index import Entry, name_of
+from ckptcodec.storage.cursor import Checksum, Cursor
+from ckptcodec.storage.source import OpenFiles, Source, missing
+from ckptcodec.wire import slice_keys
+
+# How the index is tried against a data file, once one checksum has failed.
+_SAMPLE = 16
+_CHEAP = 16 << 20
+_NEARLY_ALL = 0.75
+
+_WIDEST_ALIGNMENT = 1 << 16
 
 
 class DataFiles:
     """Opened along with the index, so that a save over the bundle does not pull them away."""
 
-    def __init__(self, prefix: str, count: int, owner: OpenFiles) -> None:
+    def __init__(
+        self, prefix: str, count: int, entries: dict[bytes, Entry], owner: OpenFiles
+    ) -> None:
         self._paths = naming.data_files(prefix, count)
+        self._entries = entries
         self._sources = {
             shard: owner.open(path)
             for shard, path in enumerate(self._paths)
             if os.path.isfile(path)
         }
-        self._placeholders: dict[int, str] = {}  # what some of them are instead of data
+        self._needed = self._measure(entries.values())
+        self._verdicts: dict[int, CheckpointError | None] = {}
+        self._placeholders = {
+            shard
+            for shard, source in self._sources.items()
+            if source.size != self._needed.get(shard, 0) and lookalikes.describe_text(source)
+        }
 
     @property
     def present(self) -> list[Source]:
@@ -36,39 +57,125 @@ class DataFiles:
     def path(self, shard: int) -> str | None:
         return self._paths[shard] if 0 <= shard < len(self._paths) else None
 
-    def source(self, shard: int) -> Source:
-        source = self._sources.get(shard)
+    def source(self, entry: Entry) -> Source:
+        """The file that has all of an entry's bytes."""
+        source = self._sources.get(entry.shard)
         if source is None:
-            if self.path(shard) is None:
-                raise CorruptCheckpointError(f"its entry names shard {shard} of {len(self._paths)}")
-            raise CheckpointNotFoundError("this data file is missing; put it beside the index")
-        if shard in self._placeholders:
-            raise UnknownFormatError(f"this data file {self._placeholders[shard]}")
+            if path := self.path(entry.shard):
+                raise missing(path)
+            raise CorruptCheckpointError(
+                f"its entry names shard {entry.shard} of {len(self._paths)}"
+            )
+        if entry.shard in self._placeholders:
+            raise _foreign(source, lookalikes.describe_text(source))
+        if entry.offset + entry.size > source.size:
+            raise CorruptCheckpointError(
+                f"the file is truncated: it has only {source.size} of {self._needed[entry.shard]} "
+                "bytes, and ends before these values do",
+                kind="truncated",
+            )
         return source
 
-    def check_sizes(self, ends: Iterable[tuple[int, int]]) -> None:
-        """Warn of files that fall short. ``ends`` gives each entry's shard and where it stops."""
-        needed: dict[int, int] = {}
-        for shard, end in ends:
-            if end > needed.get(shard, 0):
-                needed[shard] = end
-        faults = []
-        for shard, path in enumerate(self._paths):
+    def verdict(self, shard: int) -> CheckpointError | None:
+        """Why a data file's values fail, if the cause lies in the file as a whole."""
+        if shard not in self._verdicts:
+            self._verdicts[shard] = self._judge(shard) if shard in self._sources else None
+        return self._verdicts[shard]
+
+    def shortfalls(self) -> Iterator[CheckpointError]:
+        """The files that can't supply all of their tensors."""
+        for shard, needed in sorted(self._needed.items()):
             source = self._sources.get(shard)
-            if source is None and shard in needed:
-                faults.append(f"{path} is missing")
-            elif source and source.size < needed.get(shard, 0):
-                if what := _placeholder(source):
-                    self._placeholders[shard] = what
-                faults.append(
-                    f"{path} {what or f'has only {source.size} of {needed[shard]} bytes'}"
-                )
-        if faults:
-            hint = naming.orphan_hint(os.path.dirname(self._paths[0]))
-            warn(f"some tensors can be listed but not read: {some_of(faults)}{hint}")
+            if source is None:
+                if path := self.path(shard):
+                    yield missing(path)
+            elif shard in self._placeholders:
+                yield _foreign(source, lookalikes.describe_text(source))
+            elif source.size < needed:
+                yield self.verdict(shard) or self._truncated(shard, source)
+
+    def audit(self, report: Report) -> None:
+        """Report the files that no tensor needs, and bytes beyond the last tensor's."""
+        for shard, path in enumerate(self._paths):
+            source, needed = self._sources.get(shard), self._needed.get(shard, 0)
+            if source is None and not needed:
+                report(missing(path))
+            elif source and self._has_extra(shard, source, needed):
+                fault = f"the file has {source.size} bytes, but the index accounts for {needed}"
+                report(CorruptCheckpointError(fault, file=path, offset=needed, kind="size"))
+
+    def _measure(self, entries: Iterable[Entry]) -> dict[int, int]:
+        """How long each file must be."""
+        needed: dict[int, int] = {}
+        claimed = 0
+        for entry in entries:
+            if not entry.slices and (end := entry.offset + entry.size) > 0:
+                if end > needed.get(entry.shard, 0):
+                    needed[entry.shard] = end
+                if entry.shard in self._sources and end <= self._sources[entry.shard].size:
+                    claimed += max(0, entry.size)
+        size = sum(source.size for source in self._sources.values())
+        if claimed > limits.MOST_SHARING * size + limits.SPARE_BYTES:
+            raise LimitExceededError(f"its tensors overlap, claiming {claimed} bytes of {size}")
+        return needed
+
+    def _in(self, shard: int) -> dict[bytes, Entry]:
+        return {k: e for k, e in self._entries.items() if e.shard == shard and not e.slices}
+
+    def _truncated(self, shard: int, source: Source) -> CorruptCheckpointError:
+        keys = (key for key, e in self._in(shard).items() if e.offset + e.size > source.size)
+        lost = sorted({name_of((slice_keys.decode(key) or [key])[0]) for key in keys})
+        return CorruptCheckpointError(
+            f"the file is truncated: it has only {source.size} of {self._needed[shard]} bytes, and "
+            f"these tensors are lost: {some_of(list(map(repr, lost)))}",
+            file=source.name,
+            offset=source.size,
+            kind="truncated",
+        )
+
+    def _judge(self, shard: int) -> CheckpointError | None:
+        source = self._sources[shard]
+        within = (e for e in self._in(shard).values() if 0 <= e.offset <= source.size - e.size)
+        sample = _sample([e for e in within if e.size > 0 and e.dtype.itemsize])
+        failures = sum(not _passes(source, entry) for entry in sample)
+        if failures < _NEARLY_ALL * len(sample):
+            return None
+        if what := lookalikes.describe(source, faint=False):
+            return _foreign(source, what)
+        if failures < 2:
+            return None
+        return CorruptCheckpointError(
+            "nearly every checksum fails, so this file and the index probably do not belong "
+            "together: they may be from different training steps, and both must be of one save",
+            file=source.name,
+            kind="mismatched",
+        )
+
+    def _has_extra(self, shard: int, source: Source, needed: int) -> bool:
+        extra = source.size - needed
+        if extra <= 0 or shard in self._placeholders:
+            return False
+        # TensorFlow can be told to align tensors, and then pads after the last one too.
+        alignment = math.gcd(source.size, *(entry.offset for entry in self._in(shard).values()))
+        return extra >= min(alignment, _WIDEST_ALIGNMENT) or any(source.read(needed, extra))
 
 
-def _placeholder(source: Source) -> str | None:
-    """What a small text file stands for. Values can begin like any binary format, by chance."""
-    head = source.read(0, min(source.size, 64))
-    return lookalike(source) if head and head.isascii() else None
+def _sample(entries: list[Entry]) -> Sequence[Entry]:
+    """Scalars are often constants, the same at every step, so they are the last resort."""
+    arrays = [entry for entry in entries if entry.shape]
+    by_size = sorted(arrays if len(arrays) > 1 else entries, key=lambda entry: entry.size)
+    cheap = by_size[: max(3, sum(entry.size <= _CHEAP for entry in by_size))]
+    return cheap[:: -(-len(cheap) // _SAMPLE) or 1]
+
+
+def _passes(source: Source, entry: Entry) -> bool:
+    checksum = Checksum(entry.offset, entry.offset + entry.size, entry.checksum)
+    try:
+        Cursor(source, entry.offset, entry.size, checksum).finish()
+    except CheckpointError:
+        return False
+    return True
+
+
+def _foreign(source: Source, what: str | None) -> UnknownFormatError:
+    return UnknownFormatError(f"this data file {what}", file=source.name)

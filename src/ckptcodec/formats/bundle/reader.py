@@ -1,40 +1,31 @@
-"""Listing the tensors of a bundle. The layout is described in ``writer``."""
+"""Listing the tensors of a bundle."""
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ckptcodec import dtypes
-from ckptcodec.containers.table import Table
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
+    Report,
     UnsupportedError,
     located,
 )
 from ckptcodec.formats import messages, naming, strings
 from ckptcodec.formats.bundle.data_files import DataFiles
+from ckptcodec.formats.bundle.index import Entry, name_of, read_entries, read_header
 from ckptcodec.formats.decoders import BytesDecoder, Decoder, RawDecoder
-from ckptcodec.formats.recognise import OpenFile
-from ckptcodec.formats.stored import Contents, StoredTensor
-from ckptcodec.proto import BundleEntryProto, BundleHeaderProto
-from ckptcodec.slices import WHOLE, Extents, Region, Shape
+from ckptcodec.formats.open_file import OpenFile
+from ckptcodec.formats.stored import Contents, StoredSlice, StoredTensor
+from ckptcodec.proto import BundleHeaderProto
+from ckptcodec.slices import WHOLE, Extents, Region, show_extents
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import OpenFiles
 from ckptcodec.wire import crc, slice_keys
-
-
-class _Entry(NamedTuple):
-    dtype: dtypes.DType
-    shape: Shape
-    shard: int
-    offset: int
-    size: int
-    checksum: int
-    slices: list[Extents]
 
 
 class _Bundle(NamedTuple):
@@ -49,11 +40,11 @@ class _Slice(NamedTuple):
     dtype: dtypes.DType
     region: Region
     extents: Extents
-    entry: _Entry | None
+    entry: Entry | None
 
     def decoder(self) -> Decoder:
         entry, bundle, count = self._checked_entry(), self.bundle, self.region.size
-        source = bundle.data.source(entry.shard)
+        source = bundle.data.source(entry)
         start, stop = entry.offset, entry.offset + entry.size
         if self.dtype.itemsize:
             checksum = Checksum(start, stop, entry.checksum) if bundle.verify else None
@@ -62,18 +53,21 @@ class _Slice(NamedTuple):
         read = strings.read_strings if self.dtype is dtypes.STRING else strings.read_variants
         values, found = read(source.read(start, entry.size), count, bundle.order)
         if bundle.verify and crc.mask(found) != entry.checksum:
-            raise checksum_mismatch(source, start, stop)
+            raise checksum_mismatch(source, start)
         return BytesDecoder(values, count)
 
-    def where(self) -> tuple[str, int | None]:
-        if self.entry and (path := self.bundle.data.path(self.entry.shard)):
-            return path, self.entry.offset
-        return self.bundle.index_file, None
+    def explain(self, error: CheckpointError) -> CheckpointError:
+        entry, data = self.entry, self.bundle.data
+        if entry is None or (path := data.path(entry.shard)) is None:
+            return located(error, file=self.bundle.index_file)
+        if isinstance(error, CorruptCheckpointError):
+            error = copy.copy(data.verdict(entry.shard) or error)
+        return located(error, file=path, offset=entry.offset)
 
     def stored_size(self) -> int:
         return max(0, self._checked_entry().size)
 
-    def _checked_entry(self) -> _Entry:
+    def _checked_entry(self) -> Entry:
         if self.entry is None:
             raise CorruptCheckpointError(f"slice {self.region} is listed, but has no entry")
         if self.entry.dtype is not self.dtype or self.entry.shape != self.region.shape:
@@ -86,26 +80,37 @@ class _Slice(NamedTuple):
         return self.entry
 
 
-def read(file: OpenFile, owner: OpenFiles, *, verify: bool) -> Contents:
-    assert file.table is not None
-    index = file.source.name
+def read(file: OpenFile, owner: OpenFiles, *, verify: bool, report: Report) -> Contents:
+    table, index = file.table, file.source.name
+    assert table is not None
+    faults = [fault for fault in (file.cut, file.doubt) if fault]
+    for fault in faults:
+        report(fault)
+
+    def note(error: CheckpointError) -> None:
+        faults.append(error)
+        report(error)
+
     try:
-        header = _read_header(file)
-        entries = dict(_read_entries(file.table))
+        header = read_header(file)
+        entries = read_entries(table, note)
+        data = DataFiles(_prefix(index), header.num_shards, entries, owner)
     except CheckpointError as error:
         located(error, file=index, offset=file.first.file_offset)
         raise
-
-    data = DataFiles(_prefix(index), header.num_shards, owner)
-    data.check_sizes((e.shard, e.offset + e.size) for e in entries.values() if not e.slices)
     order: strings.ByteOrder = "big" if header.endianness == BundleHeaderProto.BIG else "little"
-    tensors = _tensors(_Bundle(index, data, order, verify), entries)
-    return Contents.of("bundle", [file.source, *data.present], {t.name: t for t in tensors})
+    is_whole = not faults and not table.is_rebuilt
+    tensors = _tensors(_Bundle(index, data, order, verify), entries, is_whole, report)
 
+    def audit(report: Report) -> None:
+        table.audit(report)
+        for key in entries if is_whole else ():
+            if name_of(key) in tensors and (fault := _stray_slice(key, index, entries)):
+                report(fault)
+        if is_whole:  # else the lost entries would account for the bytes that seem to be extra
+            data.audit(report)
 
-def name_of(key: bytes) -> str:
-    """Keys are bytes, so one that is not UTF-8 is possible; it gets a name all the same."""
-    return key.decode(errors="surrogateescape")
+    return Contents.of("bundle", [file.source, *data.present], tensors, audit, data.shortfalls())
 
 
 def _prefix(index: str) -> str:
@@ -114,46 +119,30 @@ def _prefix(index: str) -> str:
     return os.path.splitext(index)[0]
 
 
-def _read_header(file: OpenFile) -> BundleHeaderProto:
-    header = messages.parse(BundleHeaderProto, file.first.read())
-    messages.check_versions(header.version)
-    if not 0 <= header.num_shards <= naming.MOST_SHARDS:
-        raise CorruptCheckpointError(f"the header claims {header.num_shards} data files")
-    if header.endianness not in (BundleHeaderProto.LITTLE, BundleHeaderProto.BIG):
-        raise CorruptCheckpointError(f"the header has the unknown byte order {header.endianness}")
-    return header
-
-
-def _read_entries(table: Table) -> Iterator[tuple[bytes, _Entry]]:
-    for key, record in table:
-        if not key:
-            continue
-        try:
-            e = messages.parse(BundleEntryProto, record.read())
-            dtype, shape = dtypes.from_number(e.dtype), messages.read_shape(e.shape)
-        except CheckpointError as error:
-            located(error, offset=record.file_offset, tensor=name_of(key))
-            raise
-        slices = [messages.read_extents(message) for message in e.slices]
-        yield key, _Entry(dtype, shape, e.shard_id, e.offset, e.size, e.crc32c, slices)
-
-
-def _tensors(bundle: _Bundle, entries: dict[bytes, _Entry]) -> Iterator[StoredTensor]:
+def _tensors(
+    bundle: _Bundle, entries: dict[bytes, Entry], is_whole: bool, report: Report
+) -> dict[str, StoredTensor]:
     # A name can look like a slice key, so only those that some tensor lists are taken for one.
     listed = (slice_keys.encode(key, extents) for key, e in entries.items() for extents in e.slices)
     of_slices = {key for key in listed if key in entries}
+    tensors = {}
     for key, entry in entries.items():
         if key in of_slices:
             continue
+        name = name_of(key)
         try:
-            slices = _slices(bundle, key, entries)
+            if not is_whole and (decoded := slice_keys.decode(key)):
+                name = name_of(decoded[0])
+                raise CorruptCheckpointError("its slices are there, but its own entry is lost")
+            tensors[name] = StoredTensor(
+                name, entry.dtype, entry.shape, _slices(bundle, key, entries)
+            )
         except CheckpointError as error:
-            located(error, file=bundle.index_file, tensor=name_of(key))
-            raise
-        yield StoredTensor(name_of(key), entry.dtype, entry.shape, slices)
+            report(located(error, file=bundle.index_file, tensor=name))
+    return tensors
 
 
-def _slices(bundle: _Bundle, key: bytes, entries: dict[bytes, _Entry]) -> list[_Slice]:
+def _slices(bundle: _Bundle, key: bytes, entries: dict[bytes, Entry]) -> list[StoredSlice]:
     entry = entries[key]
     if not entry.slices:
         extents = (WHOLE,) * len(entry.shape)
@@ -172,3 +161,14 @@ def _slices(bundle: _Bundle, key: bytes, entries: dict[bytes, _Entry]) -> list[_
         )
         for extents in entry.slices
     ]
+
+
+def _stray_slice(key: bytes, index: str, entries: dict[bytes, Entry]) -> CheckpointError | None:
+    decoded = slice_keys.decode(key)
+    if not decoded or decoded[0] not in entries or not entries[decoded[0]].slices:
+        return None
+    return CorruptCheckpointError(
+        f"{name_of(decoded[0])!r} does not list its slice {show_extents(decoded[1])}",
+        file=index,
+        tensor=name_of(key),
+    )

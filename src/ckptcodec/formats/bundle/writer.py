@@ -17,8 +17,9 @@ from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import messages, naming, strings
+from ckptcodec.formats.bundle.index import encode_header
 from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.proto import BundleEntryProto, BundleHeaderProto
+from ckptcodec.proto import BundleEntryProto
 from ckptcodec.slices import Shape
 from ckptcodec.storage.atomic import Transaction
 from ckptcodec.storage.sink import Sink
@@ -39,9 +40,7 @@ def write(
     for key, entry in partitioned.items():
         _add(entries, key, entry)
 
-    header = BundleHeaderProto(num_shards=len(shards))
-    header.version.producer = messages.VERSION
-    entries[b""] = header.SerializeToString()
+    entries[b""] = encode_header(len(shards))
     with files.create(prefix + naming.INDEX) as sink:
         table = TableWriter(sink, compress=compress)
         for key in sorted(entries):

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ckptcodec import dtypes
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, located
+from ckptcodec import dtypes, limits
+from ckptcodec.containers.record import Record
+from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located
 from ckptcodec.formats import messages
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
 from ckptcodec.slices import Extents, Region, Shape
 from ckptcodec.wire import slice_keys
+
+_MOST_ENVELOPE = 128  # bytes of framing, or of one dimension
+_MOST_ELEMENT = 18  # an unpacked complex128
 
 
 class Listed(NamedTuple):
@@ -38,7 +43,29 @@ def encode(slices: Iterable[PlannedSlice]) -> bytes:
     return record.SerializeToString()
 
 
-def decode(meta: SavedTensorSliceMeta) -> Iterator[Listed]:
+def require_room(meta: SavedTensorSliceMeta, room: int) -> None:
+    """Refuse a list that is too long to be true, before any work is done for each of its items."""
+    limits.require_slices(len(meta.tensor), room)
+    limits.require_slices(sum([len(tensor.slice) for tensor in meta.tensor]), room)
+
+
+def bounds(first: Record, room: int) -> tuple[int, int]:
+    """The most bytes and the most records that we allow a file with these contents."""
+    meta = messages.parse(SavedTensorSlices, first.read()).meta
+    require_room(meta, room)
+    size, records = first.size + limits.SPARE_BYTES, 1 + limits.SPARE_RECORDS
+    for tensor in meta.tensor:
+        records += len(tensor.slice)
+        dims = tensor.shape.dim[: limits.MOST_DIMENSIONS]
+        size += len(tensor.slice) * (_MOST_ENVELOPE * (1 + len(dims)) + 4 * len(tensor.name))
+        if dtypes.from_number(tensor.type).itemsize:
+            size += _MOST_ELEMENT * math.prod(max(0, dim.size) for dim in dims)
+        else:
+            size += len(tensor.slice) * limits.MOST_RECORD_BYTES
+    return size, records
+
+
+def decode(meta: SavedTensorSliceMeta, report: Report) -> Iterator[Listed]:
     messages.check_versions(meta.versions)
     for tensor in meta.tensor:
         try:
@@ -46,9 +73,9 @@ def decode(meta: SavedTensorSliceMeta) -> Iterator[Listed]:
             spelt = map(messages.read_extents, tensor.slice)
             slices = [(extents, messages.read_region(extents, shape)) for extents in spelt]
         except CheckpointError as error:
-            located(error, tensor=tensor.name)
-            raise
-        yield Listed(tensor.name, dtypes.from_number(tensor.type), shape, slices)
+            report(located(error, tensor=tensor.name))
+        else:
+            yield Listed(tensor.name, dtypes.from_number(tensor.type), shape, slices)
 
 
 def merge(metas: Iterable[SavedTensorSliceMeta]) -> SavedTensorSlices:
@@ -80,12 +107,19 @@ class Keys:
     """
 
     def __init__(self, meta: SavedTensorSliceMeta) -> None:
-        self._shapes = {t.name: tuple(dim.size for dim in t.shape.dim) for t in meta.tensor}
+        most = limits.MOST_DIMENSIONS + 1
+        self._shapes = {t.name: tuple(dim.size for dim in t.shape.dim[:most]) for t in meta.tensor}
         self._listed = {
             self._identity(tensor.name, extents): extents
             for tensor in meta.tensor
             for extents in map(messages.read_extents, tensor.slice)
         }
+
+    def __len__(self) -> int:
+        return len(self._listed)
+
+    def lists(self, name: str, extents: Extents) -> bool:
+        return self._identity(name, extents) in self._listed
 
     def of(self, name: str, extents: Extents) -> bytes:
         listed = self._listed.get(self._identity(name, extents), extents)

@@ -116,6 +116,17 @@ def identify(record: Record) -> tuple[str, Extents]:
     return parsed.name, messages.read_extents(parsed.slice)
 
 
+def starts_with_field(record: Record, field: str) -> bool:
+    head = record.cursor().peek(envelope.PEEK)
+    found = envelope.decode(head, record.size)
+    return found is not None and head.startswith(envelope.TAGS[field], found.tensor_at)
+
+
+def least_size(dtype: DType, count: int) -> int:
+    """The fewest bytes that so many values can take."""
+    return count if dtype.field in _VARINT_FIELDS else count * (dtype.itemsize or 1)
+
+
 def _parse(record: Record) -> SavedSlice:
     message = messages.parse(SavedTensorSlices, record.read())
     if not message.HasField("data"):

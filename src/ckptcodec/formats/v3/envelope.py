@@ -49,8 +49,8 @@ def decode(head: bytes, record_size: int) -> Envelope | None:
     inner = field_to_end(head, 0, _RECORD, record_size)
     if inner is None:
         return None
-    name, at = _field(head, inner, _NAME)
-    extents, at = _field(head, at, _SLICE)
+    name, at = field(head, inner, _NAME)
+    extents, at = field(head, at, _SLICE)
     tensor_at = field_to_end(head, at, _TENSOR, record_size)
     return None if tensor_at is None else Envelope(name, extents, tensor_at)
 
@@ -61,7 +61,7 @@ def field_to_end(head: bytes, at: int, tag: bytes, end: int) -> int | None:
     return bounds[0] if bounds and bounds[1] == end else None
 
 
-def _field(head: bytes, at: int, tag: bytes) -> tuple[bytes, int]:
+def field(head: bytes, at: int, tag: bytes) -> tuple[bytes, int]:
     """The value of an optional field, and where the next field starts."""
     bounds = _bounds(head, at, tag)
     return (head[bounds[0] : bounds[1]], bounds[1]) if bounds else (b"", at)

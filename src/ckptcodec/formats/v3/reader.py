@@ -1,23 +1,38 @@
-"""Listing the tensors of a v3 file or shard set."""
+"""Listing the tensors of a v3 file."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from ckptcodec import limits
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Record
 from ckptcodec.dtypes import DType
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, located
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    Report,
+    located,
+    refuse,
+)
 from ckptcodec.formats import messages
 from ckptcodec.formats.decoders import Decoder
-from ckptcodec.formats.recognise import OpenFile
-from ckptcodec.formats.stored import Contents, StoredTensor
-from ckptcodec.formats.v3 import contents, data
+from ckptcodec.formats.open_file import OpenFile
+from ckptcodec.formats.stored import Contents, StoredTensor, add_tensor
+from ckptcodec.formats.v3 import contents, damage, data
 from ckptcodec.proto import SavedTensorSliceMeta, SavedTensorSlices
 from ckptcodec.slices import Extents, Region, show_extents
 from ckptcodec.wire import slice_keys
+
+
+class _File(NamedTuple):
+    name: str
+    find: Callable[[bytes], Record | None]
+    is_cut: bool
+    is_in_doubt: bool  # its table of contents is
 
 
 class _Slice(NamedTuple):
@@ -25,85 +40,123 @@ class _Slice(NamedTuple):
     dtype: DType
     region: Region
     extents: Extents
-    file: str
-    find: Callable[[bytes], Record | None]
+    file: _File
+
+    @property
+    def key(self) -> bytes:
+        return slice_keys.encode(self.name.encode(), self.extents)
 
     def decoder(self) -> Decoder:
-        return data.decoder(self.record(), self.dtype, self.region.size)
+        record = self.record()
+        if self.file.is_in_doubt:
+            damage.require_corroboration(record, self.dtype, self.region, self.extents)
+        return data.decoder(record, self.dtype, self.region.size)
 
-    def where(self) -> tuple[str, int | None]:
+    def explain(self, error: CheckpointError) -> CheckpointError:
         try:
-            return self.file, self.record().file_offset
+            return located(error, file=self.file.name, offset=self.record().file_offset)
         except CheckpointError:
-            return self.file, None
+            return located(error, file=self.file.name)
 
     def stored_size(self) -> int:
         return self.record().size
 
     def record(self) -> Record:
-        record = self.find(slice_keys.encode(self.name.encode(), self.extents))
+        record = self.file.find(self.key)
         if record is None:
-            raise CorruptCheckpointError(
-                f"slice {self.region} is listed, but its record is missing",
-                file=self.file,
-                tensor=self.name,
-            )
+            raise damage.no_record(self.file.name, self.name, self.region, self.file.is_cut)
         return record
 
 
-def read(files: Sequence[OpenFile], *, verify: bool) -> Contents:
-    tensors: dict[str, StoredTensor] = {}
-    slices: dict[str, list[_Slice]] = {}
-    for file in files:
-        try:
-            for listed, found in _list_file(file, verify):
-                name = listed.name
-                if name not in tensors:
-                    slices[name] = []
-                    tensors[name] = StoredTensor(name, listed.dtype, listed.shape, slices[name])
-                else:
-                    _require_same(tensors[name], listed)
-                slices[name] += found
-        except CheckpointError as error:
-            located(error, file=file.source.name, offset=file.first.file_offset)
+def read(file: OpenFile, *, verify: bool, report: Report) -> Contents:
+    try:
+        return _read(file, verify, report)
+    except CheckpointError as error:
+        fault = file.cut or file.doubt or error
+        located(fault, file=file.source.name, offset=file.first.file_offset)
+        if file.cut and error.kind == "truncated":
             raise
-    return Contents.of(files[0].format, [file.source for file in files], tensors)
+        raise fault from None
 
 
-def _list_file(file: OpenFile, verify: bool) -> Iterator[tuple[contents.Listed, list[_Slice]]]:
-    if file.format == "bundle":
-        raise CorruptCheckpointError("this is a bundle's index, in a set of v3 shards")
+def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
+    name, cut = file.source.name, file.cut
+    if file.doubt and not cut and report is refuse:
+        raise file.doubt
     meta = messages.parse(SavedTensorSlices, file.first.read()).meta
-    find = file.table.find if file.table else _index_stream(file, meta, verify).get
-    for listed in contents.decode(meta):
-        found = [
-            _Slice(listed.name, listed.dtype, region, extents, file.source.name, find)
-            for extents, region in listed.slices
-        ]
-        if file.table is None:  # nothing else shows that a stream was cut between two records
-            for part in found:
-                if part.region.size:
-                    part.record()
-        yield listed, found
-
-
-def _index_stream(file: OpenFile, meta: SavedTensorSliceMeta, verify: bool) -> dict[bytes, Record]:
-    keys = contents.Keys(meta)
+    contents.require_room(meta, file.room)
     records: dict[bytes, Record] = {}
-    for record in islice(stream.walk(file.source, verify=verify), 1, None):
-        try:
-            name, extents = data.identify(record)
-            if records.setdefault(keys.of(name, extents), record) is not record:
-                raise CorruptCheckpointError(
-                    f"two records overlap: both hold slice {show_extents(extents)}", tensor=name
-                )
-        except CheckpointError as error:
-            located(error, offset=record.offset)
+    if not file.table:
+        cut = _index_stream(file, meta, verify, report, records) or cut
+    find = file.table.find if file.table else records.get
+    shared = _File(name, find, is_cut=bool(cut) or not file.table, is_in_doubt=bool(file.doubt))
+
+    def report_here(error: CheckpointError) -> None:
+        report(located(error, file=name, offset=file.first.file_offset))
+
+    tensors: dict[str, StoredTensor] = {}
+    slices: list[_Slice] = []
+    for listed in contents.decode(meta, report_here):
+        found = [_Slice(listed.name, listed.dtype, r, e, shared) for e, r in listed.slices]
+        slices += found
+        # An empty tensor has no values by which to check what damaged contents say of it.
+        if not file.doubt or 0 not in listed.shape:
+            add_tensor(tensors, StoredTensor(*listed[:3], [*found]), report_here)
+
+    # Nothing but its missing records shows that a stream was cut between two of them.
+    if shared.is_cut:
+        lost = [part for part in slices if part.region.size and _is_gone(part)]
+        if cut or lost:
+            report(damage.truncated(file.source, cut, lost, slices, is_stream=not file.table))
+    if file.doubt and file.doubt is not cut:
+        report(damage.contents_in_doubt(file.doubt))
+    audit = partial(damage.audit, file, records, slices)
+    return Contents.of(file.format, [file.source], tensors, audit)
+
+
+def _is_gone(part: _Slice) -> bool:
+    try:
+        return part.file.find(part.key) is None
+    except CheckpointError:
+        return False  # damaged, which is another matter
+
+
+def _index_stream(
+    file: OpenFile,
+    meta: SavedTensorSliceMeta,
+    verify: bool,
+    report: Report,
+    records: dict[bytes, Record],
+) -> CheckpointError | None:
+    """Fill ``records``, and return the error of a stream that is cut short."""
+    keys = contents.Keys(meta)
+    found = stream.walk(file.source, after=file.first, verify=verify, report=report)
+    try:
+        for record in islice(found, len(keys) + limits.SPARE_RECORDS):
+            try:
+                _add_record(records, keys, record)
+            except CheckpointError as error:
+                report(located(error, file=file.source.name, offset=record.offset))
+        if next(found, None):
+            report(stream.too_many_records(file.source.name))
+    except CorruptCheckpointError as error:
+        if error.kind != "truncated":
             raise
-    return records
+        return error
+    return None
 
 
-def _require_same(tensor: StoredTensor, listed: contents.Listed) -> None:
-    if (tensor.dtype.name, tensor.shape) != (listed.dtype.name, listed.shape):
-        before, now = (f"{t.dtype.name} {list(t.shape)}" for t in (tensor, listed))
-        raise CorruptCheckpointError(f"listed as {before}, and here as {now}", tensor=tensor.name)
+def _add_record(records: dict[bytes, Record], keys: contents.Keys, record: Record) -> None:
+    name, extents = data.identify(record)
+    key = keys.of(name, extents)
+    if not keys.lists(name, extents):
+        record.check()  # it may be the name that is damaged
+    if (rival := records.setdefault(key, record)) is not record:
+        record.check()
+        records[key] = record
+        rival.check()
+        raise CorruptCheckpointError(
+            f"two records overlap: both hold slice {show_extents(extents)}",
+            tensor=name,
+            kind="coverage",
+        )

@@ -1,0 +1,198 @@
+"""Turns any bytes into a checkpoint with sound checksums, and holds the readers to their promise.
+
+The first byte picks a layout. The rest is either a whole file, whose checksums are repaired in
+place, or keys and values between separators, which are framed afresh.
+"""
+
+from __future__ import annotations
+
+import gzip
+import io
+import struct
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+import ckptcodec as cc
+from ckptcodec.containers import stream, table, table_walk
+from ckptcodec.containers.record import Value
+from ckptcodec.containers.table_writer import Handle, TableWriter
+from ckptcodec.errors import ignore
+from ckptcodec.formats import messages, strings
+from ckptcodec.formats.target import is_utf8
+from ckptcodec.storage.sink import Sink
+from ckptcodec.storage.source import MemorySource
+from ckptcodec.tools import roles
+from ckptcodec.tools.listing import list_records
+from ckptcodec.wire import crc
+
+SEPARATOR = b"<|>"
+DATA = "m.data-00000-of-00001"
+
+Files = dict[str, bytes]
+
+
+def _pairs(body: bytes) -> dict[bytes, bytes]:
+    parts = body.split(SEPARATOR)
+    return dict(zip(parts[::2], parts[1::2], strict=False))
+
+
+def _table(entries: dict[bytes, bytes], compress: bool = False) -> bytes:
+    writer = TableWriter(Sink(file := io.BytesIO()), compress=compress)
+    for key in sorted(entries):
+        writer.add(key, Value.of(entries[key]))
+    writer.finish()
+    return file.getvalue()
+
+
+def _stream(body: bytes) -> bytes:
+    sink = Sink(file := io.BytesIO())
+    for value in body.split(SEPARATOR):
+        stream.write(sink, Value.of(value))
+    return file.getvalue()
+
+
+def _bundle(body: bytes) -> Files:
+    data, _, rest = body.partition(SEPARATOR)
+    entries = _pairs(rest)
+    for key in filter(None, entries):
+        with suppress(cc.CheckpointError):
+            entry = messages.parse(cc.proto.BundleEntryProto, entries[key])
+            values, count = data[entry.offset :][: entry.size], messages.read_shape(entry.shape)
+            read = {7: strings.read_strings, 21: strings.read_variants}.get(entry.dtype)
+            found = (
+                read(values, int(np.prod(count)), "little")[1] if read else crc.extend(values, 0)
+            )
+            entry.crc32c = crc.mask(found)
+            entries[key] = entry.SerializeToString()
+    return {"m.index": _table(entries), DATA: data}
+
+
+def _repaired_table(body: bytes) -> bytes:
+    source, data = MemorySource("", body), bytearray(body)
+    handles: list[Handle] = [handle for _, handle in table_walk.rebuild_index(source, ignore)]
+    with suppress(cc.CheckpointError):
+        handles += table.read_footer(source)
+        handles += table.Table(source, verify=False).handles
+    for handle in handles:
+        if handle.end <= len(data):
+            data[handle.end - 4 : handle.end] = crc.packed(
+                crc.extend(data[handle.offset : handle.end - 4], 0)
+            )
+    return bytes(data)
+
+
+def _repaired_stream(body: bytes) -> bytes:
+    data, at = bytearray(body), 0
+    while at + 12 <= len(data):
+        data[at + 8 : at + 12] = crc.packed(crc.extend(data[at : at + 8], 0))
+        stop = at + 12 + struct.unpack_from("<Q", data, at)[0]
+        if stop + 4 <= len(data):
+            data[stop : stop + 4] = crc.packed(crc.extend(data[at + 12 : stop], 0))
+        at = stop + 4
+    return bytes(data)
+
+
+LAYOUTS: dict[str, Callable[[bytes], Files]] = {
+    "as it is": lambda body: {"m": body},
+    "table": lambda body: {"m": _repaired_table(body)},
+    "stream": lambda body: {"m": _repaired_stream(body)},
+    "entries": lambda body: {"m": _table(_pairs(body))},
+    "entries in Snappy": lambda body: {"m": _table(_pairs(body), compress=True)},
+    "records": lambda body: {"m": _stream(body)},
+    "records in gzip": lambda body: {"m": gzip.compress(_stream(body), mtime=0)},
+    "bundle": _bundle,
+}
+
+
+def check(data: bytes, folder: Path) -> None:
+    """Raises if a reader raises anything but a CheckpointError, or if two of them disagree."""
+    for file in folder.iterdir():
+        file.unlink()
+    layout = list(LAYOUTS.values())[data[0] % len(LAYOUTS) if data else 0]
+    for name, content in layout(data[1:]).items():
+        (folder / name).write_bytes(content)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        warnings.simplefilter("ignore", cc.CheckpointWarning)
+        _read_every_way(folder / "m")
+
+
+def _read_every_way(path: Path) -> None:
+    with suppress(cc.CheckpointError):
+        list(list_records(str(path), verify=True))
+    with suppress(cc.CheckpointError):
+        list(cc.iter_records(path))
+    report, loaded = cc.verify(path), None
+    with suppress(cc.CheckpointError), cc.open(path) as checkpoint:
+        loaded = {}
+        for name in checkpoint:
+            with suppress(cc.CheckpointError):
+                loaded[name] = checkpoint[name]
+                assert loaded[name].shape == checkpoint.info(name).shape
+                checkpoint.read(name, np.s_[1::2] if loaded[name].ndim else ..., copy=False)
+        roles.describe(checkpoint)
+    assert loaded is not None or not report.ok
+    if loaded is not None:
+        assert set(report.intact) <= set(loaded)
+        with suppress(cc.CheckpointError):
+            _require_same(cc.load(path), loaded)
+    if writable := list(filter(is_utf8, report.intact)):
+        rescued = cc.load(cc.salvage(path, path.with_name("out"), "v3-stream").path)
+        assert list(rescued) == writable
+        _require_same(rescued, loaded or rescued)
+
+
+def _require_same(found: dict[str, np.ndarray], wanted: dict[str, np.ndarray]) -> None:
+    for name, array in found.items():
+        assert (array.dtype, array.shape) == (wanted[name].dtype, wanted[name].shape)
+        if array.dtype == object:
+            assert array.tolist() == wanted[name].tolist()
+        elif array.dtype != bool and array.dtype.kind != "V":  # these may have stray bits
+            assert array.tobytes() == wanted[name].tobytes()
+
+
+def seeds(folder: Path) -> Iterator[bytes]:
+    """Sound checkpoints in each layout, for a fuzzer to start from."""
+    graph = cc.proto.TrackableObjectGraph(nodes=[{"children": [{"node_id": 0}]}])
+    for number, tensors in enumerate(
+        (
+            {"f": np.ones((2, 2), np.float32), "empty": np.ones((0, 2))},
+            {"i": np.int64([-1, 2**40] * 9), "h": np.float16([1, 2] * 9), "b": [True]},
+            {"s": [b"a" * 40, b""], "_CHECKPOINTABLE_OBJECT_GRAPH": graph.SerializeToString()},
+        )
+    ):
+        for format, compression in (
+            ("v3", None),
+            ("v3", "snappy"),
+            ("v3-stream", None),
+            ("bundle", None),
+        ):
+            with cc.Writer(folder / f"{format}{number}", format, compression) as writer:
+                for name, value in tensors.items():
+                    writer.add(name, value)
+                for row in range(2):
+                    writer.add_slice("p", np.int8([[row, -3]]), (2, 2), (row, 0))
+            with cc.open(writer.close()) as checkpoint:
+                files = [Path(file).read_bytes() for file in checkpoint.files]
+            for layout, body in _bodies(format, *files):
+                yield bytes([list(LAYOUTS).index(layout)]) + body
+
+
+def _bodies(format: str, content: bytes, data: bytes = b"") -> Iterator[tuple[str, bytes]]:
+    source = MemorySource("", content)
+    if format == "v3-stream":
+        records = SEPARATOR.join(record.read() for record in stream.walk(source))
+        yield from {"stream": content, "records": records, "records in gzip": records}.items()
+        yield "as it is", gzip.compress(content, mtime=0)
+        return
+    entries = SEPARATOR.join(key + SEPARATOR + record.read() for key, record in table.Table(source))
+    if format == "bundle":
+        yield "bundle", data + SEPARATOR + entries
+    else:
+        yield from {"as it is": content, "entries": entries, "entries in Snappy": entries}.items()
+    yield "table", content
+    yield "table", content[:-60]

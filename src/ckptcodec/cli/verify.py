@@ -1,0 +1,64 @@
+"""``ckpt-inspect verify``: whether a checkpoint is sound, and if not, what is wrong with it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import click
+
+from ckptcodec.cli import output, progress
+from ckptcodec.tools import verify as tool
+from ckptcodec.tools.verify import Problem, VerifyReport
+
+_MOST_PLACES = 20
+
+
+@click.command()
+@click.argument("path")
+@output.json_option
+def verify(path: str, as_json: bool) -> None:
+    """Check every checksum, and explain each fault. Exits with 1 if there is one.
+
+    \b
+    Examples:
+      ckpt-inspect verify model.ckpt
+      ckpt-inspect verify runs/bert/ --json
+    """
+    with progress.bar("Verifying") as advance:
+        report = tool.verify(path, progress=advance)
+    if as_json:
+        output.print_json(document(report))
+    elif report.ok:
+        print(output.printable(f"{path}: OK, {output.count(len(report.intact), 'tensor')} intact"))
+    else:
+        print_problems(report.problems)
+        counts = f"{output.count(len(report.intact), 'tensor')} intact, {len(report.lost):,} lost"
+        print(output.printable(f"{path}: DAMAGED, {counts}"))
+    if not report.ok:
+        raise click.exceptions.Exit(output.FOUND_SOMETHING)
+
+
+def document(report: VerifyReport) -> dict[str, object]:
+    problems = list(map(asdict, report.problems))
+    return {"ok": report.ok, "intact": report.intact, "lost": report.lost, "problems": problems}
+
+
+def print_problems(problems: list[Problem]) -> None:
+    """Say each thing once, with the places that it is true of."""
+    groups: dict[tuple[str, str, str], list[Problem]] = {}
+    for problem in problems:
+        groups.setdefault((problem.file, problem.kind, problem.message), []).append(problem)
+    for (file, kind, message), group in groups.items():
+        print(output.printable(f"{file}: [{kind}] {message}"))
+        places = list(filter(None, map(_place, group)))
+        for place in places[:_MOST_PLACES]:
+            print(output.printable(f"  {place}"))
+        if len(places) > _MOST_PLACES:
+            print(f"  and {len(places) - _MOST_PLACES:,} more, which --json lists")
+        print()
+
+
+def _place(problem: Problem) -> str:
+    offset = None if problem.offset is None else f"offset {problem.offset}"
+    tensor = None if problem.tensor is None else f"tensor {problem.tensor!r}"
+    return ", ".join(filter(None, (offset, tensor)))

@@ -1,0 +1,94 @@
+"""From a path to an open checkpoint, allowing for saves that are under way or came to grief."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, Report, refuse
+from ckptcodec.formats import unfinished
+from ckptcodec.formats.locate import locate
+from ckptcodec.formats.location import Location
+from ckptcodec.formats.opening import read_contents
+from ckptcodec.formats.stored import Contents
+from ckptcodec.storage import leftovers
+from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded
+from ckptcodec.storage.source import OpenFiles
+
+MOST_HELD = 64  # descriptors; some systems allow a process only 256
+_ATTEMPTS = 20
+
+Found = TypeVar("Found")
+
+
+class Opened(NamedTuple):
+    location: Location
+    contents: Contents
+    files: OpenFiles
+
+
+def open_whole(path: AnyPath, *, verify: bool, most_held: int = MOST_HELD) -> Opened:
+    """Open a checkpoint, or say why not."""
+    try:
+        return _patiently(path, lambda: _open(locate(path), verify, refuse, most_held))
+    except CheckpointNotFoundError as error:
+        found = _unfinished(path, error)
+        raise found.error if found else error from None
+
+
+def open_remains(path: AnyPath, report: Report) -> Opened:
+    """Open whatever is left of a checkpoint. Raises only if the path leads to no trace of one."""
+    try:
+        location = _patiently(path, lambda: locate(path))
+    except CheckpointNotFoundError as error:
+        found = _unfinished(path, error)
+        if not found and error.kind != "missing":
+            raise
+        location = (found and found.remains) or _incomplete(path)
+        if found or not location.files:  # else each missing file will be reported in its turn
+            report(found.error if found else error)
+    return _open(location, True, report, MOST_HELD)
+
+
+def opens(location: Location) -> bool:
+    """Whether all the files are there, at their full length. No values are read."""
+    try:
+        with OpenFiles(most_held=0) as files:
+            return not read_contents(location, files, verify=True).shortfalls
+    except (CheckpointError, OSError):
+        return False
+
+
+def _open(location: Location, verify: bool, report: Report, most_held: int) -> Opened:
+    files = OpenFiles(most_held)
+    try:
+        return Opened(location, read_contents(location, files, verify=verify, report=report), files)
+    except BaseException:
+        files.close()
+        raise
+
+
+def _patiently(given: AnyPath, attempt: Callable[[], Found]) -> Found:
+    """While a save renames several files the checkpoint is incomplete, but not for long."""
+    for number in range(_ATTEMPTS):
+        try:
+            return attempt()
+        except CheckpointNotFoundError as error:
+            path = home_expanded(given)
+            has_waited = leftovers.wait_for_saves(path if os.path.isdir(path) else folder_of(path))
+            # The first time, the save may have ended before we looked for it.
+            if number and not has_waited and error.kind != "unfinished":
+                raise
+    return attempt()
+
+
+def _unfinished(path: AnyPath, error: CheckpointNotFoundError) -> unfinished.Unfinished | None:
+    return None if error.kind == "ambiguous" else unfinished.near(home_expanded(path), opens)
+
+
+def _incomplete(path: AnyPath) -> Location:
+    try:
+        return locate(path, whole=False)
+    except CheckpointNotFoundError:
+        return Location(home_expanded(path), ())

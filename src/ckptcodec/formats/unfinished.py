@@ -1,0 +1,92 @@
+"""What a save that failed has left behind, TensorFlow's or ours.
+
+TensorFlow writes a bundle as parts, ``PREFIX_temp[_<hex>]/part-00000-of-00002``, and then merges
+them. Our own leftovers are described in ``storage.leftovers``.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ckptcodec.errors import CheckpointNotFoundError, some_of
+from ckptcodec.formats import naming
+from ckptcodec.formats.location import Location, inside
+from ckptcodec.storage import leftovers
+from ckptcodec.storage.paths import list_folder
+
+_TEMP = re.compile(r"(.*)_temp(?:_[0-9a-f]+)?", re.DOTALL)
+_PART = re.compile(r"(part-[0-9]{5}(?:-of-([0-9]{5}))?)(?:\.|$)")
+_MOST_NAMED = 20
+
+
+class Unfinished(NamedTuple):
+    error: CheckpointNotFoundError
+    remains: Location | None  # the best that can be salvaged, other than what has the name itself
+
+
+def near(path: str, opens: Callable[[Location], bool]) -> Unfinished | None:
+    """The unfinished save that explains why ``path`` leads to no whole checkpoint."""
+    if os.path.isdir(path):
+        folders = [path, os.path.join(path, os.path.dirname(naming.SAVED_MODEL_PREFIX))]
+        found = [path, *(os.path.join(f, name) for f in folders for name in list_folder(f))]
+    else:
+        prefix = naming.prefix_of(path)
+        folder = os.path.dirname(prefix)
+        siblings = (os.path.join(folder, name) for name in list_folder(folder))
+        found = [s for s in siblings if (temp := _TEMP.fullmatch(s)) and temp[1] == prefix]
+        found += leftovers.of(prefix)
+    ours = [each for each in found if leftovers.is_one(each)]
+    if temps := list(filter(is_temp_folder, found)):
+        return _tensorflows(max(temps, key=_age), path, opens)
+    return _ours(sorted(ours, key=_age, reverse=True), path, opens) if ours else None
+
+
+def is_temp_folder(path: str) -> bool:
+    name = os.path.basename(os.path.abspath(path))
+    return bool(_TEMP.fullmatch(name)) and any(map(_PART.match, list_folder(path)))
+
+
+def _tensorflows(folder: str, path: str, opens: Callable[[Location], bool]) -> Unfinished:
+    matches = [match for name in list_folder(folder) if (match := _PART.match(name))]
+    counts = {int(match[2]) for match in matches if match[2]}
+    names = {match[1] for match in matches}.union(*(naming.shards("part", n) for n in counts))
+    present = {os.path.basename(part.path): part for part in inside(folder)}
+    indexes = {name: os.path.join(folder, name + naming.INDEX) for name in sorted(names)}
+    indexes = {name: index for name, index in indexes.items() if name in present}
+    good = [name for name in indexes if opens(present[name])]
+    fault = f"{folder} is an unfinished save: TensorFlow stopped before it had merged the parts"
+    fault += f". These parts open: {some_of(good, _MOST_NAMED)}" if good else ". No part opens"
+    if bad := sorted(names.difference(good)):
+        fault += f"; these are missing or damaged: {some_of(bad, _MOST_NAMED)}"
+    fault += ". Use an earlier checkpoint" + (
+        ", or join what the parts hold with `ckpt-inspect salvage`" if indexes else ""
+    )
+    remains = Location(folder, tuple(indexes.values())) if indexes else None
+    return Unfinished(CheckpointNotFoundError(fault, file=path, kind="unfinished"), remains)
+
+
+def _ours(found: list[str], path: str, opens: Callable[[Location], bool]) -> Unfinished:
+    def generations(leftover: str) -> list[Location]:
+        if not os.path.isdir(leftover):
+            return [Location(leftover, (leftover,))]
+        parts = (leftovers.NEW, "", leftovers.OLD)
+        return [each for part in parts for each in inside(os.path.join(leftover, part))]
+
+    whole = next((each for left in found for each in generations(left) if opens(each)), None)
+    fault = "there is an unfinished save here, which was interrupted or is still running"
+    if whole:
+        fault += f". A whole checkpoint is in {whole.path}; `ckpt-inspect salvage` copies it out"
+    else:
+        fault += f", and {found[0]} is not whole. Use an earlier checkpoint"
+    return Unfinished(CheckpointNotFoundError(fault, file=path, kind="unfinished"), whole)
+
+
+def _age(path: str) -> int:
+    """Larger for the later."""
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0

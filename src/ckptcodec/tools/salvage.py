@@ -1,0 +1,94 @@
+"""Copying what is left of a damaged checkpoint into a sound one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    InvalidArgumentError,
+    UnsupportedError,
+)
+from ckptcodec.formats import naming
+from ckptcodec.formats.finding import Opened, open_remains
+from ckptcodec.formats.target import Target, format_by_suffix, is_utf8
+from ckptcodec.storage.paths import AnyPath, home_expanded
+from ckptcodec.tools.progress import Meter, Progress
+from ckptcodec.tools.verify import VerifyReport, examine
+from ckptcodec.writer import plan_copy
+
+
+@dataclass(frozen=True)
+class SalvageReport(VerifyReport):
+    """What ``verify`` says of the source. The ``intact`` tensors are those that were written."""
+
+    #: Opens the new checkpoint.
+    path: str
+
+
+def salvage(
+    source: AnyPath,
+    target: AnyPath,
+    format: str | None = None,
+    *,
+    overwrite: bool = True,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> SalvageReport:
+    """Write every tensor of ``source`` that passes its checks to ``target``.
+
+    The format is the source's, unless ``format`` or the suffix says otherwise. The source is never
+    changed. If it is damaged and nothing in it is intact, that is an error.
+    """
+    faults: list[CheckpointError] = []
+    opened = open_remains(source, faults.append)
+    with opened.files:
+        contents = opened.contents
+        format = format or format_by_suffix(home_expanded(target)) or contents.format
+        chosen = Target.choose(target, format, None, shards=1, durable=True, overwrite=overwrite)
+        _require_apart(chosen, home_expanded(source), opened)
+
+        for name in contents.tensors:
+            if not is_utf8(name):
+                fault = "its name is not valid UTF-8, so it can't be written"
+                faults.append(UnsupportedError(fault, tensor=name))
+
+        # The values are read twice, first to learn which tensors the new contents are to list.
+        checking = progress and (lambda done, total: progress(done, 2 * total))
+        report = examine(opened, faults, threads, checking)
+        if report.problems and not report.intact:
+            raise _nothing_left(report)
+        tensors = [contents.tensors[name] for name in report.intact]
+        size = sum(tensor.nbytes for tensor in tensors)
+        meter = Meter(progress, 2 * size, done=size)
+        path = chosen.write([plan_copy(chosen, tensor, meter.advance) for tensor in tensors])
+    return SalvageReport(report.intact, report.problems, path)
+
+
+def _require_apart(target: Target, given: str, source: Opened) -> None:
+    """A save replaces or removes whatever shares its prefix, and that may be all there is."""
+    sources = _prefixes([given, *source.location.files, *source.contents.files])
+    if sources & _prefixes([target.path, *target.files]):
+        raise InvalidArgumentError(
+            "this is the source's own name, and the source is never changed; choose another",
+            file=target.path,
+        )
+
+
+def _prefixes(paths: Iterable[str]) -> set[str]:
+    real = (os.path.realpath(each) for path in paths for each in (path, naming.prefix_of(path)))
+    return set(real)
+
+
+def _nothing_left(report: VerifyReport) -> CheckpointError:
+    first = report.problems[0]
+    cause = first.message.removesuffix(CorruptCheckpointError._advice)
+    return CheckpointError(
+        f"no tensor is intact, so nothing was written: {cause}",
+        file=first.file,
+        offset=first.offset,
+        tensor=first.tensor,
+    )

@@ -1,0 +1,173 @@
+"""Saves that die, and saves that race. `make crash` does the same with SIGKILL, at length."""
+
+import concurrent.futures
+import contextlib
+import errno
+import fcntl
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import ckptcodec as cc
+from ckptcodec.storage.sink import Sink
+from ckptcodec.storage.source import OpenFiles
+from scripts.crash import generation, number_of, outcome
+from tests.helpers import ROOT
+
+STEPS = [(Sink, "write"), *((os, name) for name in ("fsync", "replace", "link", "mkdir", "unlink"))]
+
+
+def refuse(*args):
+    raise OSError(errno.ENOTSUP, "not on this file system")
+
+
+def stills(folder, job, monkeypatch):
+    """Copies of ``folder`` from just before each step of ``job``: all that a kill could leave."""
+    copies, is_copying = [], False
+
+    def filmed(real):
+        def step(*args, **kwargs):
+            nonlocal is_copying
+            if not is_copying:
+                is_copying = True
+                copies.append(shutil.copytree(folder, folder.with_name(f"still{len(copies)}")))
+                is_copying = False
+            return real(*args, **kwargs)
+
+        return step
+
+    with monkeypatch.context() as patch:
+        for owner, name in STEPS:
+            patch.setattr(owner, name, filmed(getattr(owner, name)))
+        job()
+    return copies
+
+
+@pytest.mark.parametrize("links", [True, False])
+@pytest.mark.parametrize(
+    ("before", "after"), [(0, 1), (0, 2), (1, 1), (2, 2), (3, 2), (1, 2), (2, 1)]
+)
+def test_a_crash_at_any_step_leaves_one_generation(
+    tmp_path, monkeypatch, format, before, after, links
+):
+    (folder := tmp_path / "run").mkdir()
+    if before:
+        cc.save(folder / "m", generation(1, 4), format, shards=before)
+    if not links:
+        monkeypatch.setattr(os, "link", refuse)
+    left = stills(
+        folder, lambda: cc.save(folder / "m", generation(2, 4), format, shards=after), monkeypatch
+    )
+    if not before and not links:  # which leaves no whole generation, so it has only to be absent
+        left = [
+            still
+            for still in left
+            if not any(still.glob("m*-of-*")) or not any(still.glob("*/*-of-*"))
+        ]
+        left = [
+            still
+            for still in left
+            if not any(still.glob("*/m.index")) or not any(still.glob("m.data*"))
+        ]
+    outcomes = {outcome(still / "m", was_there=bool(before)) for still in left}
+    if before and after == 1 and format != "bundle":
+        assert outcomes == {"whole"}
+    else:
+        assert "salvaged" in outcomes
+    for still in left:
+        assert number_of(cc.save(still / "m", generation(3, 4), format, shards=after)) == 3
+        assert not any(still.glob("*/old"))
+
+
+def test_the_error_after_a_crash_between_renames_points_to_the_whole_one(tmp_path, monkeypatch):
+    (folder := tmp_path / "run").mkdir()
+    cc.save(folder / "m", generation(1, 4), shards=2)
+    left = stills(folder, lambda: cc.save(folder / "m", generation(2, 4), shards=2), monkeypatch)
+    torn = [still for still in left if len(list(still.glob("m-*"))) < 2]
+    assert len(torn) >= 3
+    for path in (*torn, *(still / "m-?????-of-00002" for still in torn)):
+        with pytest.raises(FileNotFoundError, match=r"unfinished save.*new/m-.*salvage"):
+            cc.open(path)
+
+
+def test_the_old_files_are_kept_if_they_cannot_be_put_back(path, monkeypatch):
+    cc.save(path, generation(1, 4), shards=2)
+    replace, calls = os.replace, itertools.count()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", lambda *args: (replace if next(calls) < 3 else refuse)(*args))
+        patch.setattr(os, "rename", refuse)
+        with pytest.raises(OSError, match="not on this"):
+            cc.save(path, generation(2, 4), shards=2)
+    assert outcome(path, was_there=True) == "salvaged"
+
+
+@pytest.mark.parametrize("shards", [(3, 3), (1, 2)], ids=str)
+def test_two_writers_and_a_reader_never_meet_a_mixture(path, format, shards):
+    cc.save(path, generation(0, 4), format, shards=shards[0])
+    done = threading.Event()
+
+    def write(number):
+        for _ in range(40):
+            cc.save(path, generation(number, 4), format, shards=shards[number - 1], durable=False)
+
+    def read():
+        seen = set()
+        while not done.is_set():
+            with contextlib.suppress(cc.CheckpointNotFoundError):
+                seen.add(number_of(path, verify=False))
+        return seen
+
+    with ThreadPoolExecutor(3) as pool:
+        reader = pool.submit(read)
+        try:
+            list(pool.map(write, (1, 2)))
+        finally:
+            done.set()
+        assert reader.result() <= {0, 1, 2}
+    assert number_of(path) in (1, 2)
+    assert {*map(str, path.parent.iterdir())} == {*cc.open(path).files}
+
+
+def test_a_save_between_the_opening_of_two_files_is_noticed(path, format, monkeypatch):
+    cc.save(path, generation(1, 4), format, shards=2)
+    real, calls = OpenFiles.open, itertools.count()
+
+    def overtaken(files, name):
+        if next(calls) == 1:
+            cc.save(path, generation(2, 4), format, shards=2)
+        return real(files, name)
+
+    monkeypatch.setattr(OpenFiles, "open", overtaken)
+    assert number_of(path, verify=False) == 2
+
+
+def test_a_reader_waits_for_the_renames_to_end(path, format, monkeypatch):
+    cc.save(path, generation(1, 4), format, shards=2)
+    replace, readers = os.replace, []
+
+    def with_a_reader(*args):
+        replace(*args)
+        readers.append(pool.submit(number_of, path))
+        concurrent.futures.wait(readers, timeout=0.02)
+
+    monkeypatch.setattr(os, "replace", with_a_reader)
+    with ThreadPoolExecutor(8) as pool:
+        cc.save(path, generation(2, 4), format, shards=2)
+    assert {reader.result() for reader in readers} == {2}
+
+
+def test_saving_works_without_locks(path, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    assert number_of(cc.save(path, generation(1, 4), shards=2)) == 1
+
+
+def test_a_few_real_kills():
+    words = [sys.executable, "-m", "scripts.crash", "--trials", "10"]
+    out = subprocess.run(words, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    assert sum(int(line.split()[-2]) for line in out.splitlines()) == 10
