@@ -28,6 +28,8 @@ Kind: TypeAlias = Literal[
     "ambiguous",
 ]
 
+SALVAGE_ADVICE = ". Copy or download it again, or save what is left with `ckpt-inspect salvage`."
+
 
 class CheckpointError(Exception):
     """The root of our errors. ``file``, ``offset`` and ``tensor`` say where, if that is known."""
@@ -74,7 +76,7 @@ class CorruptCheckpointError(CheckpointError):
     """The file is a checkpoint, but damaged or at odds with itself."""
 
     kind: Kind | None = "malformed"
-    _advice = ". Copy or download it again, or save what is left with `ckpt-inspect salvage`."
+    _advice = SALVAGE_ADVICE
 
 
 class UnsupportedError(CheckpointError):

@@ -35,7 +35,9 @@ def test_json(command, damaged):
     assert (found["ok"], found["intact"], found["lost"]) == (False, ["a"], ["b\x1b[2J"])
     assert list(found["problems"][0]) == ["kind", "file", "offset", "tensor", "message"]
     target = str(damaged.with_name("out"))
-    assert command("salvage", damaged, target, "--json").json == found | {"path": target}
+    salvaged = command("salvage", damaged, target, "--json").json
+    assert salvaged | {"problems": found["problems"]} == found | {"path": target}
+    assert "salvage" not in salvaged["problems"][0]["message"]
 
 
 def test_salvage_lists_the_lost_and_overwrites_only_by_force(command, damaged):

@@ -19,6 +19,7 @@ from tests.helpers import (
     arrays,
     assert_same,
     corpus,
+    cut,
     expected,
     files_of,
     write_slices,
@@ -161,3 +162,34 @@ def test_a_model_restores_from_our_copy_of_its_checkpoint(tmp_path, shards):
 def test_the_bindings_import_beside_tensorflows(order):
     program = f"import {order}; print(ckptcodec.proto.TensorProto(dtype=3).dtype)"
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"3"
+
+
+def test_tensorflow_restores_what_salvage_made_of_a_file_that_it_cannot_open(path):
+    typed = samples.block_boundaries()
+    oracle.save(path, typed, "v3")
+    cut(path, -200)
+    with pytest.raises(tf.errors.OpError):
+        oracle.restore(path, {"t00": "float32"})
+    report = cc.salvage(path, path.with_name("rescued"))
+    wanted = {name: typed[name] for name in report.intact if name.startswith("t")}
+    assert len(wanted) > 50
+    restored = oracle.restore(report.path, {name: dtype for name, (_, dtype) in wanted.items()})
+    assert_same(restored, arrays(wanted))
+
+
+def test_what_a_failed_save_of_tensorflows_leaves_is_explained(path):
+    (path.parent / f"{path.name}.index").mkdir()  # so that the merge fails at its last step
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        weights = tf.compat.v1.get_variable("w", initializer=[1.0, 2.0])
+        session.run(weights.initializer)
+        with pytest.raises(tf.errors.OpError):
+            tf.compat.v1.train.Saver(sharded=True).save(session, str(path))
+    with pytest.raises(FileNotFoundError, match="unfinished save"):
+        cc.open(path)
+
+
+def test_a_frozen_graph_is_named(path):
+    graph = tf.function(lambda x: x * 2).get_concrete_function(tf.TensorSpec([])).graph
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+    with pytest.raises(cc.UnknownFormatError, match="frozen graph"):
+        cc.open(path)

@@ -29,7 +29,7 @@ def salvage(source: str, target: str, format: str | None, force: bool, as_json: 
     if as_json:
         output.print_json({"path": report.path} | document(report))
         return
-    print_problems(report.problems)
+    print_problems(report.problems, with_places=False)
     if report.lost:
         print(f"Lost {output.count(len(report.lost), 'tensor')}:")
         print("\n".join(output.printable(f"  {name}") for name in report.lost))

@@ -43,14 +43,14 @@ def document(report: VerifyReport) -> dict[str, object]:
     return {"ok": report.ok, "intact": report.intact, "lost": report.lost, "problems": problems}
 
 
-def print_problems(problems: list[Problem]) -> None:
+def print_problems(problems: list[Problem], with_places: bool = True) -> None:
     """Say each thing once, with the places that it is true of."""
     groups: dict[tuple[str, str, str], list[Problem]] = {}
     for problem in problems:
         groups.setdefault((problem.file, problem.kind, problem.message), []).append(problem)
     for (file, kind, message), group in groups.items():
         print(output.printable(f"{file}: [{kind}] {message}"))
-        places = list(filter(None, map(_place, group)))
+        places = list(filter(None, map(_place, group))) if with_places else []
         for place in places[:_MOST_PLACES]:
             print(output.printable(f"  {place}"))
         if len(places) > _MOST_PLACES:

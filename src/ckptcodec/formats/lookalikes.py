@@ -46,6 +46,9 @@ _FAINT_SIGNATURES = {
         "is a frozen graph (a GraphDef), whose weights are constants in it; tf.import_graph_def "
         "or Netron opens it"
     ),
+    rb"\x0a%b\x12%b\x0a%b\x0a.[A-Z]\w" % ((_VARINT,) * 3): (
+        "is a graph (a MetaGraphDef), with no weights; TensorFlow's import_meta_graph opens it"
+    ),
     rb"\x08\x01\x12%b\x0a" % _VARINT: (
         "is a SavedModel's graph; its weights are in the `variables` folder that came with it"
     ),

@@ -12,7 +12,7 @@ from ckptcodec.errors import CheckpointError, UnknownFormatError
 from ckptcodec.formats import messages
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import envelope
-from ckptcodec.proto import SavedSliceMeta, SavedTensorSlices
+from ckptcodec.proto import SavedTensorSlices
 from ckptcodec.storage.pipe import Pipe
 from ckptcodec.storage.source import Source, open_source
 
@@ -96,9 +96,10 @@ def _is_contents(record: Record) -> bool:
 
 def _starts_with_a_tensor(record: Record) -> bool:
     head = record.cursor().peek(envelope.PEEK)
-    inside = envelope.field_to_end(head, 0, b"\x0a", record.size)  # meta
-    try:
-        tensor = b"" if inside is None else envelope.field(head, inside, b"\x0a")[0]
-        return bool(messages.parse(SavedSliceMeta, tensor).type)
-    except CheckpointError:
+    meta = envelope.field_to_end(head, 0, b"\x0a", record.size)
+    tensor = None if meta is None else envelope.bounds(head, meta, b"\x0a")
+    if tensor is None:
         return False
+    _, after_name = envelope.field(head, tensor[0], b"\x0a")
+    _, after_shape = envelope.field(head, after_name, b"\x12")
+    return after_shape < tensor[1] and head.startswith(b"\x18", after_shape)  # its type

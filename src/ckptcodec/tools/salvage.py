@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckptcodec.errors import (
+    SALVAGE_ADVICE,
     CheckpointError,
-    CorruptCheckpointError,
     InvalidArgumentError,
     UnsupportedError,
 )
@@ -59,13 +59,16 @@ def salvage(
         # The values are read twice, first to learn which tensors the new contents are to list.
         checking = progress and (lambda done, total: progress(done, 2 * total))
         report = examine(opened, faults, threads, checking)
-        if report.problems and not report.intact:
-            raise _nothing_left(report)
+        problems = [
+            replace(p, message=p.message.removesuffix(SALVAGE_ADVICE)) for p in report.problems
+        ]
+        if problems and not report.intact:
+            raise CheckpointError(f"no tensor is intact, so nothing was written: {problems[0]}")
         tensors = [contents.tensors[name] for name in report.intact]
         size = sum(tensor.nbytes for tensor in tensors)
         meter = Meter(progress, 2 * size, done=size)
         path = chosen.write([plan_copy(chosen, tensor, meter.advance) for tensor in tensors])
-    return SalvageReport(report.intact, report.problems, path)
+    return SalvageReport(report.intact, problems, path)
 
 
 def _require_apart(target: Target, given: str, source: Opened) -> None:
@@ -81,14 +84,3 @@ def _require_apart(target: Target, given: str, source: Opened) -> None:
 def _prefixes(paths: Iterable[str]) -> set[str]:
     real = (os.path.realpath(each) for path in paths for each in (path, naming.prefix_of(path)))
     return set(real)
-
-
-def _nothing_left(report: VerifyReport) -> CheckpointError:
-    first = report.problems[0]
-    cause = first.message.removesuffix(CorruptCheckpointError._advice)
-    return CheckpointError(
-        f"no tensor is intact, so nothing was written: {cause}",
-        file=first.file,
-        offset=first.offset,
-        tensor=first.tensor,
-    )

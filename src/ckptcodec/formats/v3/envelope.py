@@ -57,17 +57,17 @@ def decode(head: bytes, record_size: int) -> Envelope | None:
 
 def field_to_end(head: bytes, at: int, tag: bytes, end: int) -> int | None:
     """Where a field's value starts, if the field at ``at`` has ``tag`` and stops at ``end``."""
-    bounds = _bounds(head, at, tag)
-    return bounds[0] if bounds and bounds[1] == end else None
+    found = bounds(head, at, tag)
+    return found[0] if found and found[1] == end else None
 
 
 def field(head: bytes, at: int, tag: bytes) -> tuple[bytes, int]:
     """The value of an optional field, and where the next field starts."""
-    bounds = _bounds(head, at, tag)
-    return (head[bounds[0] : bounds[1]], bounds[1]) if bounds else (b"", at)
+    found = bounds(head, at, tag)
+    return (head[found[0] : found[1]], found[1]) if found else (b"", at)
 
 
-def _bounds(head: bytes, at: int, tag: bytes) -> tuple[int, int] | None:
+def bounds(head: bytes, at: int, tag: bytes) -> tuple[int, int] | None:
     if head[at : at + len(tag)] != tag:
         return None
     try:
