@@ -7,8 +7,9 @@ OLDEST := .venv-oldest
 PROTOC := .venv-protoc
 FUZZ   := .venv-fuzz
 
+NATIVE       := src/ckptcodec/_native.c
 LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
-TENSORFLOW   := 'tensorflow-cpu==2.21.*' 'tf_keras==2.21.*'
+TENSORFLOW   := 'tensorflow-cpu==2.21.*' 'tf_keras==2.21.*' safetensors
 LOWER_BOUNDS := 'click==8.1.*' 'cramjam==2.8.*' ml_dtypes==0.5.0 'numpy==1.26.*' 'protobuf==4.25.*'
 # Bindings from later releases refuse to load on protobuf 4.25.
 GRPCIO_TOOLS := grpcio-tools==1.62.3
@@ -71,7 +72,7 @@ $(OLDEST)/ready: PACKAGES = -e '.[test]' $(LOWER_BOUNDS)
 $(PROTOC)/ready: PACKAGES = $(GRPCIO_TOOLS)
 $(FUZZ)/ready:   PACKAGES = -e . atheris
 
-%/ready: pyproject.toml Makefile
+%/ready: pyproject.toml setup.py Makefile $(NATIVE)
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet $(PACKAGES)
 	touch $@

@@ -14,6 +14,8 @@ from ckptcodec.lazy import Array, np
 
 def prepare(value: object, dtype: object = None) -> tuple[Array, DType]:
     """Numbers are not copied unless ``dtype`` needs a cast; they keep their strides and order."""
+    if type(value) is np.ndarray and dtype is None and value.dtype.kind in "biufc":
+        return value, _numeric_type(value.dtype)
     array = _as_array(value)
     natural = _natural_type(array, value)
     if array.dtype.names:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import cast
 
 from ckptcodec import limits, parallel
 from ckptcodec.errors import (
@@ -19,7 +21,7 @@ from ckptcodec.indexing import Index, Selection
 from ckptcodec.lazy import Array, np
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.slices import Region, Shape, coverage_fault, window
-from ckptcodec.storage.source import CHUNK
+from ckptcodec.storage.source import CHUNK, SMALL
 
 
 def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Array:
@@ -34,22 +36,25 @@ def read_many(
     tensors: Sequence[StoredTensor], file_size: int, *, copy: bool, threads: int
 ) -> list[Array]:
     """Read whole tensors in parallel, from files of ``file_size`` bytes in all."""
-    sizes = [tensor.nbytes for tensor in tensors]
+    arrays = [_read_small(tensor) if copy else None for tensor in tensors]
+    left = [i for i, array in enumerate(arrays) if array is None]
+    sizes = [tensors[i].nbytes for i in left]
     # Memory allocated on a worker comes from a malloc arena that grows in small steps, and takes
     # half as long again to fill. So allocate here, as far as the files can vouch for the sizes.
-    ahead = {}
-    for tensor, size in zip(tensors, sizes, strict=True):
-        if copy and parallel.WORTH_A_THREAD <= size <= file_size and _is_one_piece(tensor):
+    for i, size in zip(left, sizes, strict=True):
+        if copy and parallel.WORTH_A_THREAD <= size <= file_size and _is_one_piece(tensors[i]):
             with suppress(LimitExceededError):  # it will be raised in its turn
-                ahead[tensor.name] = allocate(tensor, tensor.shape)
+                arrays[i] = allocate(tensors[i], tensors[i].shape)
             file_size -= size
 
-    def job(tensor: StoredTensor, threads: int) -> Array:
-        if tensor.name in ahead:
-            return _read_whole(tensor, threads, ahead[tensor.name])
-        return read(tensor, ..., copy=copy, threads=threads)
+    def job(i: int, threads: int) -> None:
+        if arrays[i] is None:
+            arrays[i] = read(tensors[i], ..., copy=copy, threads=threads)
+        else:
+            _read_whole(tensors[i], threads, arrays[i])
 
-    return parallel.share(job, tensors, sizes, threads)
+    parallel.share(job, left, sizes, threads)
+    return cast("list[Array]", arrays)
 
 
 def read_object_graph(tensor: StoredTensor) -> TrackableObjectGraph:
@@ -73,8 +78,9 @@ def require_coverage(tensor: StoredTensor, wanted: Region) -> None:
 
 
 def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array:
-    if index is ... and copy and _is_one_piece(tensor):
-        return _read_whole(tensor, threads)
+    if index is ... and _is_one_piece(tensor):
+        array = _read_small(tensor) if copy else _view(tensor, tensor.slices[0], threads)
+        return _read_whole(tensor, threads) if array is None else array
 
     allocate(tensor, (0,) * len(tensor.shape))  # fails if NumPy lacks the type or the rank
     selection = Selection.parse(index, tensor.shape)
@@ -82,8 +88,10 @@ def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array
         return allocate(tensor, selection.shape)
     require_coverage(tensor, selection.bounds)
     needed = [part for part in tensor.slices if selection.match(part.region)]
-    view = _view(tensor, needed[0], selection) if len(needed) == 1 and not copy else None
-    return _gather(tensor, needed, selection, threads) if view is None else view
+    view = _view(tensor, needed[0], threads) if len(needed) == 1 and not copy else None
+    if view is None:
+        return _gather(tensor, needed, selection, threads)
+    return selection.view(view, needed[0].region)
 
 
 def _is_one_piece(tensor: StoredTensor) -> bool:
@@ -92,8 +100,21 @@ def _is_one_piece(tensor: StoredTensor) -> bool:
     return is_known and len(slices) == 1 and slices[0].region.shape == shape and 0 not in shape
 
 
+def _read_small(tensor: StoredTensor) -> Array | None:
+    """The short cut for a small tensor, or None. The long way round will explain any fault."""
+    _, dtype, shape, slices = tensor
+    size = math.prod(shape) * dtype.itemsize
+    if not 0 < size <= SMALL or len(slices) != 1 or slices[0].region.shape != shape:
+        return None
+    try:
+        data = slices[0].image(size)
+        return None if data is None else np.ndarray(shape, dtype.numpy, data).copy()
+    except (CheckpointError, ValueError):  # the latter if NumPy lacks the rank
+        return None
+
+
 def _read_whole(tensor: StoredTensor, threads: int, out: Array | None = None) -> Array:
-    """What ``_gather`` would do in the commonest case, at less cost for small tensors."""
+    """What ``_gather`` would do in the commonest case, at less cost."""
     with Blame(tensor, tensor.slices[0]):
         decoder = tensor.slices[0].decoder()
         result = allocate(tensor, tensor.shape) if out is None else out
@@ -102,14 +123,15 @@ def _read_whole(tensor: StoredTensor, threads: int, out: Array | None = None) ->
     return result
 
 
-def _view(tensor: StoredTensor, part: StoredSlice, selection: Selection) -> Array | None:
+def _view(tensor: StoredTensor, part: StoredSlice, threads: int) -> Array | None:
     with Blame(tensor, part):
         decoder = part.decoder()
-        values = decoder.view()
+        values = decoder.view(threads)
         if values is None:
             return None
         decoder.finish()
-    return selection.view(values.reshape(part.region.shape), part.region)
+    allocate(tensor, (0,) * len(tensor.shape))  # fails if NumPy lacks the rank
+    return values.reshape(part.region.shape)
 
 
 def _gather(

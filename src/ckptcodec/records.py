@@ -9,7 +9,6 @@ from itertools import islice
 
 from google.protobuf.message import EncodeError
 
-from ckptcodec.containers.record import Value
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -108,12 +107,11 @@ def _write(
 ) -> None:
     serialized = _serialize(iter(records), unique=format == "v3")
     if format == "v3-stream":
-        values = ((key, Value.of(data)) for key, data in serialized)
-        writer.write_container(sink, values, format, compression)
+        writer.write_container(sink, serialized, format, compression)
         return
     with closing(Spool(spool_in)) as spool:  # a table needs them sorted
         places = sorted((key, spool.append([data]), len(data)) for key, data in serialized)
-        values = ((key, Value.of(spool.read(at, size))) for key, at, size in places)
+        values = ((key, spool.read(at, size)) for key, at, size in places)
         writer.write_container(sink, values, format, compression)
 
 

@@ -9,7 +9,7 @@ import ckptcodec as cc
 from ckptcodec import dtypes
 from ckptcodec.containers import table_writer
 from ckptcodec.containers.record import Record
-from ckptcodec.formats import decoders
+from ckptcodec.formats import varint_decoder
 from ckptcodec.formats.planned import in_memory
 from ckptcodec.formats.v3 import data, writer
 from ckptcodec.storage.source import FileSource, MemorySource
@@ -52,7 +52,7 @@ def sized(number, payload):
 
 @given(strategies.typed_arrays(NUMBERS, st.tuples(st.integers(1, 30))), st.integers(1, 20))
 def test_the_direct_path_agrees_with_the_bindings(monkeypatch, typed, chunk):
-    monkeypatch.setattr(decoders, "_VARINT_BYTES_AT_A_TIME", chunk)
+    monkeypatch.setattr(varint_decoder, "_BYTES_AT_A_TIME", chunk)
     array, dtype = typed[0], dtypes.BY_NAME[typed[1]]
     record = b"".join(data.encode(in_memory("w", dtype, array)).chunks())
 

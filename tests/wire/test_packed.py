@@ -29,12 +29,12 @@ def test_encoding_gives_protobufs_bytes(values):
 @given(integers, st.integers(0, 9))
 def test_decoding_reads_protobufs_bytes_and_leaves_an_unfinished_number(values, extra):
     data = as_protobuf_packs(values)
-    found, used = packed.decode(data + b"\x80" * extra, np.dtype(f"u{values.itemsize}"))
-    assert found.view(values.dtype).tolist() == values.tolist()
-    assert used == len(data)
+    out = np.zeros(values.size + 1, f"u{values.itemsize}")
+    assert packed.decode_into(data + b"\x80" * extra, out) == (values.size, len(data))
+    assert out.view(values.dtype).tolist() == [*values.tolist(), 0]
 
 
 @pytest.mark.parametrize("data", [b"\x80" * 10 + b"\x01", b"\x01" + b"\x80" * 10])
 def test_a_varint_of_eleven_bytes_is_refused(data):
     with pytest.raises(cc.CorruptCheckpointError):
-        packed.decode(data, np.dtype("u8"))
+        packed.decode_into(data, np.empty(2, "u8"))

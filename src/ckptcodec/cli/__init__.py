@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import click
 
-from ckptcodec import __version__
+from ckptcodec import __version__, native
 from ckptcodec.cli import inspect_checkpoint
 from ckptcodec.cli.ls import ls
 from ckptcodec.cli.output import note
@@ -29,7 +29,11 @@ _HELP = ["-h", "--help"]
 
 
 @click.group(context_settings={"help_option_names": _HELP})
-@click.version_option(__version__, prog_name="ckpt-inspect")
+@click.version_option(
+    __version__,
+    prog_name="ckpt-inspect",
+    message=f"%(prog)s, version %(version)s ({native.describe()})",
+)
 def commands() -> None:
     """Look inside TensorFlow checkpoints, without TensorFlow.
 

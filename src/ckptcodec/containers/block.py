@@ -14,11 +14,11 @@ from __future__ import annotations
 import itertools
 import struct
 
+from ckptcodec import native
 from ckptcodec.containers.record import Value
 from ckptcodec.errors import CorruptCheckpointError, LimitExceededError
-from ckptcodec.storage.source import Source
+from ckptcodec.storage.source import MemorySource, Source
 from ckptcodec.wire import varint
-from ckptcodec.wire.crc import Bytes
 
 _WINDOW = 4096  # read at a time when looking for entries, so that large values are stepped over
 _LONGEST_HEADER = 3 * varint.MAX_SIZE
@@ -28,29 +28,25 @@ _MOST_KEY_GROWTH = 256  # a restart every 16 entries bounds it at 16
 class BlockBuilder:
     def __init__(self, restart_interval: int) -> None:
         self._interval = restart_interval
+        self._encode = native.core.encode_entry if native.is_in_use else _encode_entry
         self._buffer = bytearray()
         self._restarts = [0]
         self._last_key = b""
         self.count = 0
 
-    @property
-    def size(self) -> int:
-        """Of the block, were it finished now."""
-        return len(self._buffer) + 4 * len(self._restarts) + 4
-
-    def add(self, key: bytes, value: Bytes) -> None:
-        shared = 0
-        if self.count % self._interval:
-            shared = shared_prefix(self._last_key, key)
-        elif self.count:
+    def add(self, key: bytes, value: bytes) -> int:
+        """Returns the size of the block, were it finished now."""
+        if self.count and not self.count % self._interval:
             self._restarts.append(len(self._buffer))
-        self._buffer += _entry_head(key, shared, len(value))
-        self._buffer += value
+            self._last_key = b""
+        self._buffer += self._encode(self._last_key, key, value)
         self._last_key = key
         self.count += 1
+        return len(self._buffer) + 4 * len(self._restarts) + 4
 
     def finish(self) -> Value:
-        return Value.of(self._buffer + _restart_array(self._restarts))
+        self._buffer += _restart_array(self._restarts)
+        return Value.of(self._buffer)
 
 
 def block_of_one(key: bytes, value: Value) -> Value:
@@ -62,6 +58,10 @@ def shared_prefix(a: bytes, b: bytes) -> int:
     size = min(len(a), len(b))
     difference = int.from_bytes(a[:size]) ^ int.from_bytes(b[:size])
     return size - (difference.bit_length() + 7) // 8
+
+
+def _encode_entry(last_key: bytes, key: bytes, value: bytes) -> bytes:
+    return _entry_head(key, shared_prefix(last_key, key), len(value)) + value
 
 
 def _entry_head(key: bytes, shared: int, value_size: int) -> bytes:
@@ -82,9 +82,19 @@ def parse(source: Source, start: int, size: int) -> dict[bytes, tuple[int, int]]
     if stop < start:
         raise CorruptCheckpointError(f"a block of {size} bytes claims {restarts} restart points")
 
+    key_budget = _MOST_KEY_GROWTH * size
+    if native.is_in_use and isinstance(source, MemorySource):
+        entries = native.core.parse_entries(source.part(start, stop - start), start, key_budget)
+        if entries is not None:  # else the loop in Python will say what is wrong
+            return entries
+    return _parse_entries(source, start, stop, key_budget)
+
+
+def _parse_entries(
+    source: Source, start: int, stop: int, key_budget: int
+) -> dict[bytes, tuple[int, int]]:
     entries: dict[bytes, tuple[int, int]] = {}
-    key, key_budget = b"", _MOST_KEY_GROWTH * size
-    window, base, at = b"", start, start
+    key, window, base, at = b"", b"", start, start
     while at < stop:
         if min(at + _LONGEST_HEADER, stop) > base + len(window):
             window, base = source.read(at, min(_WINDOW, stop - at)), at

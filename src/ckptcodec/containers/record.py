@@ -45,8 +45,8 @@ class Value(NamedTuple):
     chunks: Callable[[], Iterable[Bytes]]
 
     @classmethod
-    def of(cls, data: Bytes) -> Value:
-        return cls(len(data), lambda: (data,))
+    def of(cls, data: Bytes | Value) -> Value:
+        return data if isinstance(data, Value) else cls(len(data), lambda: (data,))
 
     def framed(self, before: bytes, after: bytes = b"") -> Value:
         def chunks() -> Iterable[Bytes]:

@@ -25,7 +25,8 @@ _COMPRESSED_HEAD = 4096  # enough for gzip's header and the first Huffman tables
 _LIKE_A_HEADER = re.compile(rb"\x00\x00\x00\x00(?!\x00{4})....", re.DOTALL)
 
 
-def write(sink: Sink, value: Value) -> None:
+def write(sink: Sink, data: Value | bytes) -> None:
+    value = Value.of(data)
     size = struct.pack("<Q", value.size)
     sink.write(size + crc.packed(crc.extend(size, 0)))
     sink.write(crc.packed(sink.write_summed(value.chunks(), value.size)))

@@ -34,9 +34,19 @@ class Block(NamedTuple):
     source: Source
     checksum: Checksum | None
     compressed_at: int | None
+    data: memoryview | None = None  # if it is in memory, and then ``start`` is its offset
+    start: int = 0
 
     def record(self, key: bytes) -> Record:
         return Record(self.source, *self.entries[key], self.checksum, self.compressed_at)
+
+    def value(self, key: bytes) -> memoryview | None:
+        """None unless the key is there and the block is in memory."""
+        place = self.entries.get(key)
+        if place is None or self.data is None:
+            return None
+        at = place[0] - self.start
+        return self.data[at : at + place[1]]
 
     def check(self) -> None:
         """Check the checksum now, if it was left for when the records are read."""
@@ -89,6 +99,13 @@ class Table:
         self._keep(number, found)
         found.check()  # it may be the key that is damaged
         return None
+
+    def find_small(self, key: bytes) -> memoryview | None:
+        """The checked value, if its block is one that is read whole. This costs less than find."""
+        number = bisect_left(self._index_keys, key)
+        if number == len(self.handles):
+            return None
+        return (self._cache.get(number) or self._block(number)).value(key)
 
     def audit(self, report: Report) -> None:
         """Check the bytes that no reader looks at: the meta-index, and the footer's padding."""
@@ -168,11 +185,13 @@ def _block_in_memory(file: Source, handle: Handle, verify: bool) -> Block:
         raise checksum_mismatch(file, start)
     if stored[size] == PLAIN:
         source = MemorySource(file.name, stored[:size], start, origin=file)
-        return Block(block.parse(source, start, size), source, None, None)
+        return Block(block.parse(source, start, size), source, None, None, stored, start)
     if stored[size] == SNAPPY:
         data = snappy.decompress(stored[:size])
         source = MemorySource(file.name, data, start)
-        return Block(block.parse(source, start, len(data)), source, None, start)
+        return Block(
+            block.parse(source, start, len(data)), source, None, start, memoryview(data), start
+        )
     raise CorruptCheckpointError(f"a block has the unknown compression type {stored[size]}")
 
 

@@ -58,19 +58,20 @@ class TableWriter:
         self._last_key: bytes | None = None
         self._unindexed: Handle | None = None  # waiting for the next block's first key
 
-    def add(self, key: bytes, value: Value) -> None:
+    def add(self, key: bytes, value: Value | bytes) -> None:
         if self._last_key is not None and key <= self._last_key:
             raise ValueError(f"table keys must ascend, but {key!r} follows {self._last_key!r}")
-        is_large = len(key) + value.size >= _OWN_BLOCK
+        is_large = len(key) + (len(value) if isinstance(value, bytes) else value.size) >= _OWN_BLOCK
         if is_large:
             self._flush()
-        self._index_last_block(next_key=key)
+        if self._unindexed:
+            self._index_last_block(next_key=key)
         self._last_key = key
         if is_large:
-            self._unindexed = self._write_block(block_of_one(key, value))
+            self._unindexed = self._write_block(block_of_one(key, Value.of(value)))
             return
-        self._block.add(key, b"".join(value.chunks()))
-        if self._block.size >= _BLOCK_SIZE:
+        data = value if isinstance(value, bytes) else b"".join(value.chunks())
+        if self._block.add(key, data) >= _BLOCK_SIZE:
             self._flush()
 
     def finish(self) -> None:

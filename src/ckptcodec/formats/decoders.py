@@ -8,9 +8,6 @@ from ckptcodec.dtypes import DType
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.lazy import Array, np
 from ckptcodec.storage.cursor import Cursor
-from ckptcodec.wire import packed, varint
-
-_VARINT_BYTES_AT_A_TIME = 512 << 10
 
 
 class Decoder(ABC):
@@ -29,7 +26,7 @@ class Decoder(ABC):
     def finish(self) -> None:
         """Check the checksum. Until then, the values read can't be trusted."""
 
-    def view(self) -> Array | None:
+    def view(self, threads: int) -> Array | None:
         """All the values as a flat view of the mapped file, if they lie there as in memory."""
         return None
 
@@ -63,63 +60,9 @@ class RawDecoder(Decoder):
     def finish(self) -> None:
         self._cursor.finish()
 
-    def view(self) -> Array | None:
-        mapped = None if self._swap else self._cursor.view()
+    def view(self, threads: int) -> Array | None:
+        mapped = None if self._swap else self._cursor.view(threads)
         return None if mapped is None else np.frombuffer(mapped, self._dtype.numpy)
-
-
-class VarintDecoder(Decoder):
-    """Integers, booleans or the bit patterns of 16-bit floats, stored as varints."""
-
-    def __init__(self, cursor: Cursor, dtype: DType, count: int) -> None:
-        self._cursor = cursor
-        self._dtype = dtype
-        self._count = self._left = count
-        if not count <= cursor.remaining <= count * varint.MAX_SIZE:
-            raise self._wrong_count("fewer" if cursor.remaining < count else "more")
-        self._unsigned = np.dtype("u8" if dtype.kind == "bool" else f"u{dtype.itemsize}")
-        self._ready: Array = np.empty(0, self._unsigned)
-        self._partial = b""  # the start of a varint that the last chunk cut
-
-    def read_into(self, out: Array, threads: int = 1) -> None:
-        # Assigning a number to a boolean tests it against zero; other types want the bits.
-        bits = out if self._dtype.kind == "bool" else out.view(self._unsigned)
-        at = 0
-        while at < out.size:
-            values = self._take(out.size - at)
-            bits[at : at + values.size] = values
-            at += values.size
-        if self._dtype.bits < 8:  # ml_dtypes keeps the unused bits clear, even of negative values
-            bits &= (1 << self._dtype.bits) - 1
-
-    def skip(self, count: int) -> None:
-        while count:
-            count -= self._take(count).size
-
-    def finish(self) -> None:
-        if not self._left and (self._ready.size or self._partial or self._cursor.remaining):
-            raise self._wrong_count("more")
-        self._cursor.finish()
-
-    def _take(self, most: int) -> Array:
-        while not self._ready.size:
-            size = min(self._cursor.remaining, _VARINT_BYTES_AT_A_TIME)
-            if not size:
-                raise self._wrong_count("fewer")
-            data = self._partial + self._cursor.read(size)
-            try:
-                self._ready, used = packed.decode(data, self._unsigned)
-            except CorruptCheckpointError:
-                self._cursor.finish()  # a bad checksum explains it better
-                raise
-            self._partial = data[used:]
-        values, self._ready = self._ready[:most], self._ready[most:]
-        self._left -= values.size
-        return values
-
-    def _wrong_count(self, word: str) -> CorruptCheckpointError:
-        self._cursor.finish()  # a bad checksum explains it better
-        return CorruptCheckpointError(f"{word} values are stored than the {self._count} expected")
 
 
 class BytesDecoder(Decoder):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from ckptcodec.containers.record import Value
 from ckptcodec.dtypes import DType
 from ckptcodec.lazy import Array, np
 from ckptcodec.slices import Region, Shape, window
-from ckptcodec.storage.source import CHUNK
+from ckptcodec.storage.source import CHUNK, SMALL
 from ckptcodec.storage.spool import Spool
 
 _STRINGS_AT_A_TIME = 4096
@@ -32,11 +34,14 @@ class PlannedSlice(NamedTuple):
         for run in self.region.runs(most) if self.region.size else ():
             yield np.ascontiguousarray(self.fetch(run), self.dtype.numpy).reshape(-1)
 
-    def raw(self) -> Value:
-        """The memory image of a type of fixed size."""
+    def raw(self) -> Value | bytes:
+        """The memory image of a type of fixed size; if it is small, the bytes themselves."""
         itemsize = self.dtype.itemsize
+        size = math.prod(self.region.shape) * itemsize
+        if 0 < size <= SMALL:
+            return self.fetch(self.region).astype(self.dtype.numpy, copy=False).tobytes()
         return Value(
-            self.region.size * itemsize,
+            size,
             lambda: (array.view(np.uint8).data for array in self.arrays(CHUNK // itemsize)),
         )
 
@@ -67,7 +72,7 @@ def spool_slice(spool: Spool, planned: PlannedSlice) -> PlannedSlice:
     """Copy a slice's values to ``spool``, and return a slice that fetches them from there."""
     region, dtype = planned.region, planned.dtype
     if dtype.itemsize:
-        start = spool.append(planned.raw().chunks())
+        start = spool.append(Value.of(planned.raw()).chunks())
 
         def fetch(run: Region) -> Array:
             at = start + run.position_in(region) * dtype.itemsize
@@ -89,7 +94,7 @@ def spool_slice(spool: Spool, planned: PlannedSlice) -> PlannedSlice:
 
 def into_shards(slices: Iterable[PlannedSlice], count: int) -> list[list[PlannedSlice]]:
     """Deal slices out so that the shards weigh much the same. Each is sorted by name and place."""
-    ordered = sorted(slices, key=lambda planned: (planned.name, planned.region))
+    ordered = sorted(slices, key=operator.attrgetter("name", "region"))
     if count == 1:
         return [ordered]
     sizes = [planned.nbytes() for planned in ordered]

@@ -11,6 +11,7 @@ from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report
 from ckptcodec.formats.decoders import Decoder
 from ckptcodec.slices import Extents, Region, Shape
 from ckptcodec.storage.source import Source
+from ckptcodec.wire.crc import Bytes
 
 Format = Literal["v3", "v3-stream", "bundle"]
 
@@ -25,6 +26,12 @@ class StoredSlice(Protocol):
 
     def decoder(self) -> Decoder:
         """Start reading. Raises unless the file has room for as many values as it claims."""
+
+    def image(self, size: int) -> Bytes | None:
+        """A short cut for a small slice of numbers: its ``size`` checked bytes, as in memory.
+
+        None, or an error, if it is not that simple. The decoder then has the last word.
+        """
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         """Given what went wrong in reading this slice: the place, and a deeper cause if any."""

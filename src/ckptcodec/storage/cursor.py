@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ckptcodec import parallel
@@ -9,7 +11,7 @@ from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.storage.source import CHUNK, Source
 from ckptcodec.wire import crc
 
-_LEAST_FOR_A_THREAD = 4 * CHUNK
+_LEAST_FOR_A_THREAD = CHUNK
 
 
 @dataclass(slots=True)
@@ -67,13 +69,13 @@ class Cursor:
         self._take_in(self.position, len(buffer), buffer, threads)
         self._summed = self.position = self.position + len(buffer)
 
-    def view(self) -> memoryview | None:
+    def view(self, threads: int = 1) -> memoryview | None:
         """All the remaining bytes, mapped; or None, with the cursor where it was."""
         view = self.source.view(self.position, self.remaining)
         if view is not None:
             self._sum_up_to(self.position)
             if self._checksum:
-                self._crc = crc.extend(view, self._crc)
+                self._in_parts(len(view), threads, lambda a, b, sum: crc.extend(view[a:b], sum))
             self._summed = self.position = self._stop
         return view
 
@@ -93,28 +95,29 @@ class Cursor:
 
     def _take_in(self, offset: int, size: int, buffer: memoryview | None, threads: int) -> None:
         """Read bytes into the CRC, and into ``buffer`` if they are to be kept."""
+
+        def run(start: int, stop: int, running: int) -> int:
+            space = buffer or memoryview(bytearray(min(stop - start, CHUNK)))
+            for at in range(start, stop, CHUNK):
+                chunk = space[at if buffer else 0 :][: min(CHUNK, stop - at)]
+                self.source.read_into(offset + at, chunk)
+                if self._checksum:
+                    running = crc.extend(chunk, running)
+            return running
+
+        self._in_parts(size, threads, run)
+
+    def _in_parts(self, size: int, threads: int, run: Callable[[int, int, int], int]) -> None:
+        """Have ``run(start, stop, crc)`` extend the CRC, over a part on each thread if it pays."""
         threads = min(threads, size // _LEAST_FOR_A_THREAD)
         if threads < 2:
-            self._crc = self._run(offset, size, buffer, self._crc)
+            self._crc = run(0, size, self._crc)
             return
-        step = -(-size // threads)
-        starts = range(0, size, step)
-        sizes = [min(step, size - at) for at in starts]
-
-        def run(at: int, _threads: int) -> int:
-            return self._run(offset + at, min(step, size - at), buffer and buffer[at:], 0)
-
-        for part, length in zip(parallel.share(run, starts, sizes, threads), sizes, strict=True):
-            self._crc = crc.combine(self._crc, part, length)
-
-    def _run(self, offset: int, size: int, buffer: memoryview | None, running: int) -> int:
-        space = buffer or memoryview(bytearray(min(size, CHUNK)))
-        for at in range(0, size, CHUNK):
-            chunk = space[at if buffer else 0 :][: min(CHUNK, size - at)]
-            self.source.read_into(offset + at, chunk)
-            if self._checksum:
-                running = crc.extend(chunk, running)
-        return running
+        parts = list(itertools.pairwise(size * i // threads for i in range(threads + 1)))
+        sizes = [stop - start for start, stop in parts]
+        sums = parallel.share(lambda part, _: run(*part, 0), parts, sizes, threads)
+        for found, length in zip(sums, sizes, strict=True):
+            self._crc = crc.combine(self._crc, found, length)
 
 
 def checksum_mismatch(source: Source, start: int) -> CorruptCheckpointError:

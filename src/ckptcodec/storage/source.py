@@ -21,6 +21,8 @@ from ckptcodec.wire.crc import Bytes
 #: How much is handled at a time: little enough to stay in the cache from the copy to the CRC,
 #: and enough that threads seldom meet at the GIL.
 CHUNK = 2 << 20
+#: Up to this size, an extra copy of a tensor costs less than the Python that would avoid it.
+SMALL = 64 << 10
 
 _SEARCH_STEP = 64 << 10
 _LONGEST_MATCH = 32
@@ -86,10 +88,10 @@ class MemorySource(Source):
         self._origin = origin
 
     def read(self, offset: int, size: int) -> bytes:
-        return bytes(self._part(offset, size))
+        return bytes(self.part(offset, size))
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        buffer[:] = self._part(offset, len(buffer))
+        buffer[:] = self.part(offset, len(buffer))
 
     def view(self, offset: int, size: int) -> memoryview | None:
         return self._origin.view(offset, size) if self._origin else None
@@ -97,7 +99,7 @@ class MemorySource(Source):
     def close(self) -> None:
         """There is nothing to release."""
 
-    def _part(self, offset: int, size: int) -> memoryview:
+    def part(self, offset: int, size: int) -> memoryview:
         self.require(offset, size)
         return self._data[offset - self._base : offset - self._base + size]
 

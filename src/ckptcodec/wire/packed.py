@@ -1,82 +1,52 @@
-"""Arrays of varints, as in a packed protobuf field.
-
-The loops run over byte positions, at most ten, and each pass handles that byte of every number.
-"""
+"""Arrays of varints, as in a packed protobuf field: in C if we have it, and else in NumPy."""
 
 from __future__ import annotations
 
-from typing import Any
-
+from ckptcodec import native
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.lazy import Array, np
+from ckptcodec.wire import packed_numpy
+from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.varint import MAX_SIZE
+
+_SLACK = 16  # the C module stores whole words
+
+
+def best_count() -> int:
+    """How many numbers to encode at a time. NumPy's temporaries have to fit in the cache too."""
+    return 256 << 10 if native.is_in_use else 64 << 10
 
 
 def encoded_size(values: Array) -> int:
     """How many bytes ``encode`` gives, at a fraction of its cost."""
-    negative = int(np.count_nonzero(values < 0)) if values.dtype.kind == "i" else 0
-    longer = sum(int(np.count_nonzero(values >= bound)) for bound in _bounds(values))
-    return values.size + longer + negative * (MAX_SIZE - 1)
+    if not native.is_in_use:
+        return packed_numpy.encoded_size(values)
+    return native.core.pack(values, values.itemsize, values.dtype.kind == "i")
 
 
 def encode(values: Array) -> Array:
     """Encode a flat array of integers. A negative one is widened to 64 bits and takes 10 bytes."""
-    lengths = np.ones(values.size, np.uint8)
-    for bound in _bounds(values):
-        lengths += (values >= bound).view(np.uint8)
-    negative = (values < 0).view(np.uint8)
-    lengths += negative * np.uint8(MAX_SIZE - 1)
-    longest = int(lengths.max(initial=1))
-    if longest == 1:
-        return values.astype(np.uint8)
-
-    starts = np.cumsum(lengths, dtype=np.intp)
-    size = int(starts[-1])
-    starts -= lengths
-    # Bytes past a negative number's own width are all ones, and so need no pass, bar the tenth.
-    out = np.full(size + MAX_SIZE, 0xFF, np.uint8)
-    # Numbers too short for a pass spill into those after them, whose own bytes there have lower
-    # positions. So going downwards, every spilt byte is written over.
-    passes = min(longest, _groups(values.dtype), MAX_SIZE - 1)
-    for position in reversed(range(passes)):
-        group = (values >> 7 * position).astype(np.uint8) & 0x7F
-        out[position:][starts] = group | (lengths > position + 1).view(np.uint8) * np.uint8(0x80)
-    if longest == MAX_SIZE:
-        out[MAX_SIZE - 1 :][starts[lengths == MAX_SIZE]] = 1
-    return out[:size]
+    if not native.is_in_use:
+        return packed_numpy.encode(values)
+    out = np.empty(values.size * MAX_SIZE + _SLACK, np.uint8)
+    return out[: native.core.pack(values, values.itemsize, values.dtype.kind == "i", out)]
 
 
-def decode(data: bytes, unsigned: np.dtype[Any]) -> tuple[Array, int]:
-    """Decode the complete varints in ``data``; return them and how many bytes they took.
+def decode_into(data: Bytes, out: Array) -> tuple[int, int]:
+    """Decode until ``out`` is full or no whole varint is left; return the numbers and bytes done.
 
-    Bits that do not fit in ``unsigned`` are dropped, which makes negative numbers come out right.
+    ``out`` is of unsigned integers, which take the low bits and so get negative numbers right, or
+    of booleans.
     """
-    raw = np.frombuffer(data, np.uint8)
-    is_last = raw < 0x80
-    if is_last.all():
-        return raw.astype(unsigned), raw.size
-
-    edges = np.flatnonzero(np.concatenate(([True], is_last)))
-    starts, used = edges[:-1], int(edges[-1])
-    longest = int(np.diff(edges).max(initial=0))
-    if longest > MAX_SIZE or raw.size - used >= MAX_SIZE:
+    if native.is_in_use:
+        done = native.core.unpack(data, out, out.itemsize, out.dtype.kind == "b")
+    else:
+        done = packed_numpy.decode_into(data, out)
+    if done is None:
         raise CorruptCheckpointError(f"a varint is longer than {MAX_SIZE} bytes")
-
-    values = np.zeros(starts.size, unsigned)
-    going: Array = np.ones(starts.size, np.uint8)  # 1 while the number has bytes left
-    for position in range(min(longest, _groups(unsigned))):
-        byte = raw[position:].take(starts, mode="clip") * going
-        values |= (byte & 0x7F).astype(unsigned) << unsigned.type(7 * position)
-        going = byte >> 7
-    return values, used
+    return done
 
 
-def _groups(dtype: np.dtype[Any]) -> int:
-    """How many groups of seven bits cover the type."""
-    return -(-8 * dtype.itemsize // 7)
-
-
-def _bounds(values: Array) -> list[Any]:
-    """The values from which a varint is a byte longer, as far as ``values`` reach."""
-    top = int(values.max(initial=0))
-    return [values.dtype.type(1 << bits) for bits in range(7, top.bit_length(), 7)]
+def count(data: Bytes) -> int:
+    """How many varints end in ``data``."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) < 0x80))

@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     offset: int
     size: int
     checksum: int
-    slices: list[Extents]
+    slices: tuple[Extents, ...]
 
 
 def name_of(key: bytes) -> str:
@@ -50,20 +50,27 @@ def encode_header(shards: int) -> bytes:
 
 def read_entries(table: Table, report: Report) -> dict[bytes, Entry]:
     entries: dict[bytes, Entry] = {}
+    shapes: dict[bytes, Shape] = {}  # by their spelling; there are few
     listed = 0
-    for key, record in table.records(report):
-        if not key:
-            continue
-        try:
-            e = messages.parse(BundleEntryProto, record.read())
-            dtype, shape = dtypes.from_number(e.dtype), messages.read_shape(e.shape)
-            # The keys of slices start with a zero, so their entries have come already.
-            listed += len(e.slices)
-            limits.require_slices(max(listed, len(entries)), room=len(entries))
-            slices = [messages.read_extents(message) for message in e.slices]
-        except CheckpointError as error:
-            place = record.source.name, record.file_offset
-            report(located(error, file=place[0], offset=place[1], tensor=name_of(key)))
-        else:
-            entries[key] = Entry(dtype, shape, e.shard_id, e.offset, e.size, e.crc32c, slices)
+    for block in table.blocks(report):
+        for key in filter(None, block.entries):
+            try:
+                e = messages.parse(BundleEntryProto, block.value(key) or block.record(key).read())
+                spelling = e.shape.SerializeToString()
+                shape = shapes.get(spelling)
+                if shape is None:
+                    shape = shapes[spelling] = messages.read_shape(e.shape)
+                slices: tuple[Extents, ...] = ()
+                if count := len(e.slices):
+                    # The keys of slices start with a zero, so their entries have come already.
+                    limits.require_slices(listed + count, room=len(entries))
+                    listed += count
+                    slices = tuple(map(messages.read_extents, e.slices))
+            except CheckpointError as error:
+                offset = block.record(key).file_offset
+                report(located(error, file=table.source.name, offset=offset, tensor=name_of(key)))
+            else:
+                dtype = dtypes.from_number(e.dtype)
+                entries[key] = Entry(dtype, shape, e.shard_id, e.offset, e.size, e.crc32c, slices)
+        limits.require_slices(len(entries))
     return entries

@@ -26,6 +26,7 @@ from ckptcodec.slices import WHOLE, Extents, Region, show_extents
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import OpenFiles
 from ckptcodec.wire import crc, slice_keys
+from ckptcodec.wire.crc import Bytes
 
 
 class _Bundle(NamedTuple):
@@ -55,6 +56,14 @@ class _Slice(NamedTuple):
         if bundle.verify and crc.mask(found) != entry.checksum:
             raise checksum_mismatch(source, start)
         return BytesDecoder(values, count)
+
+    def image(self, size: int) -> Bytes | None:
+        entry, bundle = self._checked_entry(), self.bundle
+        if entry.size != size or bundle.order == "big":
+            return None
+        data = bundle.data.source(entry).read(entry.offset, size)
+        is_sound = not bundle.verify or crc.mask(crc.extend(data, 0)) == entry.checksum
+        return data if is_sound else None
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         entry, data = self.entry, self.bundle.data

@@ -11,9 +11,9 @@ The entry of a partitioned tensor has no values; it lists slices, each with an e
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ckptcodec import dtypes
-from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import messages, naming, strings
@@ -38,13 +38,13 @@ def write(
                 key = _key(planned, partitioned)
                 _add(entries, key, _write_values(sink, shard, planned))
     for key, entry in partitioned.items():
-        _add(entries, key, entry)
+        _add(entries, key, entry.SerializeToString())
 
     entries[b""] = encode_header(len(shards))
     with files.create(prefix + naming.INDEX) as sink:
         table = TableWriter(sink, compress=compress)
         for key in sorted(entries):
-            table.add(key, Value.of(entries[key]))
+            table.add(key, entries[key])
         table.finish()
 
 
@@ -54,36 +54,40 @@ def _key(planned: PlannedSlice, partitioned: dict[bytes, BundleEntryProto]) -> b
     if planned.region.shape == planned.shape:
         return name
     if name not in partitioned:
-        partitioned[name] = _entry(planned.dtype, planned.shape)
+        partitioned[name] = BundleEntryProto.FromString(
+            _type_and_shape(planned.dtype, planned.shape)
+        )
     extents = planned.region.extents(planned.shape)
     messages.write_extents(partitioned[name].slices.add(), extents)
     return slice_keys.encode(name, extents)
 
 
-def _write_values(sink: Sink, shard: int, planned: PlannedSlice) -> BundleEntryProto:
+def _write_values(sink: Sink, shard: int, planned: PlannedSlice) -> bytes:
+    """Returns the slice's entry."""
     offset = sink.position
     if planned.dtype is dtypes.STRING:
         running = strings.write_strings(sink, planned.strings)
     elif planned.dtype is dtypes.VARIANT:
         running = strings.write_variants(sink, planned.strings())
+    elif isinstance(raw := planned.raw(), bytes):
+        sink.write(raw)
+        running = crc.extend(raw, 0)
     else:
-        raw = planned.raw()
         running = sink.write_summed(raw.chunks(), raw.size)
-    entry = _entry(planned.dtype, planned.region.shape)
-    entry.shard_id = shard
-    entry.offset = offset
-    entry.size = sink.position - offset
-    entry.crc32c = crc.mask(running)
-    return entry
+    place = BundleEntryProto(
+        shard_id=shard, offset=offset, size=sink.position - offset, crc32c=crc.mask(running)
+    )
+    return _type_and_shape(planned.dtype, planned.region.shape) + place.SerializeToString()
 
 
-def _entry(dtype: dtypes.DType, shape: Shape) -> BundleEntryProto:
+@lru_cache(maxsize=256)
+def _type_and_shape(dtype: dtypes.DType, shape: Shape) -> bytes:
     entry = BundleEntryProto(dtype=dtype.number)  # type: ignore[arg-type]
     messages.write_shape(entry.shape, shape)
-    return entry
+    return entry.SerializeToString()
 
 
-def _add(entries: dict[bytes, bytes], key: bytes, entry: BundleEntryProto) -> None:
+def _add(entries: dict[bytes, bytes], key: bytes, entry: bytes) -> None:
     if key in entries:
         raise InvalidArgumentError(f"the name {key!r} is also the key of a slice; choose another")
-    entries[key] = entry.SerializeToString()
+    entries[key] = entry

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from ckptcodec import dtypes, limits
@@ -13,6 +15,7 @@ from ckptcodec.containers.record import Record
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located
 from ckptcodec.formats import messages
 from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.v3.envelope import sized
 from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
 from ckptcodec.slices import Extents, Region, Shape
 from ckptcodec.wire import slice_keys
@@ -21,38 +24,46 @@ _MOST_ENVELOPE = 128  # bytes of framing, or of one dimension
 _MOST_ELEMENT = 18  # an unpacked complex128
 
 
-class Listed(NamedTuple):
-    """A tensor, with those of its slices that are in this file."""
+class Layout(NamedTuple):
+    """All that the contents say of a tensor but its name. Many tensors have the same."""
 
-    name: str
     dtype: dtypes.DType
     shape: Shape
-    slices: list[tuple[Extents, Region]]
+    slices: list[tuple[Extents, Region]]  # those in this file
 
 
 def encode(slices: Iterable[PlannedSlice]) -> bytes:
-    """The record for ``slices``, which are sorted by name."""
-    record = SavedTensorSlices()
-    for name, group in itertools.groupby(slices, key=lambda planned: planned.name):
+    """The record for ``slices``, which are sorted by name. Each 0a is the tag of a first field."""
+    tensors = []
+    for name, group in itertools.groupby(slices, key=operator.attrgetter("name")):
         parts = list(group)
-        tensor = record.meta.tensor.add(name=name, type=parts[0].dtype.number)
-        messages.write_shape(tensor.shape, parts[0].shape)
-        for part in parts:
-            messages.write_extents(tensor.slice.add(), part.region.extents(part.shape))
-    record.meta.versions.producer = messages.VERSION
-    return record.SerializeToString()
+        tensor = sized(b"\x0a", name.encode()) if name else b""
+        tensor += _encode_layout(parts[0].dtype, parts[0].shape, *[part.region for part in parts])
+        tensors.append(sized(b"\x0a", tensor))
+    versions = SavedTensorSliceMeta(versions={"producer": messages.VERSION}).SerializeToString()
+    return sized(b"\x0a", b"".join([*tensors, versions]))
 
 
-def require_room(meta: SavedTensorSliceMeta, room: int) -> None:
+@lru_cache(maxsize=256)
+def _encode_layout(dtype: dtypes.DType, shape: Shape, *regions: Region) -> bytes:
+    tensor = SavedSliceMeta(type=dtype.number)  # type: ignore[arg-type]
+    messages.write_shape(tensor.shape, shape)
+    for region in regions:
+        messages.write_extents(tensor.slice.add(), region.extents(shape))
+    return tensor.SerializeToString()
+
+
+def require_room(meta: SavedTensorSliceMeta, size: int, room: int) -> None:
     """Refuse a list that is too long to be true, before any work is done for each of its items."""
-    limits.require_slices(len(meta.tensor), room)
-    limits.require_slices(sum([len(tensor.slice) for tensor in meta.tensor]), room)
+    if size // 2 > min(room + limits.SPARE_SLICES, limits.MOST_SLICES):  # none takes fewer bytes
+        limits.require_slices(len(meta.tensor), room)
+        limits.require_slices(sum([len(tensor.slice) for tensor in meta.tensor]), room)
 
 
 def bounds(first: Record, room: int) -> tuple[int, int]:
     """The most bytes and the most records that we allow a file with these contents."""
     meta = messages.parse(SavedTensorSlices, first.read()).meta
-    require_room(meta, room)
+    require_room(meta, first.size, room)
     size, records = first.size + limits.SPARE_BYTES, 1 + limits.SPARE_RECORDS
     for tensor in meta.tensor:
         records += len(tensor.slice)
@@ -65,17 +76,27 @@ def bounds(first: Record, room: int) -> tuple[int, int]:
     return size, records
 
 
-def decode(meta: SavedTensorSliceMeta, report: Report) -> Iterator[Listed]:
+def decode(meta: SavedTensorSliceMeta, report: Report) -> Iterator[tuple[str, Layout]]:
+    """This takes the names out of ``meta``, so that each layout need be decoded only once."""
     messages.check_versions(meta.versions)
+    layouts: dict[bytes, Layout] = {}
     for tensor in meta.tensor:
-        try:
-            shape = messages.read_shape(tensor.shape)
-            spelt = map(messages.read_extents, tensor.slice)
-            slices = [(extents, messages.read_region(extents, shape)) for extents in spelt]
-        except CheckpointError as error:
-            report(located(error, tensor=tensor.name))
-        else:
-            yield Listed(tensor.name, dtypes.from_number(tensor.type), shape, slices)
+        name, tensor.name = tensor.name, ""
+        spelling = tensor.SerializeToString()
+        if spelling not in layouts:
+            try:
+                layouts[spelling] = _decode_layout(tensor)
+            except CheckpointError as error:
+                report(located(error, tensor=name))
+                continue
+        yield name, layouts[spelling]
+
+
+def _decode_layout(tensor: SavedSliceMeta) -> Layout:
+    shape = messages.read_shape(tensor.shape)
+    spelt = map(messages.read_extents, tensor.slice)
+    slices = [(extents, messages.read_region(extents, shape)) for extents in spelt]
+    return Layout(dtypes.from_number(tensor.type), shape, slices)
 
 
 def merge(metas: Iterable[SavedTensorSliceMeta]) -> SavedTensorSlices:

@@ -9,9 +9,10 @@ from ckptcodec.containers.record import Record, Value
 from ckptcodec.dtypes import DType
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.formats import messages, strings
-from ckptcodec.formats.decoders import BytesDecoder, Decoder, RawDecoder, VarintDecoder
+from ckptcodec.formats.decoders import BytesDecoder, Decoder, RawDecoder
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.formats.v3 import envelope
+from ckptcodec.formats.varint_decoder import VarintDecoder
 from ckptcodec.lazy import Array, np
 from ckptcodec.proto import SavedSlice, SavedTensorSlices, TensorProto, TensorSliceProto
 from ckptcodec.slices import Extents
@@ -19,23 +20,32 @@ from ckptcodec.storage.cursor import Cursor
 from ckptcodec.storage.sink import coalesce
 from ckptcodec.storage.source import MemorySource
 from ckptcodec.wire import packed, varint
+from ckptcodec.wire.crc import Bytes
 
 _CONTENT = "tensor_content"
 _VARINT_FIELDS = {"int_val", "int64_val", "bool_val", "half_val", "uint32_val", "uint64_val"}
-_VARINTS_AT_A_TIME = 64 << 10
 
 
-def encode(planned: PlannedSlice) -> Value:
+def encode(planned: PlannedSlice, extents: Extents) -> Value | bytes:
     """The record as TensorFlow writes it: nothing in its TensorProto but the values."""
-    tag = envelope.TAGS[planned.dtype.field]
+    name, field = planned.name.encode(), planned.dtype.field
     if planned.dtype.kind == "bytes":
-        values, field_head = _repeated_bytes(planned, tag), b""
-    else:
-        values = _varints(planned) if planned.dtype.field in _VARINT_FIELDS else planned.raw()
-        field_head = tag + varint.encode(values.size) if values.size else b""
-    extents = planned.region.extents(planned.shape)
-    head = envelope.encode(planned.name.encode(), extents, len(field_head) + values.size)
-    return values.framed(head + field_head)
+        strings = _repeated_bytes(planned, envelope.TAGS[field])
+        return strings.framed(name.join(envelope.encode(len(name), extents, None, strings.size)))
+    values = _varints(planned) if field in _VARINT_FIELDS else planned.raw()
+    if isinstance(values, bytes):
+        return name.join(envelope.encode(len(name), extents, field, len(values))) + values
+    return values.framed(name.join(envelope.encode(len(name), extents, field, values.size)))
+
+
+def image(
+    record: memoryview, name: bytes, extents: Extents, dtype: DType, size: int
+) -> Bytes | None:
+    """The ``size`` raw bytes in a record, if it is just what ``encode`` would have made."""
+    if dtype.field in _VARINT_FIELDS or size >= len(record):
+        return None
+    head = name.join(envelope.encode(len(name), extents, dtype.field, size))
+    return record[len(head) :] if record[:-size].tobytes() == head else None
 
 
 def _repeated_bytes(planned: PlannedSlice, tag: bytes) -> Value:
@@ -47,9 +57,9 @@ def _repeated_bytes(planned: PlannedSlice, tag: bytes) -> Value:
     return Value(sum(map(len, pieces())), lambda: coalesce(pieces()))
 
 
-def _varints(planned: PlannedSlice) -> Value:
+def _varints(planned: PlannedSlice) -> Value | bytes:
     def integers() -> Iterator[Array]:
-        for array in planned.arrays(_VARINTS_AT_A_TIME):
+        for array in planned.arrays(packed.best_count()):
             if planned.dtype.kind == "float":
                 yield array.view(np.uint16)
             elif planned.dtype.kind == "bool" or planned.dtype.bits < 8:
@@ -57,8 +67,8 @@ def _varints(planned: PlannedSlice) -> Value:
             else:
                 yield array
 
-    if planned.region.size <= _VARINTS_AT_A_TIME:
-        return Value.of(b"".join(packed.encode(array).data for array in integers()))
+    if planned.region.size <= packed.best_count():
+        return b"".join([packed.encode(array).data for array in integers()])
     size = sum(map(packed.encoded_size, integers()))
     return Value(size, lambda: (packed.encode(array).data for array in integers()))
 

@@ -37,11 +37,23 @@ class Envelope(NamedTuple):
     tensor_at: int  # where the TensorProto starts; it runs to the end of the record
 
 
-def encode(name: bytes, extents: Extents, tensor_size: int) -> bytes:
-    """What comes before a TensorProto of ``tensor_size`` bytes."""
-    fields = _NAME + varint.encode(len(name)) + name if name else b""
-    fields += _encode_slice(extents) + _TENSOR + varint.encode(tensor_size)
-    return _RECORD + varint.encode(len(fields) + tensor_size) + fields
+@lru_cache(maxsize=4096)  # a checkpoint has many tensors, but few shapes
+def encode(name_size: int, extents: Extents, field: str | None, size: int) -> tuple[bytes, bytes]:
+    """What comes before and after the name, up to ``size`` bytes of values.
+
+    They are those of ``field``, or with None, whole fields of the TensorProto.
+    """
+    before = _NAME + varint.encode(name_size) if name_size else b""
+    field_head = TAGS[field] + varint.encode(size) if field and size else b""
+    message = TensorSliceProto()
+    messages.write_extents(message, extents)
+    after = sized(_SLICE, message.SerializeToString())
+    after += _TENSOR + varint.encode(len(field_head) + size) + field_head
+    return _RECORD + varint.encode(len(before) + name_size + len(after) + size) + before, after
+
+
+def sized(tag: bytes, value: bytes) -> bytes:
+    return tag + varint.encode(len(value)) + value
 
 
 def decode(head: bytes, record_size: int) -> Envelope | None:
@@ -75,11 +87,3 @@ def bounds(head: bytes, at: int, tag: bytes) -> tuple[int, int] | None:
     except CorruptCheckpointError:
         return None
     return start, start + size
-
-
-@lru_cache(maxsize=256)
-def _encode_slice(extents: Extents) -> bytes:
-    message = TensorSliceProto()
-    messages.write_extents(message, extents)
-    data = message.SerializeToString()
-    return _SLICE + varint.encode(len(data)) + data

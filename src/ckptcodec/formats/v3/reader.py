@@ -25,12 +25,15 @@ from ckptcodec.formats.stored import Contents, StoredTensor, add_tensor
 from ckptcodec.formats.v3 import contents, damage, data
 from ckptcodec.proto import SavedTensorSliceMeta, SavedTensorSlices
 from ckptcodec.slices import Extents, Region, show_extents
+from ckptcodec.storage.source import CHUNK
 from ckptcodec.wire import slice_keys
+from ckptcodec.wire.crc import Bytes
 
 
 class _File(NamedTuple):
     name: str
     find: Callable[[bytes], Record | None]
+    find_small: Callable[[bytes], memoryview | None]
     is_cut: bool
     is_in_doubt: bool  # its table of contents is
 
@@ -51,6 +54,13 @@ class _Slice(NamedTuple):
         if self.file.is_in_doubt:
             damage.require_corroboration(record, self.dtype, self.region, self.extents)
         return data.decoder(record, self.dtype, self.region.size)
+
+    def image(self, size: int) -> Bytes | None:
+        name = self.name.encode()
+        record = self.file.find_small(slice_keys.encode(name, self.extents))
+        if record is None or self.file.is_in_doubt:
+            return None
+        return data.image(record, name, self.extents, self.dtype, size)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         try:
@@ -84,24 +94,29 @@ def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
     if file.doubt and not cut and report is refuse:
         raise file.doubt
     meta = messages.parse(SavedTensorSlices, file.first.read()).meta
-    contents.require_room(meta, file.room)
+    contents.require_room(meta, file.first.size, file.room)
     records: dict[bytes, Record] = {}
     if not file.table:
         cut = _index_stream(file, meta, verify, report, records) or cut
-    find = file.table.find if file.table else records.get
-    shared = _File(name, find, is_cut=bool(cut) or not file.table, is_in_doubt=bool(file.doubt))
+    shared = _File(
+        name,
+        file.table.find if file.table else records.get,
+        file.table.find_small if file.table else partial(_read_small, records),
+        is_cut=bool(cut) or not file.table,
+        is_in_doubt=bool(file.doubt),
+    )
 
     def report_here(error: CheckpointError) -> None:
         report(located(error, file=name, offset=file.first.file_offset))
 
     tensors: dict[str, StoredTensor] = {}
     slices: list[_Slice] = []
-    for listed in contents.decode(meta, report_here):
-        found = [_Slice(listed.name, listed.dtype, r, e, shared) for e, r in listed.slices]
+    for tensor, (dtype, shape, spelt) in contents.decode(meta, report_here):
+        found = [_Slice(tensor, dtype, region, extents, shared) for extents, region in spelt]
         slices += found
         # An empty tensor has no values by which to check what damaged contents say of it.
-        if not file.doubt or 0 not in listed.shape:
-            add_tensor(tensors, StoredTensor(*listed[:3], [*found]), report_here)
+        if not file.doubt or 0 not in shape:
+            add_tensor(tensors, StoredTensor(tensor, dtype, shape, [*found]), report_here)
 
     # Nothing but its missing records shows that a stream was cut between two of them.
     if shared.is_cut:
@@ -112,6 +127,11 @@ def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
         report(damage.contents_in_doubt(file.doubt))
     audit = partial(damage.audit, file, records, slices)
     return Contents.of(file.format, [file.source], tensors, audit)
+
+
+def _read_small(records: dict[bytes, Record], key: bytes) -> memoryview | None:
+    record = records.get(key)
+    return memoryview(record.read()) if record and record.size <= CHUNK else None
 
 
 def _is_gone(part: _Slice) -> bool:

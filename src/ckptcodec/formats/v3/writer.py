@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 
@@ -14,7 +15,7 @@ from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import contents, data
 from ckptcodec.storage.sink import Sink, gzipped
-from ckptcodec.wire import slice_keys, varint
+from ckptcodec.wire import slice_keys
 
 #: The types that TensorFlow's Save and Restore know.
 TABLE_DTYPES = frozenset(
@@ -29,6 +30,7 @@ TABLE_DTYPES = frozenset(
 #: Protobuf's parsers stop just short of 2 GiB. TensorFlow saves nothing as large as this, so
 #: whatever it can save, we write in one piece as it does.
 MAX_RECORD = (2 << 30) - 512
+_MOST_ELEMENT = 16  # bytes of a complex128, which is longer than any varint
 
 
 def write(
@@ -36,17 +38,21 @@ def write(
 ) -> None:
     """Write ``slices``, which are sorted by name and fit in a record each."""
 
-    def records() -> Iterator[tuple[bytes, Value]]:
-        yield b"", Value.of(contents.encode(slices))
-        by_key = {_key(planned): planned for planned in slices}
-        for key in sorted(by_key):
-            yield key, data.encode(by_key[key])
+    def records() -> Iterator[tuple[bytes, Value | bytes]]:
+        yield b"", contents.encode(slices)
+        spelt = [planned.region.extents(planned.shape) for planned in slices]
+        keys = [slice_keys.encode(p.name.encode(), e) for p, e in zip(slices, spelt, strict=True)]
+        for i in sorted(range(len(keys)), key=keys.__getitem__):
+            yield keys[i], data.encode(slices[i], spelt[i])
 
     write_container(sink, records(), format, compression)
 
 
 def write_container(
-    sink: Sink, records: Iterable[tuple[bytes, Value]], format: Format, compression: str | None
+    sink: Sink,
+    records: Iterable[tuple[bytes, Value | bytes]],
+    format: Format,
+    compression: str | None,
 ) -> None:
     """Put records in a table, which needs them sorted by key, or in a stream."""
     if format == "v3":
@@ -60,25 +66,20 @@ def write_container(
                 stream.write(out, value)
 
 
-def fit_in_records(planned: PlannedSlice) -> Iterator[PlannedSlice]:
-    """Yield the slice, or parts of it if its record would be too large."""
-    count = planned.region.size
+def fit_in_records(planned: PlannedSlice) -> list[PlannedSlice]:
+    """The slice, or parts of it if its record would be too large."""
+    count = math.prod(planned.region.shape)
     # Measuring may mean a pass over the values, so first see whether they could be too large.
-    size = count * max(planned.dtype.itemsize, varint.MAX_SIZE)
-    if not planned.dtype.itemsize or size > MAX_RECORD // 2:
-        size = data.encode(planned).size
+    if planned.dtype.itemsize and count * _MOST_ELEMENT <= MAX_RECORD // 2:
+        return [planned]
+    size = Value.of(data.encode(planned, planned.region.extents(planned.shape))).size
     if size <= MAX_RECORD:
-        yield planned
-    elif count <= 1:
+        return [planned]
+    if count <= 1:
         raise LimitExceededError(
             'one element is larger than the 2 GiB of a v3 record; use format="bundle"',
             tensor=planned.name,
         )
-    else:
-        parts = size // (MAX_RECORD // 2) + 1
-        for run in planned.region.runs(-(-count // parts)):
-            yield from fit_in_records(planned._replace(region=run))
-
-
-def _key(planned: PlannedSlice) -> bytes:
-    return slice_keys.encode(planned.name.encode(), planned.region.extents(planned.shape))
+    parts = size // (MAX_RECORD // 2) + 1
+    runs = planned.region.runs(-(-count // parts))
+    return [part for run in runs for part in fit_in_records(planned._replace(region=run))]

@@ -1,0 +1,1 @@
+"""ckptcodec beside TensorFlow. The method is in docs/performance.md."""

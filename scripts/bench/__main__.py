@@ -1,0 +1,122 @@
+"""Prints the tables of docs/performance.md, and exits with an error if a target is missed."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ckptcodec import native
+from scripts.bench import growth
+from scripts.bench.memory import in_new_process
+from scripts.bench.timing import milliseconds
+from scripts.bench.workloads import WORKLOADS
+
+# How many times faster than TensorFlow we mean to be.
+TARGETS = {
+    "dense v3 load": 5,
+    "dense v3 load, copy=False": 15,
+    "dense v3 save": 4,
+    "dense v3 ls": 15,
+    "dense bundle load": 1.5,
+    "dense bundle save": 1.4,
+    "half v3 load": 6,
+    "half v3 save": 3,
+    "int8 v3 load": 3,
+    "int8 v3 save": 3,
+    "int64 v3 load": 1.5,
+    "int64 v3 save": 1.5,
+    "many v3 load": 10,
+    "many v3 save": 1,
+    "many bundle load": 1,
+    "many bundle save": 1,
+}
+MOST_OVER_BARE = 1.25  # for "dense v3 load"
+MOST_GROWTH = 12
+MOST_MIB = 64
+
+
+def header(*titles: str) -> None:
+    print(f"\n| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}")
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def speed(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    """Yields what is missed, as the other parts do."""
+    import tensorflow as tf
+
+    from scripts.bench.speed import rows
+
+    print(f"TensorFlow {tf.__version__}")
+    header("Job", "Ours", "TensorFlow", "Ratio", "Target", "safetensors", "Bare loop", "Extra MiB: ours", "TensorFlow")
+    for workload in options.workloads:
+        for job, format, times in rows(folder, workload, options.rounds):
+            label, ratio = f"{workload} {format} {job}", times["theirs"] / times["ours"]
+            path = folder / (f"{workload}-{format}" if job == "load" else "out")
+            memory = [
+                float(in_new_process("memory", side, job, workload, format, path))
+                for side in ("ours", "theirs")
+                if job in ("load", "save") and options.memory
+            ]
+            for file in folder.glob("out*"):
+                file.unlink()
+            ours, theirs, *others = (
+                milliseconds(times.get(side)) for side in ("ours", "theirs", "safetensors", "bare")
+            )
+            mebibytes = [f"{figure:.0f}" for figure in memory] or ["", ""]
+            row(label, ours, theirs, f"{ratio:.2f}", TARGETS.get(label, ""), *others, *mebibytes)
+            if ratio < TARGETS.get(label, 0):
+                yield label
+            if label == "dense v3 load" and times["ours"] > MOST_OVER_BARE * times["bare"]:
+                yield f"{label}, against the bare loop"
+            if memory and memory[0] >= MOST_MIB:
+                yield f"{label}, in memory"
+
+
+def grow(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    header("Job", "Before", "At ten times", "Growth", "Extra MiB")
+    for case, words in growth.CASES.items():
+        for format in ("v3", "bundle"):
+            for job, found in growth.measure(case, format, folder, min(options.rounds, 5)).items():
+                label, factor = f"{words}, {format} {job}", found["10"] / found["1"]
+                memory = f"{found['memory']:.0f}" if "memory" in found else ""
+                row(label, milliseconds(found["1"]), milliseconds(found["10"]), f"{factor:.1f}", memory)
+                if factor > MOST_GROWTH or found.get("memory", 0) >= MOST_MIB:
+                    yield label
+
+
+PARTS = {"speed": speed, "growth": grow}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--memory", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--folder", help="where to write; by default the temporary folder")
+    options = parser.parse_args()
+
+    print(
+        f"{os.cpu_count()} cores, Python {platform.python_version()}, NumPy {np.__version__}, "
+        f"{native.describe()}; medians of {options.rounds}"
+    )
+    missed: list[str] = []
+    for part in options.parts:
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            missed += PARTS[part](Path(folder), options)
+    print(f"\nMissed: {'; '.join(missed)}" if missed else "\nEvery target was met.")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

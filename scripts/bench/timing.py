@@ -1,0 +1,28 @@
+"""Timing jobs side by side on a noisy machine."""
+
+from __future__ import annotations
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+Job = Callable[[], object]
+
+
+def medians(jobs: Mapping[str, Job], rounds: int, before: Job = gc.collect) -> dict[str, float]:
+    """Run the jobs in turn, in rotating order, after one round that does not count."""
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    names = list(jobs)
+    for turn in range(rounds + 1):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            before()
+            start = time.perf_counter()
+            result = jobs[name]()
+            times[name].append(time.perf_counter() - start)
+            del result  # freeing it is not part of the time
+    return {name: statistics.median(found[1:]) for name, found in times.items()}
+
+
+def milliseconds(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds * 1e3:,.{int(seconds < 0.01)}f} ms"

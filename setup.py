@@ -1,0 +1,18 @@
+"""Builds the optional C module. Everything else is in pyproject.toml."""
+
+import sysconfig
+
+from setuptools import Extension, setup
+
+native = Extension(
+    "ckptcodec._native",
+    ["src/ckptcodec/_native.c"],
+    extra_compile_args=["-O3"],
+    py_limited_api=True,
+    optional=True,  # without a compiler, the install goes on
+)
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):  # free-threaded builds have no stable ABI
+    setup()
+else:
+    setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}})
