@@ -57,7 +57,17 @@ def speed(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     from scripts.bench.speed import rows
 
     print(f"TensorFlow {tf.__version__}")
-    header("Job", "Ours", "TensorFlow", "Ratio", "Target", "safetensors", "Bare loop", "Extra MiB: ours", "TensorFlow")
+    header(
+        "Job",
+        "Ours",
+        "TensorFlow",
+        "Ratio",
+        "Target",
+        "safetensors",
+        "Bare loop",
+        "Extra MiB: ours",
+        "TensorFlow",
+    )
     for workload in options.workloads:
         for job, format, times in rows(folder, workload, options.rounds):
             label, ratio = f"{workload} {format} {job}", times["theirs"] / times["ours"]
@@ -89,7 +99,13 @@ def grow(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             for job, found in growth.measure(case, format, folder, min(options.rounds, 5)).items():
                 label, factor = f"{words}, {format} {job}", found["10"] / found["1"]
                 memory = f"{found['memory']:.0f}" if "memory" in found else ""
-                row(label, milliseconds(found["1"]), milliseconds(found["10"]), f"{factor:.1f}", memory)
+                row(
+                    label,
+                    milliseconds(found["1"]),
+                    milliseconds(found["10"]),
+                    f"{factor:.1f}",
+                    memory,
+                )
                 if factor > MOST_GROWTH or found.get("memory", 0) >= MOST_MIB:
                     yield label
 

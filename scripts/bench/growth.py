@@ -18,7 +18,11 @@ from scripts.bench.memory import in_new_process, peak
 from scripts.bench.timing import medians
 from scripts.bench.workloads import WORKLOADS, Arrays
 
-CASES = {"dense": "438 MB to 4.4 GB", "many": "20,000 to 200,000 tensors", "slices": "1,000 to 10,000 slices"}
+CASES = {
+    "dense": "438 MB to 4.4 GB",
+    "many": "20,000 to 200,000 tensors",
+    "slices": "1,000 to 10,000 slices",
+}
 SCALES = ("1", "10")
 
 

@@ -1,6 +1,6 @@
 """The MiB that one job takes at its peak, beyond its arrays. It needs Linux's /proc.
 
-Each figure comes from a new process: `python -m scripts.bench.memory SIDE JOB WORKLOAD FORMAT PATH`.
+Each figure comes from a process of its own.
 """
 
 from __future__ import annotations

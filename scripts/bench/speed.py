@@ -86,10 +86,14 @@ def _loads(path: Path, arrays: Arrays, format: str, rounds: int, views: bool) ->
     except tf.errors.UnimplementedError:
         pass  # on v3 it knows only some of the types
     found = medians(jobs, rounds)
-    return found | {"theirs": min(found[way] for way in ("RestoreV2", "get_tensor") if way in found)}
+    return found | {
+        "theirs": min(found[way] for way in ("RestoreV2", "get_tensor") if way in found)
+    }
 
 
-def _saves(model: Path, arrays: Arrays, format: str, rounds: int, durable: bool) -> dict[str, float]:
+def _saves(
+    model: Path, arrays: Arrays, format: str, rounds: int, durable: bool
+) -> dict[str, float]:
     path, content = model.with_name("out"), memoryview(_values_file(model).read_bytes())
     names = tf.constant(sorted(arrays))
     specs = tf.constant([""] * len(arrays))

@@ -1,8 +1,8 @@
 /* The loops that Python and NumPy are too slow for: arrays of varints, and a block's entries.
  *
- * Each function has a twin in wire/packed_numpy.py or containers/block.py, which says what it
- * does, and is used where this module is not built. No function trusts its input: every read and
- * write is checked against the buffer's length, and none depends on a byte being the same twice.
+ * _native.pyi says what each function does. Where this module is not built, wire/packed_numpy.py,
+ * containers/block.py and the protobuf bindings do the same. No function trusts its input: every
+ * read and write is checked against the buffer's length, even if another thread changes its bytes.
  */
 
 #define PY_SSIZE_T_CLEAN
@@ -57,9 +57,15 @@ INLINE uint64_t read_varint_fast(const uint8_t *data, size_t width) {
 }
 
 INLINE uint64_t widen(const uint8_t *from, size_t width, bool is_signed) {
-    size_t spare = 64 - 8 * width;
     uint64_t value = load(from, width);
-    return is_signed ? (uint64_t)((int64_t)(value << spare) >> spare) : value;
+    return is_signed && width == 4 ? (uint64_t)(int32_t)value : value;
+}
+
+/* Likewise for one or two bytes, in a type narrow enough for the compiler to vectorise. */
+INLINE int32_t widen_short(const uint8_t *from, size_t width, bool is_signed) {
+    uint16_t value = *from;
+    if (width == 2) memcpy(&value, from, 2);
+    return !is_signed ? value : width == 1 ? (int8_t)value : (int16_t)value;
 }
 
 INLINE size_t varint_size(uint64_t value) {
@@ -138,9 +144,9 @@ INLINE void pack_as(Job *job, size_t width, bool is_signed) {
     if (!out && width <= 2) { /* comparisons, unlike a count of zeros, can be vectorised */
         for (size_t first = 0; first < count; first += 4096) {
             uint16_t sum = 0;
-            for (size_t i = first; i < first + 4096 && i < count; i++) {
-                uint16_t value = (uint16_t)widen(in + width * i, width, is_signed);
-                sum += 1 + (value >= 1 << 7) + (value >= 1 << 14) + (is_signed & value >> 15) * 7;
+            for (size_t i = first, end = count - first < 4096 ? count : first + 4096; i < end; i++) {
+                uint16_t value = (uint16_t)widen_short(in + width * i, width, is_signed);
+                sum += 1 + (value >= 1 << 7) + (value >= 1 << 14) + (is_signed ? value >> 15 : 0) * 7;
             }
             size += sum;
         }
@@ -152,15 +158,17 @@ INLINE void pack_as(Job *job, size_t width, bool is_signed) {
             uint32_t words[256];
             size_t some = count - first < 256 ? count - first : 256;
             for (size_t i = 0; i < some; i++) { /* three bytes, and the size in the fourth */
-                uint32_t value = (uint32_t)widen(in + width * (first + i), width, is_signed);
+                uint32_t value = (uint32_t)widen_short(in + width * (first + i), width, is_signed);
                 uint32_t two = value >= 1 << 7, three = value >= 1 << 14, ten = value >> 31;
                 words[i] = (value & 0x7F) | (value << 1 & 0x7F00) | (value << 2 & 0x7F0000) |
                            two << 7 | three << 15 | ten << 23 | (1 + two + three + 7 * ten) << 24;
             }
+#pragma GCC unroll 4
             for (size_t i = 0; i < some; i++) {
-                memcpy(out + size, &words[i], 4);
+                uint32_t word = words[i];
+                memcpy(out + size, &word, 4);
                 if (is_signed) memcpy(out + size + 3, "\xFF\xFF\xFF\xFF\xFF\xFF\x01", 8);
-                size += words[i] >> 24;
+                size += word >> 24;
             }
         }
     } else {
@@ -249,7 +257,7 @@ static PyObject *use_vectors(PyObject *module, PyObject *wanted) {
     return PyBool_FromLong(is_vectorised);
 }
 
-/* ---- Blocks. These make and read Python objects, and so keep the GIL. ---- */
+/* ---- Entries. These make and read Python objects, and so keep the GIL. ---- */
 
 /* The key that shares `shared` bytes with `previous`; None unless it sorts after that. */
 static PyObject *next_key(PyObject *previous, size_t shared, const uint8_t *tail, size_t size) {
@@ -324,12 +332,45 @@ static PyObject *encode_entry(PyObject *module, PyObject *const *args, Py_ssize_
     return entry;
 }
 
+static PyObject *split_fields(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    char *types;
+    Py_ssize_t most;
+    Py_buffer message;
+    if (!require(count == 2, "this takes a message and its wire types") ||
+        PyBytes_AsStringAndSize(args[1], &types, &most) < 0 ||
+        PyObject_GetBuffer(args[0], &message, PyBUF_SIMPLE) < 0)
+        return NULL;
+    const uint8_t *at = message.buf, *end = at + message.len;
+    PyObject *fields = PyTuple_New(most);
+    bool is_sound = true;
+    for (Py_ssize_t i = 0; fields && i < most; i++) {
+        uint64_t value = 0;
+        if (at < end && *at == ((i + 1) << 3 | types[i]) && *at < 0x80) {
+            size_t left = (size_t)(end - ++at);
+            int used = types[i] == 5 ? (left < 4 ? 0 : 4) : read_varint(at, left, &value);
+            is_sound &= used > 0 && used < LONGEST && (types[i] != 2 || value <= left - used);
+            if (!is_sound) break;
+            if (types[i] == 5) value = load(at, 4);
+            at += used;
+        }
+        PyObject *field = types[i] == 2 ? PyBytes_FromStringAndSize((const char *)at, value)
+                                        : PyLong_FromUnsignedLongLong(value);
+        at += types[i] == 2 ? value : 0;
+        if (!field || PyTuple_SetItem(fields, i, field) < 0) Py_CLEAR(fields);
+    }
+    PyBuffer_Release(&message);
+    if (!fields || (is_sound && at == end)) return fields;
+    Py_DECREF(fields);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     {"unpack", unpack, METH_VARARGS, NULL},
     {"pack", pack, METH_VARARGS, NULL},
     {"use_vectors", use_vectors, METH_O, NULL},
     {"parse_entries", parse_entries, METH_VARARGS, NULL},
     {"encode_entry", (PyCFunction)(void (*)(void))encode_entry, METH_FASTCALL, NULL},
+    {"split_fields", (PyCFunction)(void (*)(void))split_fields, METH_FASTCALL, NULL},
     {NULL, NULL, 0, NULL},
 };
 

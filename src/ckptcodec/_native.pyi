@@ -12,4 +12,11 @@ def use_vectors(wanted: bool, /) -> bool:
 def parse_entries(data: Any, base: int, key_budget: int, /) -> dict[bytes, tuple[int, int]] | None:
     """None if anything is amiss."""
 
-def encode_entry(last_key: bytes, key: bytes, value: bytes, /) -> bytes: ...
+def encode_entry(last_key: bytes, key: bytes, value: bytes, /) -> bytes:
+    """A block's entry, sharing what it can with the last key."""
+
+def split_fields(message: Any, wire_types: bytes, /) -> tuple[Any, ...] | None:
+    """Fields 1, 2, 3 ... of a protobuf message, as numbers or bytes; an absent one is 0 or b"".
+
+    None unless the message has only these, in order, once each, and no number is negative.
+    """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
@@ -16,12 +15,12 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats import messages
 from ckptcodec.formats.decoders import BytesDecoder, Decoder
-from ckptcodec.formats.stored import StoredSlice, StoredTensor
+from ckptcodec.formats.stored import Contents, StoredSlice, StoredTensor
 from ckptcodec.indexing import Index, Selection
 from ckptcodec.lazy import Array, np
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.slices import Region, Shape, coverage_fault, window
-from ckptcodec.storage.source import CHUNK, SMALL
+from ckptcodec.storage.source import CHUNK
 
 
 def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Array:
@@ -33,28 +32,33 @@ def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Arr
 
 
 def read_many(
-    tensors: Sequence[StoredTensor], file_size: int, *, copy: bool, threads: int
-) -> list[Array]:
-    """Read whole tensors in parallel, from files of ``file_size`` bytes in all."""
-    arrays = [_read_small(tensor) if copy else None for tensor in tensors]
-    left = [i for i, array in enumerate(arrays) if array is None]
-    sizes = [tensors[i].nbytes for i in left]
+    contents: Contents, names: Sequence[str], *, copy: bool, threads: int
+) -> dict[str, Array]:
+    """Read whole tensors in parallel."""
+    arrays: dict[str, Array | None] = dict.fromkeys(names)
+    if copy:
+        with suppress(ValueError):  # NumPy lacks a rank, as the long way round will explain
+            for name, dtype, shape, image in contents.images(names):
+                arrays[name] = np.ndarray(shape, dtype.numpy, image).copy()
+    tensors = [contents.tensors[name] for name, array in arrays.items() if array is None]
+    sizes = [tensor.nbytes for tensor in tensors]
     # Memory allocated on a worker comes from a malloc arena that grows in small steps, and takes
     # half as long again to fill. So allocate here, as far as the files can vouch for the sizes.
-    for i, size in zip(left, sizes, strict=True):
-        if copy and parallel.WORTH_A_THREAD <= size <= file_size and _is_one_piece(tensors[i]):
+    room = contents.size
+    for tensor, size in zip(tensors, sizes, strict=True):
+        if copy and parallel.WORTH_A_THREAD <= size <= room and _is_one_piece(tensor):
             with suppress(LimitExceededError):  # it will be raised in its turn
-                arrays[i] = allocate(tensors[i], tensors[i].shape)
-            file_size -= size
+                arrays[tensor.name] = allocate(tensor, tensor.shape)
+            room -= size
 
-    def job(i: int, threads: int) -> None:
-        if arrays[i] is None:
-            arrays[i] = read(tensors[i], ..., copy=copy, threads=threads)
+    def job(tensor: StoredTensor, threads: int) -> None:
+        if arrays[tensor.name] is None:
+            arrays[tensor.name] = read(tensor, ..., copy=copy, threads=threads)
         else:
-            _read_whole(tensors[i], threads, arrays[i])
+            _read_whole(tensor, threads, arrays[tensor.name])
 
-    parallel.share(job, left, sizes, threads)
-    return cast("list[Array]", arrays)
+    parallel.share(job, tensors, sizes, threads)
+    return cast("dict[str, Array]", arrays)
 
 
 def read_object_graph(tensor: StoredTensor) -> TrackableObjectGraph:
@@ -79,7 +83,7 @@ def require_coverage(tensor: StoredTensor, wanted: Region) -> None:
 
 def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array:
     if index is ... and _is_one_piece(tensor):
-        array = _read_small(tensor) if copy else _view(tensor, tensor.slices[0], threads)
+        array = None if copy else _view(tensor, tensor.slices[0], threads)
         return _read_whole(tensor, threads) if array is None else array
 
     allocate(tensor, (0,) * len(tensor.shape))  # fails if NumPy lacks the type or the rank
@@ -98,19 +102,6 @@ def _is_one_piece(tensor: StoredTensor) -> bool:
     slices, shape = tensor.slices, tensor.shape
     is_known = tensor.dtype.kind != "unknown"
     return is_known and len(slices) == 1 and slices[0].region.shape == shape and 0 not in shape
-
-
-def _read_small(tensor: StoredTensor) -> Array | None:
-    """The short cut for a small tensor, or None. The long way round will explain any fault."""
-    _, dtype, shape, slices = tensor
-    size = math.prod(shape) * dtype.itemsize
-    if not 0 < size <= SMALL or len(slices) != 1 or slices[0].region.shape != shape:
-        return None
-    try:
-        data = slices[0].image(size)
-        return None if data is None else np.ndarray(shape, dtype.numpy, data).copy()
-    except (CheckpointError, ValueError):  # the latter if NumPy lacks the rank
-        return None
 
 
 def _read_whole(tensor: StoredTensor, threads: int, out: Array | None = None) -> Array:

@@ -59,7 +59,8 @@ class Checkpoint(Mapping[str, Array]):
         self._threads = parallel.thread_count(threads)
         opened = open_whole(path, verify=verify, most_held=self._most_held)
         location, self._contents, self._files = opened
-        self._tensors = dict(sorted(self._contents.tensors.items()))
+        self._tensors = self._contents.tensors
+        self._names = sorted(self._tensors)
         self._path = location.path
         self._arguments = (absolute(location.files[0]), verify, threads)
         self._closed = False
@@ -118,7 +119,7 @@ class Checkpoint(Mapping[str, Array]):
         return name in self._tensors
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._tensors)
+        return iter(self._names)
 
     def __len__(self) -> int:
         return len(self._tensors)
@@ -153,12 +154,9 @@ class Checkpoint(Mapping[str, Array]):
         return 0  # a damaged tensor can still be listed; reading it will say what is wrong
 
     def _read_many(self, names: Iterable[str], copy: bool) -> dict[str, Array]:
-        tensors = {name: self._stored(name) for name in names}
+        names = self._names if names is self else [self._stored(name).name for name in names]
         with self._reading():
-            arrays = assemble.read_many(
-                list(tensors.values()), self._contents.size, copy=copy, threads=self._threads
-            )
-        return dict(zip(tensors, arrays, strict=True))
+            return assemble.read_many(self._contents, names, copy=copy, threads=self._threads)
 
     @contextmanager
     def _reading(self, tensor: str | None = None) -> Iterator[None]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections import Counter
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import EllipsisType
 from typing import NamedTuple
 
@@ -74,7 +75,7 @@ class Region(NamedTuple):
     def extents(self, shape: Shape) -> Extents:
         """How to spell this region of a tensor of ``shape``."""
         if self.shape == shape:
-            return (WHOLE,) * len(shape)
+            return whole_extents(len(shape))
         sides = zip(self.start, self.shape, shape, strict=True)
         return tuple(WHOLE if length == n else (start, length) for start, length, n in sides)
 
@@ -82,11 +83,6 @@ class Region(NamedTuple):
         pairs = zip(self.bounds, other.bounds, strict=True)
         bounds = [(max(a, c), min(b, d)) for (a, b), (c, d) in pairs]
         return Region.between(bounds) if all(a < b for a, b in bounds) else None
-
-    def hull(self, other: Region) -> Region:
-        """The smallest region that contains both."""
-        pairs = zip(self.bounds, other.bounds, strict=True)
-        return Region.between((min(a, c), max(b, d)) for (a, b), (c, d) in pairs)
 
     def relative_to(self, outer: Region) -> Region:
         start = tuple(a - b for a, b in zip(self.start, outer.start, strict=True))
@@ -113,6 +109,44 @@ class Region(NamedTuple):
                     (*corner, at, *self.start[axis + 1 :]),
                     (*(1,) * axis, min(step, stop - at), *self.shape[axis + 1 :]),
                 )
+
+
+class Occupancy:
+    """Regions, kept so that a new one need be tried only against those that start near it."""
+
+    def __init__(self) -> None:
+        self._regions: list[Region] = []
+        # For each dimension, (start, index into _regions) in order, and the greatest length.
+        self._starts: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._longest: Counter[int] = Counter()
+
+    def add(self, region: Region) -> None:
+        for axis, (start, length) in enumerate(zip(*region, strict=True)):
+            insort(self._starts[axis], (start, len(self._regions)))
+            self._longest[axis] = max(self._longest[axis], length)
+        self._regions.append(region)
+
+    def overlapping(self, region: Region) -> Region | None:
+        near: Iterable[Region] = self._regions
+        spans = [
+            (
+                bisect_left(starts, (start - self._longest[axis] + 1,)),
+                bisect_left(starts, (stop,)),
+                starts,
+            )
+            for (axis, starts), (start, stop) in zip(
+                self._starts.items(), region.bounds, strict=False
+            )
+        ]
+        if spans:
+            first, last, starts = min(spans, key=lambda span: span[1] - span[0])
+            near = (self._regions[index] for _, index in starts[first:last])
+        return next((old for old in near if old.intersect(region) is not None), None)
+
+
+@cache
+def whole_extents(rank: int) -> Extents:
+    return (WHOLE,) * rank
 
 
 def window(array: Array, slices: Iterable[slice]) -> Array:

@@ -13,12 +13,12 @@ from ckptcodec.assemble import Blame
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.dtypes import DType
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, located
-from ckptcodec.formats.planned import PlannedSlice, in_memory, spool_slice
+from ckptcodec.formats.planned import PlannedSlice, spool_slice
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.formats.target import Target
 from ckptcodec.lazy import Array
 from ckptcodec.runs import RunReader
-from ckptcodec.slices import Region, Shape, coverage_fault
+from ckptcodec.slices import Occupancy, Region, Shape, coverage_fault
 from ckptcodec.storage.paths import AnyPath, absolute, folder_of
 from ckptcodec.storage.spool import Spool
 
@@ -47,8 +47,7 @@ def save(
             return target.write([plan_copy(target, tensors._stored(name)) for name in tensors])
     if not hasattr(tensors, "items"):
         raise TypeError(f"tensors must map names to arrays, not be a {type(tensors).__name__}")
-    prepared = ((name, *_prepare(target, name, value, None)) for name, value in tensors.items())
-    return target.write([in_memory(name, dtype, array) for name, array, dtype in prepared])
+    return target.write([_plan(target, name, value) for name, value in tensors.items()])
 
 
 class Writer:
@@ -74,11 +73,11 @@ class Writer:
 
     def add(self, name: str, array: object, dtype: object = None) -> None:
         """Add a whole tensor. ``dtype`` names the type to store, such as "qint8"."""
-        values, stored = _prepare(self._target, name, array, dtype)
+        planned = _plan(self._target, name, array, dtype)
         with self._lock:
             if name in self._tensors:
                 raise InvalidArgumentError("it has been added already", tensor=name)
-            self._keep(in_memory(name, stored, values))
+            self._keep(planned)
 
     def add_slice(
         self,
@@ -89,17 +88,19 @@ class Writer:
         dtype: object = None,
     ) -> None:
         """Add the part of a tensor of ``shape`` that has its first element at ``start``."""
-        values, stored = _prepare(self._target, name, array, dtype)
+        planned = _plan(self._target, name, array, dtype)
         whole = tuple(map(operator.index, shape))
-        region = Region(tuple(map(operator.index, start)), values.shape)
-        if not len(whole) == len(region.start) == values.ndim or not region.lies_within(whole):
+        region = Region(tuple(map(operator.index, start)), planned.shape)
+        if not len(whole) == len(region.start) == len(planned.shape) or not region.lies_within(
+            whole
+        ):
             raise InvalidArgumentError(
-                f"a slice of shape {list(values.shape)} at {list(region.start)} does not fit in "
+                f"a slice of shape {list(planned.shape)} at {list(region.start)} does not fit in "
                 f"shape {list(whole)}",
                 tensor=name,
             )
         with self._lock:
-            self._keep(in_memory(name, stored, values, whole, region))
+            self._keep(planned._replace(shape=whole, region=region))
 
     def close(self) -> str:
         """Write the checkpoint, unless that is done, and return the path that opens it."""
@@ -148,7 +149,7 @@ class _Pending:
     dtype: DType
     shape: Shape
     slices: list[PlannedSlice] = field(default_factory=list)
-    hull: Region | None = None  # spares slices that come in order the search for an overlap
+    occupied: Occupancy = field(default_factory=Occupancy)
 
     def require_room_for(self, new: PlannedSlice) -> None:
         if (new.dtype, new.shape) != (self.dtype, self.shape):
@@ -157,16 +158,15 @@ class _Pending:
                 f"{new.dtype.name} {list(new.shape)}",
                 tensor=new.name,
             )
-        if self.hull is not None and self.hull.intersect(new.region) is not None:
-            for old in self.slices:
-                if (both := old.region.intersect(new.region)) is not None:
-                    raise InvalidArgumentError(
-                        f"slices {old.region} and {new.region} overlap at {both}", tensor=new.name
-                    )
+        if (old := self.occupied.overlapping(new.region)) is not None:
+            raise InvalidArgumentError(
+                f"slices {old} and {new.region} overlap at {old.intersect(new.region)}",
+                tensor=new.name,
+            )
 
     def append(self, new: PlannedSlice) -> None:
         self.slices.append(new)
-        self.hull = new.region if self.hull is None else self.hull.hull(new.region)
+        self.occupied.add(new.region)
 
     def finish(self) -> list[PlannedSlice]:
         """The slices to write. TensorFlow can't name an empty one, unless it is the tensor."""
@@ -180,14 +180,15 @@ class _Pending:
         return [part for part in self.slices if part.region.size]
 
 
-def _prepare(target: Target, name: str, value: object, dtype: object) -> tuple[Array, DType]:
+def _plan(target: Target, name: str, value: object, dtype: object = None) -> PlannedSlice:
     try:
         array, stored = arrays.prepare(value, dtype)
     except CheckpointError as error:
         located(error, tensor=name)
         raise
     target.check(name, stored)
-    return array, stored
+    shape = array.shape
+    return PlannedSlice(name, stored, shape, Region.whole(shape), array)
 
 
 def _whole_set(path: str, source: Checkpoint) -> str | None:

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 import ckptcodec as cc
 from ckptcodec import dtypes
 from ckptcodec.containers import table_writer
-from ckptcodec.containers.record import Record
+from ckptcodec.containers.record import Record, Value
 from ckptcodec.formats import varint_decoder
-from ckptcodec.formats.planned import in_memory
+from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.formats.v3 import data, writer
+from ckptcodec.slices import Region, whole_extents
 from ckptcodec.storage.source import FileSource, MemorySource
 from ckptcodec.wire import slice_keys, varint
 from tests import samples, strategies
@@ -54,7 +55,8 @@ def sized(number, payload):
 def test_the_direct_path_agrees_with_the_bindings(monkeypatch, typed, chunk):
     monkeypatch.setattr(varint_decoder, "_BYTES_AT_A_TIME", chunk)
     array, dtype = typed[0], dtypes.BY_NAME[typed[1]]
-    record = b"".join(data.encode(in_memory("w", dtype, array)).chunks())
+    planned = PlannedSlice("w", dtype, array.shape, Region.whole(array.shape), array)
+    record = b"".join(Value.of(data.encode(planned, whole_extents(array.ndim))).chunks())
 
     message = cc.proto.SavedTensorSlices.FromString(record)
     assert message.SerializeToString() == record

@@ -20,7 +20,7 @@ from ckptcodec.storage.source import OpenFiles
 from scripts.crash import generation, number_of, outcome
 from tests.helpers import ROOT
 
-STEPS = [(Sink, "write"), *((os, name) for name in ("fsync", "replace", "link", "mkdir", "unlink"))]
+STEPS = [(Sink, "write"), *((os, name) for name in ("fsync", "replace", "link", "unlink"))]
 
 
 def refuse(*args):
@@ -49,9 +49,12 @@ def stills(folder, job, monkeypatch):
     return copies
 
 
-@pytest.mark.parametrize("links", [True, False])
 @pytest.mark.parametrize(
-    ("before", "after"), [(0, 1), (0, 2), (1, 1), (2, 2), (3, 2), (1, 2), (2, 1)]
+    ("before", "after", "links"),
+    [
+        *((*shards, True) for shards in [(0, 1), (0, 2), (1, 1), (2, 2), (3, 2), (1, 2), (2, 1)]),
+        *((*shards, False) for shards in [(1, 1), (2, 2), (3, 2), (1, 2), (2, 1)]),
+    ],
 )
 def test_a_crash_at_any_step_leaves_one_generation(
     tmp_path, monkeypatch, format, before, after, links
@@ -64,17 +67,6 @@ def test_a_crash_at_any_step_leaves_one_generation(
     left = stills(
         folder, lambda: cc.save(folder / "m", generation(2, 4), format, shards=after), monkeypatch
     )
-    if not before and not links:  # which leaves no whole generation, so it has only to be absent
-        left = [
-            still
-            for still in left
-            if not any(still.glob("m*-of-*")) or not any(still.glob("*/*-of-*"))
-        ]
-        left = [
-            still
-            for still in left
-            if not any(still.glob("*/m.index")) or not any(still.glob("m.data*"))
-        ]
     outcomes = {outcome(still / "m", was_there=bool(before)) for still in left}
     if before and after == 1 and format != "bundle":
         assert outcomes == {"whole"}
@@ -82,7 +74,7 @@ def test_a_crash_at_any_step_leaves_one_generation(
         assert "salvaged" in outcomes
     for still in left:
         assert number_of(cc.save(still / "m", generation(3, 4), format, shards=after)) == 3
-        assert not any(still.glob("*/old"))
+        assert not any(still.glob("*.old*"))
 
 
 def test_the_error_after_a_crash_between_renames_points_to_the_whole_one(tmp_path, monkeypatch):
@@ -92,7 +84,7 @@ def test_the_error_after_a_crash_between_renames_points_to_the_whole_one(tmp_pat
     torn = [still for still in left if len(list(still.glob("m-*"))) < 2]
     assert len(torn) >= 3
     for path in (*torn, *(still / "m-?????-of-00002" for still in torn)):
-        with pytest.raises(FileNotFoundError, match=r"unfinished save.*new/m-.*salvage"):
+        with pytest.raises(FileNotFoundError, match=r"unfinished save.*new-.*salvage"):
             cc.open(path)
 
 

@@ -6,7 +6,7 @@ import copy
 import struct
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ckptcodec.containers import block, snappy
@@ -24,6 +24,7 @@ from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, lo
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import MemorySource, Source
 from ckptcodec.wire import crc
+from ckptcodec.wire.crc import Bytes
 
 _SMALL_BLOCK = 1 << 20  # up to here a block is read whole; a larger one stays in the file
 _CACHED_BLOCKS = 8
@@ -47,6 +48,13 @@ class Block(NamedTuple):
             return None
         at = place[0] - self.start
         return self.data[at : at + place[1]]
+
+    def values(self) -> Iterable[tuple[bytes, Bytes]]:
+        """Every key with its checked value."""
+        data, start = self.data, self.start
+        if data is None:
+            return ((key, self.record(key).read()) for key in self.entries)
+        return ((key, data[at - start : at - start + n]) for key, (at, n) in self.entries.items())
 
     def check(self) -> None:
         """Check the checksum now, if it was left for when the records are read."""
@@ -82,12 +90,16 @@ class Table:
             for key in found.entries:
                 yield key, found.record(key)
 
-    def blocks(self, report: Report) -> Iterator[Block]:
+    def blocks(self, report: Report, *, checked: bool = False) -> Iterator[Block]:
         for number in range(len(self.handles)):
             try:
-                yield self._block(number)
+                found = self._block(number)
+                if checked:
+                    found.check()
             except CheckpointError as error:
                 report(error)
+            else:
+                yield found
 
     def find(self, key: bytes) -> Record | None:
         number = bisect_left(self._index_keys, key)

@@ -26,8 +26,19 @@ class PlannedSlice(NamedTuple):
     dtype: DType
     shape: Shape  # of the whole tensor
     region: Region
-    #: Gives the values of any run of ``region`` (see Region.runs), in any memory layout.
-    fetch: Callable[[Region], Array]
+    #: The values of ``region``, or what gives those of any run of it (see Region.runs).
+    values: Array | Callable[[Region], Array]
+
+    def fetch(self, run: Region) -> Array:
+        """The values of a run, in any memory layout."""
+        if callable(self.values):
+            return self.values(run)
+        if run is self.region:
+            return self.values
+        return window(self.values, run.relative_to(self.region).slices)
+
+    def part(self, run: Region) -> PlannedSlice:
+        return self._replace(region=run, values=self.fetch)
 
     def arrays(self, most: int) -> Iterator[Array]:
         """The values in order, as flat, native arrays of up to ``most`` elements."""
@@ -36,10 +47,12 @@ class PlannedSlice(NamedTuple):
 
     def raw(self) -> Value | bytes:
         """The memory image of a type of fixed size; if it is small, the bytes themselves."""
-        itemsize = self.dtype.itemsize
-        size = math.prod(self.region.shape) * itemsize
+        _, dtype, _, region, values = self
+        itemsize = dtype.itemsize
+        size = math.prod(region.shape) * itemsize
         if 0 < size <= SMALL:
-            return self.fetch(self.region).astype(self.dtype.numpy, copy=False).tobytes()
+            array = values(region) if callable(values) else values
+            return (array if array.dtype is dtype.numpy else array.astype(dtype.numpy)).tobytes()
         return Value(
             size,
             lambda: (array.view(np.uint8).data for array in self.arrays(CHUNK // itemsize)),
@@ -54,18 +67,6 @@ class PlannedSlice(NamedTuple):
         if self.dtype.itemsize:
             return self.region.size * self.dtype.itemsize
         return sum(map(len, self.strings()))
-
-
-def in_memory(
-    name: str, dtype: DType, array: Array, shape: Shape | None = None, region: Region | None = None
-) -> PlannedSlice:
-    """Plan to write ``array`` as a whole tensor, or as a ``region`` of one of ``shape``."""
-    held = Region.whole(array.shape) if region is None else region
-
-    def fetch(run: Region) -> Array:
-        return array if run is held else window(array, run.relative_to(held).slices)
-
-    return PlannedSlice(name, dtype, array.shape if shape is None else shape, held, fetch)
 
 
 def spool_slice(spool: Spool, planned: PlannedSlice) -> PlannedSlice:
@@ -89,7 +90,7 @@ def spool_slice(spool: Spool, planned: PlannedSlice) -> PlannedSlice:
             bounds = itertools.pairwise(np.frombuffer(edges, "<u8").tolist())
             return np.array([spool.read(a, b - a) for a, b in bounds], object)
 
-    return planned._replace(fetch=fetch)
+    return planned._replace(values=fetch)
 
 
 def into_shards(slices: Iterable[PlannedSlice], count: int) -> list[list[PlannedSlice]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import os
 from collections.abc import Iterable
@@ -27,7 +28,7 @@ _OTHERS_FORMATS = ("safetensors", "npz")
 
 def is_utf8(name: str) -> bool:
     """Bytes that were not UTF-8 live on in a name as lone surrogates."""
-    return name.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in name)
+    return not any("\ud800" <= letter <= "\udfff" for letter in name)
 
 
 def format_by_suffix(path: str) -> str | None:
@@ -110,7 +111,7 @@ class Target:
         """Refuse a tensor that the format can't hold."""
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name must be a str, not {name!r}")
-        if not is_utf8(name):
+        if not name.isascii() and not is_utf8(name):
             raise InvalidArgumentError("its name is not valid UTF-8", tensor=name)
         if self.format == "bundle" and not name:
             raise UnsupportedError('a bundle has no room for an empty name; use format="v3"')
@@ -135,7 +136,7 @@ class Target:
                 shards = into_shards(slices, self.shards)
                 bundle_writer.write(transaction, self.path, shards, compress=bool(self.compression))
             else:
-                fitting = (part for whole in slices for part in v3_writer.fit_in_records(whole))
+                fitting = itertools.chain.from_iterable(map(v3_writer.fit_in_records, slices))
                 for file, shard in zip(self.files, into_shards(fitting, self.shards), strict=True):
                     with transaction.create(file) as sink:
                         v3_writer.write(sink, shard, self.format, self.compression)

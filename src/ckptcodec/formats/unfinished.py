@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ckptcodec.errors import CheckpointNotFoundError, some_of
 from ckptcodec.formats import naming
-from ckptcodec.formats.location import Location, inside
+from ckptcodec.formats.location import Location, called, inside
 from ckptcodec.storage import leftovers
 from ckptcodec.storage.paths import list_folder
 
@@ -31,17 +31,17 @@ def near(path: str, opens: Callable[[Location], bool]) -> Unfinished | None:
     """The unfinished save that explains why ``path`` leads to no whole checkpoint."""
     if os.path.isdir(path):
         folders = [path, os.path.join(path, os.path.dirname(naming.SAVED_MODEL_PREFIX))]
-        found = [path, *(os.path.join(f, name) for f in folders for name in list_folder(f))]
+        temps = [path, *(os.path.join(f, name) for f in folders for name in list_folder(f))]
+        ours = [name for folder in folders for name in leftovers.in_folder(folder)]
     else:
         prefix = naming.prefix_of(path)
         folder = os.path.dirname(prefix)
         siblings = (os.path.join(folder, name) for name in list_folder(folder))
-        found = [s for s in siblings if (temp := _TEMP.fullmatch(s)) and temp[1] == prefix]
-        found += leftovers.of(prefix)
-    ours = [each for each in found if leftovers.is_one(each)]
-    if temps := list(filter(is_temp_folder, found)):
-        return _tensorflows(max(temps, key=_age), path, opens)
-    return _ours(sorted(ours, key=_age, reverse=True), path, opens) if ours else None
+        temps = [s for s in siblings if (temp := _TEMP.fullmatch(s)) and temp[1] == prefix]
+        ours = [name for name in leftovers.in_folder(folder) if leftovers.belongs_to(name, prefix)]
+    if temps := list(filter(is_temp_folder, temps)):
+        return _tensorflows(max(temps, key=os.path.getmtime), path, opens)
+    return _ours(ours, path, opens) if ours else None
 
 
 def is_temp_folder(path: str) -> bool:
@@ -69,24 +69,11 @@ def _tensorflows(folder: str, path: str, opens: Callable[[Location], bool]) -> U
 
 
 def _ours(found: list[str], path: str, opens: Callable[[Location], bool]) -> Unfinished:
-    def generations(leftover: str) -> list[Location]:
-        if not os.path.isdir(leftover):
-            return [Location(leftover, (leftover,))]
-        parts = (leftovers.NEW, "", leftovers.OLD)
-        return [each for part in parts for each in inside(os.path.join(leftover, part))]
-
-    whole = next((each for left in found for each in generations(left) if opens(each)), None)
+    prefixes = (name + part for name in found for part in (leftovers.NEW, "", leftovers.OLD))
+    whole = next((each for prefix in prefixes for each in called(prefix) if opens(each)), None)
     fault = "there is an unfinished save here, which was interrupted or is still running"
     if whole:
         fault += f". A whole checkpoint is in {whole.path}; `ckpt-inspect salvage` copies it out"
     else:
         fault += f", and {found[0]} is not whole. Use an earlier checkpoint"
     return Unfinished(CheckpointNotFoundError(fault, file=path, kind="unfinished"), whole)
-
-
-def _age(path: str) -> int:
-    """Larger for the later."""
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:
-        return 0

@@ -74,7 +74,7 @@ class Transaction:
             with suppress(OSError):  # without hard links there is no way back, but we can go on
                 os.link(self._name, backup)
             os.replace(self._temporary, self._name)
-            self._sync(folder_of(self._name))
+            self._sync()
         except BaseException:
             if not os.path.lexists(self._temporary):
                 with suppress(OSError):
@@ -82,16 +82,14 @@ class Transaction:
             raise
         finally:
             leftovers.remove(backup)
-        for file in superseded:
-            leftovers.remove(file)
+        leftovers.remove(*superseded)
 
     def _clean_up(self) -> None:
         leftovers.remove(self._temporary)
 
-    def _sync(self, *folders: str) -> None:
+    def _sync(self) -> None:
         if self._durable:
-            for folder in folders:
-                _sync_folder(folder)
+            _sync_folder(folder_of(self._name))
 
 
 def require_replaceable(path: str) -> None:

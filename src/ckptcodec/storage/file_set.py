@@ -2,7 +2,7 @@
 
 No file system renames several files at once, and nothing in a v3 shard says which save it is
 from. So all the old files are moved out before the first new one is moved in. Meanwhile the
-checkpoint is incomplete, which any reader notices, and a whole one lies in the temporary folder.
+checkpoint is incomplete, which any reader notices, and a whole one has a temporary name.
 """
 
 from __future__ import annotations
@@ -12,65 +12,60 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ckptcodec.storage.atomic import Transaction
-from ckptcodec.storage.leftovers import NEW, OLD
-from ckptcodec.storage.paths import folder_of
+from ckptcodec.storage.leftovers import NEW, OLD, remove
 
 
 class FileSetTransaction(Transaction):
-    """Takes files that lie beside ``name``. The last made is the first out and the last in."""
+    """Takes paths that start with ``name``. The last made is the first out and the last in."""
 
     def __init__(
         self, name: str, *, durable: bool, superseded: Callable[[], Sequence[str]] = tuple
     ) -> None:
         super().__init__(name, durable=durable, superseded=superseded)
         self._paths: list[str] = []
+        self._old: list[str] = []
         self._has_the_only_copy = False
 
     def _place_for(self, path: str) -> str:
-        if not self._paths:
-            os.mkdir(self._temporary)
         self._paths.append(path)
-        return self._inside(path)
+        return self._aside(path)
 
     def _commit(self) -> None:
-        folder = folder_of(self._name)
-        old = [*filter(os.path.lexists, reversed(self._paths)), *self._superseded()]
-        new_folder, old_folder = (os.path.join(self._temporary, part) for part in (NEW, OLD))
-        os.mkdir(new_folder)
-        os.mkdir(old_folder)
+        old = self._old = [*filter(os.path.lexists, reversed(self._paths)), *self._superseded()]
         with suppress(OSError):  # without links, the old files are whole once these are not
             for path in self._paths:
-                os.link(self._inside(path), self._inside(path, NEW))
+                os.link(self._aside(path), self._aside(path, NEW))
         if old:
-            self._sync(new_folder, self._temporary, folder)
+            self._sync()
 
         self._has_the_only_copy = True
         try:
             for path in old:
-                os.replace(path, self._inside(path, OLD))
+                os.replace(path, self._aside(path, OLD))
             if old:
-                self._sync(old_folder, folder)
+                self._sync()
             for path in self._paths:
-                os.replace(self._inside(path), path)
-            self._sync(folder)
+                os.replace(self._aside(path), path)
+            self._sync()
         except BaseException:
             with suppress(OSError):
-                self._roll_back(old)
+                self._roll_back()
                 self._has_the_only_copy = False
             raise
         self._has_the_only_copy = False
 
-    def _roll_back(self, old: list[str]) -> None:
+    def _roll_back(self) -> None:
         for path in reversed(self._paths):
-            if not os.path.lexists(self._inside(path)):
-                os.rename(path, self._inside(path))
-        for path in reversed(old):
-            if os.path.lexists(self._inside(path, OLD)):
-                os.rename(self._inside(path, OLD), path)
+            if not os.path.lexists(self._aside(path)):
+                os.rename(path, self._aside(path))
+        for path in reversed(self._old):
+            if os.path.lexists(self._aside(path, OLD)):
+                os.rename(self._aside(path, OLD), path)
 
     def _clean_up(self) -> None:
         if not self._has_the_only_copy:
-            super()._clean_up()
+            for part, paths in ((OLD, self._old), ("", self._paths), (NEW, self._paths)):
+                remove(*(self._aside(path, part) for path in paths))
 
-    def _inside(self, path: str, part: str = "") -> str:
-        return os.path.join(self._temporary, part, os.path.basename(path))
+    def _aside(self, path: str, part: str = "") -> str:
+        return self._temporary + part + path.removeprefix(self._name)

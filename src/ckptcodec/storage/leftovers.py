@@ -1,27 +1,31 @@
 """What a save keeps beside its target while it runs, and leaves there if it is killed.
 
-    NAME.tempstate<digits>         the new file; or for several, a folder of them, with
-    NAME.tempstate<digits>/new/    links to all the new files, once the renames are about to begin
-    NAME.tempstate<digits>/old/    the files being replaced
-    NAME.tempstate-lock            held during the renames
+    NAME.tempstate<digits>        the new file, or the prefix of the new files
+    NAME.tempstate<digits>.new    the prefix of links to those, once the renames are about to begin
+    NAME.tempstate<digits>.old    the prefix of the files being replaced
+    NAME.tempstate-lock           held during the renames
 
+A folder would be tidier, but removing one can take longer than all the rest of a small save.
 TensorFlow marks its unfinished files with the same word, so tools ignore ours with theirs.
 """
 
 from __future__ import annotations
 
 import os
+import re
 import zlib
 from contextlib import suppress
 
 from ckptcodec.storage import lock
-from ckptcodec.storage.paths import folder_of, list_folder
+from ckptcodec.storage.paths import list_folder
 
 MARK = ".tempstate"
 LOCK = f"{MARK}-lock"
-NEW, OLD = "new", "old"
+NEW, OLD = ".new", ".old"
 
-_LONGEST_NAME = 200  # bytes; the longest that a file system allows must have room for a suffix
+_TEMPORARY = re.compile(rf"(.*{re.escape(MARK)}[0-9]+)(\.new|\.old)?[^/]*", re.DOTALL)
+
+_LONGEST_NAME = 190  # bytes; the longest that a file system allows must have room for a suffix
 
 
 def new_name(name: str) -> str:
@@ -32,18 +36,17 @@ def lock_of(name: str) -> str:
     return _stem(name) + LOCK
 
 
-def of(name: str) -> list[str]:
-    """The temporary files and folders of saves to ``name``, running or not."""
-    folder, start = os.path.split(_stem(name) + MARK)
-    return [
-        os.path.join(folder, found)
-        for found in list_folder(folder_of(name))
-        if found.startswith(start) and found[len(start) :].isdigit()
-    ]
+def in_folder(folder: str) -> list[str]:
+    """The temporary names of the saves in ``folder``, running or not, the latest first."""
+    ages: dict[str, int] = {}
+    for match in _leftovers(folder):
+        with suppress(OSError):
+            ages[match[1]] = max(ages.get(match[1], 0), os.stat(match[0]).st_mtime_ns)
+    return sorted(ages, key=ages.__getitem__, reverse=True)
 
 
-def is_one(path: str) -> bool:
-    return MARK in path and path.rpartition(MARK)[2].isdigit()
+def belongs_to(temporary: str, name: str) -> bool:
+    return temporary.rpartition(MARK)[0] == _stem(name)
 
 
 def wait_for_saves(folder: str) -> bool:
@@ -54,19 +57,20 @@ def wait_for_saves(folder: str) -> bool:
 
 def remove_interrupted(name: str) -> None:
     """Having saved, and still holding the lock, remove what those who died holding it left."""
-    for path in of(name):
-        if os.path.isdir(os.path.join(path, OLD)):
-            remove(path)
+    found = [match for match in _leftovers(os.path.dirname(name)) if belongs_to(match[1], name)]
+    dead = {match[1] for match in found if match[2]}
+    remove(*(match[0] for match in found if match[1] in dead))
 
 
-def remove(path: str) -> None:
-    """Remove a file or a folder, if it is there and can be."""
-    if os.path.isdir(path) and not os.path.islink(path):
-        import shutil  # slow to import, and readers have no use for it
+def remove(*paths: str) -> None:
+    for path in paths:
+        with suppress(OSError):
+            os.unlink(path)
 
-        shutil.rmtree(path, ignore_errors=True)
-    with suppress(OSError):
-        os.unlink(path)
+
+def _leftovers(folder: str) -> list[re.Match[str]]:
+    paths = (os.path.join(folder, name) for name in list_folder(folder) if MARK in name)
+    return [match for path in paths if (match := _TEMPORARY.fullmatch(path))]
 
 
 def _stem(name: str) -> str:

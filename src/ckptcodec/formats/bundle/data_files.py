@@ -16,7 +16,7 @@ from ckptcodec.errors import (
     some_of,
 )
 from ckptcodec.formats import lookalikes, naming
-from ckptcodec.formats.bundle.index import Entry, name_of
+from ckptcodec.formats.bundle.index import Entry, Index, Row, name_of
 from ckptcodec.storage.cursor import Checksum, Cursor
 from ckptcodec.storage.source import OpenFiles, Source, missing
 from ckptcodec.wire import slice_keys
@@ -32,9 +32,7 @@ _WIDEST_ALIGNMENT = 1 << 16
 class DataFiles:
     """Opened along with the index, so that a save over the bundle does not pull them away."""
 
-    def __init__(
-        self, prefix: str, count: int, entries: dict[bytes, Entry], owner: OpenFiles
-    ) -> None:
+    def __init__(self, prefix: str, count: int, entries: Index, owner: OpenFiles) -> None:
         self._paths = naming.data_files(prefix, count)
         self._entries = entries
         self._sources = {
@@ -42,7 +40,7 @@ class DataFiles:
             for shard, path in enumerate(self._paths)
             if os.path.isfile(path)
         }
-        self._needed = self._measure(entries.values())
+        self._needed = self._measure(entries.rows.values())
         self._verdicts: dict[int, CheckpointError | None] = {}
         self._placeholders = {
             shard
@@ -57,20 +55,18 @@ class DataFiles:
     def path(self, shard: int) -> str | None:
         return self._paths[shard] if 0 <= shard < len(self._paths) else None
 
-    def source(self, entry: Entry) -> Source:
-        """The file that has all of an entry's bytes."""
-        source = self._sources.get(entry.shard)
+    def source(self, shard: int, end: int) -> Source:
+        """A data file, which has to reach ``end``."""
+        source = self._sources.get(shard)
         if source is None:
-            if path := self.path(entry.shard):
+            if path := self.path(shard):
                 raise missing(path)
-            raise CorruptCheckpointError(
-                f"its entry names shard {entry.shard} of {len(self._paths)}"
-            )
-        if entry.shard in self._placeholders:
+            raise CorruptCheckpointError(f"its entry names shard {shard} of {len(self._paths)}")
+        if shard in self._placeholders:
             raise _foreign(source, lookalikes.describe_text(source))
-        if entry.offset + entry.size > source.size:
+        if end > source.size:
             raise CorruptCheckpointError(
-                f"the file is truncated: it has only {source.size} of {self._needed[entry.shard]} "
+                f"the file is truncated: it has only {source.size} of {self._needed[shard]} "
                 "bytes, and ends before these values do",
                 kind="truncated",
             )
@@ -104,23 +100,24 @@ class DataFiles:
                 fault = f"the file has {source.size} bytes, but the index accounts for {needed}"
                 report(CorruptCheckpointError(fault, file=path, offset=needed, kind="size"))
 
-    def _measure(self, entries: Iterable[Entry]) -> dict[int, int]:
+    def _measure(self, rows: Iterable[Row]) -> dict[int, int]:
         """How long each file must be."""
         needed: dict[int, int] = {}
         claimed = 0
-        for entry in entries:
-            if not entry.slices and (end := entry.offset + entry.size) > 0:
-                if end > needed.get(entry.shard, 0):
-                    needed[entry.shard] = end
-                if entry.shard in self._sources and end <= self._sources[entry.shard].size:
-                    claimed += max(0, entry.size)
-        size = sum(source.size for source in self._sources.values())
+        sizes = {shard: source.size for shard, source in self._sources.items()}
+        for _, _, shard, offset, size, _ in rows:
+            if offset + size > needed.get(shard, 0):
+                needed[shard] = offset + size
+            if 0 < size <= sizes.get(shard, 0) - offset:
+                claimed += size
+        size = sum(sizes.values())
         if claimed > limits.MOST_SHARING * size + limits.SPARE_BYTES:
             raise LimitExceededError(f"its tensors overlap, claiming {claimed} bytes of {size}")
         return needed
 
     def _in(self, shard: int) -> dict[bytes, Entry]:
-        return {k: e for k, e in self._entries.items() if e.shard == shard and not e.slices}
+        keys = (key for key, row in self._entries.rows.items() if row[2] == shard and row[4])
+        return {key: self._entries[key] for key in keys}
 
     def _truncated(self, shard: int, source: Source) -> CorruptCheckpointError:
         keys = (key for key, e in self._in(shard).items() if e.offset + e.size > source.size)

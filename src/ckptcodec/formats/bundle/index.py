@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
-from ckptcodec import dtypes, limits
+from ckptcodec import dtypes, limits, native
 from ckptcodec.containers.table import Table
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located
 from ckptcodec.formats import messages, naming
 from ckptcodec.formats.open_file import OpenFile
-from ckptcodec.proto import BundleEntryProto, BundleHeaderProto
+from ckptcodec.proto import BundleEntryProto, BundleHeaderProto, TensorShapeProto
 from ckptcodec.slices import Extents, Shape
+from ckptcodec.wire.crc import Bytes
+
+#: An entry's first six fields: the type's number, the shape as spelt, shard, offset, size and CRC.
+Row: TypeAlias = tuple[int, bytes, int, int, int, int]
+_WIRE_TYPES = bytes([0, 2, 0, 0, 0, 5])  # of those
 
 
 class Entry(NamedTuple):
@@ -48,29 +54,51 @@ def encode_header(shards: int) -> bytes:
     return header.SerializeToString()
 
 
-def read_entries(table: Table, report: Report) -> dict[bytes, Entry]:
-    entries: dict[bytes, Entry] = {}
-    shapes: dict[bytes, Shape] = {}  # by their spelling; there are few
-    listed = 0
-    for block in table.blocks(report):
-        for key in filter(None, block.entries):
-            try:
-                e = messages.parse(BundleEntryProto, block.value(key) or block.record(key).read())
-                spelling = e.shape.SerializeToString()
-                shape = shapes.get(spelling)
-                if shape is None:
-                    shape = shapes[spelling] = messages.read_shape(e.shape)
-                slices: tuple[Extents, ...] = ()
-                if count := len(e.slices):
-                    # The keys of slices start with a zero, so their entries have come already.
-                    limits.require_slices(listed + count, room=len(entries))
-                    listed += count
-                    slices = tuple(map(messages.read_extents, e.slices))
-            except CheckpointError as error:
-                offset = block.record(key).file_offset
-                report(located(error, file=table.source.name, offset=offset, tensor=name_of(key)))
-            else:
-                dtype = dtypes.from_number(e.dtype)
-                entries[key] = Entry(dtype, shape, e.shard_id, e.offset, e.size, e.crc32c, slices)
-        limits.require_slices(len(entries))
-    return entries
+class Index(Mapping[bytes, Entry]):
+    """The entries, kept as plain rows: with very many tensors, objects would cost the most."""
+
+    def __init__(self, table: Table, report: Report) -> None:
+        self.rows: dict[bytes, Row] = {}
+        self.shapes: dict[bytes, Shape] = {}  # by their spelling; there are few
+        self.slices: dict[bytes, tuple[Extents, ...]] = {}  # of the partitioned tensors
+        self._listed = 0
+        split = native.core.split_fields if native.is_in_use else lambda value, types: None
+        for block in table.blocks(report, checked=True):
+            for key, value in block.values():
+                if not key:
+                    continue
+                try:
+                    row = split(value, _WIRE_TYPES) or self._parse(key, value)
+                    if row[1] not in self.shapes:
+                        shape = messages.parse(TensorShapeProto, row[1])
+                        self.shapes[row[1]] = messages.read_shape(shape)
+                    self.rows[key] = row
+                except CheckpointError as error:
+                    self.slices.pop(key, None)
+                    file, offset = table.source.name, block.record(key).file_offset
+                    report(located(error, file=file, offset=offset, tensor=name_of(key)))
+            limits.require_slices(len(self.rows))
+
+    def __getitem__(self, key: bytes) -> Entry:
+        number, shape, *place = self.rows[key]
+        dtype, slices = dtypes.from_number(number), self.slices.get(key, ())
+        return Entry._make((dtype, self.shapes[shape], *place, slices))
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.rows
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _parse(self, key: bytes, value: Bytes) -> Row:
+        e = messages.parse(BundleEntryProto, value)
+        if not e.slices:
+            return e.dtype, e.shape.SerializeToString(), e.shard_id, e.offset, e.size, e.crc32c
+        # The keys of slices start with a zero, so their entries have come already.
+        limits.require_slices(self._listed + len(e.slices), room=len(self.rows))
+        self._listed += len(e.slices)
+        self.slices[key] = tuple(map(messages.read_extents, e.slices))
+        return e.dtype, e.shape.SerializeToString(), 0, 0, 0, 0  # it has no values of its own

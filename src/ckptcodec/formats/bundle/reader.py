@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import os
+from functools import partial
 from typing import NamedTuple
 
 from ckptcodec import dtypes
@@ -17,20 +18,21 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats import messages, naming, strings
 from ckptcodec.formats.bundle.data_files import DataFiles
-from ckptcodec.formats.bundle.index import Entry, name_of, read_entries, read_header
+from ckptcodec.formats.bundle.images import read_images
+from ckptcodec.formats.bundle.index import Entry, Index, name_of, read_header
 from ckptcodec.formats.decoders import BytesDecoder, Decoder, RawDecoder
 from ckptcodec.formats.open_file import OpenFile
-from ckptcodec.formats.stored import Contents, StoredSlice, StoredTensor
+from ckptcodec.formats.stored import Catalog, Contents, StoredSlice, StoredTensor
 from ckptcodec.proto import BundleHeaderProto
-from ckptcodec.slices import WHOLE, Extents, Region, show_extents
+from ckptcodec.slices import Extents, Region, show_extents, whole_extents
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import OpenFiles
 from ckptcodec.wire import crc, slice_keys
-from ckptcodec.wire.crc import Bytes
 
 
 class _Bundle(NamedTuple):
     index_file: str
+    entries: Index
     data: DataFiles
     order: strings.ByteOrder
     verify: bool
@@ -45,8 +47,8 @@ class _Slice(NamedTuple):
 
     def decoder(self) -> Decoder:
         entry, bundle, count = self._checked_entry(), self.bundle, self.region.size
-        source = bundle.data.source(entry)
         start, stop = entry.offset, entry.offset + entry.size
+        source = bundle.data.source(entry.shard, stop)
         if self.dtype.itemsize:
             checksum = Checksum(start, stop, entry.checksum) if bundle.verify else None
             cursor = Cursor(source, start, entry.size, checksum)
@@ -56,14 +58,6 @@ class _Slice(NamedTuple):
         if bundle.verify and crc.mask(found) != entry.checksum:
             raise checksum_mismatch(source, start)
         return BytesDecoder(values, count)
-
-    def image(self, size: int) -> Bytes | None:
-        entry, bundle = self._checked_entry(), self.bundle
-        if entry.size != size or bundle.order == "big":
-            return None
-        data = bundle.data.source(entry).read(entry.offset, size)
-        is_sound = not bundle.verify or crc.mask(crc.extend(data, 0)) == entry.checksum
-        return data if is_sound else None
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         entry, data = self.entry, self.bundle.data
@@ -102,24 +96,36 @@ def read(file: OpenFile, owner: OpenFiles, *, verify: bool, report: Report) -> C
 
     try:
         header = read_header(file)
-        entries = read_entries(table, note)
+        entries = Index(table, note)
         data = DataFiles(_prefix(index), header.num_shards, entries, owner)
     except CheckpointError as error:
         located(error, file=index, offset=file.first.file_offset)
         raise
     order: strings.ByteOrder = "big" if header.endianness == BundleHeaderProto.BIG else "little"
     is_whole = not faults and not table.is_rebuilt
-    tensors = _tensors(_Bundle(index, data, order, verify), entries, is_whole, report)
+    bundle = _Bundle(index, entries, data, order, verify)
+    keys, partitioned = _names(bundle, is_whole, report)
+
+    def tensor(name: str, key: bytes) -> StoredTensor:
+        dtype, shape, *_ = entry = entries[key]
+        whole = _Slice(bundle, dtype, Region.whole(shape), whole_extents(len(shape)), entry)
+        return StoredTensor(name, dtype, shape, partitioned.get(key, [whole]))
 
     def audit(report: Report) -> None:
         table.audit(report)
-        for key in entries if is_whole else ():
-            if name_of(key) in tensors and (fault := _stray_slice(key, index, entries)):
+        if is_whole:  # else the lost entries would account for whatever seems to be extra
+            for fault in filter(None, (_stray_slice(key, index, entries) for key in keys.values())):
                 report(fault)
-        if is_whole:  # else the lost entries would account for the bytes that seem to be extra
             data.audit(report)
 
-    return Contents.of("bundle", [file.source, *data.present], tensors, audit, data.shortfalls())
+    return Contents.of(
+        "bundle",
+        [file.source, *data.present],
+        Catalog(keys, tensor),
+        partial(read_images, entries, keys if order == "little" else {}, data, verify),
+        audit,
+        data.shortfalls(),
+    )
 
 
 def _prefix(index: str) -> str:
@@ -128,34 +134,32 @@ def _prefix(index: str) -> str:
     return os.path.splitext(index)[0]
 
 
-def _tensors(
-    bundle: _Bundle, entries: dict[bytes, Entry], is_whole: bool, report: Report
-) -> dict[str, StoredTensor]:
+def _names(
+    bundle: _Bundle, is_whole: bool, report: Report
+) -> tuple[dict[str, bytes], dict[bytes, list[StoredSlice]]]:
+    """The key of each tensor, and the slices of those that are partitioned."""
+    entries, index = bundle.entries, bundle.index_file
     # A name can look like a slice key, so only those that some tensor lists are taken for one.
-    listed = (slice_keys.encode(key, extents) for key, e in entries.items() for extents in e.slices)
-    of_slices = {key for key in listed if key in entries}
-    tensors = {}
-    for key, entry in entries.items():
-        if key in of_slices:
-            continue
-        name = name_of(key)
+    listed = (slice_keys.encode(key, e) for key, spelt in entries.slices.items() for e in spelt)
+    others = set(filter(entries.__contains__, listed))
+    for key in () if is_whole else entries:
+        if key not in others and (decoded := slice_keys.decode(key)):
+            fault = "its slices are there, but its own entry is lost"
+            report(CorruptCheckpointError(fault, file=index, tensor=name_of(decoded[0])))
+            others.add(key)
+
+    partitioned = {}
+    for key in [key for key in entries.slices if key not in others]:
         try:
-            if not is_whole and (decoded := slice_keys.decode(key)):
-                name = name_of(decoded[0])
-                raise CorruptCheckpointError("its slices are there, but its own entry is lost")
-            tensors[name] = StoredTensor(
-                name, entry.dtype, entry.shape, _slices(bundle, key, entries)
-            )
+            partitioned[key] = _slices(bundle, key, entries)
         except CheckpointError as error:
-            report(located(error, file=bundle.index_file, tensor=name))
-    return tensors
+            report(located(error, file=index, tensor=name_of(key)))
+            others.add(key)
+    return {name_of(key): key for key in entries.rows if key not in others}, partitioned
 
 
-def _slices(bundle: _Bundle, key: bytes, entries: dict[bytes, Entry]) -> list[StoredSlice]:
+def _slices(bundle: _Bundle, key: bytes, entries: Index) -> list[StoredSlice]:
     entry = entries[key]
-    if not entry.slices:
-        extents = (WHOLE,) * len(entry.shape)
-        return [_Slice(bundle, entry.dtype, Region.whole(entry.shape), extents, entry)]
     parts = {extents: entries.get(slice_keys.encode(key, extents)) for extents in entry.slices}
     # Were slices to share their bytes, a small file could stand for a tensor of any size.
     spans = sorted((e.shard, e.offset, e.size) for e in parts.values() if e and e.size)
@@ -172,7 +176,7 @@ def _slices(bundle: _Bundle, key: bytes, entries: dict[bytes, Entry]) -> list[St
     ]
 
 
-def _stray_slice(key: bytes, index: str, entries: dict[bytes, Entry]) -> CheckpointError | None:
+def _stray_slice(key: bytes, index: str, entries: Index) -> CheckpointError | None:
     decoded = slice_keys.decode(key)
     if not decoded or decoded[0] not in entries or not entries[decoded[0]].slices:
         return None

@@ -33,10 +33,15 @@ def write(
     entries: dict[bytes, bytes] = {}
     partitioned: dict[bytes, BundleEntryProto] = {}
     for shard, path in enumerate(naming.data_files(prefix, len(shards))):
+        place = BundleEntryProto(shard_id=shard)
         with files.create(path) as sink:
             for planned in shards[shard]:
-                key = _key(planned, partitioned)
-                _add(entries, key, _write_values(sink, shard, planned))
+                name, dtype, shape, region, _ = planned
+                place.offset = offset = sink.position
+                place.crc32c = crc.mask(_write_values(sink, planned))
+                place.size = sink.position - offset
+                key = name.encode() if region.shape == shape else _list(planned, partitioned)
+                _add(entries, key, _type_and_shape(dtype, region.shape) + place.SerializeToString())
     for key, entry in partitioned.items():
         _add(entries, key, entry.SerializeToString())
 
@@ -48,11 +53,9 @@ def write(
         table.finish()
 
 
-def _key(planned: PlannedSlice, partitioned: dict[bytes, BundleEntryProto]) -> bytes:
-    """The key of a slice's entry. If it is only a part, list it in its tensor's entry."""
+def _list(planned: PlannedSlice, partitioned: dict[bytes, BundleEntryProto]) -> bytes:
+    """List a slice in its tensor's entry, and return the key of its own."""
     name = planned.name.encode()
-    if planned.region.shape == planned.shape:
-        return name
     if name not in partitioned:
         partitioned[name] = BundleEntryProto.FromString(
             _type_and_shape(planned.dtype, planned.shape)
@@ -62,22 +65,17 @@ def _key(planned: PlannedSlice, partitioned: dict[bytes, BundleEntryProto]) -> b
     return slice_keys.encode(name, extents)
 
 
-def _write_values(sink: Sink, shard: int, planned: PlannedSlice) -> bytes:
-    """Returns the slice's entry."""
-    offset = sink.position
+def _write_values(sink: Sink, planned: PlannedSlice) -> int:
+    """Returns their CRC."""
     if planned.dtype is dtypes.STRING:
-        running = strings.write_strings(sink, planned.strings)
-    elif planned.dtype is dtypes.VARIANT:
-        running = strings.write_variants(sink, planned.strings())
-    elif isinstance(raw := planned.raw(), bytes):
+        return strings.write_strings(sink, planned.strings)
+    if planned.dtype is dtypes.VARIANT:
+        return strings.write_variants(sink, planned.strings())
+    raw = planned.raw()
+    if isinstance(raw, bytes):
         sink.write(raw)
-        running = crc.extend(raw, 0)
-    else:
-        running = sink.write_summed(raw.chunks(), raw.size)
-    place = BundleEntryProto(
-        shard_id=shard, offset=offset, size=sink.position - offset, crc32c=crc.mask(running)
-    )
-    return _type_and_shape(planned.dtype, planned.region.shape) + place.SerializeToString()
+        return crc.extend(raw, 0)
+    return sink.write_summed(raw.chunks(), raw.size)
 
 
 @lru_cache(maxsize=256)

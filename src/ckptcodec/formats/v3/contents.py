@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,11 +13,11 @@ from ckptcodec.containers.record import Record
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located
 from ckptcodec.formats import messages
 from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.v3.envelope import sized
 from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
 from ckptcodec.slices import Extents, Region, Shape
-from ckptcodec.wire import slice_keys
+from ckptcodec.wire import slice_keys, varint
 
+_FIRST_FIELD = b"\x0a"  # the tag of `meta`, of `tensor` in that, and of `name` in that
 _MOST_ENVELOPE = 128  # bytes of framing, or of one dimension
 _MOST_ELEMENT = 18  # an unpacked complex128
 
@@ -32,25 +30,31 @@ class Layout(NamedTuple):
     slices: list[tuple[Extents, Region]]  # those in this file
 
 
-def encode(slices: Iterable[PlannedSlice]) -> bytes:
-    """The record for ``slices``, which are sorted by name. Each 0a is the tag of a first field."""
-    tensors = []
-    for name, group in itertools.groupby(slices, key=operator.attrgetter("name")):
-        parts = list(group)
-        tensor = sized(b"\x0a", name.encode()) if name else b""
-        tensor += _encode_layout(parts[0].dtype, parts[0].shape, *[part.region for part in parts])
-        tensors.append(sized(b"\x0a", tensor))
-    versions = SavedTensorSliceMeta(versions={"producer": messages.VERSION}).SerializeToString()
-    return sized(b"\x0a", b"".join([*tensors, versions]))
+def encode(slices: Sequence[PlannedSlice]) -> bytes:
+    """The record for ``slices``, which are sorted by name."""
+    meta = bytearray()
+    regions: list[Region] = []
+    for i, (name, dtype, shape, region, _) in enumerate(slices, 1):
+        regions.append(region)
+        if i == len(slices) or slices[i][0] != name:
+            encoded = name.encode()
+            meta += encoded.join(_around_name(len(encoded), dtype, shape, tuple(regions)))
+            regions.clear()
+    meta += SavedTensorSliceMeta(versions={"producer": messages.VERSION}).SerializeToString()
+    return _FIRST_FIELD + varint.encode(len(meta)) + meta
 
 
 @lru_cache(maxsize=256)
-def _encode_layout(dtype: dtypes.DType, shape: Shape, *regions: Region) -> bytes:
+def _around_name(
+    name_size: int, dtype: dtypes.DType, shape: Shape, regions: tuple[Region, ...]
+) -> tuple[bytes, bytes]:
     tensor = SavedSliceMeta(type=dtype.number)  # type: ignore[arg-type]
     messages.write_shape(tensor.shape, shape)
     for region in regions:
         messages.write_extents(tensor.slice.add(), region.extents(shape))
-    return tensor.SerializeToString()
+    before = _FIRST_FIELD + varint.encode(name_size) if name_size else b""
+    after = tensor.SerializeToString()
+    return _FIRST_FIELD + varint.encode(len(before) + name_size + len(after)) + before, after
 
 
 def require_room(meta: SavedTensorSliceMeta, size: int, room: int) -> None:

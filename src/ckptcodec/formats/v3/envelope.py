@@ -47,13 +47,9 @@ def encode(name_size: int, extents: Extents, field: str | None, size: int) -> tu
     field_head = TAGS[field] + varint.encode(size) if field and size else b""
     message = TensorSliceProto()
     messages.write_extents(message, extents)
-    after = sized(_SLICE, message.SerializeToString())
+    after = _SLICE + varint.encode(message.ByteSize()) + message.SerializeToString()
     after += _TENSOR + varint.encode(len(field_head) + size) + field_head
     return _RECORD + varint.encode(len(before) + name_size + len(after) + size) + before, after
-
-
-def sized(tag: bytes, value: bytes) -> bytes:
-    return tag + varint.encode(len(value)) + value
 
 
 def decode(head: bytes, record_size: int) -> Envelope | None:

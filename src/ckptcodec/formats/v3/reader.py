@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -21,11 +22,12 @@ from ckptcodec.errors import (
 from ckptcodec.formats import messages
 from ckptcodec.formats.decoders import Decoder
 from ckptcodec.formats.open_file import OpenFile
-from ckptcodec.formats.stored import Contents, StoredTensor, add_tensor
+from ckptcodec.formats.stored import Catalog, Contents, StoredTensor, agree
 from ckptcodec.formats.v3 import contents, damage, data
+from ckptcodec.formats.v3.contents import Layout
 from ckptcodec.proto import SavedTensorSliceMeta, SavedTensorSlices
-from ckptcodec.slices import Extents, Region, show_extents
-from ckptcodec.storage.source import CHUNK
+from ckptcodec.slices import Extents, Region, Shape, show_extents
+from ckptcodec.storage.source import CHUNK, SMALL
 from ckptcodec.wire import slice_keys
 from ckptcodec.wire.crc import Bytes
 
@@ -33,7 +35,6 @@ from ckptcodec.wire.crc import Bytes
 class _File(NamedTuple):
     name: str
     find: Callable[[bytes], Record | None]
-    find_small: Callable[[bytes], memoryview | None]
     is_cut: bool
     is_in_doubt: bool  # its table of contents is
 
@@ -54,13 +55,6 @@ class _Slice(NamedTuple):
         if self.file.is_in_doubt:
             damage.require_corroboration(record, self.dtype, self.region, self.extents)
         return data.decoder(record, self.dtype, self.region.size)
-
-    def image(self, size: int) -> Bytes | None:
-        name = self.name.encode()
-        record = self.file.find_small(slice_keys.encode(name, self.extents))
-        if record is None or self.file.is_in_doubt:
-            return None
-        return data.image(record, name, self.extents, self.dtype, size)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         try:
@@ -101,7 +95,6 @@ def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
     shared = _File(
         name,
         file.table.find if file.table else records.get,
-        file.table.find_small if file.table else partial(_read_small, records),
         is_cut=bool(cut) or not file.table,
         is_in_doubt=bool(file.doubt),
     )
@@ -109,24 +102,56 @@ def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
     def report_here(error: CheckpointError) -> None:
         report(located(error, file=name, offset=file.first.file_offset))
 
-    tensors: dict[str, StoredTensor] = {}
-    slices: list[_Slice] = []
-    for tensor, (dtype, shape, spelt) in contents.decode(meta, report_here):
-        found = [_Slice(tensor, dtype, region, extents, shared) for extents, region in spelt]
-        slices += found
-        # An empty tensor has no values by which to check what damaged contents say of it.
-        if not file.doubt or 0 not in shape:
-            add_tensor(tensors, StoredTensor(tensor, dtype, shape, [*found]), report_here)
+    layouts: dict[str, Layout] = {}
+    for tensor, layout in contents.decode(meta, report_here):
+        if file.doubt and 0 in layout.shape:
+            continue  # it has no values by which to check what damaged contents say of it
+        if (old := layouts.get(tensor)) is None:
+            layouts[tensor] = layout
+        elif agree(tensor, old, layout, report_here):
+            layouts[tensor] = old._replace(slices=old.slices + layout.slices)
+
+    def slices_of(tensor: str) -> list[_Slice]:
+        dtype, _, spelt = layouts[tensor]
+        return [_Slice(tensor, dtype, region, extents, shared) for extents, region in spelt]
+
+    def all_slices() -> list[_Slice]:
+        return [part for tensor in layouts for part in slices_of(tensor)]
 
     # Nothing but its missing records shows that a stream was cut between two of them.
     if shared.is_cut:
-        lost = [part for part in slices if part.region.size and _is_gone(part)]
+        lost = [part for part in all_slices() if part.region.size and _is_gone(part)]
         if cut or lost:
-            report(damage.truncated(file.source, cut, lost, slices, is_stream=not file.table))
+            report(damage.truncated(file.source, cut, lost, all_slices(), is_stream=not file.table))
     if file.doubt and file.doubt is not cut:
         report(damage.contents_in_doubt(file.doubt))
-    audit = partial(damage.audit, file, records, slices)
-    return Contents.of(file.format, [file.source], tensors, audit)
+
+    find_small = file.table.find_small if file.table else partial(_read_small, records)
+    return Contents.of(
+        file.format,
+        [file.source],
+        Catalog(layouts, lambda n, layout: StoredTensor(n, *layout[:2], [*slices_of(n)])),
+        partial(_images, {} if file.doubt else layouts, find_small),
+        lambda report: damage.audit(file, records, all_slices(), report),
+    )
+
+
+def _images(
+    layouts: dict[str, Layout],
+    find: Callable[[bytes], memoryview | None],
+    names: Sequence[str],
+) -> Iterator[tuple[str, DType, Shape, Bytes]]:
+    for name in filter(layouts.__contains__, names):
+        dtype, shape, slices = layouts[name]
+        size = math.prod(shape) * dtype.itemsize
+        if 0 < size <= SMALL and len(slices) == 1 and slices[0][1].shape == shape:
+            encoded, extents = name.encode(), slices[0][0]
+            try:
+                record = find(slice_keys.encode(encoded, extents))
+            except CheckpointError:
+                continue
+            if record and (image := data.image(record, encoded, extents, dtype, size)):
+                yield name, dtype, shape, image
 
 
 def _read_small(records: dict[bytes, Record], key: bytes) -> memoryview | None:

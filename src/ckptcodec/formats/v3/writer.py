@@ -40,8 +40,8 @@ def write(
 
     def records() -> Iterator[tuple[bytes, Value | bytes]]:
         yield b"", contents.encode(slices)
-        spelt = [planned.region.extents(planned.shape) for planned in slices]
-        keys = [slice_keys.encode(p.name.encode(), e) for p, e in zip(slices, spelt, strict=True)]
+        spelt = [region.extents(shape) for _, _, shape, region, _ in slices]
+        keys = list(map(slice_keys.encode, [planned.name.encode() for planned in slices], spelt))
         for i in sorted(range(len(keys)), key=keys.__getitem__):
             yield keys[i], data.encode(slices[i], spelt[i])
 
@@ -82,4 +82,4 @@ def fit_in_records(planned: PlannedSlice) -> list[PlannedSlice]:
         )
     parts = size // (MAX_RECORD // 2) + 1
     runs = planned.region.runs(-(-count // parts))
-    return [part for run in runs for part in fit_in_records(planned._replace(region=run))]
+    return [part for run in runs for part in fit_in_records(planned.part(run))]
