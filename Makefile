@@ -8,9 +8,13 @@ PROTOC := .venv-protoc
 FUZZ   := .venv-fuzz
 
 NATIVE       := src/ckptcodec/_native.c
+REACH_THE_C  := tests/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
+	tests/formats/test_varint_decoder.py
 LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
-TENSORFLOW   := 'tensorflow-cpu==2.21.*' 'tf_keras==2.21.*' safetensors
-LOWER_BOUNDS := 'click==8.1.*' 'cramjam==2.8.*' ml_dtypes==0.5.0 'numpy==1.26.*' 'protobuf==4.25.*'
+TENSORFLOW   := 'tensorflow-cpu==2.21.*' 'tf_keras==2.21.*'
+LIVE         := $(TENSORFLOW) torch==2.13.0 playwright
+LOWER_BOUNDS := 'click==8.1.*' 'cramjam==2.8.*' ml_dtypes==0.5.0 'numpy==1.26.*' 'protobuf==4.25.*' \
+	'rich==13.0.*'
 # Bindings from later releases refuse to load on protobuf 4.25.
 GRPCIO_TOOLS := grpcio-tools==1.62.3
 
@@ -18,20 +22,23 @@ GRPCIO_TOOLS := grpcio-tools==1.62.3
 COMPILE_PROTO = $(PROTOC)/bin/python -m grpc_tools.protoc -Ickptcodec/proto=proto \
 	--python_out=$(1) --pyi_out=$(1) $(wildcard proto/*.proto)
 
-.PHONY: demo test test-tf test-oldest test-wheel lint proto check-proto golden bench fuzz crash clean
+.PHONY: demo test test-tf test-oldest test-sanitized test-wheel lint proto check-proto golden bench fuzz crash clean
 
 demo: $(DEV)/ready
 	$(DEV)/bin/ckpt-inspect examples/checkpoints/classifier.ckpt
 	$(DEV)/bin/ckpt-inspect show examples/checkpoints/classifier.ckpt hidden/weights '[:3, :4]'
 
 test: $(DEV)/ready
-	$(DEV)/bin/pytest
+	$(DEV)/bin/pytest -n auto
 
 test-tf: $(TF)/ready
 	$(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live
 
 test-oldest: $(OLDEST)/ready
-	$(OLDEST)/bin/pytest
+	CKPTCODEC_NATIVE=0 $(OLDEST)/bin/pytest -n auto
+
+test-sanitized: $(DEV)/ready
+	bash scripts/sanitized.sh $(DEV)/bin/python -m pytest -s -q $(REACH_THE_C)
 
 test-wheel:
 	PYTHON=$(PYTHON) bash scripts/check_wheel.sh
@@ -58,7 +65,7 @@ bench: $(TF)/ready
 
 FUZZ_SECONDS ?= 600
 fuzz: $(FUZZ)/ready
-	$(FUZZ)/bin/python -m scripts.fuzz build/fuzz -max_total_time=$(FUZZ_SECONDS)
+	FUZZ=1 bash scripts/sanitized.sh $(FUZZ)/bin/python -m scripts.fuzz build/fuzz -max_total_time=$(FUZZ_SECONDS)
 
 crash: $(DEV)/ready
 	$(DEV)/bin/python -m scripts.crash
@@ -67,7 +74,7 @@ clean:
 	rm -rf $(DEV) $(TF) $(OLDEST) $(PROTOC) $(FUZZ) build dist
 
 $(DEV)/ready:    PACKAGES = -e '.[test]'
-$(TF)/ready:     PACKAGES = -e '.[test]' $(TENSORFLOW)
+$(TF)/ready:     PACKAGES = -e '.[test]' $(LIVE)
 $(OLDEST)/ready: PACKAGES = -e '.[test]' $(LOWER_BOUNDS)
 $(PROTOC)/ready: PACKAGES = $(GRPCIO_TOOLS)
 $(FUZZ)/ready:   PACKAGES = -e . atheris

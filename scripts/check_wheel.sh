@@ -12,7 +12,9 @@ env/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist "git+file://$root
 env/bin/python -m pip install --quiet dist/ckptcodec-*.whl
 cp -r "$root/examples" .
 
+env/bin/ckpt-inspect --version | grep 'native C core'
 env/bin/ckpt-inspect examples/checkpoints/keras
+env/bin/ckpt-inspect stats examples/checkpoints/keras --check --html stats.html
 env/bin/python examples/export_npz.py examples/checkpoints/classifier.ckpt weights.npz
 env/bin/python - <<'PYTHON'
 from importlib.resources import files
@@ -25,3 +27,9 @@ for typed in ("py.typed", "proto/tensor_pb2.pyi"):
     assert package.joinpath(typed).is_file(), typed
 assert ckptcodec.load(ckptcodec.save("copy", {"w": 7}))["w"] == 7
 PYTHON
+
+# Without a compiler, the install still succeeds.
+CC=/no/such/compiler env/bin/python -m pip install --quiet --no-deps --force-reinstall \
+    --no-cache-dir "git+file://$root"
+env/bin/ckpt-inspect --version | grep 'NumPy fallback'
+env/bin/ckpt-inspect verify examples/checkpoints/classifier.ckpt

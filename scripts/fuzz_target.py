@@ -13,16 +13,18 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import ckptcodec as cc
+from ckptcodec import native
 from ckptcodec.containers import stream, table, table_walk
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import Handle, TableWriter
 from ckptcodec.errors import ignore
 from ckptcodec.formats import messages, strings
-from ckptcodec.formats.target import is_utf8
+from ckptcodec.formats.capacity import is_utf8
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import MemorySource
 from ckptcodec.tools import roles
@@ -138,8 +140,9 @@ def _read_every_way(path: Path) -> None:
     assert loaded is not None or not report.ok
     if loaded is not None:
         assert set(report.intact) <= set(loaded)
-        with suppress(cc.CheckpointError):
-            _require_same(cc.load(path), loaded)
+        for is_native in {False, native.is_in_use}:
+            with suppress(cc.CheckpointError), mock.patch.object(native, "is_in_use", is_native):
+                _require_same(cc.load(path), loaded)
     if writable := list(filter(is_utf8, report.intact)):
         rescued = cc.load(cc.salvage(path, path.with_name("out"), "v3-stream").path)
         assert list(rescued) == writable
@@ -161,7 +164,7 @@ def seeds(folder: Path) -> Iterator[bytes]:
     for number, tensors in enumerate(
         (
             {"f": np.ones((2, 2), np.float32), "empty": np.ones((0, 2))},
-            {"i": np.int64([-1, 2**40] * 9), "h": np.float16([1, 2] * 9), "b": [True]},
+            {"i": np.int64([-1, 2**40, 1, 2] * 20), "h": np.float16([1, 2] * 40), "b": [True] * 90},
             {"s": [b"a" * 40, b""], "_CHECKPOINTABLE_OBJECT_GRAPH": graph.SerializeToString()},
         )
     ):

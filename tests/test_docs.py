@@ -9,6 +9,7 @@ import pytest
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FRAMEWORKS = re.compile(r"^import (torch|keras|tensorflow)", re.MULTILINE)  # see tests/live
 
 
 def blocks(language):
@@ -25,12 +26,16 @@ def beside_the_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("block", blocks("python"))
+@pytest.mark.parametrize(
+    "block", [b for b in blocks("python") if not FRAMEWORKS.search(b.values[0])]
+)
 def test_python_runs(block):
     exec(block, {})
 
 
 @pytest.mark.parametrize("block", blocks("console"))
 def test_a_command_prints_what_is_shown(command, block):
-    line, shown = block.split("\n", 1)
-    assert command(*shlex.split(line)[2:]) == (0, shown, "")
+    for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
+        status, out, err = command(*shlex.split(line)[1:])
+        assert err + out == shown
+        assert status == 0 or (status == 1 and line.split()[1] in ("diff", "stats", "verify"))

@@ -75,7 +75,7 @@ def test_the_suffix_chooses_the_format(tmp_path, name, format, start):
     ("name", "options", "message"),
     [
         ("m", {"format": "v2"}, "cannot write format 'v2'"),
-        ("m.safetensors", {}, "cannot write format 'safetensors'"),
+        ("m.safetensors", {"shards": 2}, "has no shards"),
         ("m", {"compression": "gzip"}, "v3-stream"),
         ("m", {"format": "v3-stream", "compression": "snappy"}, "no compression 'snappy'"),
         ("m", {"shards": 0}, "shards must be"),

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ckptcodec import native
-from scripts.bench import growth
+from scripts.bench import growth, tools
 from scripts.bench.memory import in_new_process
 from scripts.bench.timing import milliseconds
 from scripts.bench.workloads import WORKLOADS
@@ -40,6 +40,7 @@ TARGETS = {
 MOST_OVER_BARE = 1.25  # for "dense v3 load"
 MOST_GROWTH = 12
 MOST_MIB = 64
+MOST_MIB_FOR_A_TOOL = 256
 
 
 def header(*titles: str) -> None:
@@ -96,7 +97,9 @@ def grow(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     header("Job", "Before", "At ten times", "Growth", "Extra MiB")
     for case, words in growth.CASES.items():
         for format in ("v3", "bundle"):
-            for job, found in growth.measure(case, format, folder, min(options.rounds, 5)).items():
+            for job, found in growth.measure(
+                case, format, folder, min(options.rounds, 3 if case == "dense" else 5)
+            ).items():
                 label, factor = f"{words}, {format} {job}", found["10"] / found["1"]
                 memory = f"{found['memory']:.0f}" if "memory" in found else ""
                 row(
@@ -106,11 +109,25 @@ def grow(folder: Path, options: argparse.Namespace) -> Iterator[str]:
                     f"{factor:.1f}",
                     memory,
                 )
-                if factor > MOST_GROWTH or found.get("memory", 0) >= MOST_MIB:
+                if (factor > MOST_GROWTH and "bare" not in job) or found.get(
+                    "memory", 0
+                ) >= MOST_MIB:
                     yield label
 
 
-PARTS = {"speed": speed, "growth": grow}
+def use_tools(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    times = tools.diff_and_load(folder, options.rounds)
+    print("\nIdentical dense files:", ", ".join(f"{k} {milliseconds(t)}" for k, t in times.items()))
+    if times["diff"] > times["load both"]:
+        yield "diff of identical files"
+    header("Command", "Time", "Peak MiB")
+    for line, seconds, mebibytes in tools.commands(folder):
+        row(f"`{line}`", f"{seconds:.1f} s", f"{mebibytes:.0f}")
+        if mebibytes >= MOST_MIB_FOR_A_TOOL:
+            yield line
+
+
+PARTS = {"speed": speed, "growth": grow, "tools": use_tools}
 
 
 def main() -> int:

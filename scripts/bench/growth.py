@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import ckptcodec as cc
+from scripts.bench import bare
 from scripts.bench.memory import in_new_process, peak
 from scripts.bench.timing import medians
 from scripts.bench.workloads import WORKLOADS, Arrays
@@ -60,6 +61,8 @@ def _times(case: str, format: str, folder: str, rounds: str) -> None:
     arrays = {scale: _arrays(case, int(scale)) for scale in SCALES}
     paths = {scale: Path(folder, f"grown-{scale}") for scale in SCALES}
 
+    warm = (1 << 29) + sum(array.nbytes for array in arrays["10"].values())
+
     def clear() -> None:
         for file in Path(folder).glob("grown-*"):
             file.unlink()
@@ -67,7 +70,7 @@ def _times(case: str, format: str, folder: str, rounds: str) -> None:
         gc.collect()
 
     saves = {s: lambda s=s: _save(case, paths[s], arrays[s], format) for s in SCALES}
-    found = {"save": medians(saves, int(rounds), clear)}
+    found = {"save": medians(saves, int(rounds), clear, warm)}
     clear()
     for save in saves.values():
         save()
@@ -75,9 +78,14 @@ def _times(case: str, format: str, folder: str, rounds: str) -> None:
     assert all(np.array_equal(a, arrays["10"][n]) for n, a in cc.load(paths["10"]).items())
     last = {scale: max(arrays[scale]) for scale in SCALES}
     arrays.clear()
-    found["load"] = medians({s: lambda s=s: cc.load(paths[s]) for s in SCALES}, int(rounds))
+    found["load"] = medians(
+        {s: lambda s=s: cc.load(paths[s]) for s in SCALES}, int(rounds), warm=warm
+    )
     if case == "dense":
         one = {s: lambda s=s: cc.load(paths[s], last[s]) for s in SCALES}
+        files = {scale: Path(cc.open(path).files[-1]) for scale, path in paths.items()}
+        loops = {s: lambda s=s: bare.read(files[s]) for s in SCALES}
+        found["bare read loop"] = medians(loops, int(rounds), warm=warm)
         found["load one tensor"] = medians(one, int(rounds))
     print(json.dumps(found))
 

@@ -24,12 +24,12 @@ def in_new_process(module: str, *arguments: object) -> str:
 def peak(job: Callable[[], object]) -> float:
     """How far resident memory rises while ``job`` runs, in MiB."""
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-    before = _status("VmRSS")
+    before = status("VmRSS")
     job()
-    return (_status("VmHWM") - before) / 1024
+    return (status("VmHWM") - before) / 1024
 
 
-def _status(field: str) -> int:
+def status(field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 

@@ -41,6 +41,7 @@ def rows(folder: Path, workload: str, rounds: int) -> Iterator[Row]:
         if workload == "dense":
             durable = {"ours": saves["durable"], "theirs": saves["theirs"]}
             yield "save, with our fsync", format, durable
+        if (workload, format) == ("dense", "v3"):
             yield "ls", format, _listings(path, min(rounds, 5))
 
 

@@ -7,16 +7,25 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 Job = Callable[[], object]
 
 
-def medians(jobs: Mapping[str, Job], rounds: int, before: Job = gc.collect) -> dict[str, float]:
-    """Run the jobs in turn, in rotating order, after one round that does not count."""
+def medians(
+    jobs: Mapping[str, Job], rounds: int, before: Job = gc.collect, warm: int = 1 << 30
+) -> dict[str, float]:
+    """Run the jobs in turn, in rotating order, after one round that does not count.
+
+    ``warm`` bytes are touched and freed before each. A hypervisor may take back memory that lies
+    free for a second or two, and whoever touched it next would be charged several times over.
+    """
     times: dict[str, list[float]] = {name: [] for name in jobs}
     names = list(jobs)
     for turn in range(rounds + 1):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             before()
+            np.ones(warm, np.uint8)
             start = time.perf_counter()
             result = jobs[name]()
             times[name].append(time.perf_counter() - start)

@@ -17,7 +17,11 @@ from ckptcodec.errors import (
     UnsupportedError,
 )
 from ckptcodec.records import iter_records, write_records
+from ckptcodec.tools.average import average
+from ckptcodec.tools.convert import ConvertReport, convert
+from ckptcodec.tools.diff import Diff, DiffSummary, TensorDiff, diff
 from ckptcodec.tools.salvage import SalvageReport, salvage
+from ckptcodec.tools.stats import TensorStats, stats
 from ckptcodec.tools.verify import Problem, VerifyReport, verify
 from ckptcodec.writer import Writer, save
 
@@ -28,23 +32,32 @@ __all__ = [
     "CheckpointError",
     "CheckpointNotFoundError",
     "CheckpointWarning",
+    "ConvertReport",
     "CorruptCheckpointError",
+    "Diff",
+    "DiffSummary",
     "LimitExceededError",
     "Problem",
     "SalvageReport",
+    "TensorDiff",
     "TensorInfo",
     "TensorNotFoundError",
+    "TensorStats",
     "UnknownFormatError",
     "UnsupportedError",
     "VerifyReport",
     "Writer",
+    "average",
     "compat",
+    "convert",
+    "diff",
     "iter_records",
     "load",
     "open",
     "proto",
     "salvage",
     "save",
+    "stats",
     "verify",
     "write_records",
 ]

@@ -20,7 +20,7 @@ def prepare(value: object, dtype: object = None) -> tuple[Array, DType]:
     natural = _natural_type(array, value)
     if array.dtype.names:
         array = array[array.dtype.names[0]]
-    wanted = natural if dtype is None else _named_type(dtype)
+    wanted = natural if dtype is None else named_type(dtype)
     if wanted.kind == "bytes" and (natural.kind == "bytes" or not array.size):
         return _as_bytes(array), wanted
     if "bytes" in (wanted.kind, natural.kind) or (natural.kind == "complex" != wanted.kind):
@@ -88,7 +88,7 @@ def _numeric_type(numpy: np.dtype[Any]) -> DType:
     return dtype
 
 
-def _named_type(dtype: Any) -> DType:
+def named_type(dtype: Any) -> DType:
     """Take our name for a type, or a type of NumPy's or TensorFlow's."""
     name = dtype if isinstance(dtype, str) else getattr(dtype, "name", None)
     if isinstance(dtype, type):
@@ -116,18 +116,33 @@ def _as_bytes(array: Array) -> Array:
     return result.reshape(array.shape)
 
 
-def _cast(array: Array, natural: DType, wanted: DType) -> Array:
-    """A float may be rounded to a narrower float. No other change to a value is allowed."""
+def rounded(array: Array, natural: DType, wanted: DType) -> tuple[Array, int]:
+    """Floats as another floating type, and how many of them overflow it."""
     if natural.module != "numpy":  # ml_dtypes can't cast between all of its own types
-        array = array.astype(np.float32 if natural.kind == "float" else np.int8)
+        array = array.astype(np.float32)
     with np.errstate(all="ignore"):
         cast = array.astype(wanted.numpy)
-        if {natural.kind, wanted.kind} <= {"float", "complex"}:
-            ceiling = np.array(np.inf).astype(wanted.numpy).astype(complex).real
-            # A type without infinities overflows to NaN, or else stops at its largest value.
-            is_kept = all(np.array_equal(test(cast), test(array)) for test in (np.isnan, np.isinf))
-            is_kept = is_kept and not (ceiling < np.inf and (abs(array) > ceiling).any())
-        else:
+        # A type without infinities overflows to NaN, or else stops at its largest value.
+        ceiling = np.array(np.inf).astype(wanted.numpy).astype(complex).real
+        if ceiling < np.inf:
+            return cast, int(np.count_nonzero(~(abs(array) <= ceiling)))
+        if (is_finite := np.isfinite(cast)).all():
+            return cast, 0
+        before, after = array[~is_finite], cast[~is_finite]
+        is_kept = np.isnan(before) | (np.isinf(before) & np.isinf(after))
+    return cast, int(np.count_nonzero(~is_kept))
+
+
+def _cast(array: Array, natural: DType, wanted: DType) -> Array:
+    """A float may be rounded to a narrower float. No other change to a value is allowed."""
+    if {natural.kind, wanted.kind} <= {"float", "complex"}:
+        cast, overflows = rounded(array, natural, wanted)
+        is_kept = not overflows
+    else:
+        if natural.module != "numpy":
+            array = array.astype(np.float32 if natural.kind == "float" else np.int8)
+        with np.errstate(all="ignore"):
+            cast = array.astype(wanted.numpy)
             new = cast.real if wanted.module == "numpy" else cast.astype(np.float32)
             # The first test misses what floats round away, and the second what integers wrap.
             is_kept = np.array_equal(new, array) and np.array_equal(new.astype(array.dtype), array)

@@ -71,7 +71,7 @@ class Checkpoint(Mapping[str, Array]):
 
     @property
     def format(self) -> str:
-        """One of "v3", "v3-stream" and "bundle"."""
+        """One of "v3", "v3-stream", "bundle", "safetensors" and "npz"."""
         return self._contents.format
 
     @property

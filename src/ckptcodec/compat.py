@@ -82,7 +82,7 @@ class CheckpointReader:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._tensors = checkpoint._tensors
+        self._tensors = {name: checkpoint._stored(name) for name in checkpoint}
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
         return _text(tensor_str) in self._tensors

@@ -35,7 +35,9 @@ class DType:
 
     def require_known(self) -> None:
         if self.kind == "unknown":
-            raise UnsupportedError(f"its type is {self.name}; try a newer ckptcodec")
+            raise UnsupportedError(
+                f"its type is {self.name}; leave it out, or try a newer ckptcodec"
+            )
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -96,4 +98,8 @@ RESOURCE = BY_NAME["resource"]
 
 def from_number(number: int) -> DType:
     """The type that a file means. One that we don't know can be listed, though not read."""
-    return _BY_NUMBER.get(number) or DType(number, f"unknown({number})", "unknown", 0, "")
+    return _BY_NUMBER.get(number) or unknown(number, number)
+
+
+def unknown(label: object, number: int = 0) -> DType:
+    return DType(number, f"unknown({label})", "unknown", 0, "")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from ckptcodec.errors import InvalidArgumentError
@@ -71,3 +71,14 @@ def share(
     if failures:
         raise failures[0]
     return [results[i] for i in range(len(items))]
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, which are never None, each made on another thread while the last is used."""
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

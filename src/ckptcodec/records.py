@@ -20,7 +20,7 @@ from ckptcodec.errors import (
 from ckptcodec.formats import messages, raw
 from ckptcodec.formats.locate import locate
 from ckptcodec.formats.stored import Format
-from ckptcodec.formats.target import Target, choose_format
+from ckptcodec.formats.target import Target, choose_format, format_by_suffix
 from ckptcodec.formats.v3 import contents, writer
 from ckptcodec.proto import SavedTensorSlices
 from ckptcodec.slices import show_extents
@@ -61,8 +61,9 @@ def write_records(
     ``format`` is "v3" or "v3-stream"; by default the suffix decides, and else "v3". A path is
     written atomically. The records are not checked against the contents.
     """
-    if format == "bundle":
-        raise UnsupportedError("a bundle is not made of SavedTensorSlices records; use save()")
+    path = os.fsdecode(target) if isinstance(target, str | bytes | os.PathLike) else ""
+    if (named := format or format_by_suffix(path)) in ("bundle", "safetensors", "npz"):
+        raise UnsupportedError(f'format "{named}" has no SavedTensorSlices records; use save()')
     if not isinstance(target, str | bytes | os.PathLike):
         _write(Sink(target), records, *choose_format("", format, None), spool_in=None)
         return

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ckptcodec.assemble import Blame, allocate, require_coverage
@@ -19,6 +17,14 @@ class _Open:
     decoder: Decoder
     done: int = 0  # values
 
+    def read(self, first: int, out: Array, threads: int) -> None:
+        if first > self.done:
+            self.decoder.skip(first - self.done)
+        self.decoder.read_into(out.reshape(-1), threads)
+        self.done = first + out.size
+        if self.done == self.part.region.size:
+            self.decoder.finish()
+
 
 class RunReader:
     """Takes runs of the whole tensor (see ``Region.runs``), at least cost if they come in order.
@@ -33,21 +39,22 @@ class RunReader:
         self._threads = threads
         self._whole = Region.whole(tensor.shape)
         self._position = self._whole.size
-        self._waiting: deque[StoredSlice] = deque()
+        self._waiting: list[StoredSlice] = []  # the last to start comes first
         self._open: list[_Open] = []
-        allocate(tensor, (0,) * len(tensor.shape))  # fails if NumPy lacks the type or the rank
-        require_coverage(tensor, self._whole)
 
     def __call__(self, run: Region) -> Array:
         position = run.position_in(self._whole)
         if position < self._position:
+            require_coverage(self._tensor, self._whole)
             parts = (part for part in self._tensor.slices if part.region.size)
-            self._waiting = deque(sorted(parts, key=lambda part: part.region.start))
+            self._waiting = sorted(parts, key=lambda part: part.region.start, reverse=True)
             self._open = []
         self._position = position + run.size
+        if len(self._tensor.slices) == 1:
+            return self._from_one(run, position)
         last = tuple(stop - 1 for _, stop in run.bounds)
-        while self._waiting and self._waiting[0].region.start <= last:
-            part = self._waiting.popleft()
+        while self._waiting and self._waiting[-1].region.start <= last:
+            part = self._waiting.pop()
             with Blame(self._tensor, part):
                 self._open.append(_Open(part, part.decoder()))
 
@@ -58,6 +65,18 @@ class RunReader:
         self._open = [each for each in self._open if each.done < each.part.region.size]
         return result
 
+    def _from_one(self, run: Region, position: int) -> Array:
+        """The same for a tensor that is not partitioned, at less cost."""
+        part = self._tensor.slices[0]
+        with Blame(self._tensor, part):
+            if not self._open:
+                self._open = [_Open(part, part.decoder())]
+            result = allocate(self._tensor, run.shape)
+            self._open[0].read(position, result, self._threads)
+        if self._position == self._whole.size:
+            self._open = []
+        return result
+
     def _fill(self, each: _Open, run: Region, result: Array) -> None:
         region = each.part.region
         share = region.intersect(run)
@@ -66,20 +85,8 @@ class RunReader:
                 each.done = region.size  # the caller has jumped past it
                 each.decoder.finish()
             return
-        first = share.position_in(region)
-        each.decoder.skip(first - each.done)
         place = window(result, share.relative_to(run).slices)
         values = place if place.flags.c_contiguous else np.empty(share.shape, result.dtype)
-        each.decoder.read_into(values.reshape(-1), self._threads)
+        each.read(share.position_in(region), values, self._threads)
         if values is not place:
             place[...] = values
-        each.done = first + share.size
-        if each.done == region.size:
-            each.decoder.finish()
-
-
-def runs(tensor: StoredTensor, most: int) -> Iterator[Array]:
-    """All the values in order, as flat arrays of up to ``most`` elements."""
-    read, whole = RunReader(tensor), Region.whole(tensor.shape)
-    for run in whole.runs(most) if whole.size else ():
-        yield read(run).reshape(-1)

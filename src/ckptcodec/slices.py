@@ -126,7 +126,7 @@ class Occupancy:
             self._longest[axis] = max(self._longest[axis], length)
         self._regions.append(region)
 
-    def overlapping(self, region: Region) -> Region | None:
+    def overlapping(self, region: Region) -> Iterator[Region]:
         near: Iterable[Region] = self._regions
         spans = [
             (
@@ -141,7 +141,7 @@ class Occupancy:
         if spans:
             first, last, starts = min(spans, key=lambda span: span[1] - span[0])
             near = (self._regions[index] for _, index in starts[first:last])
-        return next((old for old in near if old.intersect(region) is not None), None)
+        return (old for old in near if old.intersect(region) is not None)
 
 
 @cache

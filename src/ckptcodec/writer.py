@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ckptcodec import arrays
@@ -16,7 +17,6 @@ from ckptcodec.errors import CheckpointError, InvalidArgumentError, located
 from ckptcodec.formats.planned import PlannedSlice, spool_slice
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.formats.target import Target
-from ckptcodec.lazy import Array
 from ckptcodec.runs import RunReader
 from ckptcodec.slices import Occupancy, Region, Shape, coverage_fault
 from ckptcodec.storage.paths import AnyPath, absolute, folder_of
@@ -35,19 +35,20 @@ def save(
 ) -> str:
     """Write ``tensors`` atomically, and return the path that opens them.
 
-    ``format`` is "v3", "v3-stream" or "bundle"; by default the suffix decides, and else "v3".
-    ``compression`` is "snappy" for a table or "gzip" for a stream. ``durable=False`` leaves out
-    the fsync calls. An open ``Checkpoint`` is copied a piece at a time, and keeps its dtypes.
+    ``format`` is "v3", "v3-stream", "bundle", "safetensors" or "npz"; by default the suffix
+    decides, and else "v3". ``compression`` is "snappy" for a table or "gzip" for a stream.
+    ``durable=False`` leaves out the fsync calls. An open ``Checkpoint`` is copied a piece at a
+    time, and keeps its dtypes.
     """
     if isinstance(tensors, Checkpoint):
-        path = _whole_set(absolute(path), tensors) or path
-    target = Target.choose(path, format, compression, shards, durable)
-    if isinstance(tensors, Checkpoint):
+        target = Target.choose(whole_set(path, tensors), format, compression, shards, durable)
         with tensors._reading():
-            return target.write([plan_copy(target, tensors._stored(name)) for name in tensors])
+            copies = [plan_copy(tensors._stored(name)) for name in tensors]
+            return target.with_metadata(tensors._contents.metadata).write(copies)
+    target = Target.choose(path, format, compression, shards, durable)
     if not hasattr(tensors, "items"):
         raise TypeError(f"tensors must map names to arrays, not be a {type(tensors).__name__}")
-    return target.write([_plan(target, name, value) for name, value in tensors.items()])
+    return target.write(list(itertools.starmap(plan_array, tensors.items())))
 
 
 class Writer:
@@ -73,7 +74,7 @@ class Writer:
 
     def add(self, name: str, array: object, dtype: object = None) -> None:
         """Add a whole tensor. ``dtype`` names the type to store, such as "qint8"."""
-        planned = _plan(self._target, name, array, dtype)
+        planned = self._plan(name, array, dtype)
         with self._lock:
             if name in self._tensors:
                 raise InvalidArgumentError("it has been added already", tensor=name)
@@ -88,7 +89,7 @@ class Writer:
         dtype: object = None,
     ) -> None:
         """Add the part of a tensor of ``shape`` that has its first element at ``start``."""
-        planned = _plan(self._target, name, array, dtype)
+        planned = self._plan(name, array, dtype)
         whole = tuple(map(operator.index, shape))
         region = Region(tuple(map(operator.index, start)), planned.shape)
         if not len(whole) == len(region.start) == len(planned.shape) or not region.lies_within(
@@ -100,7 +101,7 @@ class Writer:
                 tensor=name,
             )
         with self._lock:
-            self._keep(planned._replace(shape=whole, region=region))
+            self._keep(replace(planned, shape=whole, region=region))
 
     def close(self) -> str:
         """Write the checkpoint, unless that is done, and return the path that opens it."""
@@ -128,6 +129,11 @@ class Writer:
         if failure is None and self._spool is not None:
             self.close()
         self.abort()
+
+    def _plan(self, name: str, array: object, dtype: object) -> PlannedSlice:
+        planned = plan_array(name, array, dtype)
+        self._target.check(name, planned.dtype)
+        return planned
 
     def _keep(self, planned: PlannedSlice) -> None:
         spool = self._open_spool()
@@ -158,7 +164,7 @@ class _Pending:
                 f"{new.dtype.name} {list(new.shape)}",
                 tensor=new.name,
             )
-        if (old := self.occupied.overlapping(new.region)) is not None:
+        for old in self.occupied.overlapping(new.region):
             raise InvalidArgumentError(
                 f"slices {old} and {new.region} overlap at {old.intersect(new.region)}",
                 tensor=new.name,
@@ -172,7 +178,7 @@ class _Pending:
         """The slices to write. TensorFlow can't name an empty one, unless it is the tensor."""
         first, whole = self.slices[0], Region.whole(self.shape)
         if not whole.size:
-            return [first._replace(region=whole)]
+            return [replace(first, region=whole)]
         if first.region == whole:
             return [first]
         if fault := coverage_fault(whole, (part.region for part in self.slices)):
@@ -180,41 +186,27 @@ class _Pending:
         return [part for part in self.slices if part.region.size]
 
 
-def _plan(target: Target, name: str, value: object, dtype: object = None) -> PlannedSlice:
+def plan_array(name: str, value: object, dtype: object = None) -> PlannedSlice:
     try:
         array, stored = arrays.prepare(value, dtype)
     except CheckpointError as error:
         located(error, tensor=name)
         raise
-    target.check(name, stored)
     shape = array.shape
     return PlannedSlice(name, stored, shape, Region.whole(shape), array)
 
 
-def _whole_set(path: str, source: Checkpoint) -> str | None:
+def whole_set(path: AnyPath, source: Checkpoint) -> AnyPath:
     """The source's shard pattern, if ``path`` is one of its shards: to save there is to replace."""
-    is_shard = source.format != "bundle" and path in map(absolute, source.files)
-    return source._path if is_shard and len(source.files) > 1 else None
+    is_shard = source.format != "bundle" and absolute(path) in map(absolute, source.files)
+    return source._path if is_shard and len(source.files) > 1 else path
 
 
-def plan_copy(
-    target: Target, tensor: StoredTensor, advance: Callable[[int], None] | None = None
-) -> PlannedSlice:
-    """Plan to write a stored tensor whole, reading it a run at a time."""
-    target.check(tensor.name, tensor.dtype)
-    whole, read = Region.whole(tensor.shape), RunReader(tensor)
+def plan_copy(tensor: StoredTensor, threads: int = 1) -> PlannedSlice:
+    """A stored tensor whole, to be read a run at a time."""
+    whole = Region.whole(tensor.shape)
     if whole.size > _WORTH_PROVING:
         for part in tensor.slices:  # plans trust the shape, so see that the file has the values
             with Blame(tensor, part):
                 part.decoder()
-    furthest = 0
-
-    def fetch(run: Region) -> Array:
-        nonlocal furthest
-        values, end = read(run), run.position_in(whole) + run.size
-        if advance and end > furthest:  # some types take a second pass
-            advance((end - furthest) * tensor.dtype.itemsize)
-            furthest = end
-        return values
-
-    return PlannedSlice(tensor.name, tensor.dtype, tensor.shape, whole, fetch)
+    return PlannedSlice(tensor.name, tensor.dtype, tensor.shape, whole, RunReader(tensor, threads))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
+from ckptcodec import native
 from ckptcodec.checkpoint import Checkpoint
 from tests.helpers import GOLDEN
 
@@ -20,7 +21,9 @@ def test_help_has_an_example(command, words):
 
 
 def test_the_version(command):
-    assert cc.__version__ in command("--version").out
+    out = command("--version").out
+    assert cc.__version__ in out
+    assert ("native C core" if native.is_in_use else "NumPy fallback") in out
 
 
 @pytest.mark.parametrize("words", [["nowhere\x1b"], ["records", __file__], ["ls"], ["--what"]])

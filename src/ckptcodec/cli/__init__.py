@@ -14,11 +14,15 @@ import click
 
 from ckptcodec import __version__, native
 from ckptcodec.cli import inspect_checkpoint
+from ckptcodec.cli.average import average
+from ckptcodec.cli.convert import convert
+from ckptcodec.cli.diff import diff
 from ckptcodec.cli.ls import ls
 from ckptcodec.cli.output import note
 from ckptcodec.cli.records import records
 from ckptcodec.cli.salvage import salvage
 from ckptcodec.cli.show import show
+from ckptcodec.cli.stats import stats
 from ckptcodec.cli.verify import verify
 from ckptcodec.errors import CheckpointError, CheckpointWarning
 
@@ -49,7 +53,7 @@ def commands() -> None:
     """
 
 
-for _command in (ls, show, records, verify, salvage):
+for _command in (ls, show, records, verify, salvage, diff, stats, convert, average):
     commands.add_command(_command)
 
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import click
 
 from ckptcodec.checkpoint import Checkpoint, TensorInfo
-from ckptcodec.cli import output
+from ckptcodec.cli import options, output
 from ckptcodec.errors import CheckpointError, warn
 from ckptcodec.formats.locate import locate
 from ckptcodec.slices import Region, coverage_fault
 from ckptcodec.tools import roles
+from ckptcodec.tools.inputs import matches
 
 _NUMBERS = (3, 4)  # the columns of size and slices
 _DEEPEST = 100  # levels of the tree; the rest of a name stays on one line
@@ -37,8 +37,8 @@ class _Entry(NamedTuple):
     default="name",
     help="By name (default), or the largest first.",
 )
-@output.verify_option
-@output.json_option
+@options.verify
+@options.as_json
 def ls(
     path: str, patterns: tuple[str, ...], tree: bool, sort: str, verify: bool, as_json: bool
 ) -> None:
@@ -84,8 +84,7 @@ def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
         variables = {}
 
     def is_wanted(entry: _Entry) -> bool:
-        names = [entry.info.name, *([entry.variable] if entry.variable else [])]
-        return any(name == glob or fnmatchcase(name, glob) for glob in patterns for name in names)
+        return any(matches(glob, entry.info.name, entry.variable) for glob in patterns)
 
     entries = [_Entry(checkpoint.info(n), *variables.get(n, (None, None))) for n in checkpoint]
     return list(filter(is_wanted, entries)) if patterns else entries

@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import unicodedata
-from collections.abc import Callable, Container, Sequence
-from typing import Any, get_args
+from collections.abc import Container, Sequence
 
 import click
 
-from ckptcodec.formats.stored import Format
+from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.storage.atomic import require_replaceable
 
 FOUND_SOMETHING = 1  # the exit status of a check
 
-force_option = click.option("--force", is_flag=True, help="Replace the target if it exists.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-verify_option = click.option(
-    "--verify/--no-verify", default=True, help="Check the checksums of what is read (default)."
-)
 
-
-def format_option(default: str) -> Callable[[Any], Any]:
-    return click.option(
-        "--format",
-        type=click.Choice(get_args(Format)),
-        help=f"Of the target. By default its suffix decides, or else it is {default}.",
-    )
+def require_page_path(path: str | None) -> None:
+    """Fail before the work, not after it; and a slip of the hand must not cost a checkpoint."""
+    if path is not None:
+        require_replaceable(path)
+        if os.path.isfile(path) and not path.lower().endswith((".html", ".htm")):
+            raise InvalidArgumentError("this exists, and is not named as a page is", file=path)
 
 
 def printable(text: str) -> str:

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 import click
 
-from ckptcodec.cli import output
+from ckptcodec.cli import options, output
 from ckptcodec.tools.listing import ListedRecord, list_records
 
 
 @click.command()
 @click.argument("path")
-@output.verify_option
-@output.json_option
+@options.verify
+@options.as_json
 def records(path: str, verify: bool, as_json: bool) -> None:
     """List the raw records: offset, size, kind and key.
 

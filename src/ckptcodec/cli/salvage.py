@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ckptcodec.cli import output, progress
+from ckptcodec.cli import options, output, progress
 from ckptcodec.cli.verify import document, print_problems
 from ckptcodec.tools import salvage as tool
 
@@ -12,9 +12,9 @@ from ckptcodec.tools import salvage as tool
 @click.command()
 @click.argument("source")
 @click.argument("target")
-@output.format_option("the source's")
-@output.force_option
-@output.json_option
+@options.format("the source's")
+@options.force
+@options.as_json
 def salvage(source: str, target: str, format: str | None, force: bool, as_json: bool) -> None:
     """Copy the tensors that pass their checksums to TARGET, and list what is lost.
 

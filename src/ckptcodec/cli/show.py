@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import math
 import re
 import shutil
 import sys
@@ -14,7 +13,7 @@ import click
 
 from ckptcodec import dtypes
 from ckptcodec.checkpoint import Checkpoint
-from ckptcodec.cli import output
+from ckptcodec.cli import figures, options, output
 from ckptcodec.errors import some_of
 from ckptcodec.lazy import Array, np
 from ckptcodec.tools import roles
@@ -29,8 +28,8 @@ _NAME_WITH_INDEX = re.compile(r"(.*)(\[[^\[\]]*\])", re.DOTALL)
 @click.argument("name")
 @click.argument("index", required=False)
 @click.option("--full", is_flag=True, help="Print every value, with all of its digits.")
-@output.verify_option
-@output.json_option
+@options.verify
+@options.as_json
 def show(path: str, name: str, index: str | None, full: bool, verify: bool, as_json: bool) -> None:
     """Print a tensor, or the part that a NumPy INDEX picks.
 
@@ -128,6 +127,4 @@ def _spelt(value: object) -> object:
             return value.decode()
         except UnicodeDecodeError:
             return {"base64": base64.b64encode(value).decode()}
-    if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    return value
+    return figures.for_json(value)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import click
 
-from ckptcodec.cli import output, progress
+from ckptcodec.cli import options, output, progress
 from ckptcodec.tools import verify as tool
 from ckptcodec.tools.verify import Problem, VerifyReport
 
@@ -15,7 +15,7 @@ _MOST_PLACES = 20
 
 @click.command()
 @click.argument("path")
-@output.json_option
+@options.as_json
 def verify(path: str, as_json: bool) -> None:
     """Check every checksum, and explain each fault. Exits with 1 if there is one.
 

@@ -7,7 +7,8 @@ import struct
 import threading
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass
 
 from ckptcodec.containers import block, snappy
 from ckptcodec.containers.record import Record
@@ -30,7 +31,8 @@ _SMALL_BLOCK = 1 << 20  # up to here a block is read whole; a larger one stays i
 _CACHED_BLOCKS = 8
 
 
-class Block(NamedTuple):
+@dataclass(slots=True)
+class Block:
     entries: dict[bytes, tuple[int, int]]
     source: Source
     checksum: Checksum | None
@@ -40,14 +42,6 @@ class Block(NamedTuple):
 
     def record(self, key: bytes) -> Record:
         return Record(self.source, *self.entries[key], self.checksum, self.compressed_at)
-
-    def value(self, key: bytes) -> memoryview | None:
-        """None unless the key is there and the block is in memory."""
-        place = self.entries.get(key)
-        if place is None or self.data is None:
-            return None
-        at = place[0] - self.start
-        return self.data[at : at + place[1]]
 
     def values(self) -> Iterable[tuple[bytes, Bytes]]:
         """Every key with its checked value."""
@@ -112,12 +106,18 @@ class Table:
         found.check()  # it may be the key that is damaged
         return None
 
-    def find_small(self, key: bytes) -> memoryview | None:
-        """The checked value, if its block is one that is read whole. This costs less than find."""
-        number = bisect_left(self._index_keys, key)
-        if number == len(self.handles):
-            return None
-        return (self._cache.get(number) or self._block(number)).value(key)
+    def small_values(self, keys: Iterable[bytes]) -> Iterator[memoryview | None]:
+        """For each key its checked value, if that is sound and in a block that is read whole."""
+        found = Block({}, self.source, None, None)
+        for key in keys:
+            if key not in found.entries:
+                with suppress(CheckpointError, IndexError):
+                    found = self._block(bisect_left(self._index_keys, key))
+            place = found.entries.get(key)
+            if place is None or found.data is None:
+                yield None
+            else:
+                yield found.data[(at := place[0] - found.start) : at + place[1]]
 
     def audit(self, report: Report) -> None:
         """Check the bytes that no reader looks at: the meta-index, and the footer's padding."""

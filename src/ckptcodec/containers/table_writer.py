@@ -10,6 +10,7 @@ footer:           meta-index handle | index handle | zeros up to 40 bytes | magi
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ckptcodec.containers import snappy
@@ -58,21 +59,25 @@ class TableWriter:
         self._last_key: bytes | None = None
         self._unindexed: Handle | None = None  # waiting for the next block's first key
 
+    def extend(self, entries: Iterable[tuple[bytes, Value | bytes]]) -> None:
+        for key, value in entries:
+            if self._last_key is not None and key <= self._last_key:
+                raise ValueError(f"table keys must ascend, but {key!r} follows {self._last_key!r}")
+            size = len(value) if isinstance(value, bytes) else value.size
+            if is_large := len(key) + size >= _OWN_BLOCK:
+                self._flush()
+            if self._unindexed:
+                self._index_last_block(next_key=key)
+            self._last_key = key
+            if is_large:
+                self._unindexed = self._write_block(block_of_one(key, Value.of(value)))
+                continue
+            data = value if isinstance(value, bytes) else b"".join(value.chunks())
+            if self._block.add(key, data) >= _BLOCK_SIZE:
+                self._flush()
+
     def add(self, key: bytes, value: Value | bytes) -> None:
-        if self._last_key is not None and key <= self._last_key:
-            raise ValueError(f"table keys must ascend, but {key!r} follows {self._last_key!r}")
-        is_large = len(key) + (len(value) if isinstance(value, bytes) else value.size) >= _OWN_BLOCK
-        if is_large:
-            self._flush()
-        if self._unindexed:
-            self._index_last_block(next_key=key)
-        self._last_key = key
-        if is_large:
-            self._unindexed = self._write_block(block_of_one(key, Value.of(value)))
-            return
-        data = value if isinstance(value, bytes) else b"".join(value.chunks())
-        if self._block.add(key, data) >= _BLOCK_SIZE:
-            self._flush()
+        self.extend([(key, value)])
 
     def finish(self) -> None:
         self._flush()

@@ -8,7 +8,7 @@ import re
 
 from ckptcodec.errors import CheckpointNotFoundError, some_of, warn
 from ckptcodec.formats import naming, state_file, unfinished
-from ckptcodec.formats.location import Location, called, inside
+from ckptcodec.formats.location import Location, called, exports_in, inside
 from ckptcodec.formats.not_found import not_one, nothing_at
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded, is_pipe
@@ -108,10 +108,12 @@ def _in_folder(folder: str) -> Location:
     if _is_saved_model(folder) and called(os.path.join(folder, naming.SAVED_MODEL_PREFIX)):
         return _saved_model(folder)
     found = inside(folder) or called(folder)  # the name may be a prefix as well
-    if len(found) == 1:
-        return found[0]
     if not found and _is_saved_model(folder):
         return _saved_model(folder)
+    if not found and not naming.lacking_indexes(folder):
+        found = exports_in(folder)
+    if len(found) == 1:
+        return found[0]
     raise not_one(f"the folder {folder}", found, folder)
 
 

@@ -61,6 +61,14 @@ def inside(folder: str, most: int | None = None) -> list[Location]:
     return list(dict.fromkeys(found))
 
 
+def exports_in(folder: str) -> list[Location]:
+    """The safetensors and .npz files. A folder stands for one only if it has nothing else."""
+    paths = (os.path.join(folder, name) for name in list_folder(folder))
+    finished = (path for path in paths if naming.without_leftover_suffix(path) == path)
+    data = (path for path in finished if naming.bundle_of_data_file(path) is None)
+    return [Location(path, (path,)) for path in data if format_of(path) in ("safetensors", "npz")]
+
+
 def _bundle(prefix: str) -> list[Location]:
     index = prefix + naming.INDEX
     return [Location(prefix, (index,))] if os.path.isfile(index) else []

@@ -41,7 +41,6 @@ _FAINT_SIGNATURES = {
         "is a Python pickle, perhaps PyTorch's; torch.load or pickle.load opens it, but runs any "
         "code that is in it"
     ),
-    rb'(?s).{8}\{"': "looks like safetensors; the safetensors package opens it",
     rb"(?s)\x0a%b\x0a%b[\w./-]+\x12.[A-Z_]\w" % (_VARINT, _VARINT): (
         "is a frozen graph (a GraphDef), whose weights are constants in it; tf.import_graph_def "
         "or Netron opens it"
@@ -57,7 +56,6 @@ _FAINT_SIGNATURES = {
 _ZIP_MEMBERS = {
     b"model.weights.": "is a Keras .keras file (a zip archive); keras.saving.load_model opens it",
     b"data.pkl": "is a PyTorch file (a zip archive); torch.load(..., weights_only=True) opens it",
-    b".npy": "is a NumPy .npz file (a zip archive); numpy.load opens it",
     b"": "is a zip archive; unpack it with `unzip`",
 }
 
@@ -69,7 +67,10 @@ def not_a_checkpoint(source: Source) -> UnknownFormatError:
             file=source.name,
             kind="truncated",
         )
-    what = describe(source) or "is neither a v3 file, a record stream nor a bundle's index"
+    what = (
+        describe(source)
+        or "is neither a v3 file, a record stream, a bundle's index, safetensors nor .npz"
+    )
     return UnknownFormatError(f"this {what}", file=source.name)
 
 

@@ -37,7 +37,11 @@ def check_versions(versions: VersionDef) -> None:
 
 def read_shape(message: TensorShapeProto) -> Shape:
     shape = tuple([dim.size for dim in message.dim[: limits.MOST_DIMENSIONS + 1]])
-    if message.unknown_rank or min(shape, default=0) < 0:
+    return checked_shape(shape, is_known=not message.unknown_rank)
+
+
+def checked_shape(shape: Shape, *, is_known: bool = True) -> Shape:
+    if not is_known or min(shape, default=0) < 0:
         raise CorruptCheckpointError(f"the shape {list(shape)} is not fully known")
     if len(shape) > limits.MOST_DIMENSIONS or math.prod(shape) > limits.MOST_ELEMENTS:
         raise CorruptCheckpointError("its shape is larger than any tensor's can be")

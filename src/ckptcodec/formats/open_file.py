@@ -41,8 +41,7 @@ class OpenFile(NamedTuple):
         return (self.source.size - first) // _LEAST_RECORD
 
 
-def open_file(path: str, owner: OpenFiles, *, verify: bool, report: Report) -> OpenFile:
-    source = owner.open(path)
+def open_file(source: Source, owner: OpenFiles, *, verify: bool, report: Report) -> OpenFile:
     pipe = Pipe.from_source(source)
     unwrapped = stream.unwrap(pipe)
     if unwrapped is pipe or (unwrapped is None and format_by_start(source) == "v3-stream"):
@@ -52,7 +51,7 @@ def open_file(path: str, owner: OpenFiles, *, verify: bool, report: Report) -> O
 
     cuts: list[CheckpointError] = []
     with source as compressed:
-        source = owner.enter_context(spooled(path, _unpack(compressed, cuts, report)))
+        source = owner.enter_context(spooled(source.name, _unpack(compressed, cuts, report)))
     return _open_stream(source, verify, report)._replace(cut=next(iter(cuts), None))
 
 

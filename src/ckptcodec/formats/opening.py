@@ -10,10 +10,11 @@ from ckptcodec.errors import (
     refuse,
     within_memory,
 )
-from ckptcodec.formats import naming
+from ckptcodec.formats import naming, safetensors
 from ckptcodec.formats.bundle import reader as bundle_reader
 from ckptcodec.formats.location import Location
 from ckptcodec.formats.open_file import open_file
+from ckptcodec.formats.recognise import format_of_export
 from ckptcodec.formats.stored import Contents
 from ckptcodec.formats.v3 import reader as v3_reader
 from ckptcodec.storage.source import OpenFiles
@@ -43,7 +44,15 @@ def read_contents(
 def _read_file(
     path: str, location: Location, owner: OpenFiles, verify: bool, report: Report
 ) -> Contents:
-    file = open_file(path, owner, verify=verify, report=report)
+    source = owner.open(path)
+    export = format_of_export(source)
+    if export == "safetensors":
+        return safetensors.read(source)
+    if export == "npz":
+        from ckptcodec.formats import npz  # zipfile is slow to import
+
+        return npz.read(source, verify=verify, report=report)
+    file = open_file(source, owner, verify=verify, report=report)
     if file.format != "bundle":
         return v3_reader.read(file, verify=verify, report=report)
     if len(location.files) > 1 and not path.endswith(naming.INDEX):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from ckptcodec import limits
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Record
-from ckptcodec.errors import within_memory
+from ckptcodec.errors import UnsupportedError, within_memory
 from ckptcodec.formats.open_file import OpenFile, open_table
-from ckptcodec.formats.recognise import require_contents
+from ckptcodec.formats.recognise import format_of_export, require_contents
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import contents
 from ckptcodec.storage.paths import is_pipe
@@ -48,6 +48,8 @@ def scan(file: str | Readable, *, verify: bool = True) -> Iterator[RawFile]:
             yield RawFile(pipe.name, "v3-stream", ((None, record) for record in records))
         else:
             source = source or owner.enter_context(spooled(pipe.name, pipe.rest()))
+            if export := format_of_export(source):
+                raise UnsupportedError(f"{export} is not made of records; use ls", file=pipe.name)
             opened = open_table(source, verify=verify)
             yield RawFile(pipe.name, opened.format, _of_table(opened))
 

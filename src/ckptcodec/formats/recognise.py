@@ -25,6 +25,8 @@ _TABLE_START = re.compile(
     rb"\x00\x00[\x80-\xff]{0,4}[\x00-\x7f](?:(?P<v3>%b)|%b)" % (_V3_VALUE, _BUNDLE_VALUE)
 )
 _STREAM_START = re.compile(rb"(?s).{4}(?:\0\0\0.|\0\0.\0|\0.\0\0|.\0\0\0).{4}" + _V3_VALUE)
+_SAFETENSORS_START = re.compile(rb'(?s).{4}\0\0\0\0\{[\s"}]')
+_EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 _BUNDLE_HEADER_TAGS = (b"\x08", b"\x10", b"\x1a")
 
 
@@ -42,7 +44,7 @@ def format_of(path: str) -> Format | None:
                 guess = "v3-stream"
                 require_contents(next(stream.receive(pipe)))
                 return guess
-            if found := format_by_start(source):
+            if found := format_of_export(source) or format_by_start(source):
                 return found
             if has_footer(source):
                 return format_of_table(source, Table(source).find(b""))
@@ -51,6 +53,17 @@ def format_of(path: str) -> Format | None:
         return None
     except (CheckpointError, MemoryError):
         return guess
+
+
+def format_of_export(source: Source) -> Format | None:
+    """Whether the file is in one of the formats that are not TensorFlow's."""
+    head = source.read(0, min(_HEAD, source.size))
+    if _SAFETENSORS_START.match(head):
+        return "safetensors"
+    if head.startswith(b"PK\x03\x04") and len(head) >= 30:  # a member, and its name's size
+        end = min(source.size, 30 + int.from_bytes(head[26:28], "little"))
+        return "npz" if source.read(end - 4, 4) == b".npy" else None
+    return "npz" if head == _EMPTY_ZIP else None
 
 
 def format_by_start(source: Source) -> Format | None:

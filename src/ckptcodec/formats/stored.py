@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ckptcodec.dtypes import DType
@@ -14,7 +15,7 @@ from ckptcodec.slices import Extents, Region, Shape
 from ckptcodec.storage.source import Source
 from ckptcodec.wire.crc import Bytes
 
-Format = Literal["v3", "v3-stream", "bundle"]
+Format = Literal["v3", "v3-stream", "bundle", "safetensors", "npz"]
 Row = TypeVar("Row")
 
 
@@ -85,6 +86,8 @@ class Contents(NamedTuple):
     audits: list[Audit]
     #: Why some of the tensors can be listed but not read.
     shortfalls: list[CheckpointError]
+    #: Text that goes with the tensors, which only safetensors has.
+    metadata: Mapping[str, str] = MappingProxyType({})
 
     @classmethod
     def of(
@@ -92,8 +95,8 @@ class Contents(NamedTuple):
         format: Format,
         files: Sequence[Source],
         tensors: Mapping[str, StoredTensor],
-        images: Images,
-        audit: Audit,
+        images: Images = lambda names: iter(()),
+        audit: Audit = lambda report: None,
         shortfalls: Iterable[CheckpointError] = (),
     ) -> Contents:
         names, size = tuple(f.name for f in files), sum(f.size for f in files)

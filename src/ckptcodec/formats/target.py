@@ -5,36 +5,38 @@ from __future__ import annotations
 import itertools
 import operator
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from ckptcodec import dtypes, limits
-from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
-from ckptcodec.formats import naming, replacing
+from ckptcodec.errors import InvalidArgumentError, warn
+from ckptcodec.formats import capacity, naming, replacing, safetensors
 from ckptcodec.formats.bundle import writer as bundle_writer
 from ckptcodec.formats.location import inside
-from ckptcodec.formats.planned import PlannedSlice, into_shards
+from ckptcodec.formats.planned import PlannedSlice, into_shards, joined
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import writer as v3_writer
 from ckptcodec.storage.atomic import Transaction, require_replaceable
 from ckptcodec.storage.file_set import FileSetTransaction
 from ckptcodec.storage.paths import AnyPath, home_expanded
+from ckptcodec.storage.sink import Sink
 
-_COMPRESSION: dict[Format, str] = {"v3": "snappy", "v3-stream": "gzip", "bundle": "snappy"}
+_COMPRESSION: dict[Format, str | None] = {
+    "v3": "snappy",
+    "v3-stream": "gzip",
+    "bundle": "snappy",
+    "safetensors": None,
+    "npz": None,
+}
 _STREAM_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrecord.gz", ".tfrecords.gz")
-_OTHERS_FORMATS = ("safetensors", "npz")
-
-
-def is_utf8(name: str) -> bool:
-    """Bytes that were not UTF-8 live on in a name as lone surrogates."""
-    return not any("\ud800" <= letter <= "\udfff" for letter in name)
+_EXPORTS = ("safetensors", "npz")
 
 
 def format_by_suffix(path: str) -> str | None:
     if path.lower().endswith(_STREAM_SUFFIXES):
         return "v3-stream"
-    return next((other for other in _OTHERS_FORMATS if path.lower().endswith(f".{other}")), None)
+    return next((other for other in _EXPORTS if path.lower().endswith(f".{other}")), None)
 
 
 def choose_format(
@@ -46,8 +48,8 @@ def choose_format(
         format = format_by_suffix(path) or "v3"
     chosen = next((known for known in _COMPRESSION if known == format), None)
     if chosen is None:
-        error = UnsupportedError if format in _OTHERS_FORMATS else InvalidArgumentError
-        raise error(f'cannot write format {format!r}; choose "v3", "v3-stream" or "bundle"')
+        known = ", ".join(f'"{known}"' for known in _COMPRESSION)
+        raise InvalidArgumentError(f"cannot write format {format!r}; choose from {known}")
     if compression is None and chosen == "v3-stream" and name.endswith(".gz"):
         compression = "gzip"
     if compression not in (None, _COMPRESSION[chosen]):
@@ -65,6 +67,7 @@ class Target:
     compression: str | None
     shards: int
     durable: bool
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def choose(
@@ -91,6 +94,8 @@ class Target:
         if shard and shard[1] > 1 and format != "bundle" and os.path.exists(path):
             warn(f"{path} is one shard, and the others stay; to replace all, save to {shard[0]}")
         target = cls(path, *choose_format(path, format, compression), shards, durable)
+        if shards > 1 and target.format in _EXPORTS:
+            raise InvalidArgumentError(f'format "{target.format}" is one file, and has no shards')
         for file in target.files:
             require_replaceable(file)
         if not overwrite and (
@@ -108,39 +113,39 @@ class Target:
         return naming.shards(self.path, self.shards) if self.shards > 1 else (self.path,)
 
     def check(self, name: str, dtype: dtypes.DType) -> None:
-        """Refuse a tensor that the format can't hold."""
-        if not isinstance(name, str):
-            raise TypeError(f"a tensor's name must be a str, not {name!r}")
-        if not name.isascii() and not is_utf8(name):
-            raise InvalidArgumentError("its name is not valid UTF-8", tensor=name)
-        if self.format == "bundle" and not name:
-            raise UnsupportedError('a bundle has no room for an empty name; use format="v3"')
-        if dtype.kind == "unknown":
-            holders = "leave it out"
-        elif dtype is dtypes.RESOURCE and self.format != "v3-stream":
-            holders = 'use format="v3-stream"'
-        elif self.format == "v3" and dtype not in v3_writer.TABLE_DTYPES:
-            holders = 'use format="bundle", or "v3-stream" if TensorFlow need not load it'
-        else:
-            return
-        raise UnsupportedError(
-            f'format "{self.format}" cannot hold {dtype.name}; {holders}', tensor=name
-        )
+        capacity.require_room(self.format, name, dtype)
+
+    def with_metadata(self, metadata: Mapping[str, str]) -> Target:
+        if metadata and self.format != "safetensors":
+            warn(f"only safetensors holds metadata, so this is left out: {dict(metadata)!r:.200}")
+        return replace(self, metadata=metadata)
 
     def write(self, slices: Iterable[PlannedSlice]) -> str:
         """Write the checkpoint and return the path that opens it."""
         slices = list(slices)
         limits.require_slices(len(slices))
+        capacity.require_room_for_all(self.format, slices)
         with self.transaction() as transaction:
             if self.format == "bundle":
                 shards = into_shards(slices, self.shards)
                 bundle_writer.write(transaction, self.path, shards, compress=bool(self.compression))
+            elif self.format in _EXPORTS:
+                with transaction.create(self.path) as sink:
+                    self._export(sink, joined(slices))
             else:
                 fitting = itertools.chain.from_iterable(map(v3_writer.fit_in_records, slices))
                 for file, shard in zip(self.files, into_shards(fitting, self.shards), strict=True):
                     with transaction.create(file) as sink:
                         v3_writer.write(sink, shard, self.format, self.compression)
         return self.settle()
+
+    def _export(self, sink: Sink, tensors: list[PlannedSlice]) -> None:
+        if self.format == "safetensors":
+            safetensors.write(sink, tensors, self.metadata)
+        else:
+            from ckptcodec.formats import npz  # zipfile is slow to import
+
+            npz.write(sink, tensors)
 
     def transaction(self) -> Transaction:
         kind = Transaction if len(self.files) == 1 else FileSetTransaction

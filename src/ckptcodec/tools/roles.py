@@ -7,11 +7,11 @@ it without passing through an optimizer, and it does not belong to a metric.
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Literal, NamedTuple
 
-from ckptcodec import dtypes
-from ckptcodec.checkpoint import Checkpoint, TensorInfo
+from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.formats.stored import Typed
 from ckptcodec.proto import TrackableObjectGraph
 
 Role = Literal["model", "optimizer", "bookkeeping"]
@@ -32,9 +32,11 @@ class Variable(NamedTuple):
 def describe(checkpoint: Checkpoint) -> dict[str, Variable] | None:
     """The name and role behind each key; None if the checkpoint is not object-based."""
     graph = checkpoint.object_graph()
-    if graph is None:
-        return None
-    described = dict.fromkeys(checkpoint, Variable(None, "bookkeeping"))
+    return None if graph is None else in_graph(graph, checkpoint._tensors)
+
+
+def in_graph(graph: TrackableObjectGraph, tensors: Mapping[str, Typed]) -> dict[str, Variable]:
+    described = dict.fromkeys(tensors, Variable(None, "bookkeeping"))
     roles = _node_roles(graph.nodes)
     for node_id, node in enumerate(graph.nodes):
         for attribute in node.attributes:
@@ -43,19 +45,18 @@ def describe(checkpoint: Checkpoint) -> dict[str, Variable] | None:
                 continue  # only a prefix, of a lookup table's keys or an iterator's
             role = roles.get(node_id, "model")
             if attribute.name != "VARIABLE_VALUE" or (
-                role == "model" and not _could_be_weights(name, checkpoint.info(key))
+                role == "model" and not _could_be_weights(name, tensors[key])
             ):
                 role = "bookkeeping"
             described[key] = Variable(name or None, role)
     return described
 
 
-def _could_be_weights(name: str, info: TensorInfo) -> bool:
+def _could_be_weights(name: str, tensor: Typed) -> bool:
     """Integer and boolean scalars are steps, epochs, save counters and flags."""
-    dtype = dtypes.BY_NAME.get(info.dtype)
-    if dtype is None or dtype.kind == "bytes" or name.endswith("seed_generator_state"):
+    if tensor.dtype.kind in ("bytes", "unknown") or name.endswith("seed_generator_state"):
         return False
-    return bool(info.shape) or dtype.kind in ("float", "complex")
+    return bool(tensor.shape) or tensor.dtype.kind in ("float", "complex")
 
 
 def _node_roles(nodes: _Nodes) -> dict[int, Role]:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
@@ -13,11 +14,12 @@ from ckptcodec.errors import (
     UnsupportedError,
 )
 from ckptcodec.formats import naming
+from ckptcodec.formats.capacity import is_utf8
 from ckptcodec.formats.finding import Opened, open_remains
-from ckptcodec.formats.target import Target, format_by_suffix, is_utf8
+from ckptcodec.formats.target import Target, format_by_suffix
 from ckptcodec.storage.paths import AnyPath, home_expanded
 from ckptcodec.tools.progress import Meter, Progress
-from ckptcodec.tools.verify import VerifyReport, examine
+from ckptcodec.tools.verify import VerifyReport, examine, path_of
 from ckptcodec.writer import plan_copy
 
 
@@ -30,7 +32,7 @@ class SalvageReport(VerifyReport):
 
 
 def salvage(
-    source: AnyPath,
+    source: AnyPath | Checkpoint,
     target: AnyPath,
     format: str | None = None,
     *,
@@ -44,12 +46,13 @@ def salvage(
     changed. If it is damaged and nothing in it is intact, that is an error.
     """
     faults: list[CheckpointError] = []
-    opened = open_remains(source, faults.append)
+    opened = open_remains(path_of(source), faults.append)
     with opened.files:
         contents = opened.contents
         format = format or format_by_suffix(home_expanded(target)) or contents.format
         chosen = Target.choose(target, format, None, shards=1, durable=True, overwrite=overwrite)
-        _require_apart(chosen, home_expanded(source), opened)
+        chosen = chosen.with_metadata(contents.metadata)
+        _require_apart(chosen, path_of(source), opened)
 
         for name in contents.tensors:
             if not is_utf8(name):
@@ -67,7 +70,7 @@ def salvage(
         tensors = [contents.tensors[name] for name in report.intact]
         size = sum(tensor.nbytes for tensor in tensors)
         meter = Meter(progress, 2 * size, done=size)
-        path = chosen.write([plan_copy(chosen, tensor, meter.advance) for tensor in tensors])
+        path = chosen.write([meter.watch(plan_copy(tensor)) for tensor in tensors])
     return SalvageReport(report.intact, problems, path)
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ckptcodec import assemble, parallel
-from ckptcodec.checkpoint import OBJECT_GRAPH
+from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
 from ckptcodec.errors import CheckpointError, located, message_of, placed, within_memory
 from ckptcodec.formats.finding import Opened, open_remains
 from ckptcodec.formats.stored import StoredSlice, StoredTensor
 from ckptcodec.slices import Region
-from ckptcodec.storage.paths import AnyPath
+from ckptcodec.storage.paths import AnyPath, home_expanded
 from ckptcodec.tools.progress import Meter, Progress
 
 _STEP = 1 << 24  # values between two reports of progress
@@ -49,16 +49,20 @@ class VerifyReport:
 
 
 def verify(
-    path: AnyPath, *, threads: int | None = None, progress: Progress | None = None
+    path: AnyPath | Checkpoint, *, threads: int | None = None, progress: Progress | None = None
 ) -> VerifyReport:
     """Check every checksum, and that the files agree with themselves and with each other.
 
     Damage is reported, not raised. ``progress`` is called with the bytes done and in all.
     """
     faults: list[CheckpointError] = []
-    opened = open_remains(path, faults.append)
+    opened = open_remains(path_of(path), faults.append)
     with opened.files:
         return examine(opened, faults, threads, progress)
+
+
+def path_of(source: AnyPath | Checkpoint) -> str:
+    return source._arguments[0] if isinstance(source, Checkpoint) else home_expanded(source)
 
 
 def examine(
@@ -110,19 +114,14 @@ def _check_layout(tensor: StoredTensor) -> None:
 
 
 def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: Meter) -> None:
-    left = part.region.size
-    try:
-        with assemble.Blame(tensor, part):
-            tensor.dtype.require_known()
-            decoder = part.decoder()
-            while step := min(left, _STEP):
-                decoder.check(step, threads)
-                meter.advance(step * tensor.dtype.itemsize)
-                left -= step
-            decoder.finish()
-    finally:
-        if left:
-            meter.advance(left * tensor.dtype.itemsize)
+    count, itemsize = part.region.size, tensor.dtype.itemsize
+    with meter.part(count * itemsize) as own, assemble.Blame(tensor, part):
+        tensor.dtype.require_known()
+        decoder = part.decoder()
+        for done in range(0, count, _STEP):
+            decoder.check(step := min(_STEP, count - done), threads)
+            own.advance(step * itemsize)
+        decoder.finish()
 
 
 def _problems(faults: Iterable[CheckpointError], path: str) -> list[Problem]:

@@ -10,8 +10,10 @@ The entry of a partitioned tensor has no values; it lists slices, each with an e
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from operator import itemgetter
 
 from ckptcodec import dtypes
 from ckptcodec.containers.table_writer import TableWriter
@@ -30,26 +32,27 @@ def write(
     files: Transaction, prefix: str, shards: Sequence[Sequence[PlannedSlice]], *, compress: bool
 ) -> None:
     """The index is made last, and so is renamed last."""
-    entries: dict[bytes, bytes] = {}
+    keys: list[bytes] = []
+    values: list[bytes] = []
     partitioned: dict[bytes, BundleEntryProto] = {}
     for shard, path in enumerate(naming.data_files(prefix, len(shards))):
-        place = BundleEntryProto(shard_id=shard)
         with files.create(path) as sink:
-            for planned in shards[shard]:
-                name, dtype, shape, region, _ = planned
-                place.offset = offset = sink.position
-                place.crc32c = crc.mask(_write_values(sink, planned))
-                place.size = sink.position - offset
-                key = name.encode() if region.shape == shape else _list(planned, partitioned)
-                _add(entries, key, _type_and_shape(dtype, region.shape) + place.SerializeToString())
-    for key, entry in partitioned.items():
-        _add(entries, key, entry.SerializeToString())
+            keys += [
+                p.name.encode() if p.region.shape == p.shape else _list(p, partitioned)
+                for p in shards[shard]
+            ]
+            values += _write_shard(sink, shard, shards[shard])
+    keys += partitioned
+    values += [entry.SerializeToString() for entry in partitioned.values()]
+    entries = dict(zip(keys, values, strict=True))
+    if len(entries) < len(keys):
+        key = Counter(keys).most_common(1)[0][0]
+        raise InvalidArgumentError(f"the name {key!r} is also the key of a slice; choose another")
 
     entries[b""] = encode_header(len(shards))
     with files.create(prefix + naming.INDEX) as sink:
         table = TableWriter(sink, compress=compress)
-        for key in sorted(entries):
-            table.add(key, entries[key])
+        table.extend(sorted(entries.items(), key=itemgetter(0)))
         table.finish()
 
 
@@ -65,17 +68,22 @@ def _list(planned: PlannedSlice, partitioned: dict[bytes, BundleEntryProto]) -> 
     return slice_keys.encode(name, extents)
 
 
-def _write_values(sink: Sink, planned: PlannedSlice) -> int:
-    """Returns their CRC."""
-    if planned.dtype is dtypes.STRING:
-        return strings.write_strings(sink, planned.strings)
-    if planned.dtype is dtypes.VARIANT:
-        return strings.write_variants(sink, planned.strings())
-    raw = planned.raw()
-    if isinstance(raw, bytes):
-        sink.write(raw)
-        return crc.extend(raw, 0)
-    return sink.write_summed(raw.chunks(), raw.size)
+def _write_shard(sink: Sink, shard: int, slices: Sequence[PlannedSlice]) -> Iterator[bytes]:
+    """Write the values of each slice, and yield its entry."""
+    place = BundleEntryProto(shard_id=shard)
+    for planned in slices:
+        place.offset = offset = sink.position
+        if planned.dtype is dtypes.STRING:
+            running = strings.write_strings(sink, planned.strings)
+        elif planned.dtype is dtypes.VARIANT:
+            running = strings.write_variants(sink, planned.strings())
+        elif isinstance(raw := planned.raw(), bytes):
+            sink.write(raw)
+            running = crc.extend(raw, 0)
+        else:
+            running = sink.write_summed(raw.chunks(), raw.size)
+        place.size, place.crc32c = sink.position - offset, crc.mask(running)
+        yield _type_and_shape(planned.dtype, planned.region.shape) + place.SerializeToString()
 
 
 @lru_cache(maxsize=256)
@@ -83,9 +91,3 @@ def _type_and_shape(dtype: dtypes.DType, shape: Shape) -> bytes:
     entry = BundleEntryProto(dtype=dtype.number)  # type: ignore[arg-type]
     messages.write_shape(entry.shape, shape)
     return entry.SerializeToString()
-
-
-def _add(entries: dict[bytes, bytes], key: bytes, entry: bytes) -> None:
-    if key in entries:
-        raise InvalidArgumentError(f"the name {key!r} is also the key of a slice; choose another")
-    entries[key] = entry

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from ckptcodec import dtypes, limits
 from ckptcodec.containers.record import Record
@@ -22,7 +23,8 @@ _MOST_ENVELOPE = 128  # bytes of framing, or of one dimension
 _MOST_ELEMENT = 18  # an unpacked complex128
 
 
-class Layout(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Layout:
     """All that the contents say of a tensor but its name. Many tensors have the same."""
 
     dtype: dtypes.DType
@@ -34,11 +36,11 @@ def encode(slices: Sequence[PlannedSlice]) -> bytes:
     """The record for ``slices``, which are sorted by name."""
     meta = bytearray()
     regions: list[Region] = []
-    for i, (name, dtype, shape, region, _) in enumerate(slices, 1):
-        regions.append(region)
-        if i == len(slices) or slices[i][0] != name:
-            encoded = name.encode()
-            meta += encoded.join(_around_name(len(encoded), dtype, shape, tuple(regions)))
+    for planned, following in itertools.zip_longest(slices, slices[1:]):
+        regions.append(planned.region)
+        if following is None or following.name != planned.name:
+            name = planned.name.encode()
+            meta += name.join(_around_name(len(name), planned.dtype, planned.shape, *regions))
             regions.clear()
     meta += SavedTensorSliceMeta(versions={"producer": messages.VERSION}).SerializeToString()
     return _FIRST_FIELD + varint.encode(len(meta)) + meta
@@ -46,7 +48,7 @@ def encode(slices: Sequence[PlannedSlice]) -> bytes:
 
 @lru_cache(maxsize=256)
 def _around_name(
-    name_size: int, dtype: dtypes.DType, shape: Shape, regions: tuple[Region, ...]
+    name_size: int, dtype: dtypes.DType, shape: Shape, *regions: Region
 ) -> tuple[bytes, bytes]:
     tensor = SavedSliceMeta(type=dtype.number)  # type: ignore[arg-type]
     messages.write_shape(tensor.shape, shape)

@@ -20,7 +20,6 @@ from ckptcodec.storage.cursor import Cursor
 from ckptcodec.storage.sink import coalesce
 from ckptcodec.storage.source import MemorySource
 from ckptcodec.wire import packed, varint
-from ckptcodec.wire.crc import Bytes
 
 _CONTENT = "tensor_content"
 _VARINT_FIELDS = {"int_val", "int64_val", "bool_val", "half_val", "uint32_val", "uint64_val"}
@@ -38,14 +37,9 @@ def encode(planned: PlannedSlice, extents: Extents) -> Value | bytes:
     return values.framed(name.join(envelope.encode(len(name), extents, field, values.size)))
 
 
-def image(
-    record: memoryview, name: bytes, extents: Extents, dtype: DType, size: int
-) -> Bytes | None:
-    """The ``size`` raw bytes in a record, if it is just what ``encode`` would have made."""
-    if dtype.field in _VARINT_FIELDS or size >= len(record):
-        return None
-    head = name.join(envelope.encode(len(name), extents, dtype.field, size))
-    return record[len(head) :] if record[:-size].tobytes() == head else None
+def is_raw(dtype: DType) -> bool:
+    """Whether its values are stored as they lie in memory."""
+    return bool(dtype.itemsize) and dtype.field not in _VARINT_FIELDS
 
 
 def _repeated_bytes(planned: PlannedSlice, tag: bytes) -> Value:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -25,11 +25,11 @@ from ckptcodec.formats.open_file import OpenFile
 from ckptcodec.formats.stored import Catalog, Contents, StoredTensor, agree
 from ckptcodec.formats.v3 import contents, damage, data
 from ckptcodec.formats.v3.contents import Layout
+from ckptcodec.formats.v3.images import read_images
 from ckptcodec.proto import SavedTensorSliceMeta, SavedTensorSlices
-from ckptcodec.slices import Extents, Region, Shape, show_extents
-from ckptcodec.storage.source import CHUNK, SMALL
+from ckptcodec.slices import Extents, Region, show_extents
+from ckptcodec.storage.source import CHUNK
 from ckptcodec.wire import slice_keys
-from ckptcodec.wire.crc import Bytes
 
 
 class _File(NamedTuple):
@@ -109,10 +109,10 @@ def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
         if (old := layouts.get(tensor)) is None:
             layouts[tensor] = layout
         elif agree(tensor, old, layout, report_here):
-            layouts[tensor] = old._replace(slices=old.slices + layout.slices)
+            layouts[tensor] = Layout(old.dtype, old.shape, old.slices + layout.slices)
 
     def slices_of(tensor: str) -> list[_Slice]:
-        dtype, _, spelt = layouts[tensor]
+        dtype, spelt = layouts[tensor].dtype, layouts[tensor].slices
         return [_Slice(tensor, dtype, region, extents, shared) for extents, region in spelt]
 
     def all_slices() -> list[_Slice]:
@@ -126,37 +126,21 @@ def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
     if file.doubt and file.doubt is not cut:
         report(damage.contents_in_doubt(file.doubt))
 
-    find_small = file.table.find_small if file.table else partial(_read_small, records)
+    find = file.table.small_values if file.table else partial(map, partial(_read_small, records))
     return Contents.of(
         file.format,
         [file.source],
-        Catalog(layouts, lambda n, layout: StoredTensor(n, *layout[:2], [*slices_of(n)])),
-        partial(_images, {} if file.doubt else layouts, find_small),
+        Catalog(layouts, lambda n, its: StoredTensor(n, its.dtype, its.shape, [*slices_of(n)])),
+        partial(read_images, {} if file.doubt else layouts, find),
         lambda report: damage.audit(file, records, all_slices(), report),
     )
 
 
-def _images(
-    layouts: dict[str, Layout],
-    find: Callable[[bytes], memoryview | None],
-    names: Sequence[str],
-) -> Iterator[tuple[str, DType, Shape, Bytes]]:
-    for name in filter(layouts.__contains__, names):
-        dtype, shape, slices = layouts[name]
-        size = math.prod(shape) * dtype.itemsize
-        if 0 < size <= SMALL and len(slices) == 1 and slices[0][1].shape == shape:
-            encoded, extents = name.encode(), slices[0][0]
-            try:
-                record = find(slice_keys.encode(encoded, extents))
-            except CheckpointError:
-                continue
-            if record and (image := data.image(record, encoded, extents, dtype, size)):
-                yield name, dtype, shape, image
-
-
 def _read_small(records: dict[bytes, Record], key: bytes) -> memoryview | None:
-    record = records.get(key)
-    return memoryview(record.read()) if record and record.size <= CHUNK else None
+    with suppress(CheckpointError):
+        if (record := records.get(key)) and record.size <= CHUNK:
+            return memoryview(record.read())
+    return None
 
 
 def _is_gone(part: _Slice) -> bool:

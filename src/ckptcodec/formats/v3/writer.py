@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 
-from ckptcodec import dtypes
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
@@ -16,16 +15,6 @@ from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import contents, data
 from ckptcodec.storage.sink import Sink, gzipped
 from ckptcodec.wire import slice_keys
-
-#: The types that TensorFlow's Save and Restore know.
-TABLE_DTYPES = frozenset(
-    dtypes.BY_NAME[name]
-    for family in (
-        ("float16", "float32", "float64", "complex64", "complex128", "bool", "string"),
-        ("int8", "int16", "int32", "int64", "uint8", "uint16", "qint8", "quint8", "qint32"),
-    )
-    for name in family
-)
 
 #: Protobuf's parsers stop just short of 2 GiB. TensorFlow saves nothing as large as this, so
 #: whatever it can save, we write in one piece as it does.
@@ -40,7 +29,7 @@ def write(
 
     def records() -> Iterator[tuple[bytes, Value | bytes]]:
         yield b"", contents.encode(slices)
-        spelt = [region.extents(shape) for _, _, shape, region, _ in slices]
+        spelt = [planned.region.extents(planned.shape) for planned in slices]
         keys = list(map(slice_keys.encode, [planned.name.encode() for planned in slices], spelt))
         for i in sorted(range(len(keys)), key=keys.__getitem__):
             yield keys[i], data.encode(slices[i], spelt[i])
@@ -57,8 +46,7 @@ def write_container(
     """Put records in a table, which needs them sorted by key, or in a stream."""
     if format == "v3":
         table = TableWriter(sink, compress=compression == "snappy")
-        for key, value in records:
-            table.add(key, value)
+        table.extend(records)
         table.finish()
     else:
         with gzipped(sink) if compression == "gzip" else nullcontext(sink) as out:

@@ -1,0 +1,57 @@
+"""``ckpt-inspect average``: the mean of several checkpoints."""
+
+from __future__ import annotations
+
+import click
+
+from ckptcodec.cli import options, output, progress
+from ckptcodec.tools import average as tool
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("target")
+@click.option("--weights", metavar="W1,W2,...", help="One for each source. By default all are 1.")
+@options.format("bundle for a bundle and v3 for the rest")
+@options.skip_unsupported
+@options.force
+@options.as_json
+def average(
+    sources: tuple[str, ...],
+    target: str,
+    weights: str | None,
+    format: str | None,
+    skip_unsupported: bool,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Write the mean of the SOURCEs to TARGET.
+
+    Tensors that are not floating, such as global_step, are taken from the last source.
+
+    \b
+    Example:
+      ckpt-inspect average model.ckpt-8000 model.ckpt-9000 mean.ckpt --weights 1,3
+    """
+    try:
+        shares = None if weights is None else [float(weight) for weight in weights.split(",")]
+    except ValueError:
+        raise click.BadParameter("give numbers such as 1,1,2", param_hint="--weights") from None
+    with progress.bar("Averaging") as advance:
+        path = tool.average(
+            sources,
+            target,
+            shares,
+            format=format,
+            skip_unsupported=skip_unsupported,
+            overwrite=force,
+            progress=advance,
+        )
+    if as_json:
+        output.print_json({"path": path})
+    else:
+        print(
+            output.printable(
+                f"Wrote the mean of {output.count(len(sources), 'checkpoint')} to {path}"
+            )
+        )

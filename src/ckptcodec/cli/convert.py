@@ -1,0 +1,66 @@
+"""``ckpt-inspect convert``: a checkpoint in another format, filtered, renamed or cast."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from ckptcodec.cli import options, output, progress, rename_map
+from ckptcodec.tools import convert as tool
+from ckptcodec.tools.convert import ConvertReport
+
+
+@click.command()
+@click.argument("source")
+@click.argument("target")
+@options.format("bundle for a bundle and v3 for the rest")
+@options.filters
+@click.option(
+    "--rename",
+    metavar="REGEX=NEW|FILE",
+    multiple=True,
+    help="Substitute in every name, or follow a file of old and new names; may be repeated.",
+)
+@click.option("--readable-names", is_flag=True, help="Replace TF2 keys with variables' names.")
+@click.option("--cast", metavar="DTYPE", help="For the floating tensors, such as bfloat16.")
+@click.option("--strip-optimizer", is_flag=True, help="Drop optimizer slots and counters.")
+@options.skip_unsupported
+@click.option("--shards", type=int, default=1, help="How many files to spread the values over.")
+@click.option("--dry-run", is_flag=True, help="Say what would become of each tensor.")
+@options.force
+@options.as_json
+def convert(
+    source: str, target: str, rename: tuple[str, ...], force: bool, as_json: bool, **rest: Any
+) -> None:
+    """Copy SOURCE to TARGET, in any format.
+
+    \b
+    Examples:
+      ckpt-inspect convert runs/bert/ bert.safetensors --strip-optimizer --cast bfloat16
+      ckpt-inspect convert old.ckpt new.ckpt --format bundle --rename '^bert/=encoder/'
+    """
+    steps = list(map(rename_map.parse_argument, rename))
+    with progress.bar("Converting") as advance:
+        report = tool.convert(
+            source, target, rename=steps, overwrite=force, progress=advance, **rest
+        )
+    if as_json:
+        output.print_json(asdict(report))
+    else:
+        _print(report, rest["dry_run"])
+
+
+def _print(report: ConvertReport, is_dry: bool) -> None:
+    if is_dry:
+        fates = report.written | {key: f"(dropped: {why})" for key, why in report.dropped.items()}
+        output.print_table([["NAME", "BECOMES"], *map(list, sorted(fates.items()))], right=())
+        print()
+    written = f"{output.count(len(report.written), 'tensor')}, {output.size(report.nbytes)}"
+    verb = "Would write" if is_dry else "Wrote"
+    print(output.printable(f"{verb} {written}, to {report.path} ({report.format})"))
+    for why, count in sorted(Counter(report.dropped.values()).items()):
+        saved = f", saving {output.size(report.stripped_bytes)}" if why == "optimizer" else ""
+        print(f"Dropped {output.count(count, f'{why} tensor')}{saved}")

@@ -1,0 +1,117 @@
+"""``ckpt-inspect diff``: what differs between two checkpoints."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+
+import click
+
+from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.tools import diff as tool
+from ckptcodec.tools import optimizer
+from ckptcodec.tools.diff import Diff, TensorDiff
+from ckptcodec.tools.inputs import Input
+
+_TITLES = [
+    "Name",
+    "Status",
+    "Dtype",
+    "Shape",
+    "Changed",
+    "Max diff",
+    "Mean diff",
+    "Rel L2",
+    "Cosine",
+]
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("--atol", type=float, default=0.0, help="Ignore differences up to this.")
+@click.option("--rtol", type=float, default=0.0, help="And up to this share of the old value.")
+@click.option("--all", "show_all", is_flag=True, help="List the unchanged tensors too.")
+@options.filters
+@options.html
+@options.as_json
+def diff(
+    old: str,
+    new: str,
+    atol: float,
+    rtol: float,
+    show_all: bool,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    html: str | None,
+    as_json: bool,
+) -> None:
+    """Compare two checkpoints, in any formats. Exits with 1 if they differ.
+
+    \b
+    Examples:
+      ckpt-inspect diff model.ckpt-1000 model.ckpt-2000 --exclude '*/Adam*'
+      ckpt-inspect diff model.ckpt model.safetensors --atol 1e-6 --html diff.html
+    """
+    output.require_page_path(html)
+    with Checkpoint(old) as before, Checkpoint(new) as after, progress.bar("Comparing") as advance:
+        found = tool.diff(
+            before, after, atol, rtol, include=include, exclude=exclude, progress=advance
+        )
+        if html:
+            _write_page(html, f"{old} \N{RIGHTWARDS ARROW} {new}", found, Input(after))
+    if as_json:
+        output.print_json(figures.for_json(asdict(found)))
+    else:
+        if listed := [t for t in found.tensors if show_all or t.status != "unchanged"]:
+            output.print_table(
+                [list(map(str.upper, _TITLES)), *map(_row, listed)], right=range(4, 9)
+            )
+            print()
+        print(", ".join(f"{count:,} {what}" for what, count in _totals(found).items()))
+    if found.summary.has_changes():
+        raise click.exceptions.Exit(output.FOUND_SOMETHING)
+
+
+def _totals(found: Diff) -> dict[str, int]:
+    totals = {key.replace("_", "-"): count for key, count in asdict(found.summary).items()}
+    totals["changed elements"] = totals.pop("total-changed-elements")
+    return totals
+
+
+def _row(tensor: TensorDiff) -> list[str]:
+    def change(*both: str | None) -> str:
+        return " -> ".join(dict.fromkeys(filter(None, both)))
+
+    is_changed, cosine = tensor.status == "value_changed", tensor.cosine_similarity
+    return [
+        tensor.name,
+        tensor.status.replace("_", "-"),
+        change(tensor.old_dtype, tensor.new_dtype),
+        change(figures.index(tensor.old_shape), figures.index(tensor.new_shape)),
+        f"{tensor.changed_elements:,}" if is_changed else "",
+        *map(figures.number, (tensor.max_abs_diff, tensor.mean_abs_diff, tensor.relative_l2)),
+        "" if cosine is None else f"{cosine:.6f}",
+    ]
+
+
+def _write_page(path: str, title: str, found: Diff, new: Input) -> None:
+    from ckptcodec.cli.html import page
+
+    rows, moved, variables, slots = [], [], new.variables, optimizer.state_of(new)
+    for t in found.tensors:
+        size = math.prod(t.new_shape or t.old_shape or ())
+        distances = [t.max_abs_diff, t.mean_abs_diff, t.relative_l2, t.cosine_similarity]
+        keys = [None, None, None, size, t.changed_elements, *distances]
+        rows.append(page.Row(_row(t), keys, variables.get(t.name), t.histogram))
+        if t.relative_l2 and t.new_shape and t.name not in slots:  # those would dwarf the rest
+            moved.append((variables.get(t.name, t.name), t.relative_l2))
+    chart = page.Chart(
+        "Layers that moved most",
+        "The largest relative L2 distance in each, scalars and optimizer state aside.",
+        page.by_layer(moved, max),
+        figures.number,
+    )
+    totals = {what: f"{count:,}" for what, count in _totals(found).items()}
+    page.write(path, f"Diff: {title}", totals, chart, [*_TITLES, "New \N{MINUS SIGN} old"], rows)

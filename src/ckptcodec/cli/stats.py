@@ -1,0 +1,121 @@
+"""``ckpt-inspect stats``: the range and spread of each tensor's values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+
+import click
+
+from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.tools import optimizer
+from ckptcodec.tools import stats as tool
+from ckptcodec.tools.inputs import Input
+from ckptcodec.tools.stats import TensorStats
+
+_TITLES = [
+    "Name",
+    "Dtype",
+    "Shape",
+    "Min",
+    "Max",
+    "Mean",
+    "Std",
+    "L2",
+    "Zeros",
+    "NaN",
+    "Inf",
+    "Histogram",
+]
+
+
+@click.command()
+@click.argument("path")
+@click.option(
+    "--check", is_flag=True, help="List only tensors with NaN or Inf; exit with 1 if any."
+)
+@options.filters
+@options.html
+@options.as_json
+def stats(
+    path: str,
+    check: bool,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    html: str | None,
+    as_json: bool,
+) -> None:
+    """Show the range, spread and histogram of each tensor, and any NaN or Inf.
+
+    \b
+    Examples:
+      ckpt-inspect stats model.ckpt --include '*/kernel' --html stats.html
+      ckpt-inspect stats runs/bert/ --check
+    """
+    output.require_page_path(html)
+    with Checkpoint(path) as checkpoint, progress.bar("Reading") as advance:
+        found = tool.stats(checkpoint, include=include, exclude=exclude, progress=advance)
+        if html:
+            _write_page(html, path, found, Input(checkpoint))
+    suspects = {name: s for name, s in found.items() if s.nan_count or s.inf_count}
+    totals = _totals(found)
+    if as_json:
+        tensors = [{"name": name} | asdict(each) for name, each in found.items()]
+        output.print_json(figures.for_json({"tensors": tensors, "totals": totals}))
+    else:
+        if listed := suspects if check else found:
+            rows = [[*_row(name, s), figures.sparkline(s.histogram)] for name, s in listed.items()]
+            output.print_table([list(map(str.upper, _TITLES)), *rows], right=range(3, 11))
+            print()
+        tensors_text, elements = (output.count(totals[f"{n}s"], n) for n in ("tensor", "element"))
+        print(
+            f"{tensors_text}, {elements}, {totals['nan_count']:,} NaN, {totals['inf_count']:,} Inf"
+        )
+    if check and suspects:
+        raise click.exceptions.Exit(output.FOUND_SOMETHING)
+
+
+def _totals(found: dict[str, TensorStats]) -> dict[str, int]:
+    return {
+        "tensors": len(found),
+        "elements": sum(math.prod(each.shape) for each in found.values()),
+        "nan_count": sum(each.nan_count for each in found.values()),
+        "inf_count": sum(each.inf_count for each in found.values()),
+    }
+
+
+def _row(name: str, s: TensorStats) -> list[str]:
+    def sightings(count: int, first: tuple[int, ...] | None) -> str:
+        return f"{count:,}, first at {figures.index(first)}" if count and first else str(count)
+
+    return [
+        name,
+        s.dtype,
+        figures.index(s.shape),
+        *map(figures.number, (s.min, s.max, s.mean, s.std, s.l2_norm)),
+        figures.percent(s.zero_fraction),
+        sightings(s.nan_count, s.first_nan),
+        sightings(s.inf_count, s.first_inf),
+    ]
+
+
+def _write_page(path: str, title: str, found: dict[str, TensorStats], given: Input) -> None:
+    from ckptcodec.cli.html import page
+
+    rows, sizes, variables, slots = [], [], given.variables, optimizer.state_of(given)
+    for name, s in found.items():
+        size = math.prod(s.shape)
+        keys = [None, None, size, s.min, s.max, s.mean, s.std, s.l2_norm, s.zero_fraction]
+        keys += [s.nan_count, s.inf_count]
+        is_flagged = bool(s.nan_count or s.inf_count)
+        rows.append(page.Row(_row(name, s), keys, variables.get(name), s.histogram, is_flagged))
+        if name not in slots:
+            sizes.append((variables.get(name, name), size))
+    layers = page.by_layer(sizes, sum)
+    chart = page.Chart(
+        "Largest layers", "The elements in each, optimizer state aside.", layers, "{:,}".format
+    )
+    labels = ("tensors", "elements", "NaN", "Inf")
+    totals = {label: f"{n:,}" for label, n in zip(labels, _totals(found).values(), strict=True)}
+    page.write(path, f"Statistics: {title}", totals, chart, _TITLES, rows)

@@ -1,0 +1,205 @@
+"""NumPy's .npz: a zip archive with a NAME.npy for each tensor. Nothing in it is ever unpickled."""
+
+from __future__ import annotations
+
+import copy
+import io
+import struct
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+from ckptcodec import dtypes
+from ckptcodec.containers.record import Value
+from ckptcodec.dtypes import DType
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    Report,
+    UnsupportedError,
+    located,
+)
+from ckptcodec.formats import messages
+from ckptcodec.formats.decoders import BytesDecoder, Decoder
+from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.stored import Contents, StoredTensor
+from ckptcodec.lazy import Array, np
+from ckptcodec.slices import Extents, Region, whole_extents
+from ckptcodec.storage.as_file import SinkFile, SourceFile
+from ckptcodec.storage.sink import Sink
+from ckptcodec.storage.source import CHUNK, Source
+
+_SUFFIX = ".npy"
+_MAGIC_SIZE = 8
+_LONGEST_HEADER = 1 << 16
+_BEST_RATIO = 1032  # of Deflate
+# All the ways in which zipfile and NumPy say that they can't make sense of a file.
+_FAULTS = (
+    *(zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError, EOFError, SyntaxError),
+    *(ValueError, TypeError, OverflowError, RuntimeError),
+)
+
+
+class _Member(NamedTuple):
+    archive: zipfile.ZipFile
+    file: str
+    info: zipfile.ZipInfo
+    region: Region
+    stored: np.dtype[Any]
+    is_transposed: bool
+    header_size: int
+
+    @property
+    def extents(self) -> Extents:
+        return whole_extents(len(self.region.shape))
+
+    def decoder(self) -> Decoder:
+        count = self.region.size
+        _dtype(self.stored).require_known()
+        with _faults():
+            file = self.archive.open(self.info)
+            file.read(self.header_size)
+            if self.stored.kind not in "SU" and not self.is_transposed:
+                return _Decoder(file, self.stored)
+            whole = np.frombuffer(file.read(), self.stored, count)
+            if self.is_transposed:
+                whole = whole.reshape(self.region.shape, order="F").reshape(-1)
+            if self.stored.kind == "U":
+                whole = np.char.encode(whole, "utf-8")
+        return BytesDecoder(whole.tolist(), count) if whole.dtype.kind == "S" else _Held(whole)
+
+    def explain(self, error: CheckpointError) -> CheckpointError:
+        return located(error, file=self.file, offset=self.info.header_offset)
+
+    def stored_size(self) -> int:
+        return self.info.file_size - self.header_size
+
+
+class _Decoder(Decoder):
+    """zipfile checks a member's CRC as it reads the last byte."""
+
+    def __init__(self, file: IO[bytes], stored: np.dtype[Any]) -> None:
+        self._file = file
+        self._stored = stored
+
+    def read_into(self, out: Array, threads: int = 1) -> None:
+        step = CHUNK // self._stored.itemsize
+        for part in (out[at : at + step] for at in range(0, out.size, step)):
+            with _faults():
+                part[:] = np.frombuffer(self._file.read(part.nbytes), self._stored, part.size)
+
+    def skip(self, count: int) -> None:
+        size = count * self._stored.itemsize
+        with _faults():
+            for at in range(0, size, CHUNK):
+                if len(self._file.read(wanted := min(CHUNK, size - at))) < wanted:
+                    raise EOFError("it has fewer values than it should")
+
+    def finish(self) -> None:
+        with _faults(), self._file:
+            while self._file.read(CHUNK):
+                pass
+
+
+class _Held(Decoder):
+    def __init__(self, values: Array) -> None:
+        self._values = values
+
+    def read_into(self, out: Array, threads: int = 1) -> None:
+        out[:] = self._values[: out.size]
+        self.skip(out.size)
+
+    def skip(self, count: int) -> None:
+        self._values = self._values[count:]
+
+    def finish(self) -> None:
+        """They were checked as they were read."""
+
+
+def read(source: Source, *, verify: bool, report: Report) -> Contents:
+    try:
+        with _faults():
+            archive = zipfile.ZipFile(SourceFile(source))
+    except CheckpointError as error:
+        located(error, file=source.name)
+        raise
+    if sum(info.compress_size for info in archive.infolist()) > source.size:
+        raise CorruptCheckpointError("its members overlap", file=source.name)
+    tensors: dict[str, StoredTensor] = {}
+    for info in archive.infolist():
+        name = info.filename.removesuffix(_SUFFIX)
+        try:
+            if name in tensors:
+                raise CorruptCheckpointError("two members have this name")
+            if not info.is_dir():
+                tensors[name] = _list(archive, source.name, name, info, verify)
+        except CheckpointError as error:
+            report(located(error, file=source.name, offset=info.header_offset, tensor=name))
+    return Contents.of("npz", [source], tensors)
+
+
+def write(sink: Sink, tensors: Iterable[PlannedSlice]) -> None:
+    """As numpy.savez does, but with no time of day, so that the bytes are repeatable."""
+    with zipfile.ZipFile(SinkFile(sink), "w") as archive:
+        for tensor in sorted(tensors, key=lambda tensor: tensor.name):
+            info = zipfile.ZipInfo(tensor.name + _SUFFIX)
+            header = {
+                "descr": tensor.dtype.numpy.str,
+                "fortran_order": False,
+                "shape": tensor.shape,
+            }
+            with archive.open(info, "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                for chunk in Value.of(tensor.raw()).chunks():
+                    member.write(chunk)
+
+
+def _list(
+    archive: zipfile.ZipFile, file: str, name: str, info: zipfile.ZipInfo, verify: bool
+) -> StoredTensor:
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise UnsupportedError("it is compressed in a way that NumPy never uses")
+    if info.file_size > _BEST_RATIO * info.compress_size or info.header_offset < 0:
+        raise CorruptCheckpointError(f"a member claims to hold {info.file_size} bytes")
+    unchecked = copy.copy(info)
+    del unchecked.CRC  # which zipfile then does not check
+    with _faults(), archive.open(unchecked) as member:
+        npy, start = np.lib.format, member.read(_MAGIC_SIZE)
+        is_first = npy.read_magic(io.BytesIO(start)) == (1, 0)
+        length = member.read(2 if is_first else 4)
+        header = length + member.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
+        read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, is_fortran, stored = read_header(io.BytesIO(header))
+    header_size = _MAGIC_SIZE + len(header)
+    region = Region.whole(messages.checked_shape(tuple(map(int, shape))))
+    if not stored.hasobject and info.file_size != header_size + region.size * stored.itemsize:
+        raise CorruptCheckpointError(f"its size is not that of {region.size} values")
+    is_transposed = is_fortran and len(shape) > 1
+    part = _Member(
+        archive, file, info if verify else unchecked, region, stored, is_transposed, header_size
+    )
+    return StoredTensor(name, _dtype(stored), region.shape, [part])
+
+
+def _dtype(stored: np.dtype[Any]) -> DType:
+    if stored.kind in "SU" and stored.itemsize:
+        return dtypes.STRING
+    found = dtypes.BY_NAME.get(stored.name) if stored.kind in "biufc" else None
+    return found or dtypes.unknown("pickled objects" if stored.hasobject else stored.name)
+
+
+@contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except _FAULTS as error:
+        if isinstance(error, CheckpointError):
+            raise
+        if "not a zip file" in str(error):
+            fault = "the archive is truncated, and has lost its list of members"
+            raise CorruptCheckpointError(fault, kind="truncated") from None
+        fault = f"the archive is damaged ({str(error) or 'it ends too soon'})"
+        raise CorruptCheckpointError(fault, kind="checksum" if "CRC" in fault else None) from None

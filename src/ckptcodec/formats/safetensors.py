@@ -1,0 +1,163 @@
+"""The safetensors format, which has no checksums.
+
+    header size (u64) | header (JSON, padded with spaces) | the values, end to end
+
+    header = {name: {"dtype": "F32", "shape": [2, 3], "data_offsets": [start, stop]}, ...,
+              "__metadata__": {text: text}}
+
+The safetensors package writes only from memory, so we do it here, a piece at a time.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ckptcodec import dtypes, limits
+from ckptcodec.containers.record import Value
+from ckptcodec.dtypes import DType
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    LimitExceededError,
+    Report,
+    located,
+)
+from ckptcodec.formats import messages
+from ckptcodec.formats.decoders import Decoder, RawDecoder
+from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.stored import Contents, StoredTensor
+from ckptcodec.slices import Extents, Region, whole_extents
+from ckptcodec.storage.cursor import Cursor
+from ckptcodec.storage.sink import Sink
+from ckptcodec.storage.source import Source
+
+METADATA = "__metadata__"
+CODES = {
+    dtypes.BY_NAME[name]: code
+    for name, code in {
+        **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+        **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+        **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+        "bool": "BOOL",
+        "bfloat16": "BF16",
+        "complex64": "C64",
+        "float8_e5m2": "F8_E5M2",
+        "float8_e4m3fn": "F8_E4M3",
+        "float8_e5m2fnuz": "F8_E5M2FNUZ",
+        "float8_e4m3fnuz": "F8_E4M3FNUZ",
+    }.items()
+}
+_BY_CODE = {code: dtype for dtype, code in CODES.items()}
+_MOST_HEADER = 100_000_000  # the format's own limit
+
+
+class _Slice(NamedTuple):
+    source: Source
+    dtype: DType
+    region: Region
+    offset: int
+    size: int
+
+    @property
+    def extents(self) -> Extents:
+        return whole_extents(len(self.region.shape))
+
+    def decoder(self) -> Decoder:
+        if self.offset + self.size > self.source.size:
+            fault = "the file is truncated, and ends before these values do"
+            raise CorruptCheckpointError(fault, kind="truncated")
+        cursor = Cursor(self.source, self.offset, self.size, None)
+        return RawDecoder(cursor, self.dtype, self.region.size)
+
+    def explain(self, error: CheckpointError) -> CheckpointError:
+        return located(error, file=self.source.name, offset=self.offset)
+
+    def stored_size(self) -> int:
+        return self.size
+
+
+def read(source: Source) -> Contents:
+    try:
+        header, start = _read_header(source)
+        metadata = header.pop(METADATA, None) or {}
+        if not isinstance(metadata, dict) or not all(type(v) is str for v in metadata.values()):
+            raise CorruptCheckpointError("its metadata is not all text")
+        slices = {name: _read_entry(source, start, name, entry) for name, entry in header.items()}
+        end = start
+        for part in sorted(slices.values(), key=lambda part: (part.offset, part.size)):
+            if part.offset != end:
+                raise CorruptCheckpointError("its tensors overlap, or leave a gap", offset=end)
+            end += part.size
+    except CheckpointError as error:
+        located(error, file=source.name)
+        raise
+
+    fault = f"the file has {source.size} bytes, but should have {end}"
+    cut = CorruptCheckpointError(f"{fault}, so it is truncated", file=source.name, kind="truncated")
+    shortfalls = [cut] if source.size < end else []
+    tensors = {n: StoredTensor(n, s.dtype, s.region.shape, [s]) for n, s in slices.items()}
+
+    def audit(report: Report) -> None:
+        if source.size > end:
+            report(CorruptCheckpointError(fault, file=source.name, offset=end, kind="size"))
+
+    found = Contents.of("safetensors", [source], tensors, audit=audit, shortfalls=shortfalls)
+    return found._replace(metadata=metadata)
+
+
+def write(sink: Sink, tensors: Iterable[PlannedSlice], metadata: Mapping[str, str]) -> None:
+    """The widest types come first, which keeps every tensor aligned."""
+    ordered = sorted(tensors, key=lambda tensor: (-tensor.dtype.itemsize, tensor.name))
+    header: dict[str, object] = {METADATA: dict(sorted(metadata.items()))} if metadata else {}
+    at = 0
+    for tensor in ordered:
+        place = [at, at := at + tensor.nbytes()]
+        code = CODES[tensor.dtype]
+        header[tensor.name] = {"dtype": code, "shape": tensor.shape, "data_offsets": place}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > _MOST_HEADER:
+        raise LimitExceededError("so many tensors pass the 100 MB of a safetensors header")
+    sink.reserve(8 + len(text) + at)
+    sink.write(len(text).to_bytes(8, "little") + text)
+    for tensor in ordered:
+        for chunk in Value.of(tensor.raw()).chunks():
+            sink.write(chunk)
+
+
+def _read_header(source: Source) -> tuple[dict[str, Any], int]:
+    size = int.from_bytes(source.read(0, 8), "little")
+    if size > _MOST_HEADER:
+        raise LimitExceededError(f"a header of {size} bytes passes the format's limit")
+    if 8 + size > source.size:
+        fault = f"the file is truncated: it has {source.size} bytes, and its header alone {size}"
+        raise CorruptCheckpointError(fault, kind="truncated")
+    try:
+        header = json.loads(source.read(8, size).decode(), object_pairs_hook=_unique)
+    except (ValueError, RecursionError) as error:
+        raise CorruptCheckpointError(f"its header is not sound JSON ({error})") from None
+    limits.require_slices(len(header))
+    return header, 8 + size
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a name comes twice")
+    return found
+
+
+def _read_entry(source: Source, base: int, name: str, entry: object) -> _Slice:
+    match entry:
+        case {
+            "dtype": str(code),
+            "shape": list(shape),
+            "data_offsets": [int(start), int(stop)],
+        } if all(type(size) is int for size in shape) and 0 <= start <= stop:
+            dtype = _BY_CODE.get(code) or dtypes.unknown(code)
+            region = Region.whole(messages.checked_shape(tuple(shape)))
+            if not dtype.itemsize or stop - start == math.prod(shape) * dtype.itemsize:
+                return _Slice(source, dtype, region, base + start, stop - start)
+    raise CorruptCheckpointError("its entry in the header makes no sense", tensor=name)

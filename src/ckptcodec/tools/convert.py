@@ -1,0 +1,151 @@
+"""Copying a checkpoint into another format, and filtering, renaming or casting on the way."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from ckptcodec import arrays
+from ckptcodec.checkpoint import OBJECT_GRAPH
+from ckptcodec.dtypes import DType
+from ckptcodec.errors import InvalidArgumentError, some_of, warn
+from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.lazy import Array
+from ckptcodec.storage.paths import AnyPath
+from ckptcodec.tools import numbers, optimizer, regraph, renaming
+from ckptcodec.tools.inputs import Globs, Input, Tensors, as_list, matches, opened, select
+from ckptcodec.tools.output import choose_target, writable, write
+from ckptcodec.tools.progress import Progress
+from ckptcodec.writer import plan_array
+
+
+@dataclass(frozen=True)
+class ConvertReport:
+    #: Opens the new checkpoint; after a dry run, where that would be.
+    path: str
+    format: str
+    #: The new name of each tensor that was written, by its old one.
+    written: dict[str, str]
+    #: Why each of the others was not: "filtered", "optimizer" or "unsupported".
+    dropped: dict[str, str]
+    #: The size of the arrays written, and of the optimizer's that were not.
+    nbytes: int
+    stripped_bytes: int
+    #: By old name, how many values were too large for the type that they were cast to.
+    overflows: dict[str, int]
+
+
+def convert(
+    source: Tensors,
+    target: AnyPath,
+    format: str | None = None,
+    include: Globs = None,
+    exclude: Globs = None,
+    rename: renaming.Rename | None = None,
+    cast: object = None,
+    strip_optimizer: bool = False,
+    *,
+    readable_names: bool = False,
+    skip_unsupported: bool = False,
+    shards: int = 1,
+    dry_run: bool = False,
+    overwrite: bool = True,
+    progress: Progress | None = None,
+) -> ConvertReport:
+    """Copy ``source`` to ``target``, a piece at a time. docs/converting.md has the options.
+
+    Whatever can be refused is refused before anything is written.
+    """
+    wanted = _floating_type(cast)
+    with opened(source) as given:
+        chosen = choose_target(given, target, format, shards, overwrite)
+        dropped = _unwanted(given, include, exclude, strip_optimizer)
+        if readable_names and OBJECT_GRAPH in given.tensors and OBJECT_GRAPH not in dropped:
+            warn("the object graph is left out, as it does not go with readable names")
+            dropped[OBJECT_GRAPH] = "unsupported"
+        kept = sorted(given.tensors.keys() - dropped.keys())
+        names = _new_names(given, kept, rename, readable_names)
+
+        types = {key: given.tensors[key].dtype for key in kept}
+        types = {key: wanted if wanted and t.kind == "float" else t for key, t in types.items()}
+        fitting = set(writable(chosen, {names[key]: types[key] for key in kept}, skip_unsupported))
+        dropped |= {key: "unsupported" for key in kept if names[key] not in fitting}
+        names, graph = _with_graph(given, {key: names[key] for key in kept if key not in dropped})
+
+        overflows: Counter[str] = Counter()
+        tensors = [
+            graph
+            if graph and key == OBJECT_GRAPH
+            else replace(_cast(given.plan(key), types[key], overflows), name=name)
+            for key, name in names.items()
+        ]
+        if dry_run:
+            path = chosen.path
+            for tensor in (t for t in tensors if t.dtype is wanted):  # only to find any overflow
+                for _ in tensor.arrays(numbers.RUN):
+                    pass
+        else:
+            path = write(chosen, tensors, progress)
+        stripped = sum(given.nbytes(key) for key, why in dropped.items() if why == "optimizer")
+
+    if overflows := +overflows:
+        where = some_of([f"{count} in {key!r}" for key, count in sorted(overflows.items())])
+        warn(f"some values overflow {wanted and wanted.name}: {where}")
+    size = sum(tensor.region.size * tensor.dtype.itemsize for tensor in tensors)
+    dropped = dict(sorted(dropped.items()))
+    return ConvertReport(path, chosen.format, names, dropped, size, stripped, dict(overflows))
+
+
+def _floating_type(cast: object) -> DType | None:
+    dtype = None if cast is None else arrays.named_type(cast)
+    if dtype and dtype.kind != "float":
+        raise InvalidArgumentError(f"tensors can be cast only to a floating type, not {dtype.name}")
+    return dtype
+
+
+def _unwanted(given: Input, include: Globs, exclude: Globs, strip: bool) -> dict[str, str]:
+    exclude = as_list(exclude)
+    dropped = dict.fromkeys(given.tensors.keys() - select([given], include, exclude), "filtered")
+    if not any(matches(glob, OBJECT_GRAPH) for glob in exclude):
+        dropped.pop(OBJECT_GRAPH, None)  # TensorFlow needs it to restore what is included
+    if strip:
+        state = optimizer.state_of(given)
+        if not state:
+            warn("there is no optimizer state to strip")
+        dropped = dict.fromkeys(state, "optimizer") | dropped
+    return dropped
+
+
+def _new_names(
+    given: Input, keys: list[str], rename: renaming.Rename | None, is_readable: bool
+) -> dict[str, str]:
+    names = {key: key for key in keys if key != OBJECT_GRAPH}
+    known = set(given.tensors).difference(names)
+    if is_readable:
+        names = renaming.readable(given, list(names))
+        known.update(given.variables.values())
+    if rename is not None:
+        names = renaming.apply(rename, names, known)
+    names = {key: names.get(key, key) for key in keys}
+    renaming.require_distinct(names)
+    return names
+
+
+def _with_graph(given: Input, names: dict[str, str]) -> tuple[dict[str, str], PlannedSlice | None]:
+    """The names as an object graph needs them, and that graph if it has to change."""
+    is_changed = len(names) < len(given.tensors) or any(old != new for old, new in names.items())
+    if OBJECT_GRAPH not in names or not is_changed or given.graph is None:
+        return names, None
+    names = regraph.keep_marks(names)
+    renaming.require_distinct(names)
+    graph = regraph.rewritten(given.graph, given.tensors, names)
+    return names, plan_array(OBJECT_GRAPH, graph.SerializeToString())
+
+
+def _cast(tensor: PlannedSlice, dtype: DType, overflows: Counter[str]) -> PlannedSlice:
+    def cast(values: Array, is_first_pass: bool) -> Array:
+        result, count = arrays.rounded(values, tensor.dtype, dtype)
+        overflows[tensor.name] += count * is_first_pass
+        return result
+
+    return tensor if dtype is tensor.dtype else replace(tensor.mapped(cast), dtype=dtype)

@@ -1,0 +1,57 @@
+"""What the tools that write a checkpoint have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ckptcodec.checkpoint import OBJECT_GRAPH
+from ckptcodec.dtypes import DType
+from ckptcodec.errors import CheckpointError, UnsupportedError, some_of, warn
+from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.target import Target, format_by_suffix
+from ckptcodec.storage.paths import AnyPath, home_expanded
+from ckptcodec.tools.inputs import Input
+from ckptcodec.tools.progress import Meter, Progress
+from ckptcodec.writer import whole_set
+
+_MOST_NAMED = 20
+
+
+def choose_target(
+    source: Input, path: AnyPath, format: str | None, shards: int, overwrite: bool
+) -> Target:
+    """With no ``format`` the suffix decides; else a bundle gives a bundle, and the rest v3."""
+    checkpoint, format = source.checkpoint, format or format_by_suffix(home_expanded(path))
+    if checkpoint is None:
+        return Target.choose(path, format, None, shards, True, overwrite)
+    format = format or ("bundle" if checkpoint.format == "bundle" else "v3")
+    target = Target.choose(whole_set(path, checkpoint), format, None, shards, True, overwrite)
+    return target.with_metadata(checkpoint._contents.metadata)
+
+
+def writable(target: Target, dtypes: Mapping[str, DType], skip: bool) -> list[str]:
+    """The names that the target can hold. Unless ``skip``, all must be, bar the object graph."""
+    refused = []
+    for name, dtype in dtypes.items():
+        try:
+            target.check(name, dtype)
+        except CheckpointError:
+            refused.append(name)
+    listed = [f"{name!r} ({dtypes[name].name})" for name in refused if name != OBJECT_GRAPH]
+    fault = f'format "{target.format}" cannot hold {some_of(listed, _MOST_NAMED)}'
+    if listed and not skip:
+        raise UnsupportedError(
+            f"{fault}; nothing was written. To leave them out, pass --skip-unsupported "
+            "(skip_unsupported=True)"
+        )
+    if listed:
+        warn(f"{fault}, so they are left out")
+    if OBJECT_GRAPH in refused:
+        warn(f'the object graph is left out, as format "{target.format}" has no use for it')
+    return sorted(dtypes.keys() - refused)
+
+
+def write(target: Target, tensors: Sequence[PlannedSlice], progress: Progress | None) -> str:
+    meter = Meter(progress, sum(tensor.region.size * tensor.dtype.itemsize for tensor in tensors))
+    return target.write([replace(meter.watch(tensor), reads_ahead=True) for tensor in tensors])
