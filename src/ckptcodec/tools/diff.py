@@ -122,7 +122,7 @@ def _are_identical(old: PlannedSlice, new: PlannedSlice) -> bool:
     def bits(values: Array) -> Array:
         return values.view(np.uint8 if values.nbytes % 8 else np.uint64)
 
-    most = CHUNK // 2 // old.dtype.itemsize
+    most = CHUNK // old.dtype.itemsize
     pairs = zip(map(bits, old.arrays(most)), map(bits, new.arrays(most)), strict=True)
     return all(itertools.starmap(np.array_equal, pairs))
 
