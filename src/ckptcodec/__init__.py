@@ -4,6 +4,9 @@ The names below, ``ckptcodec.compat`` and ``ckptcodec.proto`` are the public int
 other module is internal and may change.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ckptcodec import compat, proto
 from ckptcodec.checkpoint import Checkpoint, TensorInfo, load, open
 from ckptcodec.errors import (
@@ -17,12 +20,6 @@ from ckptcodec.errors import (
     UnsupportedError,
 )
 from ckptcodec.records import iter_records, write_records
-from ckptcodec.tools.average import average
-from ckptcodec.tools.convert import ConvertReport, convert
-from ckptcodec.tools.diff import Diff, DiffSummary, TensorDiff, diff
-from ckptcodec.tools.salvage import SalvageReport, salvage
-from ckptcodec.tools.stats import TensorStats, stats
-from ckptcodec.tools.verify import Problem, VerifyReport, verify
 from ckptcodec.writer import Writer, save
 
 __version__ = "0.1.0"
@@ -37,12 +34,18 @@ __all__ = [
     "Diff",
     "DiffSummary",
     "LimitExceededError",
+    "OperationContext",
+    "PipelinePerformanceMetrics",
     "Problem",
     "SalvageReport",
+    "Snapshot",
+    "SnapshotManager",
+    "StateSnapshotStats",
     "TensorDiff",
     "TensorInfo",
     "TensorNotFoundError",
     "TensorStats",
+    "TuneReport",
     "UnknownFormatError",
     "UnsupportedError",
     "VerifyReport",
@@ -54,10 +57,49 @@ __all__ = [
     "iter_records",
     "load",
     "open",
+    "profile",
     "proto",
     "salvage",
     "save",
     "stats",
+    "tune",
     "verify",
     "write_records",
 ]
+
+if TYPE_CHECKING:
+    from ckptcodec.metrics.profile import profile
+    from ckptcodec.metrics.records import OperationContext, PipelinePerformanceMetrics
+    from ckptcodec.snapshots.manager import SnapshotManager, StateSnapshotStats
+    from ckptcodec.snapshots.manifest import Snapshot
+    from ckptcodec.tools.average import average
+    from ckptcodec.tools.convert import ConvertReport, convert
+    from ckptcodec.tools.diff import Diff, DiffSummary, TensorDiff, diff
+    from ckptcodec.tools.salvage import SalvageReport, salvage
+    from ckptcodec.tools.stats import TensorStats, stats
+    from ckptcodec.tools.tune import TuneReport, tune
+    from ckptcodec.tools.verify import Problem, VerifyReport, verify
+else:
+    # These are imported on first use, so that reading a checkpoint does not wait for them.
+    _LATER = {
+        "metrics.profile": ["profile"],
+        "metrics.records": ["OperationContext", "PipelinePerformanceMetrics"],
+        "snapshots.manager": ["SnapshotManager", "StateSnapshotStats"],
+        "snapshots.manifest": ["Snapshot"],
+        "tools.average": ["average"],
+        "tools.convert": ["ConvertReport", "convert"],
+        "tools.diff": ["Diff", "DiffSummary", "TensorDiff", "diff"],
+        "tools.salvage": ["SalvageReport", "salvage"],
+        "tools.stats": ["TensorStats", "stats"],
+        "tools.tune": ["TuneReport", "tune"],
+        "tools.verify": ["Problem", "VerifyReport", "verify"],
+    }
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LATER.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

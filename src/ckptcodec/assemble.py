@@ -18,17 +18,33 @@ from ckptcodec.formats.decoders import BytesDecoder, Decoder
 from ckptcodec.formats.stored import Contents, StoredSlice, StoredTensor
 from ckptcodec.indexing import Index, Selection
 from ckptcodec.lazy import Array, np
+from ckptcodec.metrics import hooks
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.slices import Region, Shape, coverage_fault, window
 from ckptcodec.storage.source import CHUNK
 
 
-def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Array:
-    try:
-        return _read(tensor, index, copy, threads)
-    except CheckpointError as error:
-        located(error, tensor=tensor.name)
-        raise
+def read(
+    tensor: StoredTensor, index: Index, *, copy: bool, threads: int, out: Array | None = None
+) -> Array:
+    """``out`` is room for all of a tensor that is in one piece."""
+    with hooks.operation("read", tensor=tensor.name) as span:
+        try:
+            array = (
+                _read(tensor, index, copy, threads)
+                if out is None
+                else _read_whole(tensor, threads, out)
+            )
+        except CheckpointError as error:
+            located(error, tensor=tensor.name)
+            raise
+        if span:
+            span.tensor_sizes.append(payload_size(array))
+        return array
+
+
+def payload_size(array: Array) -> int:
+    return sum(map(len, array.flat)) if array.dtype == object else array.nbytes
 
 
 def read_many(
@@ -38,7 +54,10 @@ def read_many(
     arrays: dict[str, Array | None] = dict.fromkeys(names)
     if copy:
         with suppress(ValueError):  # NumPy lacks a rank, as the long way round will explain
-            for name, dtype, shape, image in contents.images(names):
+            images = contents.images(names)
+            for name, dtype, shape, image in (
+                hooks.each_as_a_read(images) if hooks.is_on() else images
+            ):
                 arrays[name] = np.ndarray(shape, dtype.numpy, image).copy()
     tensors = [contents.tensors[name] for name, array in arrays.items() if array is None]
     sizes = [tensor.nbytes for tensor in tensors]
@@ -52,10 +71,7 @@ def read_many(
             room -= size
 
     def job(tensor: StoredTensor, threads: int) -> None:
-        if arrays[tensor.name] is None:
-            arrays[tensor.name] = read(tensor, ..., copy=copy, threads=threads)
-        else:
-            _read_whole(tensor, threads, arrays[tensor.name])
+        arrays[tensor.name] = read(tensor, ..., copy=copy, threads=threads, out=arrays[tensor.name])
 
     parallel.share(job, tensors, sizes, threads)
     return cast("dict[str, Array]", arrays)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ckptcodec import assemble, parallel
+from ckptcodec import assemble, tuning
 from ckptcodec.errors import (
     CheckpointError,
     InvalidArgumentError,
@@ -55,14 +55,20 @@ class Checkpoint(Mapping[str, Array]):
 
     _most_held = MOST_HELD
 
-    def __init__(self, path: AnyPath, verify: bool = True, threads: int | None = None) -> None:
-        self._threads = parallel.thread_count(threads)
-        opened = open_whole(path, verify=verify, most_held=self._most_held)
+    def __init__(
+        self,
+        path: AnyPath,
+        verify: bool = True,
+        threads: int | None = None,
+        read_size: int | None = None,
+    ) -> None:
+        self._threads = tuning.thread_count(threads)
+        opened = open_whole(path, verify=verify, most_held=self._most_held, read_size=read_size)
         location, self._contents, self._files = opened
         self._tensors = self._contents.tensors
         self._names = sorted(self._tensors)
         self._path = location.path
-        self._arguments = (absolute(location.files[0]), verify, threads)
+        self._arguments = (absolute(location.files[0]), verify, threads, read_size)
         self._closed = False
         if faults := self._contents.shortfalls:
             said = some_of([f"{fault.file}: {fault.args[0]}" for fault in faults], 100)
@@ -170,13 +176,16 @@ class Checkpoint(Mapping[str, Array]):
             raise
 
 
-def open(path: AnyPath, verify: bool = True, threads: int | None = None) -> Checkpoint:
+def open(
+    path: AnyPath, verify: bool = True, threads: int | None = None, *, read_size: int | None = None
+) -> Checkpoint:
     """Open a checkpoint by its prefix, any of its files, its state file or its folder.
 
     ``verify`` checks the checksums of whatever is read. ``threads`` caps the threads that one
-    read uses; by default there is one for each core, up to eight.
+    read uses; by default there is one for each core, up to eight. ``read_size`` is the most bytes
+    that are asked of the storage at a time. ``tune`` finds good values for both.
     """
-    return Checkpoint(path, verify, threads)
+    return Checkpoint(path, verify, threads, read_size)
 
 
 def load(
@@ -186,9 +195,10 @@ def load(
     *,
     verify: bool = True,
     threads: int | None = None,
+    read_size: int | None = None,
 ) -> dict[str, Array]:
     """Read all the tensors, or those in ``names``, in parallel. See ``open`` and ``read``."""
-    with Checkpoint(path, verify, threads) as checkpoint:
+    with Checkpoint(path, verify, threads, read_size) as checkpoint:
         if isinstance(names, str):
             names = [names]
         return checkpoint._read_many(checkpoint if names is None else names, copy)

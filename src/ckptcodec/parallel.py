@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from typing import TypeVar
-
-from ckptcodec.errors import InvalidArgumentError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 8  # memory bandwidth runs out before cores do, and each thread has buffers
 WORTH_A_THREAD = 256 << 10  # smaller jobs are mostly Python, and would only fight for the GIL
-
-
-def thread_count(wanted: int | None) -> int:
-    if wanted is not None:
-        if wanted < 1:
-            raise InvalidArgumentError(f"threads must be at least 1, not {wanted}")
-        return wanted
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_THREADS)
 
 
 def share(
@@ -56,7 +44,10 @@ def share(
                 failures.append(failure)
                 waiting.clear()
 
-    helpers = [threading.Thread(target=work) for _ in range(min(threads, len(large)) - 1)]
+    helpers = [
+        threading.Thread(target=copy_context().run, args=(work,))
+        for _ in range(min(threads, len(large)) - 1)
+    ]
     try:
         for helper in helpers:
             helper.start()
@@ -77,8 +68,9 @@ def ahead(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, which are never None, each made on another thread while the last is used."""
     from concurrent.futures import ThreadPoolExecutor  # slow to import
 
+    context = copy_context()
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
+        coming = pool.submit(context.run, next, items, None)
         while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+            coming = pool.submit(context.run, next, items, None)
             yield item

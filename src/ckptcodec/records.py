@@ -22,6 +22,7 @@ from ckptcodec.formats.locate import locate
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.target import Target, choose_format, format_by_suffix
 from ckptcodec.formats.v3 import contents, writer
+from ckptcodec.metrics import hooks
 from ckptcodec.proto import SavedTensorSlices
 from ckptcodec.slices import show_extents
 from ckptcodec.storage.paths import AnyPath, folder_of
@@ -70,7 +71,11 @@ def write_records(
     chosen = Target.choose(target, format, None, shards=1, durable=True)
     if chosen.shards > 1:
         raise InvalidArgumentError(f"records go into one file, not shards; name it {chosen.path}")
-    with chosen.transaction() as transaction, transaction.create(chosen.path) as sink:
+    with (
+        hooks.operation("write", path=chosen.path),
+        chosen.transaction() as transaction,
+        transaction.create(chosen.path) as sink,
+    ):
         _write(sink, records, chosen.format, chosen.compression, folder_of(chosen.path))
     chosen.settle()
 

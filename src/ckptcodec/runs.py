@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ckptcodec.assemble import Blame, allocate, require_coverage
+from ckptcodec.assemble import Blame, allocate, payload_size, require_coverage
 from ckptcodec.formats.decoders import Decoder
 from ckptcodec.formats.stored import StoredSlice, StoredTensor
 from ckptcodec.lazy import Array, np
+from ckptcodec.metrics import hooks
 from ckptcodec.slices import Region, window
 
 
@@ -43,6 +44,13 @@ class RunReader:
         self._open: list[_Open] = []
 
     def __call__(self, run: Region) -> Array:
+        with hooks.operation("read", tensor=self._tensor.name) as span:
+            values = self._read(run)
+            if span:
+                span.tensor_sizes.append(payload_size(values))
+            return values
+
+    def _read(self, run: Region) -> Array:
         position = run.position_in(self._whole)
         if position < self._position:
             require_coverage(self._tensor, self._whole)

@@ -3,36 +3,48 @@
 from __future__ import annotations
 
 import glob
+import importlib
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import NoReturn
 
 import click
 
 from ckptcodec import __version__, native
-from ckptcodec.cli import inspect_checkpoint
-from ckptcodec.cli.average import average
-from ckptcodec.cli.convert import convert
-from ckptcodec.cli.diff import diff
-from ckptcodec.cli.ls import ls
+from ckptcodec.cli import inspect_checkpoint, profiling
 from ckptcodec.cli.output import note
-from ckptcodec.cli.records import records
-from ckptcodec.cli.salvage import salvage
-from ckptcodec.cli.show import show
-from ckptcodec.cli.stats import stats
-from ckptcodec.cli.verify import verify
 from ckptcodec.errors import CheckpointError, CheckpointWarning
 
 _FAILED = 2
 _INTERRUPTED = 130  # as a shell reports SIGINT
 _PIPE_CLOSED = 141  # and SIGPIPE
 _HELP = ["-h", "--help"]
+_COMMANDS = (
+    *("ls", "show", "records", "verify", "salvage", "diff", "stats"),
+    *("convert", "average", "snapshots", "tune"),
+)
 
 
-@click.group(context_settings={"help_option_names": _HELP})
+class _Commands(click.Group):
+    """Imports only the command that is run, so that ``ls`` does not wait for the others."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _command(cmd_name) if cmd_name in _COMMANDS else None
+
+
+@cache
+def _command(name: str) -> click.Command:
+    return profiling.add_options(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": _HELP})
 @click.version_option(
     __version__,
     prog_name="ckpt-inspect",
@@ -51,10 +63,6 @@ def commands() -> None:
       ckpt-inspect show model.ckpt dense/kernel '[:3, 5]'
       ckpt-inspect --file_name=model.ckpt --all_tensor_names
     """
-
-
-for _command in (ls, show, records, verify, salvage, diff, stats, convert, average):
-    commands.add_command(_command)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -97,11 +105,14 @@ def _run(args: list[str]) -> int:
 
 
 def _dispatch(args: list[str]) -> None:
-    if args[:1] == ["--json"] and args[1:2] and args[1] in commands.commands:
-        args = [args[1], "--json", *args[2:]]
+    at = 0  # the options that every command takes may come before it
+    while args[at:] and args[at].partition("=")[0] in ("--json", "--profile", "--trace"):
+        at += 2 if args[at] == "--trace" else 1
+    if args[at:] and args[at] in _COMMANDS:
+        args = [args[at], *args[:at], *args[at + 1 :]]
     if not args:
         args = ["--help"]
-    elif args[0] not in commands.commands:
+    elif args[0] not in _COMMANDS:
         if inspect_checkpoint.is_meant(args):
             inspect_checkpoint.run(args)
             return

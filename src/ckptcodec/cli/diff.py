@@ -54,7 +54,7 @@ def diff(
       ckpt-inspect diff model.ckpt-1000 model.ckpt-2000 --exclude '*/Adam*'
       ckpt-inspect diff model.ckpt model.safetensors --atol 1e-6 --html diff.html
     """
-    output.require_page_path(html)
+    output.require_report_path(html, ".html", ".htm")
     with Checkpoint(old) as before, Checkpoint(new) as after, progress.bar("Comparing") as advance:
         found = tool.diff(
             before, after, atol, rtol, include=include, exclude=exclude, progress=advance

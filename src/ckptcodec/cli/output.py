@@ -16,12 +16,13 @@ from ckptcodec.storage.atomic import require_replaceable
 FOUND_SOMETHING = 1  # the exit status of a check
 
 
-def require_page_path(path: str | None) -> None:
+def require_report_path(path: str | None, *suffixes: str) -> None:
     """Fail before the work, not after it; and a slip of the hand must not cost a checkpoint."""
     if path is not None:
         require_replaceable(path)
-        if os.path.isfile(path) and not path.lower().endswith((".html", ".htm")):
-            raise InvalidArgumentError("this exists, and is not named as a page is", file=path)
+        if os.path.isfile(path) and not path.lower().endswith(suffixes):
+            fault = f"this exists, and is replaced only if its name ends in {suffixes[0]}"
+            raise InvalidArgumentError(fault, file=path)
 
 
 def printable(text: str) -> str:

@@ -53,7 +53,7 @@ def stats(
       ckpt-inspect stats model.ckpt --include '*/kernel' --html stats.html
       ckpt-inspect stats runs/bert/ --check
     """
-    output.require_page_path(html)
+    output.require_report_path(html, ".html", ".htm")
     with Checkpoint(path) as checkpoint, progress.bar("Reading") as advance:
         found = tool.stats(checkpoint, include=include, exclude=exclude, progress=advance)
         if html:

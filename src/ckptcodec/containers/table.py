@@ -22,6 +22,7 @@ from ckptcodec.containers.table_writer import (
     footer,
 )
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located, refuse
+from ckptcodec.metrics import hooks
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import MemorySource, Source
 from ckptcodec.wire import crc
@@ -108,11 +109,13 @@ class Table:
 
     def small_values(self, keys: Iterable[bytes]) -> Iterator[memoryview | None]:
         """For each key its checked value, if that is sound and in a block that is read whole."""
-        found = Block({}, self.source, None, None)
+        found, is_measured = Block({}, self.source, None, None), hooks.is_on()
         for key in keys:
             if key not in found.entries:
                 with suppress(CheckpointError, IndexError):
                     found = self._block(bisect_left(self._index_keys, key))
+            elif is_measured:
+                hooks.looked_up(True)
             place = found.entries.get(key)
             if place is None or found.data is None:
                 yield None
@@ -133,7 +136,9 @@ class Table:
             report(located(error, file=self.source.name, offset=footer_at))
 
     def _block(self, number: int) -> Block:
-        if found := self._cache.get(number):
+        found = self._cache.get(number)
+        hooks.looked_up(found is not None)
+        if found:
             return found
         if number in self._faults:
             raise copy.copy(self._faults[number])

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
+from ckptcodec import tuning
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, Report, refuse
 from ckptcodec.formats import unfinished
 from ckptcodec.formats.locate import locate
 from ckptcodec.formats.location import Location
 from ckptcodec.formats.opening import read_contents
 from ckptcodec.formats.stored import Contents
+from ckptcodec.metrics import hooks
 from ckptcodec.storage import leftovers
 from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded
 from ckptcodec.storage.source import OpenFiles
@@ -28,13 +31,17 @@ class Opened(NamedTuple):
     files: OpenFiles
 
 
-def open_whole(path: AnyPath, *, verify: bool, most_held: int = MOST_HELD) -> Opened:
+def open_whole(
+    path: AnyPath, *, verify: bool, most_held: int = MOST_HELD, read_size: int | None = None
+) -> Opened:
     """Open a checkpoint, or say why not."""
-    try:
-        return _patiently(path, lambda: _open(locate(path), verify, refuse, most_held))
-    except CheckpointNotFoundError as error:
-        found = _unfinished(path, error)
-        raise found.error if found else error from None
+    files = partial(OpenFiles, most_held, tuning.read_size(read_size))
+    with hooks.operation("open", path=home_expanded(path)):
+        try:
+            return _patiently(path, lambda: _open(locate(path), files(), verify, refuse))
+        except CheckpointNotFoundError as error:
+            found = _unfinished(path, error)
+            raise found.error if found else error from None
 
 
 def open_remains(path: AnyPath, report: Report) -> Opened:
@@ -48,7 +55,8 @@ def open_remains(path: AnyPath, report: Report) -> Opened:
         location = (found and found.remains) or _incomplete(path)
         if found or not location.files:  # else each missing file will be reported in its turn
             report(found.error if found else error)
-    return _open(location, True, report, MOST_HELD)
+    with hooks.operation("open", path=location.path):
+        return _open(location, OpenFiles(MOST_HELD, tuning.read_size(None)), True, report)
 
 
 def opens(location: Location) -> bool:
@@ -60,8 +68,7 @@ def opens(location: Location) -> bool:
         return False
 
 
-def _open(location: Location, verify: bool, report: Report, most_held: int) -> Opened:
-    files = OpenFiles(most_held)
+def _open(location: Location, files: OpenFiles, verify: bool, report: Report) -> Opened:
     try:
         return Opened(location, read_contents(location, files, verify=verify, report=report), files)
     except BaseException:

@@ -2,7 +2,7 @@
 
 It is a CheckpointState in protobuf's text format, but is often edited by hand or on Windows.
 Protobuf's parser would reject such a file, or turn ``C:\\new\\train`` into a line break and a
-tab, so we pick out the one field that we need and offer each reading of it.
+tab, so we pick out the fields that we need and offer each reading of them.
 """
 
 from __future__ import annotations
@@ -10,16 +10,21 @@ from __future__ import annotations
 import codecs
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.formats.recognise import format_of
+from ckptcodec.proto import CheckpointState
+from ckptcodec.storage import leftovers
+from ckptcodec.storage.atomic import write_file
 
 NAME = "checkpoint"
 
 _MOST_BYTES = 16 << 20
 _KEY = re.compile(rb"^\s*(?:all_)?model_checkpoint_paths?\b", re.MULTILINE)
-_LATEST = re.compile(
-    rb"""^(?:[^#\n]*?[\s,;])?model_checkpoint_path [ \t]*[:=] [ \t]*
-        (?: \s*"((?:[^"\\\n]|\\.)*)" | \s*'((?:[^'\\\n]|\\.)*)' | ([^\n]*) )""",
-    re.MULTILINE | re.VERBOSE,
-)
+_FIELD = rb"""^(?:[^#\n]*?[\s,;])?%b [ \t]*[:=] [ \t]*
+    (?: \s*"((?:[^"\\\n]|\\.)*)" | \s*'((?:[^'\\\n]|\\.)*)' | ([^\n]*) )"""
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))")
 _LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 _STRAY_QUOTES = "\"'\u201c\u201d\u2018\u2019 \t\u00a0"
@@ -34,10 +39,46 @@ def is_state_file(path: str) -> bool:
 
 def latest(path: str, most: int = _MOST_BYTES) -> list[str]:
     """The readings of the path that the file names, the proper one first; none if it has none."""
-    matches = _LATEST.findall(_read(path, most))
-    if not matches:
-        return []
-    double, single, bare = matches[-1]  # as in protobuf, the last one counts
+    matches = _values(b"model_checkpoint_path", _read(path, most))
+    return _readings(*matches[-1]) if matches else []  # as in protobuf, the last one counts
+
+
+def history(path: str) -> dict[str, float | None]:
+    """Every path that the file names, the latest last, with its time if that is recorded."""
+    text = _read(path, _MOST_BYTES)
+    paths = [_readings(*value)[:1] for value in _values(b"all_model_checkpoint_paths", text)]
+    times: list[float | None] = [None] * len(paths)
+    with suppress(ValueError):
+        stamps = _values(b"all_model_checkpoint_timestamps", text)
+        times = [float(bare) for _, _, bare in stamps] if len(stamps) == len(paths) else times
+    found = {each[0]: time for each, time in zip(paths, times, strict=True) if each}
+    for each in latest(path)[:1]:
+        found[each] = found.pop(each, None)
+    return found
+
+
+def write(path: str, times: Mapping[str, float]) -> None:
+    """Name these checkpoints, the latest last. With none, there is to be no state file."""
+    from google.protobuf import text_format
+
+    if os.path.isfile(path) and format_of(path):
+        raise InvalidArgumentError("a checkpoint has the state file's name; rename it", file=path)
+    if not times:
+        leftovers.remove(path)
+        return
+    state = CheckpointState(
+        model_checkpoint_path=list(times)[-1],
+        all_model_checkpoint_paths=list(times),
+        all_model_checkpoint_timestamps=times.values(),
+    )
+    write_file(path, text_format.MessageToString(state, as_utf8=True).encode())
+
+
+def _values(field: bytes, text: bytes) -> list[tuple[bytes, bytes, bytes]]:
+    return re.findall(_FIELD % field, text, re.MULTILINE | re.VERBOSE)
+
+
+def _readings(double: bytes, single: bytes, bare: bytes) -> list[str]:
     written = double or single or bare
     proper, verbatim = (
         text.decode(errors="surrogateescape") for text in (_ESCAPE.sub(_unescape, written), written)

@@ -17,6 +17,7 @@ from ckptcodec.formats.planned import PlannedSlice, into_shards, joined
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import writer as v3_writer
+from ckptcodec.metrics import hooks
 from ckptcodec.storage.atomic import Transaction, require_replaceable
 from ckptcodec.storage.file_set import FileSetTransaction
 from ckptcodec.storage.paths import AnyPath, home_expanded
@@ -125,7 +126,9 @@ class Target:
         slices = list(slices)
         limits.require_slices(len(slices))
         capacity.require_room_for_all(self.format, slices)
-        with self.transaction() as transaction:
+        with hooks.operation("write", path=self.path) as span, self.transaction() as transaction:
+            if span:
+                span.tensor_sizes += (planned.nbytes() for planned in slices)
             if self.format == "bundle":
                 shards = into_shards(slices, self.shards)
                 bundle_writer.write(transaction, self.path, shards, compress=bool(self.compression))

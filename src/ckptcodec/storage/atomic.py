@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Self
+from typing import Any, Self
 
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
+from ckptcodec.metrics import hooks
 from ckptcodec.storage import leftovers, lock
 from ckptcodec.storage.paths import folder_of
 from ckptcodec.storage.sink import FileSink, Sink
 
 _BUFFER = 256 << 10
+
+
+class _MeasuredFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        with hooks.transfer(len(data)):
+            return super().write(data)
 
 
 class Transaction:
@@ -51,13 +59,14 @@ class Transaction:
         require_replaceable(path)
         try:
             temporary = self._place_for(path)
-            with open(temporary, "xb", buffering=_BUFFER) as file:
+            with io.BufferedWriter(_MeasuredFile(temporary, "x"), _BUFFER) as file:
                 with suppress(OSError):  # a private file stays private, and writable by its owner
                     os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode) | stat.S_IWUSR)
                 yield FileSink(file)
                 file.flush()
                 if self._durable:
-                    os.fsync(file.fileno())
+                    with hooks.transfer(0):
+                        os.fsync(file.fileno())
         except OSError as error:
             if error.errno and str(error.filename or self._temporary).startswith(self._temporary):
                 error.filename = path
@@ -92,6 +101,11 @@ class Transaction:
             _sync_folder(folder_of(self._name))
 
 
+def write_file(path: str, content: bytes) -> None:
+    with Transaction(path, durable=True) as transaction, transaction.create(path) as sink:
+        sink.write(content)
+
+
 def require_replaceable(path: str) -> None:
     """Refuse a path in no folder, and one where a rename would destroy a device or a pipe."""
     if not os.path.isdir(folder_of(path)):
@@ -113,7 +127,8 @@ def _sync_folder(folder: str) -> None:
     except PermissionError:  # Windows, or a folder that we may write to but not read
         return
     try:
-        os.fsync(descriptor)
+        with hooks.transfer(0):
+            os.fsync(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system has no such thing
             raise

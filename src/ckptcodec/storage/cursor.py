@@ -11,8 +11,6 @@ from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.storage.source import CHUNK, Source
 from ckptcodec.wire import crc
 
-_LEAST_FOR_A_THREAD = CHUNK
-
 
 @dataclass(slots=True)
 class Checksum:
@@ -95,11 +93,12 @@ class Cursor:
 
     def _take_in(self, offset: int, size: int, buffer: memoryview | None, threads: int) -> None:
         """Read bytes into the CRC, and into ``buffer`` if they are to be kept."""
+        step = self.source.read_size
 
         def run(start: int, stop: int, running: int) -> int:
-            space = buffer or memoryview(bytearray(min(stop - start, CHUNK)))
-            for at in range(start, stop, CHUNK):
-                chunk = space[at if buffer else 0 :][: min(CHUNK, stop - at)]
+            space = buffer or memoryview(bytearray(min(stop - start, step)))
+            for at in range(start, stop, step):
+                chunk = space[at if buffer else 0 :][: min(step, stop - at)]
                 self.source.read_into(offset + at, chunk)
                 if self._checksum:
                     running = crc.extend(chunk, running)
@@ -109,7 +108,7 @@ class Cursor:
 
     def _in_parts(self, size: int, threads: int, run: Callable[[int, int, int], int]) -> None:
         """Have ``run(start, stop, crc)`` extend the CRC, over a part on each thread if it pays."""
-        threads = min(threads, size // _LEAST_FOR_A_THREAD)
+        threads = min(threads, size // min(CHUNK, self.source.read_size))
         if threads < 2:
             self._crc = run(0, size, self._crc)
             return

@@ -62,6 +62,12 @@ def remove_interrupted(name: str) -> None:
     remove(*(match[0] for match in found if match[1] in dead))
 
 
+def remove_all(name: str) -> None:
+    """Remove the leftovers of every save to ``name``, none of which may still be running."""
+    found = _leftovers(os.path.dirname(name))
+    remove(lock_of(name), *(match[0] for match in found if belongs_to(match[1], name)))
+
+
 def remove(*paths: str) -> None:
     for path in paths:
         with suppress(OSError):

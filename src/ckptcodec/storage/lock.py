@@ -55,6 +55,13 @@ def wait_for(path: str) -> bool:
     return False
 
 
+def is_free(path: str) -> bool:
+    """Whether the lock's file is there, but certainly not held."""
+    with suppress(OSError), open(path, "rb") as file:
+        return _flock(file.fileno(), "LOCK_SH", wait=False) and _is_at(file.fileno(), path)
+    return False
+
+
 def _flock(descriptor: int, operation: str, *, wait: bool = True) -> bool:
     if sys.platform == "win32":
         return False

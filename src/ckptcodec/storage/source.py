@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from ckptcodec.errors import CheckpointNotFoundError, CorruptCheckpointError
+from ckptcodec.metrics import hooks
 from ckptcodec.storage.paths import absolute
 from ckptcodec.wire.crc import Bytes
 
@@ -33,6 +34,7 @@ class Source(ABC):
 
     name: str
     size: int
+    read_size = CHUNK  # the most that a cursor asks for at a time
 
     def __enter__(self) -> Self:
         return self
@@ -117,17 +119,21 @@ class FileSource(Source):
 
     def read(self, offset: int, size: int) -> bytes:
         self.require(offset, size)
-        data = os.pread(self._file.fileno(), size, offset) if hasattr(os, "pread") else b""
+        if not hasattr(os, "pread"):
+            return super().read(offset, size)
+        with hooks.transfer(size):
+            data = os.pread(self._file.fileno(), size, offset)
         return data if len(data) == size else super().read(offset, size)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         self.require(offset, len(buffer))
-        while buffer:
-            count = self._read_some(offset, buffer)
-            if not count:
-                raise self._shrunk()
-            offset += count
-            buffer = buffer[count:]
+        with hooks.transfer(len(buffer)):
+            while buffer:
+                count = self._read_some(offset, buffer)
+                if not count:
+                    raise self._shrunk()
+                offset += count
+                buffer = buffer[count:]
 
     def view(self, offset: int, size: int) -> memoryview | None:
         self.require(offset, size)
@@ -192,12 +198,18 @@ class ReopeningSource(Source):
 class OpenFiles(ExitStack):
     """The files of one checkpoint, which close together."""
 
-    def __init__(self, most_held: int) -> None:
+    def __init__(self, most_held: int, read_size: int | None = None) -> None:
         super().__init__()
+        self._read_size = read_size
         self._room = most_held
         self._opened: dict[str, tuple[int, ...]] = {}
 
     def open(self, path: str) -> Source:
+        source = self._open(path)
+        source.read_size = self._read_size or source.read_size
+        return source
+
+    def _open(self, path: str) -> Source:
         self._room -= 1
         try:
             status = os.stat(path)

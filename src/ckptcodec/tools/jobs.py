@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ckptcodec import parallel
+from ckptcodec import parallel, tuning
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.tools.inputs import Input
 from ckptcodec.tools.progress import Meter, Progress
@@ -33,4 +33,4 @@ def for_each(
             ]
             return job(name, tensors)
 
-    return parallel.share(run, range(len(names)), sizes, parallel.thread_count(threads))
+    return parallel.share(run, range(len(names)), sizes, tuning.thread_count(threads))

@@ -6,11 +6,12 @@ import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ckptcodec import assemble, parallel
+from ckptcodec import assemble, parallel, tuning
 from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
 from ckptcodec.errors import CheckpointError, located, message_of, placed, within_memory
 from ckptcodec.formats.finding import Opened, open_remains
 from ckptcodec.formats.stored import StoredSlice, StoredTensor
+from ckptcodec.metrics import hooks
 from ckptcodec.slices import Region
 from ckptcodec.storage.paths import AnyPath, home_expanded
 from ckptcodec.tools.progress import Meter, Progress
@@ -69,6 +70,17 @@ def examine(
     opened: Opened, faults: list[CheckpointError], threads: int | None, progress: Progress | None
 ) -> VerifyReport:
     """Check what is open, and report that along with the ``faults`` found in opening it."""
+    with hooks.operation("verify", path=opened.location.path) as span:
+        report = _examine(opened, faults, threads, progress)
+        if span:
+            span.tensor_sizes += (opened.contents.tensors[name].nbytes for name in report.intact)
+            span.metadata["problems"] = len(report.problems)
+        return report
+
+
+def _examine(
+    opened: Opened, faults: list[CheckpointError], threads: int | None, progress: Progress | None
+) -> VerifyReport:
     contents, path = opened.contents, opened.location.path
     faults = [*faults, *contents.shortfalls]
     for audit in contents.audits:
@@ -84,7 +96,7 @@ def examine(
     def check(item: tuple[StoredTensor, StoredSlice], threads: int) -> list[CheckpointError]:
         return _faults_of(lambda: _check_values(*item, threads, meter), path, item[0].name)
 
-    for found in parallel.share(check, slices, sizes, parallel.thread_count(threads)):
+    for found in parallel.share(check, slices, sizes, tuning.thread_count(threads)):
         faults += found
     problems = _problems(faults, path)
     lost = {problem.tensor for problem in problems}

@@ -15,7 +15,7 @@ from string import Template
 from typing import NamedTuple
 
 from ckptcodec.cli import figures, output
-from ckptcodec.storage.atomic import Transaction
+from ckptcodec.storage.atomic import write_file
 from ckptcodec.tools.numbers import Histogram
 
 _MOST_BARS = 15
@@ -71,8 +71,7 @@ def write(
         head="".join(heads) + f"<th>{_text(titles[-1])}</th>",
         rows="\n".join(_row(row, numeric) for row in rows),
     )
-    with Transaction(path, durable=False) as transaction, transaction.create(path) as sink:
-        sink.write(page.encode())
+    write_file(path, page.encode())
 
 
 def _row(row: Row, numeric: set[int]) -> str:

@@ -1,0 +1,83 @@
+"""``--profile`` and ``--trace``, which every command takes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ckptcodec.cli import figures, output
+
+if TYPE_CHECKING:
+    from ckptcodec.metrics.profile import Profile
+    from ckptcodec.metrics.records import PipelinePerformanceMetrics
+
+
+def add_options(command: click.Command) -> click.Command:
+    run = command.callback
+    assert run is not None
+
+    def measured(is_profiled: bool, trace: str | None, **arguments: Any) -> Any:
+        if not is_profiled and trace is None:
+            return run(**arguments)
+        from ckptcodec.metrics.profile import profile
+
+        output.require_report_path(trace, ".json", ".trace")
+        with profile() as found:
+            try:
+                return run(**arguments)
+            finally:  # a failure is when the figures are wanted most
+                sys.stdout.flush()
+                if is_profiled:
+                    _print(found)
+                if trace is not None:
+                    found.write_trace(trace)
+
+    command.callback = measured
+    command.params += [
+        click.Option(
+            ["--profile", "is_profiled"], is_flag=True, help="Report times on standard error."
+        ),
+        click.Option(["--trace"], metavar="FILE", help="Write a trace that Perfetto opens."),
+    ]
+    return command
+
+
+def spelt(metrics: PipelinePerformanceMetrics) -> dict[str, str]:
+    units: dict[str, Callable[[Any], str]] = {
+        **dict.fromkeys(("peak_memory_usage", "avg_memory_usage", "data_size"), output.size),
+        **dict.fromkeys(("latency", "io_wait_time"), _milliseconds),
+        "throughput": _rate,
+        "power_consumption": "{:.1f} W".format,
+    }
+    return {
+        name: "not measured" if value is None else units.get(name, figures.percent)(value)
+        for name, value in vars(metrics).items()
+    }
+
+
+def _print(found: Profile) -> None:
+    header = ["OPERATION", "COUNT", "ERRORS", "BYTES", "BANDWIDTH", "P50", "P95", "P99"]
+    rows = [
+        [
+            *(kind, f"{s.count:,}", f"{s.errors:,}", output.size(s.bytes), _rate(s.bandwidth or 0)),
+            *map(_milliseconds, (s.p50, s.p95, s.p99)),
+        ]
+        for kind, s in found.summary.items()
+    ]
+    with redirect_stdout(sys.stderr):
+        print()
+        output.print_table([header, *rows], right=range(1, len(header)))
+        print()
+        output.print_table(list(spelt(found.metrics).items()), right=(1,), header=False)
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.2f} ms"
+
+
+def _rate(bytes_a_second: float) -> str:
+    return f"{output.size(round(bytes_a_second))}/s"

@@ -1,0 +1,113 @@
+"""``ckpt-inspect snapshots``: the numbered checkpoints in a folder."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from ckptcodec.cli import figures, options, output
+from ckptcodec.errors import warn
+from ckptcodec.formats import state_file
+from ckptcodec.snapshots import manifest
+from ckptcodec.snapshots.folder import Folder
+from ckptcodec.snapshots.manager import SnapshotManager
+from ckptcodec.snapshots.manifest import Snapshot
+
+
+@click.command()
+@click.argument("directory", type=click.Path(exists=True, file_okay=False))
+@click.option("--prune", is_flag=True, help="Delete what none of the options below keeps.")
+@click.option("--keep-last", type=int, metavar="N", help="The newest N.")
+@click.option("--keep-best", type=int, metavar="N", help="The best N by --metric and --mode.")
+@click.option("--metric", metavar="NAME")
+@click.option("--mode", type=click.Choice(["min", "max"]), default="min")
+@click.option("--keep-every", type=int, metavar="N", help="Those whose step is a multiple of N.")
+@click.option("--keep-interval", type=float, metavar="SECONDS", help="One for each interval.")
+@click.option("--max-bytes", type=int, metavar="N", help="Then trim the oldest down to this.")
+@click.option("--repair", is_flag=True, help="Make the state file name the snapshots that exist.")
+@click.option("--dry-run", is_flag=True, help="Say what --prune and --repair would do.")
+@options.as_json
+def snapshots(
+    directory: str, prune: bool, repair: bool, dry_run: bool, as_json: bool, **keep: Any
+) -> None:
+    """List the snapshots in a training folder, ours or TensorFlow's.
+
+    The newest and the pinned are never pruned.
+
+    \b
+    Examples:
+      ckpt-inspect snapshots runs/bert/
+      ckpt-inspect snapshots runs/bert/ --prune --keep-last 3 --keep-every 10000 --dry-run
+    """
+    has_rule = any(value is not None for k, value in keep.items() if k not in ("metric", "mode"))
+    if prune != has_rule:
+        raise click.UsageError("--prune and the --keep or --max-bytes options go together")
+    manager = SnapshotManager(directory, **keep)
+    if keep["keep_best"] and len(manager) and manager.best() is None:
+        raise click.BadParameter("no snapshot has this metric", param_hint="--metric")
+    was_stale = _is_stale(directory, manager.latest())
+    pruned = manager.prune(dry_run=dry_run) if prune else []
+    if repair and was_stale and not dry_run:
+        Folder(directory).repair()
+    found, stats = list(manager), manager.stats()
+    is_stale = _is_stale(directory, manager.latest())
+    if as_json:
+        listed = [
+            manifest.encode(each) | {"path": each.path, "files": each.files} for each in found
+        ]
+        outcome = {"pruned": [each.id for each in pruned], "stale_state_file": is_stale}
+        output.print_json({"snapshots": listed, "stats": asdict(stats)} | outcome)
+        return
+
+    if found:
+        header = ["ID", "NAME", "STEP", "TIME", "HOST", "SIZE", "PINNED", "METRICS"]
+        output.print_table([header, *map(_row, found)], right=(0, 2, 5))
+        print()
+    print(f"{output.count(len(found), 'snapshot')}, {output.size(stats.total_size_bytes)}")
+    if prune:
+        ids = "".join(f" {each.id}" for each in pruned) or " nothing"
+        freed = output.size(sum(each.size for each in pruned))
+        print(f"{'Would delete' if dry_run else 'Deleted'}{ids} ({freed})")
+    if repair:
+        done = "would be rewritten" if dry_run else "was rewritten"
+        print(f"The state file {done if was_stale else 'needs no repair'}")
+    elif is_stale:
+        warn("TensorFlow cannot find the newest snapshot by the state file; --repair mends that")
+
+
+def _is_stale(directory: str, newest: Snapshot | None) -> bool:
+    """Whether TensorFlow, which takes the state file at its word, would miss the newest."""
+    path = os.path.join(directory, state_file.NAME)
+    if newest is None:
+        return False
+    readings = state_file.latest(path) if os.path.isfile(path) else []
+    named = (
+        os.path.realpath(os.path.join(directory, readings[0].replace("\0", "")))
+        if readings
+        else None
+    )
+    return named != os.path.realpath(newest.path)
+
+
+def _row(snapshot: Snapshot) -> list[str]:
+    return [
+        str(snapshot.id),
+        os.path.basename(snapshot.path),
+        figures.number(snapshot.step),
+        _clock(snapshot.time),
+        snapshot.host or "",
+        output.size(snapshot.size),
+        "yes" * snapshot.pinned,
+        " ".join(f"{name}={figures.number(value)}" for name, value in snapshot.metrics.items()),
+    ]
+
+
+def _clock(seconds: float) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+    except (OverflowError, OSError, ValueError):
+        return str(seconds)

@@ -1,0 +1,243 @@
+"""``SnapshotManager``: numbered checkpoints of a training run."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import platform
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, Self
+
+from ckptcodec.checkpoint import load
+from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
+from ckptcodec.formats import capacity
+from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.stored import Format
+from ckptcodec.formats.target import Target
+from ckptcodec.lazy import Array, np
+from ckptcodec.snapshots.background import Background
+from ckptcodec.snapshots.folder import Folder
+from ckptcodec.snapshots.manifest import Manifest, Snapshot
+from ckptcodec.snapshots.retention import Retention, ranked
+from ckptcodec.snapshots.survey import survey
+from ckptcodec.storage.paths import AnyPath, absolute
+from ckptcodec.tools.diff import Diff, diff
+from ckptcodec.tools.inputs import Tensors, opened
+
+
+@dataclass(frozen=True)
+class StateSnapshotStats:
+    total_snapshots: int = 0
+    total_size_bytes: int = 0
+    oldest_snapshot_id: int | None = None
+    newest_snapshot_id: int | None = None
+
+
+class _NoSuchSnapshotError(CheckpointNotFoundError, KeyError):
+    """Known to users only as its two bases."""
+
+
+class SnapshotManager:
+    """Keeps snapshots in ``directory``; all of them, unless told otherwise.
+
+    A snapshot stays if any ``keep_`` option wants it; then ``max_bytes`` trims the oldest. The
+    newest and the pinned always stay. Threads and processes may share a folder.
+    """
+
+    def __init__(
+        self,
+        directory: AnyPath,
+        keep_last: int | None = None,
+        *,
+        keep_best: int | None = None,
+        metric: str | None = None,
+        mode: str = "min",
+        keep_every: int | None = None,
+        keep_interval: float | timedelta | None = None,
+        max_bytes: int | None = None,
+        format: str = "bundle",
+        background: bool = False,
+    ) -> None:
+        if isinstance(keep_interval, timedelta):
+            keep_interval = keep_interval.total_seconds()
+        self._retention = Retention(
+            keep_last, keep_best, metric, mode, keep_every, keep_interval, max_bytes
+        )
+        if format not in ("v3", "bundle"):
+            raise InvalidArgumentError(f'a snapshot is "v3" or "bundle", not {format!r}')
+        self._format: Format = "v3" if format == "v3" else "bundle"
+        self._folder = Folder(absolute(directory))
+        if os.path.isfile(self._folder.path):
+            raise InvalidArgumentError("this is a file, not a folder", file=self._folder.path)
+        self._is_background = background
+        self._background = Background()
+        self._list()  # a manifest that we can't read is refused now
+
+    def capture(
+        self,
+        tensors: Tensors,
+        step: int | None = None,
+        metrics: Mapping[str, float] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        pinned: bool = False,
+        background: bool | None = None,
+    ) -> int:
+        """Save ``tensors``, apply the retention, and return the new id.
+
+        In the background, this returns once the arrays are copied, and a failure is raised by the
+        next ``capture``, ``wait`` or ``close``.
+        """
+        is_background = self._is_background if background is None else background
+        if not is_background:
+            self._background.join()
+        self._background.raise_failure()
+        draft = _draft(step, metrics or {}, metadata or {}, pinned)
+        with opened(tensors) as given:
+            slices = list(map(given.plan, given.tensors))
+            capacity.require_room_for_all(self._format, slices)
+            if not is_background:
+                with self._folder.claim_next() as (id, path):
+                    self._write(replace(draft, id=id, path=path), slices)
+                return id
+
+            def prepare() -> Callable[[], None]:
+                nonlocal id
+                copies, claim = list(map(_copied, slices)), ExitStack()
+                id, path = claim.enter_context(self._folder.claim_next())
+
+                def write() -> None:
+                    with claim:
+                        self._write(replace(draft, id=id, path=path), copies)
+
+                return write
+
+            self._background.submit(prepare)
+        return id
+
+    def get(self, id: int) -> Snapshot:
+        return self._find(id, self._survey())
+
+    def latest(self) -> Snapshot | None:
+        return next(reversed(self._list()), None)
+
+    def best(self, metric: str | None = None, mode: str | None = None) -> Snapshot | None:
+        """By the manager's metric and mode, unless others are given. None if none has it."""
+        if not (metric := metric or self._retention.metric):
+            raise InvalidArgumentError("name the metric to go by")
+        return next(iter(ranked(self._list(), metric, mode or self._retention.mode)), None)
+
+    def restore(self, id: int | None = None) -> dict[str, Array]:
+        """The tensors of a snapshot; by default, of the latest."""
+        snapshot = self.latest() if id is None else self.get(id)
+        if snapshot is None:
+            raise _NoSuchSnapshotError("there is no snapshot here", file=self._folder.path)
+        return load(snapshot.path)
+
+    def diff(self, old_id: int, new_id: int, atol: float = 0.0, rtol: float = 0.0) -> Diff:
+        return diff(self.get(old_id).path, self.get(new_id).path, atol, rtol)
+
+    def delete(self, id: int) -> None:
+        """Delete a snapshot, even the newest or a pinned one."""
+        self.get(id)
+        self._folder.change(lambda now: [self._find(id, now)])
+
+    def pin(self, id: int, pinned: bool = True) -> None:
+        """Keep a snapshot whatever the retention; or with False, no longer."""
+
+        def edit(now: Manifest) -> Sequence[Snapshot]:
+            now.snapshots[id] = replace(self._find(id, now), pinned=bool(pinned))
+            return ()
+
+        id = self.get(id).id
+        self._folder.change(edit)
+
+    def prune(self, *, dry_run: bool = False) -> list[Snapshot]:
+        """Apply the retention now, and return the snapshots that it deletes."""
+        doomed = self._doomed(self._survey())
+        return doomed if dry_run or not doomed else self._folder.change(self._doomed)
+
+    def stats(self) -> StateSnapshotStats:
+        if not (found := self._list()):
+            return StateSnapshotStats()
+        size = sum(snapshot.size for snapshot in found)
+        return StateSnapshotStats(len(found), size, found[0].id, found[-1].id)
+
+    def wait(self) -> None:
+        """Return when every capture is durable, or raise what went wrong with one."""
+        self._background.join()
+        self._background.raise_failure()
+
+    def close(self) -> None:
+        """The same as ``wait``, for a manager holds nothing else."""
+        self.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Snapshot]:
+        return iter(self._list())
+
+    def __len__(self) -> int:
+        return len(self._list())
+
+    def __bool__(self) -> bool:
+        return True  # or `if manager:` would skip the first capture
+
+    def _survey(self) -> Manifest:
+        self._background.join()
+        return survey(self._folder.path)
+
+    def _list(self) -> list[Snapshot]:
+        return list(self._survey().snapshots.values())
+
+    def _find(self, id: int, now: Manifest) -> Snapshot:
+        if (snapshot := now.snapshots.get(id)) is None:
+            raise _NoSuchSnapshotError(f"there is no snapshot {id!r}", file=self._folder.path)
+        return snapshot
+
+    def _doomed(self, now: Manifest) -> list[Snapshot]:
+        return self._retention.doomed([now.snapshots[id] for id in sorted(now.snapshots)])
+
+    def _write(self, snapshot: Snapshot, slices: list[PlannedSlice]) -> None:
+        target = Target.choose(snapshot.path, self._format, None, shards=1, durable=True)
+        target.write(slices)
+
+        def add(now: Manifest) -> list[Snapshot]:
+            size = sum(map(os.path.getsize, target.files))
+            now.snapshots[snapshot.id] = replace(snapshot, files=target.files, size=size)
+            return self._doomed(now)
+
+        self._folder.change(add)
+
+
+def _draft(
+    step: int | None, metrics: Mapping[str, float], metadata: Mapping[str, Any], pinned: bool
+) -> Snapshot:
+    """All but the files, checked and copied before anything is written."""
+    try:
+        numbers = {str(name): float(value) for name, value in metrics.items()}
+        plain = json.loads(json.dumps(dict(metadata), allow_nan=False, default=_plain))
+    except (TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"metrics must be numbers, and metadata JSON: {error}") from None
+    step = None if step is None else operator.index(step)
+    return Snapshot(0, "", (), 0, time.time(), platform.node(), step, numbers, plain, bool(pinned))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"it has a {type(value).__name__}")
+
+
+def _copied(tensor: PlannedSlice) -> PlannedSlice:
+    values = tensor.fetch(tensor.region)
+    return replace(tensor, values=values if callable(tensor.values) else values.copy())

@@ -1,0 +1,72 @@
+"""Which snapshots to keep: small functions from the list, oldest first, to those that they want."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.snapshots.manifest import Snapshot
+
+
+@dataclass(frozen=True)
+class Retention:
+    keep_last: int | None = None
+    keep_best: int | None = None
+    metric: str | None = None
+    mode: str = "min"
+    keep_every: int | None = None
+    keep_interval: float | None = None
+    max_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("keep_last", "keep_best", "keep_every", "keep_interval", "max_bytes"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise InvalidArgumentError(f"{name} must be over 0, not {value}")
+        if self.keep_best and not self.metric:
+            raise InvalidArgumentError("keep_best needs a metric to go by")
+        ranked([], "", self.mode)
+
+    def doomed(self, snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+        wishes: list[Sequence[Snapshot]] = []
+        if self.keep_last:
+            wishes.append(snapshots[-self.keep_last :])
+        if self.keep_best and self.metric:
+            wishes.append(ranked(snapshots, self.metric, self.mode)[: self.keep_best])
+        if self.keep_every:
+            wishes.append(_every(snapshots, self.keep_every))
+        if self.keep_interval:
+            wishes.append(list(_spaced(snapshots, self.keep_interval)))
+        safe = {each.id for each in snapshots if each.pinned or each is snapshots[-1]}
+        kept = safe | {each.id for wish in wishes or [snapshots] for each in wish}
+
+        size = sum(each.size for each in snapshots if each.id in kept)
+        for each in snapshots:
+            if size > (self.max_bytes or math.inf) and each.id in kept and each.id not in safe:
+                kept.remove(each.id)
+                size -= each.size
+        return [each for each in snapshots if each.id not in kept]
+
+
+def ranked(snapshots: Sequence[Snapshot], metric: str, mode: str) -> list[Snapshot]:
+    """The best first, and of equals the newer. Those without a number are left out."""
+    if mode not in ("min", "max"):
+        raise InvalidArgumentError(f'mode must be "min" or "max", not {mode!r}')
+    rated = [each for each in snapshots if not math.isnan(each.metrics.get(metric, math.nan))]
+    sign = 1 if mode == "min" else -1
+    return sorted(rated, key=lambda each: (sign * each.metrics[metric], -each.id))
+
+
+def _every(snapshots: Sequence[Snapshot], period: int) -> list[Snapshot]:
+    return [
+        each for each in snapshots if not (each.id if each.step is None else each.step) % period
+    ]
+
+
+def _spaced(snapshots: Sequence[Snapshot], seconds: float) -> Iterator[Snapshot]:
+    last = -math.inf
+    for each in snapshots:
+        if each.time - last >= seconds:
+            last = each.time
+            yield each
