@@ -120,6 +120,11 @@ def use_tools(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     print("\nIdentical dense files:", ", ".join(f"{k} {milliseconds(t)}" for k, t in times.items()))
     if times["diff"] > times["load both"]:
         yield "diff of identical files"
+    times = tools.cost_of_profiling(folder, options.rounds)
+    off, on = times["hooks"] / times["off"], times["on"] / times["off"] - 1
+    print(f"Profiling a dense load of {milliseconds(times['off'])}: {off:.2%} off, {on:.1%} on")
+    if off >= 0.01 or on >= 0.05:
+        yield "the cost of profiling"
     header("Command", "Time", "Peak MiB")
     for line, seconds, mebibytes in tools.commands(folder):
         row(f"`{line}`", f"{seconds:.1f} s", f"{mebibytes:.0f}")

@@ -5,12 +5,15 @@ from __future__ import annotations
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import ckptcodec as cc
+from ckptcodec.metrics import hooks
 from scripts.bench.timing import medians
 from scripts.bench.workloads import WORKLOADS
 
@@ -29,6 +32,23 @@ def diff_and_load(folder: Path, rounds: int) -> dict[str, float]:
     paths = [cc.save(folder / name, arrays) for name in ("one", "other")]
     jobs = {"diff": lambda: cc.diff(*paths), "load both": lambda: list(map(cc.load, paths))}
     return medians(jobs, rounds)
+
+
+def cost_of_profiling(folder: Path, rounds: int) -> dict[str, float]:
+    """A load of `dense` with a profile and without, and the part of the latter that is hooks."""
+    path = cc.save(folder / "profiled", WORKLOADS["dense"]())
+
+    def on() -> object:
+        with cc.profile():
+            return cc.load(path)
+
+    with cc.profile() as counted, mock.patch.object(hooks, "transfer", wraps=hooks.transfer) as t:
+        cc.load(path)
+    # The cost when off is far below the noise, so it is worked out: calls times the cost of one.
+    calls = t.call_count + 3 * len(counted.operations)
+    each = timeit.timeit("with hook('read', tensor=1): pass", globals={"hook": hooks.operation})
+    found = medians({"off": lambda: cc.load(path), "on": on}, 5 * rounds)
+    return found | {"hooks": calls * each / 1e6}
 
 
 def write_large(path: Path, gigabytes: int, seed: int) -> str:

@@ -136,6 +136,13 @@ def within_memory(file: str | None) -> Iterator[None]:
         raise LimitExceededError("there is not enough memory to read it", file=file) from None
 
 
+def unreadable(error: OSError, file: str | None = None) -> CheckpointError:
+    fault = (
+        f"the system could not read it ({error.strerror or error}); check the disk, and try again"
+    )
+    return CheckpointError(fault, file=file, kind="unreadable")
+
+
 def located(
     error: CheckpointError,
     *,

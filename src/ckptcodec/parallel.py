@@ -69,8 +69,12 @@ def ahead(items: Iterator[Item]) -> Iterator[Item]:
     from concurrent.futures import ThreadPoolExecutor  # slow to import
 
     context = copy_context()
+
+    def advance() -> Item | None:
+        return context.run(lambda: next(items, None))
+
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(context.run, next, items, None)
+        coming = pool.submit(advance)
         while (item := coming.result()) is not None:
-            coming = pool.submit(context.run, next, items, None)
+            coming = pool.submit(advance)
             yield item

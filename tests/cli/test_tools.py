@@ -77,7 +77,8 @@ def test_average_takes_weights(command, tmp_path):
         b"# comment\nw -> a b\n\ngone->x  # another\n",
         b'\xef\xbb\xbfold,new\r\n"w","a b"\r\ngone,x,\r\n',
         "sep=;\nw;a b\n;\ngone;x".encode("utf-16"),
-        b"w\ta b\ngone    x\n",
+        b"w\ta b\ngone\tx\n",
+        b'w "a b"\ngone    x\n',
     ],
 )
 def test_a_rename_map_as_people_write_it(command, pair, tmp_path, content):

@@ -6,6 +6,7 @@ from tests.containers.test_stream import frame
 from tests.helpers import assert_same, snapshot
 
 
+@pytest.mark.filterwarnings("ignore:other shards")
 def test_another_number_of_shards_replaces_the_old_files_and_no_others(path, format):
     bystanders = [f"{path}{end}" for end in ("-1", ".meta", "-00001-of-00009")]
     for name in bystanders:

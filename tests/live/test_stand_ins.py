@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.tools import inspect_checkpoint
 
+import ckptcodec as cc
 from ckptcodec import compat
 from tests.helpers import GOLDEN, assert_same, corpus, expected
 
@@ -104,3 +105,41 @@ def test_the_values(command, capsys, name):
 def test_one_tensor(command, capsys, name):
     path = str(GOLDEN / "v3-dtypes")
     assert command(f"--file_name={path}", f"--tensor_name={name}").out == theirs(capsys, path, name)
+
+
+@pytest.mark.parametrize("format", ["v3", "bundle"])
+def test_tensorflow_finds_the_latest_snapshot_in_a_folder_that_was_moved(tmp_path, format):
+    manager = cc.SnapshotManager(tmp_path / "rün", keep_last=2, format=format)
+    for step in range(3):
+        manager.capture({"w": [float(step)]})
+    moved = (tmp_path / "rün").rename(tmp_path / "moved")
+    latest = tf.train.latest_checkpoint(moved)
+    assert (latest, tf.train.load_variable(latest, "w")) == (str(moved / "ckpt-3"), [2.0])
+    assert len(tf.train.get_checkpoint_state(moved).all_model_checkpoint_paths) == 2
+
+
+def test_a_checkpoint_manager_and_ours_take_turns_in_one_folder(tmp_path):
+    root = tf.train.Checkpoint(w=tf.Variable(1.0))
+    theirs = tf.train.CheckpointManager(root, tmp_path, max_to_keep=2)
+    for _ in range(3):
+        theirs.save()
+    ours = cc.SnapshotManager(tmp_path)
+    assert [snapshot.id for snapshot in ours] == [2, 3]
+    assert ours.capture(ours.restore() | {"w/.ATTRIBUTES/VARIABLE_VALUE": np.float32(5)}) == 4
+    theirs = tf.train.CheckpointManager(root, tmp_path, max_to_keep=2)
+    theirs.restore_or_initialize()
+    assert root.w.numpy() == 5
+    theirs.save(checkpoint_number=10)
+    assert [snapshot.id for snapshot in ours] == [4, 10]
+
+
+def test_a_savers_folder(tmp_path):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        session.run(tf.compat.v1.get_variable("w", initializer=[1.0]).initializer)
+        saver = tf.compat.v1.train.Saver()
+        for step in (0, 500):
+            saver.save(session, str(tmp_path / "model.ckpt"), global_step=step)
+    manager = cc.SnapshotManager(tmp_path, keep_last=1)
+    assert [snapshot.id for snapshot in manager.prune()] == [0]
+    assert not list(tmp_path.glob("model.ckpt-0*"))
+    assert tf.train.latest_checkpoint(tmp_path) == manager.latest().path

@@ -163,3 +163,33 @@ def test_a_few_real_kills():
     words = [sys.executable, "-m", "scripts.crash", "--trials", "10"]
     out = subprocess.run(words, cwd=ROOT, check=True, capture_output=True, text=True).stdout
     assert sum(int(line.split()[-2]) for line in out.splitlines()) == 10
+
+
+@pytest.fixture
+def torn(tmp_path, monkeypatch):
+    """A folder whose latest checkpoint was being replaced, and is now half renamed."""
+    (folder := tmp_path / "run").mkdir()
+    for name in ("m-1", "m-2"):
+        cc.save(folder / name, generation(1, 4), "bundle")
+    (folder / "checkpoint").write_text('model_checkpoint_path: "m-2"')
+    left = stills(folder, lambda: cc.save(folder / "m-2", generation(2, 4), "bundle"), monkeypatch)
+    return [still for still in left if not (still / "m-2.index").exists()][-1]
+
+
+def test_a_check_of_the_folder_does_not_fall_back_on_an_older_checkpoint(torn):
+    assert cc.verify(torn).problems[0].kind == "unfinished"
+    assert number_of(cc.salvage(torn, torn / "rescued").path) == 2
+
+
+def test_the_whole_generation_opens_by_its_own_name_and_is_not_salvaged_away(torn):
+    (index,) = torn.glob("*.new.index")
+    assert number_of(index) == 2
+    with pytest.raises(ValueError, match="never changed"):
+        cc.salvage(index, torn / "m-2")
+
+
+def test_an_old_leftover_does_not_explain_a_missing_shard(path):
+    cc.save(f"{path}.tempstate1", generation(1, 4), shards=2)
+    cc.save(path, generation(2, 4), shards=2)
+    os.unlink(f"{path}-00001-of-00002")
+    assert [problem.kind for problem in cc.verify(path).problems] == ["missing"]

@@ -183,3 +183,27 @@ def test_memory_stays_flat(path, target):
         peak_memory(lambda: cc.convert(path, path.with_name("b"), target, cast="float16"))
         < 32 << 20
     )
+
+
+def test_an_object_with_a_step_and_a_rate_is_not_thereby_an_optimizer(path):
+    names = ["w", "iter", "learning_rate"]
+    children = [{"node_id": i, "local_name": name} for i, name in enumerate(names, 2)]
+    leaves = [{"attributes": [{"name": "VARIABLE_VALUE", "checkpoint_key": n}]} for n in names]
+    graph = cc.proto.TrackableObjectGraph(
+        nodes=[{"children": [{"node_id": 1}]}, {"children": children}, *leaves]
+    )
+    source = {name: [1.0] for name in names} | {GRAPH: graph.SerializeToString()}
+    with pytest.warns(cc.CheckpointWarning, match="no optimizer state"):
+        assert not cc.convert(source, path, strip_optimizer=True).dropped
+
+
+@pytest.mark.parametrize("folder", corpus("*estimator*"))
+def test_the_slots_of_a_partitioned_variable_go_too(path, folder):
+    assert len(cc.convert(folder, path, strip_optimizer=True).dropped) == 4
+
+
+def test_a_rule_that_changes_nothing_gets_a_warning_and_a_foreign_suffix_an_error(path):
+    with pytest.warns(cc.CheckpointWarning, match="changes no name"):
+        cc.convert(TENSORS, path, rename=("typo", "x"))
+    with pytest.raises(ValueError, match=r"do not write \.pt"):
+        cc.convert(TENSORS, path.with_suffix(".pt"))

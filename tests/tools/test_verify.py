@@ -215,3 +215,17 @@ def test_memory_stays_flat_and_progress_reaches_the_end(path, format, dtype):
     assert peak < 16 << 20
     size = np.dtype(dtype).itemsize << 25
     assert calls == [(0, size), (size // 2, size), (size, size)]
+
+
+def test_a_shard_that_cannot_be_opened_spares_the_others(path, monkeypatch):
+    cc.save(path, large(), shards=2)
+    read = FileSource.read
+
+    def failing(source, offset, size):
+        if source.name.endswith("1-of-00002") and offset + size == source.size:
+            raise OSError(errno.EIO, "Input/output error")
+        return read(source, offset, size)
+
+    monkeypatch.setattr(FileSource, "read", failing)
+    report = cc.verify(path)
+    assert (kinds(report), report.intact) == ({"unreadable"}, ["a", "c"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from ckptcodec.cli import options, output, progress
+from ckptcodec.formats.location import called
 from ckptcodec.tools import average as tool
 
 
@@ -37,6 +38,11 @@ def average(
         shares = None if weights is None else [float(weight) for weight in weights.split(",")]
     except ValueError:
         raise click.BadParameter("give numbers such as 1,1,2", param_hint="--weights") from None
+    if not force and called(target):
+        raise click.UsageError(
+            f"the last argument is the TARGET, and {target} exists. To average it too, add a new "
+            "name after it; to replace it, pass --force"
+        )
     with progress.bar("Averaging") as advance:
         path = tool.average(
             sources,

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.tools.renaming import Rule
 
-# In order of precedence, so that a name may have a later one in it.
-_SEPARATORS = ("\t", "->", "=>", "\N{RIGHTWARDS ARROW}", ",", ";", "=", "|", ": ")
+# A file has the one that is on most lines; of equals the first, so a name may hold a later one.
+_SEPARATORS = ("\t", "->", "=>", "\N{RIGHTWARDS ARROW}", ",", ";", "=", "|", ": ", " ")
 _HEADER = re.compile(r"(old|from|source|before|name|key)([ _-]?(name|key))?", re.IGNORECASE)
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 
@@ -22,7 +22,7 @@ def parse_argument(text: str) -> dict[str, str] | Rule:
     if os.path.exists(text) and not os.path.isdir(text):
         return read(text)
     pattern, equals, replacement = text.rpartition("=")
-    if not equals:
+    if not equals or not pattern:
         raise InvalidArgumentError(f"--rename {text}: this is neither a file nor REGEX=NEW")
     return pattern, replacement
 
@@ -63,10 +63,13 @@ def _json_pairs(text: str) -> Iterator[tuple[str, str]]:
 
 def _line_pairs(text: str) -> Iterator[tuple[str, str]]:
     is_first = True
-    for number, line in enumerate(text.splitlines(), 1):
-        line = re.sub(r"(^|\s)#.*", "", line).strip()
-        if not (cells := _cells(line)) or line.lower().startswith("sep="):
-            continue  # the latter is Excel's hint
+    # Comments go, and so does the "sep=" line with which Excel may start.
+    lines = [re.sub(r"(^|\s)#.*|^sep=.?$", "", line).strip() for line in text.splitlines()]
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines if line]
+    separator = max(_SEPARATORS, key=lambda each: sum(each in line for line in bare))
+    for number, line in enumerate(lines, 1):
+        if not (cells := _cells(line, separator)):
+            continue
         if len(cells) != 2:
             raise ValueError(f"line {number} should be OLD -> NEW, but is {line!r}")
         if not (is_first and _HEADER.fullmatch(cells[0]) and _is_title(cells[1])):
@@ -74,8 +77,7 @@ def _line_pairs(text: str) -> Iterator[tuple[str, str]]:
         is_first = False
 
 
-def _cells(line: str) -> list[str]:
-    separator = next((s for s in _SEPARATORS if s in re.sub(r'"[^"]*"', "", line)), " ")
+def _cells(line: str, separator: str) -> list[str]:
     if len(separator) == 1:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     else:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ckptcodec import tuning
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, Report, refuse
-from ckptcodec.formats import unfinished
+from ckptcodec.formats import naming, state_file, unfinished
 from ckptcodec.formats.locate import locate
-from ckptcodec.formats.location import Location
+from ckptcodec.formats.location import Location, called
 from ckptcodec.formats.opening import read_contents
 from ckptcodec.formats.stored import Contents
 from ckptcodec.metrics import hooks
@@ -46,6 +47,7 @@ def open_whole(
 
 def open_remains(path: AnyPath, report: Report) -> Opened:
     """Open whatever is left of a checkpoint. Raises only if the path leads to no trace of one."""
+    path = _meant(home_expanded(path))
     try:
         location = _patiently(path, lambda: locate(path))
     except CheckpointNotFoundError as error:
@@ -91,7 +93,24 @@ def _patiently(given: AnyPath, attempt: Callable[[], Found]) -> Found:
 
 
 def _unfinished(path: AnyPath, error: CheckpointNotFoundError) -> unfinished.Unfinished | None:
-    return None if error.kind == "ambiguous" else unfinished.near(home_expanded(path), opens)
+    if error.kind == "ambiguous":
+        return None
+    return unfinished.near(home_expanded(path), error.kind == "missing", opens)
+
+
+def _meant(path: str) -> str:
+    """A read passes over a state file's checkpoint that is in pieces, but a check must not."""
+    state = os.path.join(path, state_file.NAME) if os.path.isdir(path) else path
+    if os.path.basename(state) != state_file.NAME or not os.path.isfile(state) or called(state):
+        return path
+    folder = os.path.dirname(state)
+    for reading in state_file.latest(state)[:1]:
+        named = os.path.join(folder, naming.prefix_of(re.split(r"[/\\]", reading)[-1]))
+        saves = leftovers.in_folder(folder, committing=True)
+        has_remains = any(leftovers.belongs_to(save, named) for save in saves)
+        if not called(named) and (has_remains or naming.existing_shards(named + naming.DATA)):
+            return named
+    return path
 
 
 def _incomplete(path: AnyPath) -> Location:

@@ -11,6 +11,7 @@ from ckptcodec.formats import naming, state_file, unfinished
 from ckptcodec.formats.location import Location, called, exports_in, inside
 from ckptcodec.formats.not_found import not_one, nothing_at
 from ckptcodec.formats.recognise import format_of
+from ckptcodec.storage import leftovers
 from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded, is_pipe
 
 _LONGEST_TAIL = 8
@@ -77,7 +78,9 @@ def _literal(path: str, as_tensorflow: bool) -> Location | None:
             warn(f"using the folder {path}; for the bundle beside it, open {index}")
         return chosen
     finished = naming.without_leftover_suffix(path)
-    if finished != path and (found := _choose(finished, called(finished))):
+    is_leftover = finished != path and not leftovers.is_of_a_commit(path)
+    found = _choose(finished, called(finished)) if is_leftover else None
+    if found and all(map(os.path.exists, found.files)):
         warn(f"{path} is left over from an unfinished save; using {found.path}")
         return found
 
@@ -105,20 +108,16 @@ def _in_folder(folder: str) -> Location:
     state = os.path.join(folder, state_file.NAME)
     if os.path.isfile(state) and not format_of(state):
         return follow_state_file(state)
-    if _is_saved_model(folder) and called(os.path.join(folder, naming.SAVED_MODEL_PREFIX)):
+    if naming.has_saved_model(folder) and called(os.path.join(folder, naming.SAVED_MODEL_PREFIX)):
         return _saved_model(folder)
     found = inside(folder) or called(folder)  # the name may be a prefix as well
-    if not found and _is_saved_model(folder):
+    if not found and naming.has_saved_model(folder):
         return _saved_model(folder)
     if not found and not naming.lacking_indexes(folder):
         found = exports_in(folder)
     if len(found) == 1:
         return found[0]
     raise not_one(f"the folder {folder}", found, folder)
-
-
-def _is_saved_model(folder: str) -> bool:
-    return any(os.path.isfile(os.path.join(folder, name)) for name in naming.SAVED_MODEL_GRAPHS)
 
 
 def _saved_model(folder: str) -> Location:

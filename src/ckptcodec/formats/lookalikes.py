@@ -67,9 +67,10 @@ def not_a_checkpoint(source: Source) -> UnknownFormatError:
             file=source.name,
             kind="truncated",
         )
-    what = (
-        describe(source)
-        or "is neither a v3 file, a record stream, a bundle's index, safetensors nor .npz"
+    what = describe(source) or (
+        "is neither a v3 file, a record stream, a bundle's index, safetensors nor .npz: its "
+        f"{source.size} bytes start {source.read(0, min(24, source.size))!r}. If it should be one, "
+        "copy or download it again"
     )
     return UnknownFormatError(f"this {what}", file=source.name)
 

@@ -55,6 +55,16 @@ def bundle_of_data_file(path: str) -> str | None:
     return shard[0].removesuffix(DATA) if shard and shard[0].endswith(DATA) else None
 
 
+def has_saved_model(folder: str) -> bool:
+    return any(os.path.isfile(os.path.join(folder, name)) for name in SAVED_MODEL_GRAPHS)
+
+
+def is_saved_models(prefix: str) -> bool:
+    return prefix.endswith(SAVED_MODEL_PREFIX) and has_saved_model(
+        prefix.removesuffix(SAVED_MODEL_PREFIX)
+    )
+
+
 def prefix_of(path: str) -> str:
     """The name that was saved to, given that or the name of any file that came of it."""
     split = split_pattern(path) or split_shard(path)

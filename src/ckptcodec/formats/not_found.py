@@ -75,7 +75,7 @@ def _lookalike(path: str) -> str | None:
     if not os.path.isfile(path) or path.endswith((".json", ".html", ".xml")):
         return None
     with suppress(OSError, CheckpointError), open_source(path) as source:
-        if what := lookalikes.describe(source):
+        if what := lookalikes.describe(source) if source.size else "is empty":
             return f"{path} {what}"
     return None
 

@@ -8,6 +8,7 @@ from ckptcodec.errors import (
     CorruptCheckpointError,
     Report,
     refuse,
+    unreadable,
     within_memory,
 )
 from ckptcodec.formats import naming, safetensors
@@ -31,6 +32,12 @@ def read_contents(
                 parts.append(_read_file(path, location, owner, verify, report))
         except CheckpointError as error:
             report(error)
+        except OSError as error:
+            if report is refuse or (
+                isinstance(error, PermissionError) and len(location.files) == 1
+            ):
+                raise
+            report(unreadable(error, path))
     has_several = len(location.files) > 1 or any(part.format == "bundle" for part in parts)
     if has_several and not owner.are_of_one_save():
         raise CheckpointNotFoundError(

@@ -10,6 +10,8 @@ from ckptcodec.formats import naming, state_file
 from ckptcodec.formats.finding import opens
 from ckptcodec.formats.location import Location, shard_sets
 from ckptcodec.formats.recognise import format_of
+from ckptcodec.storage import leftovers
+from ckptcodec.storage.leftovers import NEW, OLD
 
 
 def bundle_with_member(path: str) -> str | None:
@@ -43,7 +45,14 @@ def superseded(path: str, written: Collection[str], *, is_bundle: bool) -> list[
     if is_bundle:
         return [file for file in naming.existing_shards(path + naming.DATA) if file not in written]
     rivals = [Location(path, (path,)), *shard_sets(path, None)]
-    return [f for old in rivals if old.files[0] not in written and _is_v3(old) for f in old.files]
+    # A save that died during its renames may have left a part of a set.
+    saves = leftovers.in_folder(os.path.dirname(path), committing=True)
+    asides = (s + part for s in saves if leftovers.belongs_to(s, path) for part in (OLD, NEW))
+    torn = {len(each.files) for prefix in asides for each in shard_sets(prefix, None)}
+    old = (
+        r for r in rivals if r.files[0] not in written and (len(r.files) in torn - {1} or _is_v3(r))
+    )
+    return [file for each in old for file in each.files if os.path.lexists(file)]
 
 
 def _is_v3(location: Location) -> bool:

@@ -12,7 +12,7 @@ from ckptcodec import dtypes, limits
 from ckptcodec.errors import InvalidArgumentError, warn
 from ckptcodec.formats import capacity, naming, replacing, safetensors
 from ckptcodec.formats.bundle import writer as bundle_writer
-from ckptcodec.formats.location import inside
+from ckptcodec.formats.location import inside, shard_sets
 from ckptcodec.formats.planned import PlannedSlice, into_shards, joined
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.formats.stored import Format
@@ -170,4 +170,6 @@ class Target:
                 f"the older checkpoint {index} was kept, and TensorFlow and state files will go on "
                 'choosing it; pass format="bundle" to replace it'
             )
+        if self.shards > 1 and len(shard_sets(self.path, None)) > 1:
+            warn(f"other shards called {self.path} were kept; open the new ones by their pattern")
         return naming.shard_pattern(self.path, self.shards) if self.shards > 1 else self.path

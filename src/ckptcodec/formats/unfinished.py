@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ckptcodec.errors import CheckpointNotFoundError, some_of
@@ -27,21 +28,26 @@ class Unfinished(NamedTuple):
     remains: Location | None  # the best that can be salvaged, other than what has the name itself
 
 
-def near(path: str, opens: Callable[[Location], bool]) -> Unfinished | None:
-    """The unfinished save that explains why ``path`` leads to no whole checkpoint."""
+def near(path: str, is_partly_there: bool, opens: Callable[[Location], bool]) -> Unfinished | None:
+    """The unfinished save that explains why ``path`` leads to no whole checkpoint.
+
+    A save of ours that never began its renames can't be why a checkpoint is only partly there.
+    """
+    in_folder = partial(leftovers.in_folder, committing=is_partly_there)
     if os.path.isdir(path):
         folders = [path, os.path.join(path, os.path.dirname(naming.SAVED_MODEL_PREFIX))]
         temps = [path, *(os.path.join(f, name) for f in folders for name in list_folder(f))]
-        ours = [name for folder in folders for name in leftovers.in_folder(folder)]
+        ours = [name for folder in folders for name in in_folder(folder)]
     else:
         prefix = naming.prefix_of(path)
         folder = os.path.dirname(prefix)
         siblings = (os.path.join(folder, name) for name in list_folder(folder))
         temps = [s for s in siblings if (temp := _TEMP.fullmatch(s)) and temp[1] == prefix]
-        ours = [name for name in leftovers.in_folder(folder) if leftovers.belongs_to(name, prefix)]
-    if temps := list(filter(is_temp_folder, temps)):
+        ours = [name for name in in_folder(folder) if leftovers.belongs_to(name, prefix)]
+    found = _ours(ours, path, opens) if ours else None
+    if not (found and found.remains) and (temps := list(filter(is_temp_folder, temps))):
         return _tensorflows(max(temps, key=os.path.getmtime), path, opens)
-    return _ours(ours, path, opens) if ours else None
+    return found
 
 
 def is_temp_folder(path: str) -> bool:
@@ -73,7 +79,9 @@ def _ours(found: list[str], path: str, opens: Callable[[Location], bool]) -> Unf
     whole = next((each for prefix in prefixes for each in called(prefix) if opens(each)), None)
     fault = "there is an unfinished save here, which was interrupted or is still running"
     if whole:
-        fault += f". A whole checkpoint is in {whole.path}; `ckpt-inspect salvage` copies it out"
+        fault += (
+            f". A whole checkpoint is in {whole.path}; `ckpt-inspect salvage {path} NEW` copies it"
+        )
     else:
         fault += f", and {found[0]} is not whole. Use an earlier checkpoint"
     return Unfinished(CheckpointNotFoundError(fault, file=path, kind="unfinished"), whole)

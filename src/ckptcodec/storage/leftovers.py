@@ -36,13 +36,22 @@ def lock_of(name: str) -> str:
     return _stem(name) + LOCK
 
 
-def in_folder(folder: str) -> list[str]:
-    """The temporary names of the saves in ``folder``, running or not, the latest first."""
+def in_folder(folder: str, *, committing: bool) -> list[str]:
+    """The temporary names of the saves in ``folder``, running or not, the latest first.
+
+    With ``committing``, only of those that got as far as the renames.
+    """
     ages: dict[str, int] = {}
     for match in _leftovers(folder):
+        if committing and not match[2]:
+            continue
         with suppress(OSError):
             ages[match[1]] = max(ages.get(match[1], 0), os.stat(match[0]).st_mtime_ns)
     return sorted(ages, key=ages.__getitem__, reverse=True)
+
+
+def is_of_a_commit(path: str) -> bool:
+    return bool((match := _TEMPORARY.fullmatch(path)) and match[2])
 
 
 def belongs_to(temporary: str, name: str) -> bool:

@@ -58,9 +58,12 @@ def _checked(weights: Iterable[float] | None, count: int) -> list[float]:
     shares = [1.0] * count if weights is None else list(map(float, weights))
     if len(shares) != count:
         raise InvalidArgumentError(f"there are {len(shares)} weights for {count} checkpoints")
-    if not all(map(math.isfinite, shares)) or not math.fsum(shares) > 0:
-        raise InvalidArgumentError(f"the weights must be finite and add up to over 0: {shares}")
-    return shares
+    if not all(0 <= share < math.inf for share in shares) or not any(shares):
+        raise InvalidArgumentError(
+            f"weights must be finite, 0 or more, and add up to over 0: {shares}"
+        )
+    scale = numbers.scale_of(max(shares))
+    return [share / scale for share in shares]
 
 
 def _require_alike(inputs: Sequence[Input]) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ckptcodec import arrays
 from ckptcodec.checkpoint import OBJECT_GRAPH
-from ckptcodec.dtypes import DType
+from ckptcodec.dtypes import BY_NAME, DType
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
+from ckptcodec.formats import naming
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.lazy import Array
 from ckptcodec.storage.paths import AnyPath
@@ -72,6 +74,9 @@ def convert(
         dropped |= {key: "unsupported" for key in kept if names[key] not in fitting}
         names, graph = _with_graph(given, {key: names[key] for key in kept if key not in dropped})
 
+        if (graph or wanted) and naming.is_saved_models(chosen.path):
+            warn("the SavedModel's graph still expects the old variables, and may no longer load")
+
         overflows: Counter[str] = Counter()
         tensors = [
             graph
@@ -97,10 +102,13 @@ def convert(
 
 
 def _floating_type(cast: object) -> DType | None:
-    dtype = None if cast is None else arrays.named_type(cast)
-    if dtype and dtype.kind != "float":
-        raise InvalidArgumentError(f"tensors can be cast only to a floating type, not {dtype.name}")
-    return dtype
+    if cast is None:
+        return None
+    with suppress(InvalidArgumentError):
+        if (dtype := arrays.named_type(cast)).kind == "float":
+            return dtype
+    floats = ", ".join(name for name, dtype in BY_NAME.items() if dtype.kind == "float")
+    raise InvalidArgumentError(f"cannot cast to {cast!r}; choose a floating type: {floats}")
 
 
 def _unwanted(given: Input, include: Globs, exclude: Globs, strip: bool) -> dict[str, str]:
@@ -112,7 +120,14 @@ def _unwanted(given: Input, include: Globs, exclude: Globs, strip: bool) -> dict
         state = optimizer.state_of(given)
         if not state:
             warn("there is no optimizer state to strip")
+        elif state >= given.tensors.keys() - {OBJECT_GRAPH}:
+            raise InvalidArgumentError("all of it seems to be an optimizer's; choose with exclude")
         dropped = dict.fromkeys(state, "optimizer") | dropped
+    if exclude and (weights := sorted(optimizer.weights_keyed_as_state(given) & dropped.keys())):
+        warn(
+            f"{len(weights)} of the excluded keys, such as {weights[0]!r}, hold the model's own "
+            "weights; --strip-optimizer drops only the optimizer's"
+        )
     return dropped
 
 

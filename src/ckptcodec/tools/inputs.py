@@ -109,4 +109,7 @@ def select(inputs: Iterable[Input], include: Globs, exclude: Globs) -> list[str]
     for glob in (glob for glob, matching in found.items() if not matching):
         warn(f"no tensor matches {glob!r}")
     chosen = set().union(*(found[glob] for glob in include)) if include else names
-    return sorted(chosen.difference(*(found[glob] for glob in exclude)))
+    chosen = chosen.difference(*(found[glob] for glob in exclude))
+    if names and not chosen:
+        raise TensorNotFoundError("every tensor is excluded")
+    return sorted(chosen)

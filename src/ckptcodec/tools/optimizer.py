@@ -18,6 +18,7 @@ _OPTIMIZERS = (
 _TF1_SLOT = re.compile(
     rf"(?P<base>.+)/(?:(?:{_OPTIMIZERS})(?:Optimizer)?|(?:adam|lamb)_[mv])(?:_[0-9]+)?"
 )
+_PARTITION = re.compile(r"/(?:part|t)_[0-9]+$")  # each part of a variable has its own slots
 _TF1_COUNTER = re.compile(r"(?:.*/)?beta[12]_power(?:_[0-9]+)?")
 # Keras's optimizers, when a Saver writes them, have a scope of their own.
 _KERAS = r"(?P<scope>(?:.*?/)?(?:Adam|Adamax|Nadam|SGD|RMSprop|Adagrad|Adadelta|Ftrl)(?:_[0-9]+)?)"
@@ -44,8 +45,15 @@ def state_of(given: Input) -> set[str]:
     return found.union(counters)
 
 
+def weights_keyed_as_state(given: Input) -> set[str]:
+    """Keras 3 may reach a model's weights through its optimizer, and key them by that path."""
+    described = roles.in_graph(given.graph, given.tensors) if given.graph else {}
+    return {k for k, v in described.items() if v.role == "model" and "/_trainable_variables/" in k}
+
+
 def _has_base(slot: str, base: str, tensors: Mapping[str, Typed]) -> bool:
     """An optimizer made inside a scope puts that in front, and then the shapes must agree too."""
+    base = base if base in tensors else _PARTITION.sub("", base)
     parts, shape = base.split("/"), tensors[slot].shape
     tails = ("/".join(parts[i:]) for i in range(1, len(parts)))
     return base in tensors or any(t in tensors and tensors[t].shape == shape for t in tails)

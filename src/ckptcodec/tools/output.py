@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ckptcodec.checkpoint import OBJECT_GRAPH
 from ckptcodec.dtypes import DType
-from ckptcodec.errors import CheckpointError, UnsupportedError, some_of, warn
+from ckptcodec.errors import CheckpointError, InvalidArgumentError, UnsupportedError, some_of, warn
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.formats.target import Target, format_by_suffix
 from ckptcodec.storage.paths import AnyPath, home_expanded
@@ -16,6 +17,7 @@ from ckptcodec.tools.progress import Meter, Progress
 from ckptcodec.writer import whole_set
 
 _MOST_NAMED = 20
+_OTHERS_SUFFIXES = (".h5", ".hdf5", ".keras", ".pt", ".pth", ".onnx", ".npy", ".gguf", ".tflite")
 
 
 def choose_target(
@@ -23,6 +25,13 @@ def choose_target(
 ) -> Target:
     """With no ``format`` the suffix decides; else a bundle gives a bundle, and the rest v3."""
     checkpoint, format = source.checkpoint, format or format_by_suffix(home_expanded(path))
+    if (
+        format is None
+        and (suffix := os.path.splitext(os.fsdecode(path))[1].lower()) in _OTHERS_SUFFIXES
+    ):
+        raise InvalidArgumentError(
+            f"we do not write {suffix} files; name it .safetensors or .npz, or give a format"
+        )
     if checkpoint is None:
         return Target.choose(path, format, None, shards, True, overwrite)
     format = format or ("bundle" if checkpoint.format == "bundle" else "v3")
@@ -32,24 +41,26 @@ def choose_target(
 
 def writable(target: Target, dtypes: Mapping[str, DType], skip: bool) -> list[str]:
     """The names that the target can hold. Unless ``skip``, all must be, bar the object graph."""
-    refused = []
+    refused: dict[str, str] = {}
     for name, dtype in dtypes.items():
         try:
             target.check(name, dtype)
-        except CheckpointError:
-            refused.append(name)
-    listed = [f"{name!r} ({dtypes[name].name})" for name in refused if name != OBJECT_GRAPH]
+        except CheckpointError as error:
+            refused[name] = error.args[0]
+    others = [name for name in refused if name != OBJECT_GRAPH]
+    listed = [f"{name!r} ({dtypes[name].name})" for name in others]
     fault = f'format "{target.format}" cannot hold {some_of(listed, _MOST_NAMED)}'
     if listed and not skip:
+        remedy = refused[others[0]].rpartition("; ")[2]
         raise UnsupportedError(
-            f"{fault}; nothing was written. To leave them out, pass --skip-unsupported "
-            "(skip_unsupported=True)"
+            f"{fault}; nothing was written. Either {remedy}, or leave them out with "
+            "--skip-unsupported (skip_unsupported=True)"
         )
     if listed:
         warn(f"{fault}, so they are left out")
     if OBJECT_GRAPH in refused:
         warn(f'the object graph is left out, as format "{target.format}" has no use for it')
-    return sorted(dtypes.keys() - refused)
+    return sorted(dtypes.keys() - refused.keys())
 
 
 def write(target: Target, tensors: Sequence[PlannedSlice], progress: Progress | None) -> str:

@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
-from ckptcodec.errors import InvalidArgumentError, TensorNotFoundError, some_of
+from ckptcodec.errors import InvalidArgumentError, TensorNotFoundError, some_of, warn
 from ckptcodec.tools.inputs import Input
 
 #: What ``re.sub`` takes: a pattern and its replacement.
 Rule: TypeAlias = tuple[str | re.Pattern[str], str]
 _Step: TypeAlias = Mapping[str, str] | Callable[[str], str] | Rule
 Rename: TypeAlias = _Step | Sequence[_Step]
+
+_KEYS_ONLY = "it goes by the NAME column of `ckpt-inspect ls`, unless with --readable-names"
 
 
 def readable(given: Input, keys: Sequence[str]) -> dict[str, str]:
@@ -32,7 +34,9 @@ def apply(rename: Rename, names: dict[str, str], known: Collection[str]) -> dict
     steps = rename if isinstance(rename, Sequence) and not is_rule else [rename]
     for step in steps:
         change = _as_function(step, {*known, *names.values()})
-        names = {key: change(name) for key, name in names.items()}
+        before, names = names, {key: change(name) for key, name in names.items()}
+        if names == before and isinstance(step, Sequence):
+            warn(f"renaming {step[0]!r} to {step[1]!r} changes no name; {_KEYS_ONLY}")
         for key, name in names.items():
             if not isinstance(name, str) or (key and not name):
                 raise InvalidArgumentError(f"its new name would be {name!r}", tensor=key)
@@ -51,9 +55,7 @@ def require_distinct(names: Mapping[str, str]) -> None:
 def _as_function(step: object, names: set[str]) -> Callable[[str], str]:
     if isinstance(step, Mapping):
         if unknown := [repr(old) for old in step if old not in names]:
-            raise TensorNotFoundError(
-                f"there is no {some_of(unknown)} to rename; `ckpt-inspect ls` lists the names"
-            )
+            raise TensorNotFoundError(f"there is no {some_of(unknown)} to rename; {_KEYS_ONLY}")
         return lambda name: step.get(name, name)
     if callable(step):
         return step

@@ -20,8 +20,12 @@ ROLES: tuple[Role, ...] = ("model", "optimizer", "bookkeeping")
 _Nodes = Sequence[TrackableObjectGraph.TrackableObject]
 
 # An optimizer without slots, as Keras's have been since 2.11, has one child from each of these.
-_STEP_COUNTS = {"iter", "iterations", "_iterations"}
-_RATES = {"learning_rate", "_learning_rate", "_current_learning_rate"}
+# A user's own object may well have the first two.
+_OPTIMIZER_SIGNS = (
+    {"iter", "iterations", "_iterations"},
+    {"learning_rate", "_learning_rate", "_current_learning_rate"},
+    {"_variables", "decay"},
+)
 
 
 class Variable(NamedTuple):
@@ -66,7 +70,7 @@ def _node_roles(nodes: _Nodes) -> dict[int, Role]:
     optimizers = _children(nodes, everything, "optimizer") | {
         i
         for i, names in enumerate(children)
-        if nodes[i].slot_variables or (names & _STEP_COUNTS and names & _RATES)
+        if nodes[i].slot_variables or (i and all(names & signs for signs in _OPTIMIZER_SIGNS))
     }
     metrics = _children(nodes, _children(nodes, everything, "keras_api"), "metrics") | {
         i for i, names in enumerate(children) if {"total", "count"} <= names

@@ -85,5 +85,5 @@ def _require_apart(target: Target, given: str, source: Opened) -> None:
 
 
 def _prefixes(paths: Iterable[str]) -> set[str]:
-    real = (os.path.realpath(each) for path in paths for each in (path, naming.prefix_of(path)))
-    return set(real)
+    forms = (str, naming.prefix_of, naming.without_leftover_suffix)
+    return {os.path.realpath(form(path)) for path in paths for form in forms}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ckptcodec import assemble, parallel, tuning
 from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
-from ckptcodec.errors import CheckpointError, located, message_of, placed, within_memory
+from ckptcodec.errors import CheckpointError, located, message_of, placed, unreadable, within_memory
 from ckptcodec.formats.finding import Opened, open_remains
 from ckptcodec.formats.stored import StoredSlice, StoredTensor
 from ckptcodec.metrics import hooks
@@ -113,8 +113,7 @@ def _faults_of(
         # Without its traceback, which would keep blocks and buffers alive.
         return [located(copy.copy(error), file=path, tensor=tensor)]
     except OSError as error:
-        fault = f"the system could not read it ({error.strerror}); check the disk, and try again"
-        return [CheckpointError(fault, file=path, tensor=tensor, kind="unreadable")]
+        return [located(unreadable(error, path), tensor=tensor)]
     return []
 
 
@@ -129,11 +128,16 @@ def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: 
     count, itemsize = part.region.size, tensor.dtype.itemsize
     with meter.part(count * itemsize) as own, assemble.Blame(tensor, part):
         tensor.dtype.require_known()
-        decoder = part.decoder()
-        for done in range(0, count, _STEP):
-            decoder.check(step := min(_STEP, count - done), threads)
-            own.advance(step * itemsize)
-        decoder.finish()
+        try:
+            decoder = part.decoder()
+            for done in range(0, count, _STEP):
+                decoder.check(step := min(_STEP, count - done), threads)
+                own.advance(step * itemsize)
+            decoder.finish()
+        except CheckpointError:
+            raise
+        except OSError as error:  # here, so that it gets the slice's file and offset
+            raise unreadable(error) from None
 
 
 def _problems(faults: Iterable[CheckpointError], path: str) -> list[Problem]:

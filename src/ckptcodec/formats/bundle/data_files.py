@@ -143,7 +143,7 @@ class DataFiles:
             return None
         return CorruptCheckpointError(
             "nearly every checksum fails, so this file and the index probably do not belong "
-            "together: they may be from different training steps, and both must be of one save",
+            "together: they may be from different training steps, or its download did not end",
             file=source.name,
             kind="mismatched",
         )

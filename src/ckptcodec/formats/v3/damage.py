@@ -14,9 +14,9 @@ from ckptcodec.slices import WHOLE, Extents, Region, show_extents
 from ckptcodec.storage.source import Source
 from ckptcodec.wire import slice_keys
 
-# The types that a record's field gives away. The narrower integers all share `int_val`.
+# The types that a record's field gives away. The narrower integers share one, as do 16-bit floats.
 _SELF_EVIDENT = {
-    *("float16", "float32", "float64", "complex64", "complex128"),
+    *("float32", "float64", "complex64", "complex128"),
     *("int64", "uint32", "uint64", "bool", "string"),
 }
 
@@ -68,7 +68,7 @@ def no_record(file: str, tensor: str, region: Region, is_cut: bool) -> CorruptCh
 def contents_in_doubt(doubt: CheckpointError) -> CorruptCheckpointError:
     return CorruptCheckpointError(
         "the table of contents is in damaged bytes, so a tensor counts as intact only if its own "
-        "records bear out its name, type, rank and size",
+        "records bear out its name, type, rank and size; the order of its dimensions is unchecked",
         file=doubt.file,
         offset=doubt.offset,
         kind=doubt.kind,

@@ -95,7 +95,7 @@ def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
     shared = _File(
         name,
         file.table.find if file.table else records.get,
-        is_cut=bool(cut) or not file.table,
+        is_cut=bool(cut) or not (file.table or file.doubt),
         is_in_doubt=bool(file.doubt),
     )
 
