@@ -29,13 +29,13 @@ demo: $(DEV)/ready
 	$(DEV)/bin/ckpt-inspect show examples/checkpoints/classifier.ckpt hidden/weights '[:3, :4]'
 
 test: $(DEV)/ready
-	$(DEV)/bin/pytest -n auto
+	$(DEV)/bin/pytest -n auto --dist loadgroup
 
 test-tf: $(TF)/ready
 	$(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live
 
 test-oldest: $(OLDEST)/ready
-	CKPTCODEC_NATIVE=0 $(OLDEST)/bin/pytest -n auto
+	CKPTCODEC_NATIVE=0 $(OLDEST)/bin/pytest -n auto --dist loadgroup
 
 test-sanitized: $(DEV)/ready
 	bash scripts/sanitized.sh $(DEV)/bin/python -m pytest -s -q $(REACH_THE_C)
@@ -73,8 +73,8 @@ crash: $(DEV)/ready
 clean:
 	rm -rf $(DEV) $(TF) $(OLDEST) $(PROTOC) $(FUZZ) build dist
 
-$(DEV)/ready:    PACKAGES = -e '.[test]'
-$(TF)/ready:     PACKAGES = -e '.[test]' $(LIVE)
+$(DEV)/ready:    PACKAGES = -e '.[test,remote,dask]'
+$(TF)/ready:     PACKAGES = -e '.[test,dask]' $(LIVE)
 $(OLDEST)/ready: PACKAGES = -e '.[test]' $(LOWER_BOUNDS)
 $(PROTOC)/ready: PACKAGES = $(GRPCIO_TOOLS)
 $(FUZZ)/ready:   PACKAGES = -e . atheris

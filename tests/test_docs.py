@@ -30,6 +30,8 @@ def beside_the_examples(tmp_path, monkeypatch):
     "block", [b for b in blocks("python") if not FRAMEWORKS.search(b.values[0])]
 )
 def test_python_runs(block):
+    if "import dask" in block:
+        pytest.importorskip("dask.array", reason="the extra `dask` is not installed")
     exec(block, {})
 
 

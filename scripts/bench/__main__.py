@@ -132,7 +132,17 @@ def use_tools(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             yield line
 
 
-PARTS = {"speed": speed, "growth": grow, "tools": use_tools}
+def use_cluster(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    from scripts.bench import cluster
+
+    header("On two workers", "Time", "Peak MiB of a worker")
+    for label, seconds, mebibytes in cluster.jobs(folder):
+        row(label, f"{seconds:.0f} s", f"{mebibytes:.0f}")
+        if mebibytes >= 1024:
+            yield label
+
+
+PARTS = {"speed": speed, "growth": grow, "tools": use_tools, "cluster": use_cluster}
 
 
 def main() -> int:

@@ -45,9 +45,9 @@ def cost_of_profiling(folder: Path, rounds: int) -> dict[str, float]:
     with cc.profile() as counted, mock.patch.object(hooks, "transfer", wraps=hooks.transfer) as t:
         cc.load(path)
     # The cost when off is far below the noise, so it is worked out: calls times the cost of one.
-    calls = t.call_count + 3 * len(counted.operations)
+    calls = t.call_count + 2 * len(counted.operations)  # each has a lookup in the cache too
     each = timeit.timeit("with hook('read', tensor=1): pass", globals={"hook": hooks.operation})
-    found = medians({"off": lambda: cc.load(path), "on": on}, 5 * rounds)
+    found = medians({"off": lambda: cc.load(path), "on": on}, 20 * rounds, warm=0)
     return found | {"hooks": calls * each / 1e6}
 
 

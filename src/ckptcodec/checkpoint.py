@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from ckptcodec import assemble, tuning
@@ -24,7 +25,8 @@ from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.indexing import Index
 from ckptcodec.lazy import Array
 from ckptcodec.proto import TrackableObjectGraph
-from ckptcodec.storage.paths import AnyPath, absolute
+from ckptcodec.storage.address import StorageOptions, addressed, parse
+from ckptcodec.storage.paths import AnyPath, portable
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -62,17 +64,17 @@ class Checkpoint(Mapping[str, Array]):
         threads: int | None = None,
         read_size: int | None = None,
     ) -> None:
-        self._threads = tuning.thread_count(threads)
+        self._threads = tuning.thread_count(threads, is_remote=bool(parse(path)))
         opened = open_whole(path, verify=verify, most_held=self._most_held, read_size=read_size)
         location, self._contents, self._files = opened
         self._tensors = self._contents.tensors
         self._names = sorted(self._tensors)
         self._path = location.path
-        self._arguments = (absolute(location.files[0]), verify, threads, read_size)
+        self._arguments = (portable(path, location.files[0]), verify, threads, read_size)
         self._closed = False
         if faults := self._contents.shortfalls:
             said = some_of([f"{fault.file}: {fault.args[0]}" for fault in faults], 100)
-            hint = naming.orphan_hint(os.path.dirname(self._path))
+            hint = "" if parse(path) else naming.orphan_hint(os.path.dirname(self._path))
             warn(f"some tensors can be listed but not read: {said}{hint}")
 
     @property
@@ -99,6 +101,12 @@ class Checkpoint(Mapping[str, Array]):
         """
         with self._reading():
             return assemble.read(self._stored(name), index, copy=copy, threads=self._threads)
+
+    def to_dask(self, name: str) -> Any:
+        """A lazy Dask array, chunked along the stored slices. It outlives ``close``."""
+        from ckptcodec import dask_arrays
+
+        return dask_arrays.from_stored(self._stored(name), partial(Checkpoint, *self._arguments))
 
     def object_graph(self) -> TrackableObjectGraph | None:
         """The objects that a TF2 or Keras checkpoint was saved from; None for any other."""
@@ -177,7 +185,12 @@ class Checkpoint(Mapping[str, Array]):
 
 
 def open(
-    path: AnyPath, verify: bool = True, threads: int | None = None, *, read_size: int | None = None
+    path: AnyPath,
+    verify: bool = True,
+    threads: int | None = None,
+    *,
+    read_size: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Checkpoint:
     """Open a checkpoint by its prefix, any of its files, its state file or its folder.
 
@@ -185,7 +198,7 @@ def open(
     read uses; by default there is one for each core, up to eight. ``read_size`` is the most bytes
     that are asked of the storage at a time. ``tune`` finds good values for both.
     """
-    return Checkpoint(path, verify, threads, read_size)
+    return Checkpoint(addressed(path, storage_options), verify, threads, read_size)
 
 
 def load(
@@ -196,9 +209,10 @@ def load(
     verify: bool = True,
     threads: int | None = None,
     read_size: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> dict[str, Array]:
     """Read all the tensors, or those in ``names``, in parallel. See ``open`` and ``read``."""
-    with Checkpoint(path, verify, threads, read_size) as checkpoint:
+    with Checkpoint(addressed(path, storage_options), verify, threads, read_size) as checkpoint:
         if isinstance(names, str):
             names = [names]
         return checkpoint._read_many(checkpoint if names is None else names, copy)

@@ -21,7 +21,9 @@ from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.lazy import np
 from ckptcodec.proto import DataType
 from ckptcodec.slices import Shape
-from ckptcodec.storage.paths import AnyPath, absolute
+from ckptcodec.storage.address import parse
+from ckptcodec.storage.files import is_file, visiting
+from ckptcodec.storage.paths import AnyPath, absolute, home_expanded, portable
 from ckptcodec.storage.source import identity
 from ckptcodec.wire import slice_keys
 
@@ -112,8 +114,10 @@ class _Recent(Checkpoint):
     _last: ClassVar[tuple[CheckpointReader, object] | None] = None
 
     @classmethod
-    def reader(cls, path: str) -> CheckpointReader:
-        path = absolute(path)
+    def reader(cls, given: AnyPath) -> CheckpointReader:
+        if parse(given):
+            return CheckpointReader(cls(given))
+        path = absolute(given)
         if last := cls._last:
             files = last[0]._checkpoint.files
             if files[0] == path and last[1] == _state(files):
@@ -150,11 +154,10 @@ def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = Non
 
     Where TensorFlow gives up on a stale state file, this looks in the folder, and warns.
     """
-    path = os.path.join(os.fsdecode(checkpoint_dir), latest_filename or state_file.NAME)
-    if not os.path.isfile(path):
-        return None
+    path = os.path.join(home_expanded(checkpoint_dir), latest_filename or state_file.NAME)
     try:
-        return follow_state_file(path).path
+        with visiting(checkpoint_dir):
+            return follow_state_file(path).path if is_file(path) else None
     except CheckpointNotFoundError as error:
         warn(str(error))
         return None
@@ -170,13 +173,15 @@ train = SimpleNamespace(
 )
 
 
-def _first_file(path: AnyPath | None) -> str:
+def _first_file(path: AnyPath | None) -> AnyPath:
     """A name for the checkpoint that TensorFlow would take ``path`` for, and for no other."""
     if path is None:
         raise TypeError(
             "the path is None, as latest_checkpoint gives for a folder with no state file"
         )
-    return locate(path, as_tensorflow=True).files[0]
+    with visiting(path):
+        file = locate(path, as_tensorflow=True).files[0]
+    return portable(path, file) if parse(path) else file
 
 
 def _state(files: tuple[str, ...]) -> object:

@@ -24,6 +24,9 @@ class DType:
     field: str  # the TensorProto field that holds its values
     module: str = "numpy"  # which package defines the array type
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_number, (self.number,)
+
     @cached_property
     def itemsize(self) -> int:
         """Bytes an element, in memory and in bundles. Narrow types take a whole byte."""

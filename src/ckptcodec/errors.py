@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal, NoReturn, TypeAlias
+from typing import Literal, NoReturn, Self, TypeAlias
 
 #: What is wrong, in a word. docs/damage.md explains each.
 Kind: TypeAlias = Literal[
@@ -51,6 +51,12 @@ class CheckpointError(Exception):
         self.offset = offset
         self.tensor = tensor
         self.kind = kind or self.kind
+
+    def __copy__(self) -> Self:
+        """Our own, because once Dask has changed how exceptions pickle, copies share a place."""
+        twin = type(self)(*self.args)
+        vars(twin).update(vars(self))
+        return twin
 
     def __str__(self) -> str:
         return placed(message_of(self), self.file, self.offset, self.tensor)

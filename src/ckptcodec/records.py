@@ -18,20 +18,22 @@ from ckptcodec.errors import (
     located,
 )
 from ckptcodec.formats import messages, raw
-from ckptcodec.formats.locate import locate
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.target import Target, choose_format, format_by_suffix
 from ckptcodec.formats.v3 import contents, writer
 from ckptcodec.metrics import hooks
 from ckptcodec.proto import SavedTensorSlices
 from ckptcodec.slices import show_extents
-from ckptcodec.storage.paths import AnyPath, folder_of
+from ckptcodec.storage.address import StorageOptions, addressed
+from ckptcodec.storage.paths import AnyPath, home_expanded
 from ckptcodec.storage.pipe import Readable
 from ckptcodec.storage.sink import Sink, Writable
 from ckptcodec.storage.spool import Spool
 
 
-def iter_records(source: AnyPath | Readable) -> Iterator[SavedTensorSlices]:
+def iter_records(
+    source: AnyPath | Readable, *, storage_options: StorageOptions = None
+) -> Iterator[SavedTensorSlices]:
     """Yield the records of a v3 checkpoint, the table of contents first, checksums verified.
 
     ``source`` is a path or a binary file. From a pipe, a stream's records are yielded as they
@@ -40,35 +42,39 @@ def iter_records(source: AnyPath | Readable) -> Iterator[SavedTensorSlices]:
     if not isinstance(source, str | bytes | os.PathLike):
         yield from _read_file(source)
         return
-    location = locate(source)
-    if len(location.files) == 1:
-        yield from _read_file(location.files[0])
+    files = raw.files_of(addressed(source, storage_options))
+    if len(files) == 1:
+        yield from _read_file(files[0])
         return
 
     metas = []
-    for file in location.files:
+    for file in files:
         with closing(_read_file(file)) as records:
             metas.append(next(records).meta)
     yield contents.merge(metas)
-    for file in location.files:
+    for file in files:
         yield from islice(_read_file(file), 1, None)
 
 
 def write_records(
-    target: AnyPath | Writable, records: Iterable[SavedTensorSlices], format: str | None = None
+    target: AnyPath | Writable,
+    records: Iterable[SavedTensorSlices],
+    format: str | None = None,
+    *,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write a table of contents and then data records, as they are, to a path or a binary file.
 
     ``format`` is "v3" or "v3-stream"; by default the suffix decides, and else "v3". A path is
     written atomically. The records are not checked against the contents.
     """
-    path = os.fsdecode(target) if isinstance(target, str | bytes | os.PathLike) else ""
+    path = home_expanded(target) if isinstance(target, str | bytes | os.PathLike) else ""
     if (named := format or format_by_suffix(path)) in ("bundle", "safetensors", "npz"):
         raise UnsupportedError(f'format "{named}" has no SavedTensorSlices records; use save()')
     if not isinstance(target, str | bytes | os.PathLike):
         _write(Sink(target), records, *choose_format("", format, None), spool_in=None)
         return
-    chosen = Target.choose(target, format, None, shards=1, durable=True)
+    chosen = Target.choose(addressed(target, storage_options), format, None, shards=1, durable=True)
     if chosen.shards > 1:
         raise InvalidArgumentError(f"records go into one file, not shards; name it {chosen.path}")
     with (
@@ -76,11 +82,11 @@ def write_records(
         chosen.transaction() as transaction,
         transaction.create(chosen.path) as sink,
     ):
-        _write(sink, records, chosen.format, chosen.compression, folder_of(chosen.path))
+        _write(sink, records, chosen.format, chosen.compression, chosen.scratch)
     chosen.settle()
 
 
-def _read_file(file: str | Readable) -> Generator[SavedTensorSlices, None, None]:
+def _read_file(file: AnyPath | Readable) -> Generator[SavedTensorSlices, None, None]:
     with raw.scan(file) as found:
         if found.format == "bundle":
             raise UnsupportedError(

@@ -19,8 +19,10 @@ def usable_cores() -> int:
     ) or 1
 
 
-def thread_count(wanted: int | None) -> int:
-    return _option("threads", wanted) or min(usable_cores(), _MOST_THREADS)
+def thread_count(wanted: int | None, *, is_remote: bool = False) -> int:
+    """Threads that wait for a server need no cores."""
+    default = _MOST_THREADS if is_remote else min(usable_cores(), _MOST_THREADS)
+    return _option("threads", wanted) or default
 
 
 def read_size(wanted: int | None) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,8 @@ from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.formats.target import Target
 from ckptcodec.runs import RunReader
 from ckptcodec.slices import Occupancy, Region, Shape, coverage_fault
-from ckptcodec.storage.paths import AnyPath, absolute, folder_of
+from ckptcodec.storage.address import StorageOptions, addressed
+from ckptcodec.storage.paths import AnyPath, absolute, portable
 from ckptcodec.storage.spool import Spool
 
 _WORTH_PROVING = 1 << 26  # elements
@@ -32,6 +34,8 @@ def save(
     compression: str | None = None,
     shards: int = 1,
     durable: bool = True,
+    *,
+    storage_options: StorageOptions = None,
 ) -> str:
     """Write ``tensors`` atomically, and return the path that opens them.
 
@@ -40,6 +44,7 @@ def save(
     ``durable=False`` leaves out the fsync calls. An open ``Checkpoint`` is copied a piece at a
     time, and keeps its dtypes.
     """
+    path = addressed(path, storage_options)
     if isinstance(tensors, Checkpoint):
         target = Target.choose(whole_set(path, tensors), format, compression, shards, durable)
         with tensors._reading():
@@ -48,6 +53,17 @@ def save(
     target = Target.choose(path, format, compression, shards, durable)
     if not hasattr(tensors, "items"):
         raise TypeError(f"tensors must map names to arrays, not be a {type(tensors).__name__}")
+    if "dask.array" in sys.modules and target.format in ("v3", "v3-stream", "bundle"):
+        from ckptcodec import dask_arrays
+
+        if lazy := dask_arrays.lazy_among(tensors):
+            slices = [part for name in lazy for part in dask_arrays.plan(name, lazy[name])]
+            slices += [plan_array(name, tensors[name]) for name in tensors if name not in lazy]
+            if target.shards == 1:
+                target = Target.choose(
+                    path, format, compression, dask_arrays.shard_count(slices), durable
+                )
+            return target.write(slices, dask_arrays.on_workers)
     return target.write(list(itertools.starmap(plan_array, tensors.items())))
 
 
@@ -65,9 +81,13 @@ class Writer:
         compression: str | None = None,
         shards: int = 1,
         durable: bool = True,
+        *,
+        storage_options: StorageOptions = None,
     ) -> None:
-        self._target = Target.choose(absolute(path), format, compression, shards, durable)
-        self._spool: Spool | None = Spool(folder_of(self._target.path))
+        self._target = Target.choose(
+            portable(addressed(path, storage_options)), format, compression, shards, durable
+        )
+        self._spool: Spool | None = Spool(self._target.scratch)
         self._tensors: dict[str, _Pending] = {}
         self._written: str | None = None
         self._lock = threading.RLock()
@@ -199,7 +219,7 @@ def plan_array(name: str, value: object, dtype: object = None) -> PlannedSlice:
 def whole_set(path: AnyPath, source: Checkpoint) -> AnyPath:
     """The source's shard pattern, if ``path`` is one of its shards: to save there is to replace."""
     is_shard = source.format != "bundle" and absolute(path) in map(absolute, source.files)
-    return source._path if is_shard and len(source.files) > 1 else path
+    return portable(path, source._path) if is_shard and len(source.files) > 1 else path
 
 
 def plan_copy(tensor: StoredTensor, threads: int = 1) -> PlannedSlice:

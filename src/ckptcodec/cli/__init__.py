@@ -15,7 +15,7 @@ from typing import NoReturn
 import click
 
 from ckptcodec import __version__, native
-from ckptcodec.cli import inspect_checkpoint, profiling
+from ckptcodec.cli import inspect_checkpoint, options, profiling
 from ckptcodec.cli.output import note
 from ckptcodec.errors import CheckpointError, CheckpointWarning
 
@@ -41,7 +41,8 @@ class _Commands(click.Group):
 
 @cache
 def _command(name: str) -> click.Command:
-    return profiling.add_options(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
+    return profiling.add_options(options.storage(command))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": _HELP})

@@ -31,6 +31,7 @@ from ckptcodec.tools.convert import ConvertReport
 @click.option("--shards", type=int, default=1, help="How many files to spread the values over.")
 @click.option("--dry-run", is_flag=True, help="Say what would become of each tensor.")
 @options.force
+@options.scheduler
 @options.as_json
 def convert(
     source: str, target: str, rename: tuple[str, ...], force: bool, as_json: bool, **rest: Any

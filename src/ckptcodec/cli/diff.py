@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict
+from typing import Any
 
 import click
 
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.storage.paths import home_expanded
 from ckptcodec.tools import diff as tool
 from ckptcodec.tools import optimizer
 from ckptcodec.tools.diff import Diff, TensorDiff
@@ -35,6 +37,7 @@ _TITLES = [
 @click.option("--all", "show_all", is_flag=True, help="List the unchanged tensors too.")
 @options.filters
 @options.html
+@options.scheduler
 @options.as_json
 def diff(
     old: str,
@@ -45,6 +48,7 @@ def diff(
     include: tuple[str, ...],
     exclude: tuple[str, ...],
     html: str | None,
+    executor: Any,
     as_json: bool,
 ) -> None:
     """Compare two checkpoints, in any formats. Exits with 1 if they differ.
@@ -57,10 +61,22 @@ def diff(
     output.require_report_path(html, ".html", ".htm")
     with Checkpoint(old) as before, Checkpoint(new) as after, progress.bar("Comparing") as advance:
         found = tool.diff(
-            before, after, atol, rtol, include=include, exclude=exclude, progress=advance
+            before,
+            after,
+            atol,
+            rtol,
+            include=include,
+            exclude=exclude,
+            progress=advance,
+            executor=executor,
         )
         if html:
-            _write_page(html, f"{old} \N{RIGHTWARDS ARROW} {new}", found, Input(after))
+            _write_page(
+                html,
+                " \N{RIGHTWARDS ARROW} ".join(map(home_expanded, (old, new))),
+                found,
+                Input(after),
+            )
     if as_json:
         output.print_json(figures.for_json(asdict(found)))
     else:

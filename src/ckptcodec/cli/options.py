@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, get_args
 
 import click
 
+from ckptcodec.errors import CheckpointError, UnsupportedError
 from ckptcodec.formats.stored import Format
+from ckptcodec.storage.address import default_options
 
 Decorator = Callable[[Any], Any]
 
@@ -40,3 +44,51 @@ def format(default: str) -> Decorator:
         type=click.Choice(get_args(Format)),
         help=f"Of the target. By default its suffix decides, or else it is {default}.",
     )
+
+
+def _connect(context: click.Context, _: click.Parameter, address: str | None) -> Any:
+    if address is None:
+        return None
+    try:
+        from distributed import Client
+    except ImportError:
+        raise UnsupportedError("--scheduler needs the extra ckptcodec[dask]") from None
+    try:
+        client = Client(address, set_as_default=False, timeout=10)
+    except (OSError, ValueError):
+        raise CheckpointError("there is no Dask scheduler at the address given") from None
+    return context.with_resource(client).get_executor()
+
+
+scheduler = click.option(
+    "--scheduler",
+    "executor",
+    metavar="ADDRESS",
+    callback=_connect,
+    help="Of a Dask cluster to use.",
+)
+
+
+def _set_storage_options(
+    context: click.Context, _: click.Parameter, items: tuple[str, ...]
+) -> None:
+    options: dict[str, Any] = {}
+    for item in items:
+        key, equals, options[item.partition("=")[0]] = item.partition("=")
+        if not equals:
+            raise click.BadParameter("give KEY=VALUE")
+        if options[key] in ("true", "false") or options[key].startswith("{"):
+            with suppress(ValueError):
+                options[key] = json.loads(options[key])
+    token = default_options.set(options)
+    context.call_on_close(lambda: default_options.reset(token))
+
+
+storage = click.option(
+    "--storage-option",
+    metavar="KEY=VALUE",
+    multiple=True,
+    expose_value=False,
+    callback=_set_storage_options,
+    help="For URLs, such as anon=true; may be repeated.",
+)

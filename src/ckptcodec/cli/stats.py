@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict
+from typing import Any
 
 import click
 
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.storage.paths import home_expanded
 from ckptcodec.tools import optimizer
 from ckptcodec.tools import stats as tool
 from ckptcodec.tools.inputs import Input
@@ -37,6 +39,7 @@ _TITLES = [
 )
 @options.filters
 @options.html
+@options.scheduler
 @options.as_json
 def stats(
     path: str,
@@ -44,6 +47,7 @@ def stats(
     include: tuple[str, ...],
     exclude: tuple[str, ...],
     html: str | None,
+    executor: Any,
     as_json: bool,
 ) -> None:
     """Show the range, spread and histogram of each tensor, and any NaN or Inf.
@@ -55,9 +59,11 @@ def stats(
     """
     output.require_report_path(html, ".html", ".htm")
     with Checkpoint(path) as checkpoint, progress.bar("Reading") as advance:
-        found = tool.stats(checkpoint, include=include, exclude=exclude, progress=advance)
+        found = tool.stats(
+            checkpoint, include=include, exclude=exclude, progress=advance, executor=executor
+        )
         if html:
-            _write_page(html, path, found, Input(checkpoint))
+            _write_page(html, home_expanded(path), found, Input(checkpoint))
     suspects = {name: s for name, s in found.items() if s.nan_count or s.inf_count}
     totals = _totals(found)
     if as_json:

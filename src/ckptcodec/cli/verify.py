@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from typing import Any
 
 import click
 
 from ckptcodec.cli import options, output, progress
+from ckptcodec.storage.paths import home_expanded
 from ckptcodec.tools import verify as tool
 from ckptcodec.tools.verify import Problem, VerifyReport
 
@@ -15,8 +17,9 @@ _MOST_PLACES = 20
 
 @click.command()
 @click.argument("path")
+@options.scheduler
 @options.as_json
-def verify(path: str, as_json: bool) -> None:
+def verify(path: str, executor: Any, as_json: bool) -> None:
     """Check every checksum, and explain each fault. Exits with 1 if there is one.
 
     \b
@@ -25,7 +28,8 @@ def verify(path: str, as_json: bool) -> None:
       ckpt-inspect verify runs/bert/ --json
     """
     with progress.bar("Verifying") as advance:
-        report = tool.verify(path, progress=advance)
+        report = tool.verify(path, progress=advance, executor=executor)
+    path = home_expanded(path)  # a URL loses its secrets
     if as_json:
         output.print_json(document(report))
     elif report.ok:

@@ -145,7 +145,7 @@ class Table:
         try:
             found = read_block(self.source, self.handles[number], verify=self._verify)
             self._require_order(number, found)
-        except CheckpointError as error:
+        except CorruptCheckpointError as error:
             self._faults[number] = copy.copy(error)
             raise
         if len(found.entries) > 1:

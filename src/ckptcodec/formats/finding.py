@@ -17,6 +17,12 @@ from ckptcodec.formats.opening import read_contents
 from ckptcodec.formats.stored import Contents
 from ckptcodec.metrics import hooks
 from ckptcodec.storage import leftovers
+from ckptcodec.storage.files import (
+    is_file,
+    is_folder,
+    visited,
+    visiting,
+)
 from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded
 from ckptcodec.storage.source import OpenFiles
 
@@ -37,7 +43,7 @@ def open_whole(
 ) -> Opened:
     """Open a checkpoint, or say why not."""
     files = partial(OpenFiles, most_held, tuning.read_size(read_size))
-    with hooks.operation("open", path=home_expanded(path)):
+    with hooks.operation("open", path=home_expanded(path)), visiting(path):
         try:
             return _patiently(path, lambda: _open(locate(path), files(), verify, refuse))
         except CheckpointNotFoundError as error:
@@ -47,7 +53,11 @@ def open_whole(
 
 def open_remains(path: AnyPath, report: Report) -> Opened:
     """Open whatever is left of a checkpoint. Raises only if the path leads to no trace of one."""
-    path = _meant(home_expanded(path))
+    with visiting(path):
+        return _open_remains(_meant(home_expanded(path)), report)
+
+
+def _open_remains(path: str, report: Report) -> Opened:
     try:
         location = _patiently(path, lambda: locate(path))
     except CheckpointNotFoundError as error:
@@ -84,8 +94,10 @@ def _patiently(given: AnyPath, attempt: Callable[[], Found]) -> Found:
         try:
             return attempt()
         except CheckpointNotFoundError as error:
+            if visited():
+                raise
             path = home_expanded(given)
-            has_waited = leftovers.wait_for_saves(path if os.path.isdir(path) else folder_of(path))
+            has_waited = leftovers.wait_for_saves(path if is_folder(path) else folder_of(path))
             # The first time, the save may have ended before we looked for it.
             if number and not has_waited and error.kind != "unfinished":
                 raise
@@ -100,8 +112,8 @@ def _unfinished(path: AnyPath, error: CheckpointNotFoundError) -> unfinished.Unf
 
 def _meant(path: str) -> str:
     """A read passes over a state file's checkpoint that is in pieces, but a check must not."""
-    state = os.path.join(path, state_file.NAME) if os.path.isdir(path) else path
-    if os.path.basename(state) != state_file.NAME or not os.path.isfile(state) or called(state):
+    state = os.path.join(path, state_file.NAME) if is_folder(path) else path
+    if os.path.basename(state) != state_file.NAME or not is_file(state) or called(state):
         return path
     folder = os.path.dirname(state)
     for reading in state_file.latest(state)[:1]:

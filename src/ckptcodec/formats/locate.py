@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import os
 import re
@@ -12,7 +13,16 @@ from ckptcodec.formats.location import Location, called, exports_in, inside
 from ckptcodec.formats.not_found import not_one, nothing_at
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.storage import leftovers
-from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded, is_pipe
+from ckptcodec.storage.files import (
+    exists,
+    is_file,
+    is_folder,
+    is_pipe,
+    list_folder,
+    refusal,
+    visited,
+)
+from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded
 
 _LONGEST_TAIL = 8
 
@@ -29,7 +39,7 @@ def locate(given: AnyPath, *, as_tensorflow: bool = False, whole: bool = True) -
         if whole:
             _require_all_shards(found)
         return found
-    raise nothing_at(path)
+    raise refusal(path) or refusal(path + naming.INDEX) or nothing_at(path)
 
 
 def follow_state_file(path: str) -> Location:
@@ -50,8 +60,8 @@ def follow_state_file(path: str) -> Location:
     if (
         not found
         and named is not None
-        and os.path.isfile(named)
-        and not os.path.samefile(named, path)
+        and is_file(named)
+        and os.path.realpath(named) != os.path.realpath(path)
     ):
         return Location(named, (named,))  # opening it will say what it is instead
     if len(found) != 1:
@@ -61,7 +71,7 @@ def follow_state_file(path: str) -> Location:
 
 
 def _require_all_shards(location: Location) -> None:
-    missing = [path for path in location.files if not os.path.exists(path)]
+    missing = [path for path in location.files if not exists(path)]
     if missing and len(location.files) > 1:
         raise CheckpointNotFoundError(
             f"missing {len(missing)} of {len(location.files)} shards: {some_of(missing, 100)}; "
@@ -72,15 +82,15 @@ def _require_all_shards(location: Location) -> None:
 
 
 def _literal(path: str, as_tensorflow: bool) -> Location | None:
-    if os.path.isdir(path):
+    if is_folder(path):
         chosen, index = _in_folder(path), path + naming.INDEX
-        if os.path.basename(path) and os.path.isfile(index) and index not in chosen.files:
+        if os.path.basename(path) and is_file(index) and index not in chosen.files:
             warn(f"using the folder {path}; for the bundle beside it, open {index}")
         return chosen
     finished = naming.without_leftover_suffix(path)
     is_leftover = finished != path and not leftovers.is_of_a_commit(path)
     found = _choose(finished, called(finished)) if is_leftover else None
-    if found and all(map(os.path.exists, found.files)):
+    if found and all(map(exists, found.files)):
         warn(f"{path} is left over from an unfinished save; using {found.path}")
         return found
 
@@ -91,13 +101,13 @@ def _literal(path: str, as_tensorflow: bool) -> Location | None:
     if found := _choose(path, candidates):
         return found
 
-    if os.path.basename(path) in naming.SAVED_MODEL_FILES and os.path.isfile(path):
+    if os.path.basename(path) in naming.SAVED_MODEL_FILES and is_file(path):
         return _saved_model(os.path.dirname(path))
     if path.endswith(naming.GRAPH) or naming.bundle_of_data_file(path) is not None:
         return None
     if state_file.is_state_file(path):
         return follow_state_file(path)
-    if os.path.isfile(path) or is_pipe(path):
+    if is_file(path) or is_pipe(path):
         return Location(path, (path,))  # opening it will say what it is
     return None
 
@@ -106,7 +116,7 @@ def _in_folder(folder: str) -> Location:
     if unfinished.is_temp_folder(folder):
         raise CheckpointNotFoundError("this is an unfinished save; name one part", file=folder)
     state = os.path.join(folder, state_file.NAME)
-    if os.path.isfile(state) and not format_of(state):
+    if is_file(state) and not format_of(state):
         return follow_state_file(state)
     if naming.has_saved_model(folder) and called(os.path.join(folder, naming.SAVED_MODEL_PREFIX)):
         return _saved_model(folder)
@@ -127,7 +137,7 @@ def _saved_model(folder: str) -> Location:
     raise CheckpointNotFoundError(
         f"this SavedModel has no {prefix}{naming.INDEX}: either that was not copied with it, or "
         "its weights are frozen into the graph",
-        kind="missing" if os.path.isdir(os.path.dirname(prefix)) else "absent",
+        kind="missing" if is_folder(os.path.dirname(prefix)) else "absent",
     )
 
 
@@ -144,10 +154,14 @@ def _beside(folder: str, named: str) -> Location | None:
 def _matching(pattern: str) -> Location | None:
     """Take a path that is not there for a glob. Brackets are too common in names to be wild."""
     folder, name = os.path.split(pattern)
-    if os.path.exists(pattern) or not {"*", "?"} & set(pattern) or "\0" in pattern:
+    if exists(pattern) or not {"*", "?"} & set(pattern) or "\0" in pattern:
         return None
-    where = glob.escape(folder) if os.path.isdir(folder) else folder.replace("[", "[[]")
-    paths = sorted(glob.glob(os.path.join(where, name.replace("[", "[[]"))))
+    name = name.replace("[", "[[]")
+    if visited():
+        paths = [f"{folder}/{found}" for found in fnmatch.filter(list_folder(folder), name)]
+    else:
+        where = glob.escape(folder) if is_folder(folder) else folder.replace("[", "[[]")
+        paths = sorted(glob.glob(os.path.join(where, name)))
     finished = (path for path in paths if naming.without_leftover_suffix(path) == path)
     found = list(dict.fromkeys(location for path in finished for location in called(path)))
     if len(found) > 1:

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import os
+from itertools import islice
 from typing import NamedTuple
 
 from ckptcodec.formats import naming
 from ckptcodec.formats.recognise import format_of
-from ckptcodec.storage.paths import list_folder
+from ckptcodec.storage.files import (
+    can_list,
+    is_file,
+    list_folder,
+)
+
+_MOST_GUESSED = 16  # shards in a set, where its folder cannot be listed
 
 
 class Location(NamedTuple):
@@ -71,7 +78,7 @@ def exports_in(folder: str) -> list[Location]:
 
 def _bundle(prefix: str) -> list[Location]:
     index = prefix + naming.INDEX
-    return [Location(prefix, (index,))] if os.path.isfile(index) else []
+    return [Location(prefix, (index,))] if is_file(index) else []
 
 
 def _file(path: str) -> list[Location]:
@@ -87,6 +94,9 @@ def shard_sets(prefix: str, count: int | None) -> list[Location]:
     if prefix.endswith(naming.DATA):
         return []
     counts = set(naming.existing_shards(prefix).values())
+    if not can_list() and "?" not in prefix and not naming.split_shard(prefix):
+        guesses = [count] if count else range(1, _MOST_GUESSED + 1)
+        counts = set(islice((n for n in guesses if is_file(naming.shards(prefix, n)[0])), 1))
     return [_shard_set(prefix, found) for found in sorted(counts) if count in (None, found)]
 
 

@@ -7,7 +7,11 @@ import re
 
 from ckptcodec.errors import some_of
 from ckptcodec.storage import leftovers
-from ckptcodec.storage.paths import folder_of, list_folder
+from ckptcodec.storage.files import (
+    is_file,
+    list_folder,
+)
+from ckptcodec.storage.paths import folder_of
 
 MOST_SHARDS = 99_999
 INDEX = ".index"
@@ -56,7 +60,7 @@ def bundle_of_data_file(path: str) -> str | None:
 
 
 def has_saved_model(folder: str) -> bool:
-    return any(os.path.isfile(os.path.join(folder, name)) for name in SAVED_MODEL_GRAPHS)
+    return any(is_file(os.path.join(folder, name)) for name in SAVED_MODEL_GRAPHS)
 
 
 def is_saved_models(prefix: str) -> bool:

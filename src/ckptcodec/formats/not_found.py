@@ -10,7 +10,15 @@ from itertools import islice
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, Kind
 from ckptcodec.formats import lookalikes, naming
 from ckptcodec.formats.location import Location, inside
-from ckptcodec.storage.paths import folder_of, list_folder
+from ckptcodec.storage.files import (
+    can_list,
+    exists,
+    is_file,
+    is_folder,
+    list_folder,
+    visited,
+)
+from ckptcodec.storage.paths import folder_of
 from ckptcodec.storage.source import open_source
 
 _MOST_CANDIDATES = 20
@@ -43,13 +51,13 @@ def nothing_at(path: str) -> CheckpointNotFoundError:
             file=index,
             kind="missing",
         )
-    if path.endswith(naming.GRAPH) and os.path.exists(path):
+    if path.endswith(naming.GRAPH) and exists(path):
         fault = "this is a graph, which holds no values, and its checkpoint is not beside it"
-    elif "://" in path:
-        fault = "only local files can be opened; download it first"
-    elif os.path.isdir(folder_of(path)) and not os.access(folder_of(path), os.X_OK):
+    elif not can_list():
+        fault = "the server has no such file or prefix (404), nor a state file below it"
+    elif not visited() and is_folder(folder_of(path)) and not os.access(folder_of(path), os.X_OK):
         fault = "you have no permission to look in its folder"
-    elif os.path.exists(path):
+    elif exists(path):
         fault = "this is not a regular file"
     else:
         fault = "there is no such file, folder or checkpoint prefix"
@@ -64,7 +72,7 @@ def _hint(folder: str) -> tuple[str, Kind]:
     if orphans := naming.orphan_hint(folder):
         return orphans, "missing"
     paths = [os.path.join(folder, name) for name in list_folder(folder)]
-    subfolders = [path for path in paths if os.path.isdir(path)][:_MOST_SUBFOLDERS]
+    subfolders = [path for path in paths if is_folder(path)][:_MOST_SUBFOLDERS]
     if below := [found for sub in subfolders for found in inside(sub, _MOST_OPENED)]:
         return f"; below it there are {_listing(below)}", "absent"
     others = filter(None, map(_lookalike, paths[:_MOST_OPENED]))
@@ -72,7 +80,7 @@ def _hint(folder: str) -> tuple[str, Kind]:
 
 
 def _lookalike(path: str) -> str | None:
-    if not os.path.isfile(path) or path.endswith((".json", ".html", ".xml")):
+    if not is_file(path) or path.endswith((".json", ".html", ".xml")):
         return None
     with suppress(OSError, CheckpointError), open_source(path) as source:
         if what := lookalikes.describe(source) if source.size else "is empty":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -11,11 +12,14 @@ from ckptcodec import limits
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Record
 from ckptcodec.errors import UnsupportedError, within_memory
+from ckptcodec.formats.locate import locate
 from ckptcodec.formats.open_file import OpenFile, open_table
 from ckptcodec.formats.recognise import format_of_export, require_contents
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import contents
-from ckptcodec.storage.paths import is_pipe
+from ckptcodec.storage.address import parse
+from ckptcodec.storage.files import is_pipe, visiting
+from ckptcodec.storage.paths import AnyPath, home_expanded, portable
 from ckptcodec.storage.pipe import Pipe, Readable
 from ckptcodec.storage.source import open_source, spooled
 
@@ -26,17 +30,24 @@ class RawFile(NamedTuple):
     records: Iterator[tuple[bytes | None, Record]]  # a stream has no keys
 
 
+def files_of(path: AnyPath) -> list[AnyPath]:
+    """The files of a checkpoint that have records."""
+    with visiting(path):
+        return [portable(path, file) if parse(path) else file for file in locate(path).files]
+
+
 @contextmanager
-def scan(file: str | Readable, *, verify: bool = True) -> Iterator[RawFile]:
+def scan(file: AnyPath | Readable, *, verify: bool = True) -> Iterator[RawFile]:
     """A stream's records come as they arrive. A table in a pipe has to be spooled first."""
     with ExitStack() as owner:
         source = None
-        if not isinstance(file, str):
+        if not isinstance(file, str | bytes | os.PathLike):
             pipe = Pipe.from_file(file)
-        elif is_pipe(file):
+        elif is_pipe(home_expanded(file)):
             pipe = Pipe.from_file(owner.enter_context(open(file, "rb")))
         else:
-            source = owner.enter_context(open_source(file))
+            with visiting(file):
+                source = owner.enter_context(open_source(home_expanded(file)))
             pipe = Pipe.from_source(source)
 
         owner.enter_context(within_memory(pipe.name))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 from ckptcodec.containers import snappy, stream
@@ -13,6 +12,9 @@ from ckptcodec.formats import messages
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import envelope
 from ckptcodec.proto import SavedTensorSlices
+from ckptcodec.storage.files import (
+    is_file,
+)
 from ckptcodec.storage.pipe import Pipe
 from ckptcodec.storage.source import Source, open_source
 
@@ -35,7 +37,7 @@ def format_of(path: str) -> Format | None:
 
     A damaged one counts, so that opening it can say what is wrong.
     """
-    if not os.path.isfile(path):
+    if not is_file(path):
         return None
     guess: Format = "v3"
     try:

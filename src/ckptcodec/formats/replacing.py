@@ -11,6 +11,11 @@ from ckptcodec.formats.finding import opens
 from ckptcodec.formats.location import Location, shard_sets
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.storage import leftovers
+from ckptcodec.storage.files import (
+    is_file,
+    is_taken,
+    visited,
+)
 from ckptcodec.storage.leftovers import NEW, OLD
 
 
@@ -29,11 +34,11 @@ def refuse_companion(path: str) -> None:
             f'this is a file of the bundle {prefix}; pass format="bundle" to replace that',
             file=path,
         )
-    if not os.path.isfile(path) or format_of(path):
+    if not is_file(path) or format_of(path):
         return
     if path.endswith(naming.GRAPH) or os.path.basename(path) in naming.SAVED_MODEL_FILES:
         what = "belongs to a model's graph"
-    elif os.access(path, os.R_OK) and state_file.latest(path, most=4096):
+    elif (visited() or os.access(path, os.R_OK)) and state_file.latest(path, most=4096):
         what = "is a state file"
     else:
         return
@@ -52,7 +57,7 @@ def superseded(path: str, written: Collection[str], *, is_bundle: bool) -> list[
     old = (
         r for r in rivals if r.files[0] not in written and (len(r.files) in torn - {1} or _is_v3(r))
     )
-    return [file for each in old for file in each.files if os.path.lexists(file)]
+    return [file for each in old for file in each.files if is_taken(file)]
 
 
 def _is_v3(location: Location) -> bool:

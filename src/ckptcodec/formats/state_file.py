@@ -18,6 +18,10 @@ from ckptcodec.formats.recognise import format_of
 from ckptcodec.proto import CheckpointState
 from ckptcodec.storage import leftovers
 from ckptcodec.storage.atomic import write_file
+from ckptcodec.storage.files import (
+    is_file,
+)
+from ckptcodec.storage.source import open_source
 
 NAME = "checkpoint"
 
@@ -32,7 +36,7 @@ _STRAY_QUOTES = "\"'\u201c\u201d\u2018\u2019 \t\u00a0"
 
 def is_state_file(path: str) -> bool:
     """Whether a file that is no checkpoint is a state file. Those may have any name."""
-    if not os.path.isfile(path):
+    if not is_file(path):
         return False
     return os.path.basename(path) == NAME or bool(_KEY.search(_read(path, 4096)))
 
@@ -61,7 +65,7 @@ def write(path: str, times: Mapping[str, float]) -> None:
     """Name these checkpoints, the latest last. With none, there is to be no state file."""
     from google.protobuf import text_format
 
-    if os.path.isfile(path) and format_of(path):
+    if is_file(path) and format_of(path):
         raise InvalidArgumentError("a checkpoint has the state file's name; rename it", file=path)
     if not times:
         leftovers.remove(path)
@@ -90,8 +94,8 @@ def _readings(double: bytes, single: bytes, bare: bytes) -> list[str]:
 
 def _read(path: str, most: int) -> bytes:
     """The text as UTF-8, or in whatever eight-bit encoding it has, with plain line ends."""
-    with open(path, "rb") as file:
-        data = file.read(most)
+    with open_source(path) as source:
+        data = source.read(0, min(most, source.size))
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
     return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")

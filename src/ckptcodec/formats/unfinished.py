@@ -16,7 +16,10 @@ from ckptcodec.errors import CheckpointNotFoundError, some_of
 from ckptcodec.formats import naming
 from ckptcodec.formats.location import Location, called, inside
 from ckptcodec.storage import leftovers
-from ckptcodec.storage.paths import list_folder
+from ckptcodec.storage.files import (
+    is_folder,
+    list_folder,
+)
 
 _TEMP = re.compile(r"(.*)_temp(?:_[0-9a-f]+)?", re.DOTALL)
 _PART = re.compile(r"(part-[0-9]{5}(?:-of-([0-9]{5}))?)(?:\.|$)")
@@ -34,7 +37,7 @@ def near(path: str, is_partly_there: bool, opens: Callable[[Location], bool]) ->
     A save of ours that never began its renames can't be why a checkpoint is only partly there.
     """
     in_folder = partial(leftovers.in_folder, committing=is_partly_there)
-    if os.path.isdir(path):
+    if is_folder(path):
         folders = [path, os.path.join(path, os.path.dirname(naming.SAVED_MODEL_PREFIX))]
         temps = [path, *(os.path.join(f, name) for f in folders for name in list_folder(f))]
         ours = [name for folder in folders for name in in_folder(folder)]
@@ -46,7 +49,7 @@ def near(path: str, is_partly_there: bool, opens: Callable[[Location], bool]) ->
         ours = [name for name in in_folder(folder) if leftovers.belongs_to(name, prefix)]
     found = _ours(ours, path, opens) if ours else None
     if not (found and found.remains) and (temps := list(filter(is_temp_folder, temps))):
-        return _tensorflows(max(temps, key=os.path.getmtime), path, opens)
+        return _tensorflows(max(temps, key=leftovers.modified), path, opens)
     return found
 
 

@@ -10,6 +10,7 @@ from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.formats.decoders import Decoder
 from ckptcodec.lazy import Array, np
 from ckptcodec.storage.cursor import Cursor
+from ckptcodec.storage.source import CHUNK
 from ckptcodec.wire import packed, varint
 
 _BYTES_AT_A_TIME = 512 << 10
@@ -63,7 +64,8 @@ class VarintDecoder(Decoder):
                 self._read(size, threads)
                 out = self._decode_on_threads(out, threads)
             else:
-                self._read(min(size, _BYTES_AT_A_TIME, out.size * varint.MAX_SIZE), 1)
+                step = _BYTES_AT_A_TIME * max(1, self._cursor.source.read_size // CHUNK)
+                self._read(min(size, step, out.size * varint.MAX_SIZE), 1)
 
     def _read(self, size: int, threads: int) -> None:
         kept = len(self._pending)

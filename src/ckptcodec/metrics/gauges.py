@@ -13,7 +13,7 @@ from pathlib import Path
 
 _STATUS = Path("/proc/self/status")
 _RAPL = "/sys/class/powercap"
-_INTERVAL = 0.02  # seconds
+_INTERVAL = 0.05  # seconds
 
 
 class _Mean:
@@ -61,10 +61,9 @@ class Gauges:
         self._read_gpu = _gpu_reader()
         self._old_peak = _resident("VmHWM")
         self._start = self._now = (time.perf_counter(), time.process_time())
-        self._stopping = threading.Event()
+        self._stopping, self._lock = threading.Event(), threading.Lock()
         self._sample()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._run, daemon=True).start()
 
     @property
     def started_at(self) -> float:
@@ -77,16 +76,18 @@ class Gauges:
 
     def stop(self) -> None:
         self._now = (time.perf_counter(), time.process_time())
-        self._stopping.set()
-        self._thread.join()
-        self._sample()
+        with self._lock:
+            self._stopping.set()
+            self._sample()
         # Samples can miss a brief peak, but if it was a record the kernel has it.
         if (peak := _resident("VmHWM")) and peak != self._old_peak:
             self.memory.most = max(self.memory.most, peak)
 
     def _run(self) -> None:
         while not self._stopping.wait(_INTERVAL):
-            self._sample()
+            with self._lock:
+                if not self._stopping.is_set():
+                    self._sample()
 
     def _sample(self) -> None:
         self.memory.add(_resident("VmRSS"))

@@ -18,13 +18,14 @@ Item = TypeVar("Item")
 
 class Listener(Protocol):
     def _finished(self, span: Span) -> None: ...
-    def _waited(self, seconds: float) -> None: ...
-    def _looked_up(self, is_hit: bool) -> None: ...
 
 
 listeners: ContextVar[tuple[Listener, ...]] = ContextVar("profiles", default=())
 _span: ContextVar[Span | None] = ContextVar("operation", default=None)
 _OFF: AbstractContextManager[None] = nullcontext()
+
+_SMALL_CALL = 64 << 10
+_SLOW_CALL = 100e-6  # seconds
 
 
 class Span:
@@ -34,10 +35,11 @@ class Span:
         self.kind = kind
         self.metadata = metadata
         self.moved: list[int] = []  # bytes, to or from storage
+        self.waits: list[float] = []  # seconds
         self.lookups: list[bool] = []  # in the block cache
         self.tensor_sizes: list[int] = []
         self.error: str | None = None
-        self.thread = threading.get_native_id()
+        self.thread = threading.get_ident()
         self.start = self.duration = 0.0
 
     def __enter__(self) -> Self:
@@ -55,20 +57,29 @@ class Span:
 
 
 class _Transfer:
-    """A thread that takes longer over a call than it spends on a processor is waiting."""
+    """A thread that takes longer over a call than it spends on a processor is waiting.
 
-    def __init__(self, size: int) -> None:
+    Asking for its processor time costs as much as a small call does, so such a call is instead
+    taken for all waiting if it is slow, and else for none.
+    """
+
+    __slots__ = ("_busy", "_size", "_span", "_start")
+
+    def __init__(self, span: Span, size: int) -> None:
+        self._span = span
         self._size = size
 
     def __enter__(self) -> None:
-        self._start = time.perf_counter() - time.thread_time()
+        self._busy = time.thread_time() if self._size > _SMALL_CALL else None
+        self._start = time.perf_counter()
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
-        waited = max(0.0, time.perf_counter() - time.thread_time() - self._start)
-        if not failure and (span := _span.get()):
-            span.moved.append(self._size)
-        for listener in listeners.get():
-            listener._waited(waited)
+        seconds = time.perf_counter() - self._start
+        if seconds > _SLOW_CALL:
+            busy = 0 if self._busy is None else time.thread_time() - self._busy
+            self._span.waits.append(max(0.0, seconds - busy))
+        if not failure:
+            self._span.moved.append(self._size)
 
 
 def is_on() -> bool:
@@ -81,12 +92,10 @@ def operation(kind: str, **metadata: Any) -> AbstractContextManager[Span | None]
 
 def transfer(size: int) -> AbstractContextManager[None]:
     """Goes around each call to storage."""
-    return _Transfer(size) if listeners.get() else _OFF
+    return _Transfer(span, size) if (span := _span.get()) else _OFF
 
 
 def looked_up(is_hit: bool) -> None:
-    for listener in listeners.get():
-        listener._looked_up(is_hit)
     if span := _span.get():
         span.lookups.append(is_hit)
 

@@ -25,6 +25,7 @@ from ckptcodec.metrics.records import (
 from ckptcodec.tuning import usable_cores
 
 _MOST_DURATIONS = 10_000
+_MOST_FINISHING = 1000
 
 
 class _Totals:
@@ -57,6 +58,7 @@ class Profile:
 
     def __init__(self, max_operations: int) -> None:
         self._operations: deque[Operation] = deque(maxlen=max_operations)
+        self._finishing: deque[hooks.Span | Operation] = deque()
         self._totals: defaultdict[str, _Totals] = defaultdict(_Totals)
         self._lock = threading.Lock()
         self._data_size = self._hits = self._lookups = 0
@@ -67,18 +69,21 @@ class Profile:
     @property
     def operations(self) -> list[Operation]:
         """The latest ones, in the order in which they ended."""
+        self._catch_up()
         with self._lock:
             return list(self._operations)
 
     @property
     def summary(self) -> dict[str, OperationStats]:
         """For each kind, of all the operations and not only the latest."""
+        self._catch_up()
         with self._lock:
             return {kind: totals.stats() for kind, totals in self._totals.items()}
 
     @property
     def metrics(self) -> PipelinePerformanceMetrics:
         gauges, (seconds, busy) = self._gauges, self._gauges.elapsed()
+        self._catch_up()
         with self._lock:
             totals = list(self._totals.values())
         count, memory = sum(each.count for each in totals), gauges.memory.value
@@ -107,11 +112,11 @@ class Profile:
             raise
         finally:
             times = start - self._gauges.started_at, time.perf_counter() - start
-            done = Operation(kind, *times, threading.get_native_id(), error, context)
-            self._add(done, context.output_size or sum(context.input_sizes))
+            self._finished(Operation(kind, *times, threading.get_ident(), error, context))
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the operations as Chrome trace JSON, which Perfetto opens."""
+        numbers: dict[int, int] = {}  # Perfetto wants small ones
         events = [
             {
                 "name": " ".join(
@@ -122,7 +127,7 @@ class Profile:
                 "ts": op.start * 1e6,
                 "dur": op.duration * 1e6,
                 "pid": os.getpid(),
-                "tid": op.thread,
+                "tid": numbers.setdefault(op.thread, len(numbers) + 1),
                 "args": vars(op.context) | {"error": op.error},
             }
             for op in self.operations
@@ -133,30 +138,36 @@ class Profile:
         with open(path, "w", encoding="ascii") as file:
             file.write(text)
 
-    def _finished(self, span: hooks.Span) -> None:
+    def _finished(self, span: hooks.Span | Operation) -> None:
+        """The sums wait until they are asked for, so as not to slow down what is measured."""
+        if self._is_running:
+            self._finishing.append(span)
+            if len(self._finishing) > _MOST_FINISHING:
+                self._catch_up()
+
+    def _catch_up(self) -> None:
+        with self._lock:
+            while self._finishing:
+                done = self._finishing.popleft()
+                if isinstance(done, Operation):
+                    size = done.context.output_size or sum(done.context.input_sizes)
+                else:
+                    done, size = self._summed(done)
+                self._operations.append(done)
+                self._totals[done.kind].add(done, size)
+
+    def _summed(self, span: hooks.Span) -> tuple[Operation, int]:
         moved, tensors = sum(span.moved), 0 if span.error else sum(span.tensor_sizes)
+        self._data_size += tensors
+        self._io_wait += sum(span.waits)
+        self._hits += sum(span.lookups)
+        self._lookups += len(span.lookups)
         sizes = (span.tensor_sizes, moved) if span.kind == "write" else ([moved], tensors)
         rate = _ratio(sum(span.lookups), len(span.lookups))
         context = OperationContext(*sizes, rate, span.metadata)
         start = span.start - self._gauges.started_at
         done = Operation(span.kind, start, span.duration, span.thread, span.error, context)
-        self._add(done, moved if span.kind == "open" else tensors, tensors)
-
-    def _add(self, operation: Operation, size: int, tensor_bytes: int = 0) -> None:
-        with self._lock:
-            if self._is_running:
-                self._operations.append(operation)
-                self._totals[operation.kind].add(operation, size)
-                self._data_size += tensor_bytes
-
-    def _waited(self, seconds: float) -> None:
-        with self._lock:
-            self._io_wait += seconds * self._is_running
-
-    def _looked_up(self, is_hit: bool) -> None:
-        with self._lock:
-            self._hits += is_hit and self._is_running
-            self._lookups += self._is_running
+        return done, moved if span.kind == "open" else tensors
 
 
 @contextmanager

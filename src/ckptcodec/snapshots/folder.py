@@ -16,7 +16,7 @@ from ckptcodec.snapshots import manifest
 from ckptcodec.snapshots.manifest import Manifest, Snapshot
 from ckptcodec.snapshots.survey import CLAIM, family_of, files_called, id_of, name_of, survey
 from ckptcodec.storage import leftovers, lock
-from ckptcodec.storage.paths import list_folder
+from ckptcodec.storage.files import list_folder
 
 _LOCK = f"snapshots{leftovers.LOCK}"
 

@@ -25,6 +25,7 @@ from ckptcodec.snapshots.folder import Folder
 from ckptcodec.snapshots.manifest import Manifest, Snapshot
 from ckptcodec.snapshots.retention import Retention, ranked
 from ckptcodec.snapshots.survey import survey
+from ckptcodec.storage.address import parse
 from ckptcodec.storage.paths import AnyPath, absolute
 from ckptcodec.tools.diff import Diff, diff
 from ckptcodec.tools.inputs import Tensors, opened
@@ -71,6 +72,8 @@ class SnapshotManager:
         if format not in ("v3", "bundle"):
             raise InvalidArgumentError(f'a snapshot is "v3" or "bundle", not {format!r}')
         self._format: Format = "v3" if format == "v3" else "bundle"
+        if parse(directory):
+            raise InvalidArgumentError("snapshots need a local folder, which can be locked")
         self._folder = Folder(absolute(directory))
         if os.path.isfile(self._folder.path):
             raise InvalidArgumentError("this is a file, not a folder", file=self._folder.path)

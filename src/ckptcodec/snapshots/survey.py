@@ -12,7 +12,7 @@ from ckptcodec.formats.location import Location, called, inside
 from ckptcodec.snapshots import manifest
 from ckptcodec.snapshots.manifest import Manifest, Snapshot
 from ckptcodec.storage import leftovers
-from ckptcodec.storage.paths import list_folder
+from ckptcodec.storage.files import list_folder
 
 #: NAME + this is held locked while a snapshot is being written or deleted.
 CLAIM = f"{leftovers.MARK}-claim"

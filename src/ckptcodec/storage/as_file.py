@@ -33,6 +33,11 @@ class SourceFile(io.RawIOBase):
         self._position += size
         return self._source.read(self._position - size, size) if size else b""
 
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
 
 class SinkFile(io.RawIOBase):
     def __init__(self, sink: Sink) -> None:

@@ -38,7 +38,7 @@ class Transaction:
         self._name = name
         self._durable = durable
         self._superseded = superseded
-        self._temporary = leftovers.new_name(name)
+        self.temporary = leftovers.new_name(name)
 
     def __enter__(self) -> Self:
         return self
@@ -59,22 +59,22 @@ class Transaction:
         require_replaceable(path)
         try:
             temporary = self._place_for(path)
-            with io.BufferedWriter(_MeasuredFile(temporary, "x"), _BUFFER) as file:
-                with suppress(OSError):  # a private file stays private, and writable by its owner
-                    os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode) | stat.S_IWUSR)
-                yield FileSink(file)
-                file.flush()
-                if self._durable:
-                    with hooks.transfer(0):
-                        os.fsync(file.fileno())
+            with create_file(temporary, durable=self._durable) as sink:
+                _keep_mode(path, temporary)
+                yield sink
         except OSError as error:
-            if error.errno and str(error.filename or self._temporary).startswith(self._temporary):
+            if error.errno and str(error.filename or self.temporary).startswith(self.temporary):
                 error.filename = path
             raise
 
+    def adopt(self, path: str, written: str) -> None:
+        """Take a finished file for ``path``. Its name starts with ``temporary``."""
+        _keep_mode(path, written)
+        os.replace(written, self._place_for(path))
+
     def _place_for(self, path: str) -> str:
         assert path == self._name
-        return self._temporary
+        return self.temporary
 
     def _commit(self) -> None:
         superseded = self._superseded()
@@ -82,10 +82,10 @@ class Transaction:
         try:
             with suppress(OSError):  # without hard links there is no way back, but we can go on
                 os.link(self._name, backup)
-            os.replace(self._temporary, self._name)
+            os.replace(self.temporary, self._name)
             self._sync()
         except BaseException:
-            if not os.path.lexists(self._temporary):
+            if not os.path.lexists(self.temporary):
                 with suppress(OSError):
                     os.unlink(self._name) if is_new else os.rename(backup, self._name)
             raise
@@ -94,11 +94,28 @@ class Transaction:
         leftovers.remove(*superseded)
 
     def _clean_up(self) -> None:
-        leftovers.remove(self._temporary)
+        leftovers.remove(self.temporary)
+        leftovers.remove_from(self.temporary)  # the rest of a set, and what was not adopted
 
     def _sync(self) -> None:
         if self._durable:
             _sync_folder(folder_of(self._name))
+
+
+@contextmanager
+def create_file(path: str, *, durable: bool) -> Iterator[Sink]:
+    with io.BufferedWriter(_MeasuredFile(path, "x"), _BUFFER) as file:
+        yield FileSink(file)
+        file.flush()
+        if durable:
+            with hooks.transfer(0):
+                os.fsync(file.fileno())
+
+
+def _keep_mode(old: str, new: str) -> None:
+    """A private file stays private, and writable by its owner."""
+    with suppress(OSError):
+        os.chmod(new, stat.S_IMODE(os.stat(old).st_mode) | stat.S_IWUSR)
 
 
 def write_file(path: str, content: bytes) -> None:

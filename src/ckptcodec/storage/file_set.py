@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ckptcodec.storage.atomic import Transaction
-from ckptcodec.storage.leftovers import NEW, OLD, remove
+from ckptcodec.storage.leftovers import NEW, OLD
 
 
 class FileSetTransaction(Transaction):
@@ -64,8 +64,7 @@ class FileSetTransaction(Transaction):
 
     def _clean_up(self) -> None:
         if not self._has_the_only_copy:
-            for part, paths in ((OLD, self._old), ("", self._paths), (NEW, self._paths)):
-                remove(*(self._aside(path, part) for path in paths))
+            super()._clean_up()
 
     def _aside(self, path: str, part: str = "") -> str:
-        return self._temporary + part + path.removeprefix(self._name)
+        return self.temporary + part + path.removeprefix(self._name)

@@ -17,7 +17,7 @@ import zlib
 from contextlib import suppress
 
 from ckptcodec.storage import lock
-from ckptcodec.storage.paths import list_folder
+from ckptcodec.storage.files import list_folder
 
 MARK = ".tempstate"
 LOCK = f"{MARK}-lock"
@@ -43,11 +43,17 @@ def in_folder(folder: str, *, committing: bool) -> list[str]:
     """
     ages: dict[str, int] = {}
     for match in _leftovers(folder):
-        if committing and not match[2]:
-            continue
-        with suppress(OSError):
-            ages[match[1]] = max(ages.get(match[1], 0), os.stat(match[0]).st_mtime_ns)
+        if match[2] or not committing:
+            ages[match[1]] = max(ages.get(match[1], 0), modified(match[0]))
     return sorted(ages, key=ages.__getitem__, reverse=True)
+
+
+def modified(path: str) -> int:
+    """When, in nanoseconds; 0 if that is not known."""
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
 
 
 def is_of_a_commit(path: str) -> bool:
@@ -69,6 +75,11 @@ def remove_interrupted(name: str) -> None:
     found = [match for match in _leftovers(os.path.dirname(name)) if belongs_to(match[1], name)]
     dead = {match[1] for match in found if match[2]}
     remove(*(match[0] for match in found if match[1] in dead))
+
+
+def remove_from(temporary: str) -> None:
+    """Remove the files of one save."""
+    remove(*(match[0] for match in _leftovers(os.path.dirname(temporary)) if match[1] == temporary))
 
 
 def remove_all(name: str) -> None:

@@ -11,6 +11,7 @@ from ckptcodec import limits
 from ckptcodec.errors import CorruptCheckpointError, InvalidArgumentError
 from ckptcodec.storage.source import CHUNK, Source
 
+_FIRST_STEP = 16 << 10
 _STEP = 64 << 10
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
@@ -44,9 +45,13 @@ class Pipe:
 
     @classmethod
     def from_source(cls, source: Source) -> Pipe:
-        starts = range(0, source.size, _STEP)
-        chunks = (source.read(at, min(_STEP, source.size - at)) for at in starts)
-        return cls(source.name, chunks, source)
+        def chunks() -> Iterator[bytes]:
+            at, step = 0, _FIRST_STEP  # most callers only want to see how it starts
+            while at < source.size:
+                yield source.read(at, min(step, source.size - at))
+                at, step = at + step, min(4 * step, max(_STEP, source.read_size // 8))
+
+        return cls(source.name, chunks(), source)
 
     def peek(self, most: int) -> bytes:
         self._wait_for(most)

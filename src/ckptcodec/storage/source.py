@@ -14,8 +14,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Self
 
-from ckptcodec.errors import CheckpointNotFoundError, CorruptCheckpointError
+from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, CorruptCheckpointError
 from ckptcodec.metrics import hooks
+from ckptcodec.storage import files
 from ckptcodec.storage.paths import absolute
 from ckptcodec.wire.crc import Bytes
 
@@ -210,6 +211,8 @@ class OpenFiles(ExitStack):
         return source
 
     def _open(self, path: str) -> Source:
+        if files.visited():  # where each read checks that the file is still the same
+            return open_source(path)
         self._room -= 1
         try:
             status = os.stat(path)
@@ -231,6 +234,10 @@ class OpenFiles(ExitStack):
 
 def open_source(path: str) -> Source:
     """Open a file. A pipe is read to its end, into a temporary file."""
+    if store := files.visited():
+        if not files.is_file(path):
+            raise missing(path)
+        return store.source(store.key(path) or "")
     file = _open(path)
     if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         return FileSource(path, file)
@@ -261,8 +268,8 @@ def _open(path: str) -> io.FileIO:
         raise missing(path) from None
 
 
-def missing(path: str) -> CheckpointNotFoundError:
-    return CheckpointNotFoundError(
+def missing(path: str) -> CheckpointError:
+    return files.refusal(path) or CheckpointNotFoundError(
         f"{os.path.basename(path)} is missing; put it beside the checkpoint's other files",
         file=path,
         kind="missing",

@@ -12,6 +12,7 @@ from ckptcodec.errors import InvalidArgumentError, some_of
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.lazy import Array, np
 from ckptcodec.slices import Region
+from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath
 from ckptcodec.tools import numbers
 from ckptcodec.tools.inputs import Input, Tensors, opened
@@ -28,6 +29,7 @@ def average(
     skip_unsupported: bool = False,
     overwrite: bool = True,
     progress: Progress | None = None,
+    storage_options: StorageOptions = None,
 ) -> str:
     """Write the mean of the floating tensors, and the last source's others; return its path.
 
@@ -36,11 +38,13 @@ def average(
     if isinstance(sources, str | bytes | os.PathLike | Mapping):
         raise TypeError("sources must be a list of checkpoints, not one")
     with ExitStack() as stack:
-        inputs = [stack.enter_context(opened(source)) for source in sources]
+        inputs = [
+            stack.enter_context(opened(addressed(source, storage_options))) for source in sources
+        ]
         shares = _checked(weights, len(inputs))
         _require_alike(inputs)
         last = inputs[-1]
-        chosen = choose_target(last, target, format, 1, overwrite)
+        chosen = choose_target(last, addressed(target, storage_options), format, 1, overwrite)
         names = writable(chosen, {n: t.dtype for n, t in last.tensors.items()}, skip_unsupported)
         weighted = [(each, share) for each, share in zip(inputs, shares, strict=True) if share]
         tensors = [

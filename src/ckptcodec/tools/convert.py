@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 from ckptcodec import arrays
 from ckptcodec.checkpoint import OBJECT_GRAPH
@@ -12,12 +14,14 @@ from ckptcodec.dtypes import BY_NAME, DType
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.formats import naming
 from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.lazy import Array
+from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath
 from ckptcodec.tools import numbers, optimizer, regraph, renaming
 from ckptcodec.tools.inputs import Globs, Input, Tensors, as_list, matches, opened, select
+from ckptcodec.tools.jobs import reopener
 from ckptcodec.tools.output import choose_target, writable, write
 from ckptcodec.tools.progress import Progress
+from ckptcodec.tools.recipes import Recipe, on_workers
 from ckptcodec.writer import plan_array
 
 
@@ -53,14 +57,16 @@ def convert(
     dry_run: bool = False,
     overwrite: bool = True,
     progress: Progress | None = None,
+    executor: Executor | None = None,
+    storage_options: StorageOptions = None,
 ) -> ConvertReport:
     """Copy ``source`` to ``target``, a piece at a time. docs/converting.md has the options.
 
     Whatever can be refused is refused before anything is written.
     """
     wanted = _floating_type(cast)
-    with opened(source) as given:
-        chosen = choose_target(given, target, format, shards, overwrite)
+    with opened(addressed(source, storage_options)) as given:
+        chosen = choose_target(given, addressed(target, storage_options), format, shards, overwrite)
         dropped = _unwanted(given, include, exclude, strip_optimizer)
         if readable_names and OBJECT_GRAPH in given.tensors and OBJECT_GRAPH not in dropped:
             warn("the object graph is left out, as it does not go with readable names")
@@ -78,17 +84,19 @@ def convert(
             warn("the SavedModel's graph still expects the old variables, and may no longer load")
 
         overflows: Counter[str] = Counter()
-        tensors = [
-            graph
-            if graph and key == OBJECT_GRAPH
-            else replace(_cast(given.plan(key), types[key], overflows), name=name)
+        recipes = {
+            name: Recipe(key, name, types[key], graph if key == OBJECT_GRAPH else None)
             for key, name in names.items()
-        ]
+        }
+        tensors = [recipe.plan(given, overflows) for recipe in recipes.values()]
         if dry_run:
             path = chosen.path
             for tensor in (t for t in tensors if t.dtype is wanted):  # only to find any overflow
                 for _ in tensor.arrays(numbers.RUN):
                     pass
+        elif executor:
+            workers = partial(on_workers, executor, reopener([given]), recipes, overflows, progress)
+            path = chosen.write(tensors, workers)
         else:
             path = write(chosen, tensors, progress)
         stripped = sum(given.nbytes(key) for key, why in dropped.items() if why == "optimizer")
@@ -155,12 +163,3 @@ def _with_graph(given: Input, names: dict[str, str]) -> tuple[dict[str, str], Pl
     renaming.require_distinct(names)
     graph = regraph.rewritten(given.graph, given.tensors, names)
     return names, plan_array(OBJECT_GRAPH, graph.SerializeToString())
-
-
-def _cast(tensor: PlannedSlice, dtype: DType, overflows: Counter[str]) -> PlannedSlice:
-    def cast(values: Array, is_first_pass: bool) -> Array:
-        result, count = arrays.rounded(values, tensor.dtype, dtype)
-        overflows[tensor.name] += count * is_first_pass
-        return result
-
-    return tensor if dtype is tensor.dtype else replace(tensor.mapped(cast), dtype=dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -11,11 +12,12 @@ from typing import Literal
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.lazy import Array, np
+from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.source import CHUNK
 from ckptcodec.tools import numbers
 from ckptcodec.tools.distance import Distance
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
-from ckptcodec.tools.jobs import for_each
+from ckptcodec.tools.jobs import Crew, for_each
 from ckptcodec.tools.progress import Progress
 
 Status = Literal["added", "removed", "shape_changed", "value_changed", "unchanged"]
@@ -73,6 +75,8 @@ def diff(
     exclude: Globs = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    executor: Executor | None = None,
+    storage_options: StorageOptions = None,
 ) -> Diff:
     """Compare two checkpoints or mappings, tensor by tensor.
 
@@ -80,12 +84,13 @@ def diff(
     """
     if not (atol >= 0 and rtol >= 0):
         raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
+    old, new = addressed(old, storage_options), addressed(new, storage_options)
     with opened(old) as before, opened(new) as after:
         # An array can't say that it is quantized, so that is no change.
         is_typed = before.checkpoint is not None and after.checkpoint is not None
         compare = partial(_compare, float(atol), float(rtol), is_typed)
         names = select([before, after], include, exclude)
-        tensors = for_each(compare, [before, after], names, threads, progress)
+        tensors = for_each(compare, [before, after], names, Crew(threads, progress, executor))
     counts: Counter[str] = Counter(tensor.status for tensor in tensors)
     elements = sum(tensor.changed_elements for tensor in tensors)
     return Diff(tensors, DiffSummary(**counts, total_changed_elements=elements))

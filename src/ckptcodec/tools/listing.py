@@ -9,10 +9,10 @@ from ckptcodec.containers.record import Record
 from ckptcodec.errors import CheckpointError, located
 from ckptcodec.formats import raw
 from ckptcodec.formats.bundle.index import name_of
-from ckptcodec.formats.locate import locate
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import data
 from ckptcodec.slices import show_extents
+from ckptcodec.storage.paths import AnyPath
 from ckptcodec.storage.pipe import Readable
 from ckptcodec.wire import slice_keys
 
@@ -30,7 +30,9 @@ class ListedRecord(NamedTuple):
 
 
 def list_records(source: str | Readable, *, verify: bool) -> Iterator[ListedRecord]:
-    files: Sequence[str | Readable] = locate(source).files if isinstance(source, str) else [source]
+    files: Sequence[AnyPath | Readable] = (
+        raw.files_of(source) if isinstance(source, str) else [source]
+    )
     for file in files:
         with raw.scan(file, verify=verify) as found:
             for number, (key, record) in enumerate(found.records):

@@ -27,7 +27,7 @@ def choose_target(
     checkpoint, format = source.checkpoint, format or format_by_suffix(home_expanded(path))
     if (
         format is None
-        and (suffix := os.path.splitext(os.fsdecode(path))[1].lower()) in _OTHERS_SUFFIXES
+        and (suffix := os.path.splitext(home_expanded(path))[1].lower()) in _OTHERS_SUFFIXES
     ):
         raise InvalidArgumentError(
             f"we do not write {suffix} files; name it .safetensors or .npz, or give a format"

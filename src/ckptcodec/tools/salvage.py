@@ -17,7 +17,9 @@ from ckptcodec.formats import naming
 from ckptcodec.formats.capacity import is_utf8
 from ckptcodec.formats.finding import Opened, open_remains
 from ckptcodec.formats.target import Target, format_by_suffix
+from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath, home_expanded
+from ckptcodec.tools.jobs import Crew
 from ckptcodec.tools.progress import Meter, Progress
 from ckptcodec.tools.verify import VerifyReport, examine, path_of
 from ckptcodec.writer import plan_copy
@@ -39,6 +41,7 @@ def salvage(
     overwrite: bool = True,
     threads: int | None = None,
     progress: Progress | None = None,
+    storage_options: StorageOptions = None,
 ) -> SalvageReport:
     """Write every tensor of ``source`` that passes its checks to ``target``.
 
@@ -46,13 +49,14 @@ def salvage(
     changed. If it is damaged and nothing in it is intact, that is an error.
     """
     faults: list[CheckpointError] = []
-    opened = open_remains(path_of(source), faults.append)
+    origin, target = addressed(path_of(source), storage_options), addressed(target, storage_options)
+    opened = open_remains(origin, faults.append)
     with opened.files:
         contents = opened.contents
         format = format or format_by_suffix(home_expanded(target)) or contents.format
         chosen = Target.choose(target, format, None, shards=1, durable=True, overwrite=overwrite)
         chosen = chosen.with_metadata(contents.metadata)
-        _require_apart(chosen, path_of(source), opened)
+        _require_apart(chosen, home_expanded(origin), opened)
 
         for name in contents.tensors:
             if not is_utf8(name):
@@ -61,7 +65,7 @@ def salvage(
 
         # The values are read twice, first to learn which tensors the new contents are to list.
         checking = progress and (lambda done, total: progress(done, 2 * total))
-        report = examine(opened, faults, threads, checking)
+        report = examine(origin, opened, faults, Crew(threads, checking))
         problems = [
             replace(p, message=p.message.removesuffix(SALVAGE_ADVICE)) for p in report.problems
         ]

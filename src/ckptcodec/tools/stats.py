@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.lazy import Array, np
+from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.tools import numbers
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
-from ckptcodec.tools.jobs import for_each
+from ckptcodec.tools.jobs import Crew, for_each
 from ckptcodec.tools.numbers import Binning, Histogram
 from ckptcodec.tools.progress import Progress
 
@@ -46,11 +48,13 @@ def stats(
     exclude: Globs = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    executor: Executor | None = None,
+    storage_options: StorageOptions = None,
 ) -> dict[str, TensorStats]:
     """Describe the values of each tensor of a checkpoint or a mapping, sorted by name."""
-    with opened(source) as given:
+    with opened(addressed(source, storage_options)) as given:
         names = select([given], include, exclude)
-        found = for_each(_describe, [given], names, threads, progress)
+        found = for_each(_describe, [given], names, Crew(threads, progress, executor))
     return dict(zip(names, found, strict=True))
 
 

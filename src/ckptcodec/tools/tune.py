@@ -17,6 +17,7 @@ from ckptcodec.metrics.profile import profile
 from ckptcodec.metrics.records import PipelinePerformanceMetrics
 from ckptcodec.runs import RunReader
 from ckptcodec.slices import Region
+from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath
 from ckptcodec.storage.source import CHUNK
 from ckptcodec.tools.progress import Meter, Progress
@@ -50,6 +51,7 @@ def tune(
     max_bytes: int = 256 << 20,
     cold: bool = True,
     progress: Progress | None = None,
+    storage_options: StorageOptions = None,
 ) -> TuneReport:
     """Read up to ``max_bytes`` with each count of threads, and then the best with each size.
 
@@ -59,7 +61,7 @@ def tune(
     if not counts or not sizes or max_bytes < 1:
         raise InvalidArgumentError("there is nothing to try")
     sizes.insert(0, sizes.pop(len(sizes) // 2))  # the middle one is the one to start with
-    with Checkpoint(path) as checkpoint:
+    with Checkpoint(addressed(path, storage_options)) as checkpoint:
         sample = _sample(checkpoint, max_bytes)
         files, again = checkpoint.files, checkpoint._arguments[0]
     if not sample:

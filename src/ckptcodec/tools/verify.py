@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 
-from ckptcodec import assemble, parallel, tuning
+from ckptcodec import assemble, tuning
 from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
-from ckptcodec.errors import CheckpointError, located, message_of, placed, unreadable, within_memory
+from ckptcodec.errors import (
+    CheckpointError,
+    ignore,
+    located,
+    message_of,
+    placed,
+    unreadable,
+    within_memory,
+)
 from ckptcodec.formats.finding import Opened, open_remains
 from ckptcodec.formats.stored import StoredSlice, StoredTensor
 from ckptcodec.metrics import hooks
 from ckptcodec.slices import Region
-from ckptcodec.storage.paths import AnyPath, home_expanded
+from ckptcodec.storage.address import StorageOptions, addressed, parse
+from ckptcodec.storage.paths import AnyPath, portable
+from ckptcodec.tools.jobs import Crew, Work
 from ckptcodec.tools.progress import Meter, Progress
 
 _STEP = 1 << 24  # values between two reports of progress
@@ -50,28 +63,34 @@ class VerifyReport:
 
 
 def verify(
-    path: AnyPath | Checkpoint, *, threads: int | None = None, progress: Progress | None = None
+    path: AnyPath | Checkpoint,
+    *,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+    storage_options: StorageOptions = None,
 ) -> VerifyReport:
     """Check every checksum, and that the files agree with themselves and with each other.
 
     Damage is reported, not raised. ``progress`` is called with the bytes done and in all.
     """
     faults: list[CheckpointError] = []
-    opened = open_remains(path_of(path), faults.append)
+    given = addressed(path_of(path), storage_options)
+    opened = open_remains(given, faults.append)
     with opened.files:
-        return examine(opened, faults, threads, progress)
+        return examine(given, opened, faults, Crew(threads, progress, executor))
 
 
-def path_of(source: AnyPath | Checkpoint) -> str:
-    return source._arguments[0] if isinstance(source, Checkpoint) else home_expanded(source)
+def path_of(source: AnyPath | Checkpoint) -> AnyPath:
+    return source._arguments[0] if isinstance(source, Checkpoint) else source
 
 
 def examine(
-    opened: Opened, faults: list[CheckpointError], threads: int | None, progress: Progress | None
+    given: AnyPath, opened: Opened, faults: list[CheckpointError], crew: Crew
 ) -> VerifyReport:
     """Check what is open, and report that along with the ``faults`` found in opening it."""
     with hooks.operation("verify", path=opened.location.path) as span:
-        report = _examine(opened, faults, threads, progress)
+        report = _examine(given, opened, faults, crew)
         if span:
             span.tensor_sizes += (opened.contents.tensors[name].nbytes for name in report.intact)
             span.metadata["problems"] = len(report.problems)
@@ -79,7 +98,7 @@ def examine(
 
 
 def _examine(
-    opened: Opened, faults: list[CheckpointError], threads: int | None, progress: Progress | None
+    given: AnyPath, opened: Opened, faults: list[CheckpointError], crew: Crew
 ) -> VerifyReport:
     contents, path = opened.contents, opened.location.path
     faults = [*faults, *contents.shortfalls]
@@ -89,18 +108,30 @@ def _examine(
     tensors = [contents.tensors[name] for name in sorted(contents.tensors)]
     for tensor in tensors:
         faults += _faults_of(lambda: _check_layout(tensor), path, tensor.name)  # noqa: B023
-    slices = [(tensor, part) for tensor in tensors for part in tensor.slices if part.region.size]
-    sizes = [part.region.size * tensor.dtype.itemsize for tensor, part in slices]
-    meter = Meter(progress, sum(sizes))
-
-    def check(item: tuple[StoredTensor, StoredSlice], threads: int) -> list[CheckpointError]:
-        return _faults_of(lambda: _check_values(*item, threads, meter), path, item[0].name)
-
-    for found in parallel.share(check, slices, sizes, tuning.thread_count(threads)):
+    slices = [(t, i) for t in tensors for i, part in enumerate(t.slices) if part.region.size]
+    sizes = [t.slices[i].region.size * t.dtype.itemsize for t, i in slices]
+    crew = replace(crew, threads=tuning.thread_count(crew.threads, is_remote=bool(parse(given))))
+    work = Work(_check_slice, partial(_reopened, portable(given)))
+    for found in work.do(opened, [(tensor.name, i) for tensor, i in slices], sizes, crew):
         faults += found
     problems = _problems(faults, path)
     lost = {problem.tensor for problem in problems}
     return VerifyReport([tensor.name for tensor in tensors if tensor.name not in lost], problems)
+
+
+@contextmanager
+def _reopened(path: AnyPath) -> Iterator[Opened]:
+    opened = open_remains(path, ignore)
+    with opened.files:
+        yield opened
+
+
+def _check_slice(
+    opened: Opened, item: tuple[str, int], threads: int, meter: Meter
+) -> list[CheckpointError]:
+    tensor = opened.contents.tensors[item[0]]
+    check = partial(_check_values, tensor, tensor.slices[item[1]], threads, meter)
+    return _faults_of(check, opened.location.path, tensor.name)
 
 
 def _faults_of(
@@ -126,13 +157,13 @@ def _check_layout(tensor: StoredTensor) -> None:
 
 def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: Meter) -> None:
     count, itemsize = part.region.size, tensor.dtype.itemsize
-    with meter.part(count * itemsize) as own, assemble.Blame(tensor, part):
+    with assemble.Blame(tensor, part):
         tensor.dtype.require_known()
         try:
             decoder = part.decoder()
             for done in range(0, count, _STEP):
                 decoder.check(step := min(_STEP, count - done), threads)
-                own.advance(step * itemsize)
+                meter.advance(step * itemsize)
             decoder.finish()
         except CheckpointError:
             raise

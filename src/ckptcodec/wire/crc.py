@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
+
+from ckptcodec.lazy import Array
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
+Integers = TypeVar("Integers", int, Array)
 
 _POLYNOMIAL = 0x82F63B78  # Castagnoli's, with x^0 in the top bit
 _MASK_DELTA = 0xA282EAD8
@@ -27,7 +30,7 @@ def _implementation() -> Callable[[Bytes, int], int]:
 extend = _implementation()
 
 
-def mask(crc: int) -> int:
+def mask(crc: Integers) -> Integers:
     """The stored form. Masking keeps the CRC of data that holds CRCs from being trivial."""
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 

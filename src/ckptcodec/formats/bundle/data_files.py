@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from ckptcodec import limits
@@ -18,6 +17,11 @@ from ckptcodec.errors import (
 from ckptcodec.formats import lookalikes, naming
 from ckptcodec.formats.bundle.index import Entry, Index, Row, name_of
 from ckptcodec.storage.cursor import Checksum, Cursor
+from ckptcodec.storage.files import (
+    is_file,
+    refusal,
+    visited,
+)
 from ckptcodec.storage.source import OpenFiles, Source, missing
 from ckptcodec.wire import slice_keys
 
@@ -36,10 +40,9 @@ class DataFiles:
         self._paths = naming.data_files(prefix, count)
         self._entries = entries
         self._sources = {
-            shard: owner.open(path)
-            for shard, path in enumerate(self._paths)
-            if os.path.isfile(path)
+            shard: owner.open(path) for shard, path in enumerate(self._paths) if is_file(path)
         }
+        self._refusals = {path: refusal(path) for path in self._paths if visited()}
         self._needed = self._measure(entries.rows.values())
         self._verdicts: dict[int, CheckpointError | None] = {}
         self._placeholders = {
@@ -60,7 +63,7 @@ class DataFiles:
         source = self._sources.get(shard)
         if source is None:
             if path := self.path(shard):
-                raise missing(path)
+                raise self._refusals.get(path) or missing(path)
             raise CorruptCheckpointError(f"its entry names shard {shard} of {len(self._paths)}")
         if shard in self._placeholders:
             raise _foreign(source, lookalikes.describe_text(source))

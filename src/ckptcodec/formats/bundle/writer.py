@@ -13,47 +13,40 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from operator import itemgetter
 
 from ckptcodec import dtypes
 from ckptcodec.containers.table_writer import TableWriter
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats import messages, naming, strings
+from ckptcodec.formats import messages, strings
 from ckptcodec.formats.bundle.index import encode_header
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.proto import BundleEntryProto
 from ckptcodec.slices import Shape
-from ckptcodec.storage.atomic import Transaction
 from ckptcodec.storage.sink import Sink
 from ckptcodec.wire import crc, slice_keys
 
 
-def write(
-    files: Transaction, prefix: str, shards: Sequence[Sequence[PlannedSlice]], *, compress: bool
+def write_index(
+    sink: Sink, shards: Sequence[Sequence[PlannedSlice]], values: list[bytes], *, compress: bool
 ) -> None:
-    """The index is made last, and so is renamed last."""
-    keys: list[bytes] = []
-    values: list[bytes] = []
+    """``values`` has the entry of each slice of ``shards``, in their order."""
     partitioned: dict[bytes, BundleEntryProto] = {}
-    for shard, path in enumerate(naming.data_files(prefix, len(shards))):
-        with files.create(path) as sink:
-            keys += [
-                p.name.encode() if p.region.shape == p.shape else _list(p, partitioned)
-                for p in shards[shard]
-            ]
-            values += _write_shard(sink, shard, shards[shard])
+    keys = [
+        p.name.encode() if p.region.shape == p.shape else _list(p, partitioned)
+        for shard in shards
+        for p in shard
+    ]
     keys += partitioned
-    values += [entry.SerializeToString() for entry in partitioned.values()]
-    entries = dict(zip(keys, values, strict=True))
-    if len(entries) < len(keys):
+    values = values + [entry.SerializeToString() for entry in partitioned.values()]
+    if len(set(keys)) < len(keys):
         key = Counter(keys).most_common(1)[0][0]
         raise InvalidArgumentError(f"the name {key!r} is also the key of a slice; choose another")
 
-    entries[b""] = encode_header(len(shards))
-    with files.create(prefix + naming.INDEX) as sink:
-        table = TableWriter(sink, compress=compress)
-        table.extend(sorted(entries.items(), key=itemgetter(0)))
-        table.finish()
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    table = TableWriter(sink, compress=compress)
+    table.add(b"", encode_header(len(shards)))
+    table.extend(zip(map(keys.__getitem__, order), map(values.__getitem__, order), strict=True))
+    table.finish()
 
 
 def _list(planned: PlannedSlice, partitioned: dict[bytes, BundleEntryProto]) -> bytes:
@@ -68,7 +61,7 @@ def _list(planned: PlannedSlice, partitioned: dict[bytes, BundleEntryProto]) -> 
     return slice_keys.encode(name, extents)
 
 
-def _write_shard(sink: Sink, shard: int, slices: Sequence[PlannedSlice]) -> Iterator[bytes]:
+def write_data(sink: Sink, shard: int, slices: Sequence[PlannedSlice]) -> Iterator[bytes]:
     """Write the values of each slice, and yield its entry."""
     place = BundleEntryProto(shard_id=shard)
     for planned in slices:

@@ -1,0 +1,80 @@
+"""URLs, and keeping what is secret in them out of sight.
+
+Everything above ``storage`` sees only a URL's public name. That has no password or query, and ends
+with the part that names the file, so that ".index" can be added to it as to any path:
+
+    https://me:secret@host/m.ckpt?signature=...   https://host/m.ckpt
+    zip://m/m.ckpt::s3://bucket/a.zip             zip::s3://bucket/a.zip!/m/m.ckpt
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+#: For URLs that come with none. The command sets this.
+default_options: ContextVar[StorageOptions] = ContextVar("storage_options", default=None)
+
+_IS_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://|(?:zip|tar)::")
+_CHAINED = re.compile(r"(?P<kind>zip|tar)://(?P<member>.*?)::(?P<archive>.+)", re.DOTALL)
+_PUBLIC = re.compile(r"(?P<kind>zip|tar)::(?P<archive>.+)!(?:/(?P<member>.*))?", re.DOTALL)
+_PLAIN = re.compile(r"([^:]+)://(?:([^/]*)@)?([^/?]*)/?(.*)", re.DOTALL)
+_QUERY = re.compile(r"(?:-\?{5}-of-(?:\?{5})?|[^?])*", re.DOTALL)  # what is left is the query
+
+
+@dataclass(frozen=True)
+class Address:
+    scheme: str
+    host: str  # or the bucket
+    key: str
+    login: str = field(default="", repr=False)
+    query: str = field(default="", repr=False)
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    archive: Address | str | None = None
+
+    @property
+    def root(self) -> str:
+        if self.archive is not None:
+            return f"{self.scheme}::{os.fspath(self.archive)}!/"
+        return f"{self.scheme}://{self.host}/"
+
+    def __fspath__(self) -> str:
+        return self.root + self.key
+
+    def beside(self, name: str) -> Address:
+        """Another file in the same place, by its public name."""
+        return replace(self, key=name.removeprefix(self.root))
+
+
+def parse(given: Any, options: StorageOptions = None) -> Address | None:
+    """None if ``given`` is a local path."""
+    if isinstance(given, Address):
+        return given
+    if not isinstance(given, str) or not _IS_URL.match(given) or given.startswith("file://"):
+        return None
+    options = dict(default_options.get() or {} if options is None else options)
+    if found := _CHAINED.fullmatch(given) or _PUBLIC.fullmatch(given):
+        local = os.path.abspath(os.path.expanduser(found["archive"].removeprefix("file://")))
+        archive = parse(found["archive"], options) or local
+        return Address(found["kind"], "", (found["member"] or "").lstrip("/"), archive=archive)
+    if not (found := _PLAIN.fullmatch(given)):
+        return None
+    scheme, login, host, rest = found.groups("")
+    key = found[0] if scheme.startswith("http") and (found := _QUERY.match(rest)) else rest
+    # As in fsspec, options may be given for each protocol apart.
+    if any(
+        isinstance(options.get(s), Mapping) for s in (scheme, "s3", "gs", "gcs", "http", "https")
+    ):
+        options = dict(options.get(scheme, {}))
+    return Address(scheme.lower(), host, key, login, rest[len(key) :], options)
+
+
+def addressed(given: Any, options: StorageOptions) -> Any:
+    """A URL together with its options; anything else as it is."""
+    return parse(given, options) or given

@@ -1,0 +1,1 @@
+"""Object stores, web servers and archives. fsspec is not imported until a URL is given."""

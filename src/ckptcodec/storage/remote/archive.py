@@ -1,0 +1,150 @@
+"""The inside of a zip or tar archive, which may itself be remote.
+
+A member that is stored as it is can be read by ranges. A compressed one can only be unpacked from
+its start, so that is done into a temporary file, as far as it is read.
+"""
+
+from __future__ import annotations
+
+import io
+import lzma
+import os
+import posixpath
+import struct
+import tarfile
+import threading
+import weakref
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import IO
+
+from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnknownFormatError
+from ckptcodec.storage import files
+from ckptcodec.storage.address import Address
+from ckptcodec.storage.as_file import SourceFile
+from ckptcodec.storage.source import CHUNK, Source, open_source
+from ckptcodec.storage.spool import Spool
+
+_FAULTS = (
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error),
+    *(EOFError, OSError, RuntimeError, ValueError),
+)
+
+
+class Archive(files.Store):
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        assert address.archive is not None
+        name = os.fspath(address.archive)
+        with files.visiting(address.archive):
+            if not files.is_file(name):
+                raise files.refusal(name) or CheckpointNotFoundError("no such archive", file=name)
+            self._whole = open_source(name)
+        self._lock = threading.Lock()  # a tar archive is one stream for all of its members
+        self._sources: dict[str, Source] = {}
+        with self._unpacking():
+            members = self._zip_members() if address.scheme == "zip" else self._tar_members()
+            self._members = {posixpath.normpath(name).lstrip("/"): make for name, make in members}
+
+    def is_file(self, key: str) -> bool:
+        return key in self._members
+
+    def is_folder(self, key: str) -> bool:
+        return not key or bool(self.names(key))
+
+    def names(self, key: str) -> list[str]:
+        start = f"{key}/" if key else ""
+        below = (name.removeprefix(start) for name in self._members if name.startswith(start))
+        return list({name.partition("/")[0] for name in below})
+
+    def source(self, key: str) -> Source:
+        if key not in self._sources:
+            with self._unpacking():
+                self._sources[key] = self._members[key](self.address.root + key)
+        return self._sources[key]
+
+    def _zip_members(self) -> Iterator[tuple[str, Callable[[str], Source]]]:
+        archive = zipfile.ZipFile(SourceFile(self._whole))
+
+        def make(info: zipfile.ZipInfo, name: str) -> Source:
+            if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:  # or encrypted
+                return _Unpacked(name, info.file_size, archive.open(info), self._unpacking)
+            # A member's own header is 30 bytes, and ends with the sizes of two more fields.
+            more = sum(struct.unpack("<HH", self._whole.read(info.header_offset + 26, 4)))
+            return _Window(name, self._whole, info.header_offset + 30 + more, info.file_size)
+
+        return ((i.filename, partial(make, i)) for i in archive.infolist() if not i.is_dir())
+
+    def _tar_members(self) -> Iterator[tuple[str, Callable[[str], Source]]]:
+        is_plain = self._whole.size > 262 and self._whole.read(257, 5) == b"ustar"
+        file = SourceFile(self._whole)
+        stream = file if is_plain else io.BufferedReader(file, self._whole.read_size)
+        archive = tarfile.open(fileobj=stream)  # noqa: SIM115
+
+        def make(info: tarfile.TarInfo, name: str) -> Source:
+            if is_plain and not info.issparse():
+                return _Window(name, self._whole, info.offset_data, info.size)
+            return _Unpacked(name, info.size, archive.extractfile(info), self._unpacking)
+
+        return ((info.name, partial(make, info)) for info in archive.getmembers() if info.isfile())
+
+    @contextmanager
+    def _unpacking(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except CheckpointError:
+            raise
+        except _FAULTS as error:
+            fault = f"this is not a sound {self.address.scheme} archive ({type(error).__name__})"
+            raise UnknownFormatError(fault, file=self._whole.name) from None
+
+
+class _Window(Source):
+    def __init__(self, name: str, whole: Source, start: int, size: int) -> None:
+        self.name, self.size, self.read_size = name, size, whole.read_size
+        self._whole, self._start = whole, start
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        self.require(offset, len(buffer))
+        self._whole.read_into(self._start + offset, buffer)
+
+    def view(self, offset: int, size: int) -> memoryview | None:
+        self.require(offset, size)
+        return self._whole.view(self._start + offset, size)
+
+    def close(self) -> None:
+        """The archive closes when nothing refers to it."""
+
+
+class _Unpacked(Source):
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        member: IO[bytes] | None,
+        unpacking: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        assert member is not None
+        self.name, self.size = name, size
+        self._member, self._unpacking = member, unpacking
+        self._spool, self._done = Spool(None), 0
+        weakref.finalize(self, self._spool.close)
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        self.require(offset, len(buffer))
+        with self._unpacking():
+            while self._done < offset + len(buffer):
+                if not (chunk := self._member.read(CHUNK if self._done else 64 << 10)):
+                    raise EOFError("a member is cut short")
+                self._done = self._spool.append([chunk]) + len(chunk)
+            buffer[:] = self._spool.read(offset, len(buffer))
+
+    def view(self, offset: int, size: int) -> memoryview | None:
+        return None
+
+    def close(self) -> None:
+        """The temporary file goes when nothing refers to it."""

@@ -1,0 +1,120 @@
+"""An object store, through whichever fsspec file system its protocol has."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import fsspec
+
+from ckptcodec.errors import UnsupportedError
+from ckptcodec.storage.address import Address
+from ckptcodec.storage.files import Store
+from ckptcodec.storage.remote.failures import AccessError, attempt, replaced
+from ckptcodec.storage.remote.ranged import RangedSource
+from ckptcodec.storage.source import Source
+
+_WORTH_A_LISTING = 4  # questions about one folder
+_VERSIONS = ("ETag", "etag", "generation", "mtime", "created")
+
+
+class Bucket(Store):
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        if address.scheme not in fsspec.available_protocols():
+            raise UnsupportedError(f"there is no protocol {address.scheme}://", file=address.root)
+        kind = fsspec.get_filesystem_class(address.scheme)
+        # fsspec keeps listings for good, and s3fs trusts a server to heed If-Match.
+        options: dict[str, Any] = {"use_listings_cache": False}
+        self._checks_versions = "s3" in kind.protocol
+        if self._checks_versions:
+            options["local_expiry_check"] = True
+        if address.login:
+            options |= kind._get_kwargs_from_urls(
+                f"{address.scheme}://{address.login}@{address.host}"
+            )
+        self.fs = attempt(address.root, lambda: kind(**options | dict(address.options)))
+        self._listings: dict[str, dict[str, Any] | None] = {}
+        self._facts: dict[str, dict[str, Any]] = {}
+        self._asked: Counter[str] = Counter()
+        self._sources: dict[str, Source] = {}
+
+    def url(self, key: str) -> str:
+        return self.address.root + key
+
+    def is_file(self, key: str) -> bool:
+        return self._info(key).get("type") == "file"
+
+    def is_folder(self, key: str) -> bool:
+        return not key or self._info(key).get("type") == "directory"
+
+    def names(self, key: str) -> list[str]:
+        return list(self._listing(key) or ())
+
+    def source(self, key: str) -> Source:
+        if key not in self._sources:
+            info = self._info(key)
+            self._sources[key] = RangedSource(self.url(key), info["size"], self._fetcher(key, info))
+        return self._sources[key]
+
+    def forget(self) -> None:
+        for known in (self._listings, self._facts, self._sources):
+            known.clear()
+
+    def _info(self, key: str) -> dict[str, Any]:
+        if key not in self._facts:
+            folder, name = posixpath.split(key)
+            self._asked[folder] += 1
+            is_listed = folder in self._listings or self._asked[folder] > _WORTH_A_LISTING
+            if is_listed and (listing := self._listing(folder)):
+                return dict(listing.get(name, {}))
+            self._facts[key] = self._ask(key, self.fs.info) or {}
+        return self._facts[key]
+
+    def _listing(self, key: str) -> dict[str, Any] | None:
+        if key not in self._listings:
+            found = self._ask(key, lambda url: self.fs.ls(url, detail=True))
+            itself = self.fs._strip_protocol(self.url(key)).strip("/")
+            self._listings[key] = found and {
+                posixpath.basename(name): info
+                for info in found
+                if (name := info["name"].strip("/")) != itself
+            }
+        return self._listings[key]
+
+    def _ask(self, key: str, question: Callable[[str], Any]) -> Any:
+        try:
+            return attempt(self.url(key), lambda: question(self.url(key)))
+        except FileNotFoundError:
+            return None
+        except AccessError as refusal:  # without the right to list, that is S3's "not there"
+            self.refusals[key] = refusal
+            return None
+
+    def _fetcher(self, key: str, opened: dict[str, Any]) -> Callable[[int, int], bytes]:
+        idle: list[Any] = []  # fsspec's files have a position, so each thread takes its own
+
+        def require_same(now: dict[str, Any]) -> None:
+            field = next((f for f in _VERSIONS if opened.get(f) and now.get(f)), "size")
+            # Some servers quote an ETag in a reply, but not in a listing.
+            if len({(each["size"], str(each[field]).strip('"')) for each in (now, opened)}) > 1:
+                raise replaced(self.url(key))
+
+        def fetch(start: int, stop: int) -> bytes:
+            if not self._checks_versions:
+                data: bytes = self.fs.cat_file(self.url(key), start, stop)
+                require_same(self.fs.info(self.url(key)))
+                return data
+            try:
+                file = idle.pop()
+            except IndexError:
+                file = self.fs.open(self.url(key), "rb", cache_type="none")
+                require_same(file.details)
+            file.seek(start)
+            data = bytes(file.read(stop - start))
+            idle.append(file)
+            return data
+
+        return fetch

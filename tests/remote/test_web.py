@@ -1,0 +1,117 @@
+import itertools
+import pickle
+import shutil
+import traceback
+
+import numpy as np
+import pytest
+
+import ckptcodec as cc
+from tests import samples
+from tests.helpers import assert_same, corpus, write_slices
+from tests.tools.test_verify import large
+
+
+@pytest.mark.parametrize(
+    ("format", "shards", "end"),
+    [
+        *(
+            ("bundle", 2, end)
+            for end in ("m", "m.index", "m.data-00001-of-00002", "", "checkpoint")
+        ),
+        *(("v3", 3, end) for end in ("m", "m-?????-of-00003", "m-00001-of-00003", "")),
+        *((format, 1, "m") for format in ("v3", "v3-stream")),
+    ],
+)
+def test_paths_resolve_without_a_listing(web, format, shards, end):
+    (folder := web.folder / "a run").mkdir()
+    write_slices(folder / "m", samples.SLICES, format, shards=shards)
+    (folder / "checkpoint").write_text('model_checkpoint_path: "m"')
+    web.fault = lambda path: None if path.endswith("?signature=1") else 403
+    with cc.open(f"{web.url}/a run/{end}?signature=1") as checkpoint:
+        assert_same(pickle.loads(pickle.dumps(checkpoint)), samples.JOINED)
+        assert all(file.startswith(f"{web.url}/a run/m") for file in checkpoint.files)
+
+
+@pytest.mark.parametrize("folder", corpus("savedmodel*"))
+def test_a_saved_model(web, folder):
+    shutil.copytree(folder, web.folder / "model")
+    assert not cc.diff(f"{web.url}/model", folder).summary.has_changes()
+
+
+def test_a_remote_state_file_cannot_lead_to_a_local_file(web):
+    (web.folder / "run").mkdir()
+    (web.folder / "run" / "checkpoint").write_text(
+        f'model_checkpoint_path: "{cc.save(web.folder / "m", {})}"'
+    )
+    with pytest.raises(FileNotFoundError):
+        cc.open(f"{web.url}/run/")
+
+
+@pytest.mark.parametrize("format", ["v3", "bundle", "safetensors"])
+def test_only_what_is_needed_is_fetched(web, command, format):
+    small = {f"small{i}": np.ones(100) for i in range(200 * (format != "safetensors"))}
+    cc.save(web.folder / "m", large(names="abcdefgh") | small, format)
+    assert command("ls", f"{web.url}/m").status == 0
+    assert (len(web.log) <= 6, sum(size for _, size in web.log) < 200_000) == (True, True)
+    with cc.open(f"{web.url}/m") as checkpoint:
+        web.log.clear()
+        assert_same(checkpoint["c"], large()["c"])
+    assert sum(size for _, size in web.log) < 1.1 * large()["c"].nbytes
+    web.log.clear()
+    assert_same(cc.load(f"{web.url}/m", small), small)
+    assert len(web.log) <= 8
+
+
+@pytest.mark.parametrize("fault", [503, "short"])
+def test_a_passing_fault_is_retried_but_not_for_ever(web, fault):
+    cc.save(web.folder / "m", large())
+    calls = itertools.count()
+    web.fault = lambda path: None if next(calls) % 3 == 2 else fault
+    assert_same(cc.load(f"{web.url}/m", threads=1), large())
+    with cc.open(f"{web.url}/m") as checkpoint:
+        web.fault, web.log[:] = lambda path: fault, []
+        with pytest.raises(cc.CheckpointError, match=r"HTTP 503|cut short"):
+            checkpoint["c"]
+    assert len(web.log) <= 8
+
+
+def test_a_server_that_ignores_range(web):
+    cc.save(web.folder / "small", large())
+    cc.save(web.folder / "large", {"w": np.zeros(3 << 20)})
+    web.fault = lambda path: "no ranges"
+    assert_same(cc.load(f"{web.url}/small"), large())
+    with pytest.raises(cc.UnsupportedError, match="ignores Range"):
+        cc.load(f"{web.url}/large")
+
+
+def test_a_file_replaced_during_a_read(web):
+    with cc.open(
+        f"{web.url}/{cc.save(web.folder / 'm', large(1)).rpartition('/')[2]}"
+    ) as checkpoint:
+        cc.save(web.folder / "m", large(2))
+        with pytest.raises(cc.CheckpointError, match="replaced"):
+            checkpoint["b"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [(403, "denied"), (404, "404"), (500, "500"), (None, "")]
+)
+def test_secrets_stay_out_of_errors_output_and_traces(web, command, fault, message):
+    cc.save(web.folder / "m", large(), "bundle")
+    url = f"{web.url.replace('//', '//me:hunter' + '2@')}/m?signature=hunter" + "2"
+    web.fault = lambda path: fault
+    reports = [web.folder / "trace.json", web.folder / "page.html"]
+    said = [command("stats", url, "--trace", reports[0], "--html", reports[1], "--profile")]
+    said += [command(name, url, *flag) for name in ("ls", "verify") for flag in ((), ["--json"])]
+    assert {result.status for result in said} <= ({1, 2} if fault else {0})
+    if fault:
+        with pytest.raises(cc.CheckpointError, match=message) as caught:
+            cc.load(url)
+        said += traceback.format_exception(caught.value)
+    assert "hunter2" not in str([said, [file.read_text() for file in reports if file.exists()]])
+
+
+def test_it_cannot_be_written_to(web):
+    with pytest.raises(cc.UnsupportedError, match="only be read"):
+        cc.save(f"{web.url}/m", {})
