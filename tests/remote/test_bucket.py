@@ -108,4 +108,5 @@ def test_a_wrong_key_name_or_bucket(bucket):
 def test_any_other_file_system_of_fsspecs(tmp_path):
     pytest.importorskip("fsspec", reason="the extra `remote` is not installed")
     url = cc.save(f"memory://{tmp_path.name}/m", large(), "bundle", shards=2)
-    assert_same(cc.load(url), large())
+    for path in (url, url.removesuffix("m")):
+        assert_same(cc.load(path), large())

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import shutil
 import threading
 from datetime import timedelta
@@ -214,3 +215,38 @@ def test_the_command_lists_prunes_and_repairs(tmp_path, command):
     assert not command("snapshots", tmp_path, "--repair", "--json").json["stale_state_file"]
     assert cc.compat.latest_checkpoint(tmp_path) == str(tmp_path / "m-3")
     assert "Deleted 1 (" in command("snapshots", tmp_path, "--prune", "--keep-last", 2).out
+
+
+def test_a_capture_that_is_overtaken_may_be_pruned_at_once(tmp_path, monkeypatch):
+    manager, write = cc.SnapshotManager(tmp_path, keep_last=1), Target.write
+
+    def overtaken(*args):
+        monkeypatch.setattr(Target, "write", write)
+        assert cc.SnapshotManager(tmp_path).capture({}) == 2
+        return write(*args)
+
+    monkeypatch.setattr(Target, "write", overtaken)
+    assert (manager.capture({}), ids(manager), list(tmp_path.glob("ckpt-1*"))) == (1, [2], [])
+
+
+@pytest.mark.parametrize(
+    ("names", "latest"),
+    [
+        (["resnet50.ckpt"], ""),
+        (["weights.01-0.90"], ""),
+        (["best-7", "cp.ckpt"], "cp.ckpt"),
+        (["m-5000", "m-100"], "m-100"),
+    ],
+)
+def test_what_only_looks_like_a_snapshot_survives(tmp_path, names, latest):
+    tensorflows_folder(tmp_path, names, f'model_checkpoint_path: "{latest}"')
+    os.utime(tmp_path / f"{names[0]}.index", (0, 0))
+    cc.SnapshotManager(tmp_path, keep_last=1).capture({})
+    assert cc.verify(tmp_path / names[0]).ok
+
+
+def test_the_last_whole_snapshot_is_not_pruned_for_a_broken_one(tmp_path):
+    for _ in range(2):
+        cc.SnapshotManager(tmp_path).capture({"w": 1})
+    (tmp_path / "ckpt-2.data-00000-of-00001").unlink()
+    assert cc.SnapshotManager(tmp_path, keep_last=1).prune() == []

@@ -17,7 +17,7 @@ from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats.recognise import format_of
 from ckptcodec.proto import CheckpointState
 from ckptcodec.storage import leftovers
-from ckptcodec.storage.atomic import write_file
+from ckptcodec.storage.atomic import require_replaceable, write_file
 from ckptcodec.storage.files import (
     is_file,
 )
@@ -65,8 +65,7 @@ def write(path: str, times: Mapping[str, float]) -> None:
     """Name these checkpoints, the latest last. With none, there is to be no state file."""
     from google.protobuf import text_format
 
-    if is_file(path) and format_of(path):
-        raise InvalidArgumentError("a checkpoint has the state file's name; rename it", file=path)
+    require_writable(path)
     if not times:
         leftovers.remove(path)
         return
@@ -76,6 +75,12 @@ def write(path: str, times: Mapping[str, float]) -> None:
         all_model_checkpoint_timestamps=times.values(),
     )
     write_file(path, text_format.MessageToString(state, as_utf8=True).encode())
+
+
+def require_writable(path: str) -> None:
+    require_replaceable(path)
+    if format_of(path):
+        raise InvalidArgumentError("a checkpoint has the state file's name; rename it", file=path)
 
 
 def _values(field: bytes, text: bytes) -> list[tuple[bytes, bytes, bytes]]:

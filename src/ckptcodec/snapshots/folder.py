@@ -29,6 +29,7 @@ class Folder:
     def claim_next(self) -> Iterator[tuple[int, str]]:
         """An id that nobody has had, and the path for it. On an error, what is there is removed."""
         os.makedirs(self.path, exist_ok=True)
+        state_file.require_writable(os.path.join(self.path, state_file.NAME))
         with ExitStack() as claim:
             with self._locked():
                 now = survey(self.path)
@@ -63,8 +64,9 @@ class Folder:
                 for each in doomed:
                     del now.snapshots[each.id]
                 self._write_state_file(now)
-                for each in doomed:
-                    claims.enter_context(lock.exclusive(self._claim_on(name_of(each.path))))
+                # One that was overtaken may be doomed while its own writer still has the claim.
+                for name in {name_of(each.path) for each in doomed}.difference(self._claims()):
+                    claims.enter_context(lock.exclusive(self._claim_on(name)))
                 if doomed:
                     manifest.write(self.path, now)
             leftovers.remove(*(file for each in doomed for file in each.files))

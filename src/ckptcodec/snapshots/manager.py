@@ -208,7 +208,9 @@ class SnapshotManager:
         return snapshot
 
     def _doomed(self, now: Manifest) -> list[Snapshot]:
-        return self._retention.doomed([now.snapshots[id] for id in sorted(now.snapshots)])
+        """One that has lost a file is left alone, and does not stand in for a whole one."""
+        ordered = (now.snapshots[id] for id in sorted(now.snapshots))
+        return self._retention.doomed([s for s in ordered if all(map(os.path.exists, s.files))])
 
     def _write(self, snapshot: Snapshot, slices: list[PlannedSlice]) -> None:
         target = Target.choose(snapshot.path, self._format, None, shards=1, durable=True)

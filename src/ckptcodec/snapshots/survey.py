@@ -17,7 +17,10 @@ from ckptcodec.storage.files import list_folder
 #: NAME + this is held locked while a snapshot is being written or deleted.
 CLAIM = f"{leftovers.MARK}-claim"
 
-_NUMBERED = re.compile(r"(.*?)([0-9]{1,18})((?:\.[^.0-9][^.]*)?)", re.DOTALL)  # "cp-0005.ckpt" too
+_NUMBERED = re.compile(
+    r"(.*?[-_])([0-9]{1,18})((?:\.[^.0-9][^.]*)?)", re.DOTALL
+)  # "cp-0005.ckpt" too
+_CLEARLY_EARLIER = 10  # seconds; the files of a copied folder differ by less, in any order
 
 
 def survey(folder: str) -> Manifest:
@@ -77,12 +80,21 @@ def _of_the_run(folder: str, recorded: dict[str, float | None]) -> list[Location
         if family_of(name)
         and (name in recorded or not os.path.exists(os.path.join(folder, name + CLAIM)))
     ]
-    commonest = [family for family, _ in Counter(map(family_of, numbered)).most_common()]
-    family = next(
-        (f for f in map(family_of, reversed(recorded)) if f in commonest),
-        next(iter(commonest), None),
-    )
-    return [present[name] for name in numbered if family_of(name) == family]
+    latest = next((name for name in reversed(recorded) if name in present), None)
+    if latest is None:
+        families = Counter(map(family_of, numbered))
+        named = (family for family in map(family_of, reversed(recorded)) if family in families)
+        family = next(named, None) or max(families, key=families.__getitem__, default=None)
+        return [present[name] for name in numbered if family_of(name) == family]
+
+    def is_abandoned(name: str) -> bool:
+        """A run that was rolled back leaves older checkpoints with higher numbers."""
+        mine, its = (leftovers.modified(present[each].files[0]) / 1e9 for each in (name, latest))
+        is_higher = (id_of(name) or 0) > (id_of(latest) or 0)
+        return is_higher and name not in recorded and mine < its - _CLEARLY_EARLIER
+
+    kin = (name for name in numbered if family_of(name) == family_of(latest))
+    return [present[name] for name in kin if not is_abandoned(name)]
 
 
 def _adopted(id: int, location: Location, time: float | None) -> Snapshot:

@@ -16,16 +16,20 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from ckptcodec.errors import InvalidArgumentError
+
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 #: For URLs that come with none. The command sets this.
 default_options: ContextVar[StorageOptions] = ContextVar("storage_options", default=None)
 
-_IS_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://|(?:zip|tar)::")
+_IS_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://|\w+::.*://|(?:zip|tar)::")
 _CHAINED = re.compile(r"(?P<kind>zip|tar)://(?P<member>.*?)::(?P<archive>.+)", re.DOTALL)
 _PUBLIC = re.compile(r"(?P<kind>zip|tar)::(?P<archive>.+)!(?:/(?P<member>.*))?", re.DOTALL)
-_PLAIN = re.compile(r"([^:]+)://(?:([^/]*)@)?([^/?]*)/?(.*)", re.DOTALL)
-_QUERY = re.compile(r"(?:-\?{5}-of-(?:\?{5})?|[^?])*", re.DOTALL)  # what is left is the query
+_PLAIN = re.compile(r"([^:]+)://(?:([^/?#]*)@)?([^/?#]*)/?(.*)", re.DOTALL)
+_QUERY = re.compile(r"(?:-\?{5}-of-(?:\?{5})?|[^?#])*", re.DOTALL)  # up to the query
+_WEB = ("http", "https")
+_OTHER_CHAIN = re.compile(r"\w+(?:://[^:]*)?::.*://|(?:zip|tar)://", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,24 @@ def parse(given: Any, options: StorageOptions = None) -> Address | None:
         local = os.path.abspath(os.path.expanduser(found["archive"].removeprefix("file://")))
         archive = parse(found["archive"], options) or local
         return Address(found["kind"], "", (found["member"] or "").lstrip("/"), archive=archive)
+    # These errors must not repeat the URL, whose secrets we can't tell from the rest.
+    if _OTHER_CHAIN.match(given):
+        raise InvalidArgumentError(
+            "the only chains are zip://MEMBER::ARCHIVE and tar://MEMBER::ARCHIVE"
+        )
     if not (found := _PLAIN.fullmatch(given)):
         return None
     scheme, login, host, rest = found.groups("")
-    key = found[0] if scheme.startswith("http") and (found := _QUERY.match(rest)) else rest
+    scheme = scheme.lower()
+    key = found[0] if scheme in _WEB and (found := _QUERY.match(rest)) else rest
+    if re.search(r":\d*[^\d\]:][^\]]*$", host) or re.search(r"\?\w+=", key):
+        raise InvalidArgumentError("give this URL's credentials or query as storage_options")
     # As in fsspec, options may be given for each protocol apart.
     if any(
         isinstance(options.get(s), Mapping) for s in (scheme, "s3", "gs", "gcs", "http", "https")
     ):
         options = dict(options.get(scheme, {}))
-    return Address(scheme.lower(), host, key, login, rest[len(key) :], options)
+    return Address(scheme, host, key, login, rest[len(key) :].partition("#")[0], options)
 
 
 def addressed(given: Any, options: StorageOptions) -> Any:

@@ -89,7 +89,10 @@ class Archive(files.Store):
                 return _Window(name, self._whole, info.offset_data, info.size)
             return _Unpacked(name, info.size, archive.extractfile(info), self._unpacking)
 
-        return ((info.name, partial(make, info)) for info in archive.getmembers() if info.isfile())
+        members = archive.getmembers()
+        while not is_plain and archive.fileobj.read(CHUNK):  # its checksum comes at the very end
+            pass
+        return ((info.name, partial(make, info)) for info in members if info.isfile())
 
     @contextmanager
     def _unpacking(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections import Counter
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import fsspec
@@ -98,8 +99,7 @@ class Bucket(Store):
 
         def require_same(now: dict[str, Any]) -> None:
             field = next((f for f in _VERSIONS if opened.get(f) and now.get(f)), "size")
-            # Some servers quote an ETag in a reply, but not in a listing.
-            if len({(each["size"], str(each[field]).strip('"')) for each in (now, opened)}) > 1:
+            if len({(each["size"], _version(each[field])) for each in (now, opened)}) > 1:
                 raise replaced(self.url(key))
 
         def fetch(start: int, stop: int) -> bytes:
@@ -118,3 +118,8 @@ class Bucket(Store):
             return data
 
         return fetch
+
+
+def _version(value: object) -> str:
+    """A listing and a reply may spell one ETag or time in two ways."""
+    return str(value.timestamp() if isinstance(value, datetime) else value).strip('"')
