@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor, as_completed, wait
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -17,8 +17,13 @@ def run_all(
     executor: Executor,
     tasks: Sequence[Callable[[], Result]],
     finished: Callable[[int], None] = lambda number: None,
+    *,
+    are_writing: bool = False,
 ) -> list[Result]:
-    """The results in order. ``finished`` is told of each task as it ends."""
+    """The results in order. ``finished`` is told of each task as it ends.
+
+    After a failure, tasks that ``are_writing`` are waited for, so that their files can be removed.
+    """
     if callable(get_executor := getattr(executor, "get_executor", None)):
         executor = get_executor()  # it is the Dask client itself
     # Dask takes equal calls for one, but the files may have changed between them.
@@ -28,6 +33,9 @@ def run_all(
             future.result()
             finished(futures[future])
         return [future.result() for future in futures]
+    except Exception:
+        wait(futures if are_writing else ())
+        raise
     finally:
         for future in futures:
             future.cancel()

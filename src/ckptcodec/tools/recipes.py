@@ -49,7 +49,9 @@ def on_workers(
         for job, shard in zip(jobs, shards, strict=True)
     ]
     meter = Meter(progress, sum(sizes))
-    results = executors.run_all(executor, tasks, lambda number: meter.advance(sizes[number]))
+    results = executors.run_all(
+        executor, tasks, lambda number: meter.advance(sizes[number]), are_writing=True
+    )
     overflows.clear()  # of any pass that was made here, to measure a record
     for _, counts in results:
         overflows.update(counts)
