@@ -2,16 +2,58 @@
 
 from __future__ import annotations
 
+import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import copy_context
-from typing import TypeVar
+from contextvars import ContextVar, copy_context
+from typing import Self, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 WORTH_A_THREAD = 256 << 10  # smaller jobs are mostly Python, and would only fight for the GIL
+
+_GRACE = 0.3  # seconds for which helpers are waited for after Ctrl-C
+
+_interruptions: ContextVar[tuple[threading.Event, ...]] = ContextVar("interruptions", default=())
+
+
+def stop_if_interrupted() -> None:
+    """Ctrl-C reaches only the main thread, so long loops call this to hear of it on a helper."""
+    for interruption in _interruptions.get():
+        if interruption.is_set():
+            raise KeyboardInterrupt
+
+
+class _Helpers:
+    """Threads that are waited for on exit; after Ctrl-C, only briefly, as one may be stalled."""
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._interruption = threading.Event()
+
+    def start(self, work: Callable[[], None]) -> None:
+        context = copy_context()
+        context.run(_interruptions.set, (*_interruptions.get(), self._interruption))
+        thread = threading.Thread(target=context.run, args=(work,), daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        try:
+            if not isinstance(failure, KeyboardInterrupt):
+                for thread in self._threads:
+                    thread.join()
+        finally:
+            self._interruption.set()
+            deadline = time.monotonic() + _GRACE
+            for thread in self._threads:
+                thread.join(deadline - time.monotonic())
 
 
 def share(
@@ -21,7 +63,7 @@ def share(
 
     The calling thread takes the small items and then joins in on the large ones, largest first.
     An item that dwarfs the others is offered threads of its own. When this returns or raises,
-    no job is still running.
+    no job is still running, unless it is stalled and the caller was interrupted.
     """
     large = [i for i, size in enumerate(sizes) if size >= WORTH_A_THREAD]
     if threads == 1 or len(large) < 2:
@@ -38,27 +80,25 @@ def share(
                 i = waiting.popleft()
             except IndexError:
                 return
-            try:
-                results[i] = job(items[i], max(1, round(threads * sizes[i] / total)))
-            except BaseException as failure:
-                failures.append(failure)
-                waiting.clear()
+            results[i] = job(items[i], max(1, round(threads * sizes[i] / total)))
 
-    helpers = [
-        threading.Thread(target=copy_context().run, args=(work,))
-        for _ in range(min(threads, len(large)) - 1)
-    ]
-    try:
-        for helper in helpers:
-            helper.start()
-        for i, size in enumerate(sizes):
-            if size < WORTH_A_THREAD:
-                results[i] = job(items[i], 1)
-        work()
-    finally:
-        waiting.clear()
-        for helper in filter(threading.Thread.is_alive, helpers):
-            helper.join()
+    def help_out() -> None:
+        try:
+            work()
+        except BaseException as failure:
+            failures.append(failure)
+            waiting.clear()
+
+    with _Helpers() as helpers:
+        try:
+            for _ in range(min(threads, len(large)) - 1):
+                helpers.start(help_out)
+            for i, size in enumerate(sizes):
+                if size < WORTH_A_THREAD:
+                    results[i] = job(items[i], 1)
+            work()
+        finally:
+            waiting.clear()
     if failures:
         raise failures[0]
     return [results[i] for i in range(len(items))]
@@ -66,15 +106,24 @@ def share(
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, which are never None, each made on another thread while the last is used."""
-    from concurrent.futures import ThreadPoolExecutor  # slow to import
+    requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
+    replies: queue.SimpleQueue[Item | BaseException | None] = queue.SimpleQueue()
 
-    context = copy_context()
+    def produce() -> None:
+        try:
+            while requests.get():
+                replies.put(next(items, None))
+        except BaseException as failure:
+            replies.put(failure)
 
-    def advance() -> Item | None:
-        return context.run(lambda: next(items, None))
-
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(advance)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(advance)
-            yield item
+    with _Helpers() as helpers:
+        try:
+            helpers.start(produce)
+            requests.put(True)
+            while (reply := replies.get()) is not None:
+                if isinstance(reply, BaseException):
+                    raise reply
+                requests.put(True)
+                yield reply
+        finally:
+            requests.put(False)

@@ -15,13 +15,12 @@ from typing import NoReturn
 import click
 
 from ckptcodec import __version__, native
-from ckptcodec.cli import inspect_checkpoint, options, profiling
+from ckptcodec.cli import inspect_checkpoint, interrupt, options, profiling
 from ckptcodec.cli.output import note
 from ckptcodec.errors import CheckpointError, CheckpointWarning
 
 _FAILED = 2
-_INTERRUPTED = 130  # as a shell reports SIGINT
-_PIPE_CLOSED = 141  # and SIGPIPE
+_PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 _HELP = ["-h", "--help"]
 _COMMANDS = (
     *("ls", "show", "records", "verify", "salvage", "diff", "stats"),
@@ -68,6 +67,8 @@ def commands() -> None:
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Run the command, and exit with its status."""
+    if argv is None:  # else the process is the caller's
+        interrupt.set_deadline()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
             stream.reconfigure(errors="backslashreplace")
@@ -88,7 +89,7 @@ def _run(args: list[str]) -> int:
     except click.ClickException as error:
         error.show()
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return interrupt.STATUS
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -34,6 +34,7 @@ class PlannedSlice:
 
     def fetch(self, run: Region) -> Array:
         """The values of a run, in any memory layout."""
+        parallel.stop_if_interrupted()
         if callable(self.values):
             return self.values(run)
         if run is self.region:

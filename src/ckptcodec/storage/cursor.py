@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 from ckptcodec import parallel
 from ckptcodec.errors import CorruptCheckpointError
-from ckptcodec.storage.source import CHUNK, Source
+from ckptcodec.storage.source import CHUNK, MemorySource, Source
 from ckptcodec.wire import crc
+
+_MAPPED_STEP = 16 * CHUNK  # between two chances for Ctrl-C
 
 
 @dataclass(slots=True)
@@ -53,9 +55,12 @@ class Cursor:
         self.position += size
 
     def check(self, size: int, threads: int) -> None:
-        """Skip, but take the CRC of what is skipped now."""
+        """Skip, but read the bytes now: even with no checksum, a disk or an archive may object."""
+        if self._checksum:
+            self._sum_up_to(self.position + size, threads)
+        elif not isinstance(self.source, MemorySource):
+            self._take_in(self.position, size, None, threads)
         self.position += size
-        self._sum_up_to(self.position, threads)
 
     def read(self, size: int) -> bytearray:
         data = bytearray(size)
@@ -70,11 +75,19 @@ class Cursor:
     def view(self, threads: int = 1) -> memoryview | None:
         """All the remaining bytes, mapped; or None, with the cursor where it was."""
         view = self.source.view(self.position, self.remaining)
-        if view is not None:
-            self._sum_up_to(self.position)
-            if self._checksum:
-                self._in_parts(len(view), threads, lambda a, b, sum: crc.extend(view[a:b], sum))
-            self._summed = self.position = self._stop
+        if view is None:
+            return None
+
+        def run(start: int, stop: int, running: int) -> int:
+            for at in range(start, stop, _MAPPED_STEP):
+                parallel.stop_if_interrupted()
+                running = crc.extend(view[at : min(at + _MAPPED_STEP, stop)], running)
+            return running
+
+        self._sum_up_to(self.position)
+        if self._checksum:
+            self._in_parts(len(view), threads, run)
+        self._summed = self.position = self._stop
         return view
 
     def finish(self) -> None:
@@ -98,6 +111,7 @@ class Cursor:
         def run(start: int, stop: int, running: int) -> int:
             space = buffer or memoryview(bytearray(min(stop - start, step)))
             for at in range(start, stop, step):
+                parallel.stop_if_interrupted()
                 chunk = space[at if buffer else 0 :][: min(step, stop - at)]
                 self.source.read_into(offset + at, chunk)
                 if self._checksum:
