@@ -10,6 +10,7 @@ import gzip
 import io
 import struct
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -98,6 +99,20 @@ def _repaired_stream(body: bytes) -> bytes:
     return bytes(data)
 
 
+def _safetensors(body: bytes) -> bytes:
+    header, _, values = body.partition(SEPARATOR)
+    return len(header).to_bytes(8, "little") + header + values
+
+
+def _npz(body: bytes, compression: int = zipfile.ZIP_STORED) -> bytes:
+    """Each member is an .npy header and its values."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for number, (header, values) in enumerate(_pairs(body).items()):
+            start = b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little")
+            archive.writestr(zipfile.ZipInfo(f"{number}.npy"), start + header + values, compression)
+    return file.getvalue()
+
+
 LAYOUTS: dict[str, Callable[[bytes], Files]] = {
     "as it is": lambda body: {"m": body},
     "table": lambda body: {"m": _repaired_table(body)},
@@ -107,6 +122,9 @@ LAYOUTS: dict[str, Callable[[bytes], Files]] = {
     "records": lambda body: {"m": _stream(body)},
     "records in gzip": lambda body: {"m": gzip.compress(_stream(body), mtime=0)},
     "bundle": _bundle,
+    "safetensors": lambda body: {"m": _safetensors(body)},
+    "npy": lambda body: {"m": _npz(body)},
+    "npy in Deflate": lambda body: {"m": _npz(body, zipfile.ZIP_DEFLATED)},
 }
 
 
@@ -128,22 +146,27 @@ def _read_every_way(path: Path) -> None:
         list(list_records(str(path), verify=True))
     with suppress(cc.CheckpointError):
         list(cc.iter_records(path))
-    report, loaded = cc.verify(path), None
+    report, loaded, too_large = cc.verify(path), None, set()
     with suppress(cc.CheckpointError), cc.open(path) as checkpoint:
         loaded = {}
         for name in checkpoint:
             with suppress(cc.CheckpointError):
-                loaded[name] = checkpoint[name]
+                try:
+                    loaded[name] = checkpoint[name]
+                except cc.LimitExceededError:
+                    too_large.add(name)
+                    continue
                 assert loaded[name].shape == checkpoint.info(name).shape
                 checkpoint.read(name, np.s_[1::2] if loaded[name].ndim else ..., copy=False)
         roles.describe(checkpoint)
     assert loaded is not None or not report.ok
     if loaded is not None:
-        assert set(report.intact) <= set(loaded)
+        # What NumPy cannot hold, such as 100 dimensions, may be intact all the same.
+        assert set(report.intact) <= {*loaded, *too_large}
         for is_native in {False, native.is_in_use}:
             with suppress(cc.CheckpointError), mock.patch.object(native, "is_in_use", is_native):
                 _require_same(cc.load(path), loaded)
-    if writable := list(filter(is_utf8, report.intact)):
+    if not too_large and (writable := list(filter(is_utf8, report.intact))):
         rescued = cc.load(cc.salvage(path, path.with_name("out"), "v3-stream").path)
         assert list(rescued) == writable
         _require_same(rescued, loaded or rescued)
@@ -183,6 +206,22 @@ def seeds(folder: Path) -> Iterator[bytes]:
                 files = [Path(file).read_bytes() for file in checkpoint.files]
             for layout, body in _bodies(format, *files):
                 yield bytes([list(LAYOUTS).index(layout)]) + body
+    for layout, body in _export_bodies(folder):
+        yield bytes([list(LAYOUTS).index(layout)]) + body
+
+
+def _export_bodies(folder: Path) -> Iterator[tuple[str, bytes]]:
+    numbers = {"f": np.ones((2, 3), np.float32), "empty": np.ones((0, 2)), "b": np.array(True)}
+    content = Path(cc.save(folder / "m.safetensors", numbers)).read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    yield "as it is", content
+    yield "safetensors", content[8:end] + SEPARATOR + content[end:]
+
+    yield "as it is", Path(cc.save(folder / "m.npz", numbers)).read_bytes()
+    for array in (*numbers.values(), numbers["f"].T, np.array(["é", "ab"]), np.array([b"ab"])):
+        header = repr(np.lib.format.header_data_from_array_1_0(array)).encode()
+        for layout in ("npy", "npy in Deflate"):
+            yield layout, header + SEPARATOR + array.tobytes("A")
 
 
 def _bodies(format: str, content: bytes, data: bytes = b"") -> Iterator[tuple[str, bytes]]:

@@ -196,7 +196,12 @@ def _text(name: str | bytes) -> str:
 
 def _v3_lines(tensor: StoredTensor) -> list[tuple[bytes, str]]:
     count = f", {len(tensor.slices)} slices" if len(tensor.slices) > 1 else ""
-    return [(tensor.name.encode(), _describe(tensor.dtype, tensor.shape) + count)]
+    return [
+        (
+            tensor.name.encode(errors="backslashreplace"),
+            _describe(tensor.dtype, tensor.shape) + count,
+        )
+    ]
 
 
 def _bundle_lines(tensor: StoredTensor) -> list[tuple[bytes, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import warnings
@@ -30,6 +31,9 @@ Kind: TypeAlias = Literal[
 
 SALVAGE_ADVICE = ". Copy or download it again, or save what is left with `ckpt-inspect salvage`."
 
+# A bad sector, and what file systems say when their own checks of a file fail.
+_BAD_MEDIUM = {getattr(errno, name, None) for name in ("EIO", "EBADMSG", "EUCLEAN", "ENODATA")}
+
 
 class CheckpointError(Exception):
     """The root of our errors. ``file``, ``offset`` and ``tensor`` say where, if that is known."""
@@ -45,8 +49,11 @@ class CheckpointError(Exception):
         offset: int | None = None,
         tensor: str | None = None,
         kind: Kind | None = None,
+        advice: str | None = None,
     ) -> None:
         super().__init__(message)
+        if advice is not None:
+            self._advice = f"; {advice}"
         self.file = file
         self.offset = offset
         self.tensor = tensor
@@ -101,6 +108,20 @@ class InvalidArgumentError(CheckpointError, ValueError):
     """The caller's mistake. Known to users only as its two bases."""
 
 
+class UnavailableError(CheckpointError):
+    """The bytes could not be had just now, which is no sign of damage. Known only as its bases."""
+
+    kind: Kind | None = "unreadable"
+
+
+class FileChangedError(UnavailableError, CheckpointNotFoundError):
+    """The file is no longer the one that was opened."""
+
+
+class OutOfMemoryError(UnavailableError, LimitExceededError):
+    kind: Kind | None = "limit"
+
+
 class CheckpointWarning(UserWarning):
     """The job was done, but on another checkpoint than the one named, or on an incomplete one."""
 
@@ -115,6 +136,22 @@ def refuse(error: CheckpointError) -> NoReturn:
 
 def ignore(error: CheckpointError) -> None:
     """For faults that are reported some other way."""
+
+
+class DamageLog(list[CheckpointError]):
+    """Collects what is wrong with the files. A failure of anything else ends the job."""
+
+    def __call__(self, error: CheckpointError) -> None:
+        if isinstance(error, UnavailableError):
+            raise error
+        self.append(error)
+
+
+def with_advice(error: CheckpointError, advice: str) -> CheckpointError:
+    """A copy of ``error`` with a better next step than the usual one."""
+    better = error.__copy__()
+    better._advice = f"; {advice}"
+    return better
 
 
 def message_of(error: CheckpointError) -> str:
@@ -139,7 +176,12 @@ def within_memory(file: str | None) -> Iterator[None]:
     try:
         yield
     except MemoryError:
-        raise LimitExceededError("there is not enough memory to read it", file=file) from None
+        raise OutOfMemoryError("there is not enough memory to read it", file=file) from None
+
+
+def is_bad_medium(error: OSError) -> bool:
+    """Whether the fault lies in the file's own bytes, and not in a full disk or the like."""
+    return error.errno in _BAD_MEDIUM
 
 
 def unreadable(error: OSError, file: str | None = None) -> CheckpointError:

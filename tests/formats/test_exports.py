@@ -1,10 +1,11 @@
 """safetensors and .npz, against the libraries that define them."""
 
+import itertools
 import json
 import os
 import pickle
 import zipfile
-from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,17 +69,24 @@ def test_an_export_beside_a_checkpoint_does_not_make_the_folder_ambiguous(path):
     assert list(cc.open(path.parent)) == ["w"]
 
 
-def test_damage_raises_only_our_errors(path):
+def test_no_flipped_bit_raises_a_foreign_error_or_loses_a_tensor(path):
     tensors = {"a": np.float32([1, 2]), "b": np.int8([[3]])}
     size = os.path.getsize(cc.save(path, tensors))
-    for offset in range(size):
-        for bit in (0, 5, 7):
-            flip(path, offset, bit)
-            with suppress(cc.CheckpointError):
-                for name, array in cc.load(path).items():
-                    assert path.suffix != ".npz" or array.tobytes() == tensors[name].tobytes()
-            cc.verify(path)
-            flip(path, offset, bit)
+    for offset, bit in itertools.product(range(size), range(8)):
+        flip(path, offset, bit)
+        try:
+            found = cc.load(path)
+        except cc.CheckpointError:
+            assert not cc.verify(path).ok
+        else:
+            assert len(found) == len(tensors)
+            if path.suffix == ".npz":  # safetensors has no checksums
+                assert_same(found, tensors)
+        flip(path, offset, bit)
+
+
+def test_every_truncation_is_noticed(path):
+    size = os.path.getsize(cc.save(path, {"a": np.float32([1, 2]), "b": np.int8([[3]])}))
     for left in reversed(range(size)):
         cut(path, left)
         with pytest.raises(cc.CheckpointError):
@@ -107,6 +115,8 @@ def test_safetensors_has_the_narrow_floats_and_keeps_its_metadata(tmp_path):
         {"dtype": "F32", "shape": [1], "data_offsets": [4, 8]},
         {"dtype": "F32", "shape": [1.0], "data_offsets": [0, 4]},
         {"dtype": "F6_E2M3", "shape": [4], "data_offsets": [0, 3]},
+        {"dtype": "F32", "shape": [1 << 70, 0], "data_offsets": [0, 0]},
+        {"dtype": "F32", "shape": [1 << 62, 1 << 62, 0], "data_offsets": [0, 0]},
         [],
     ],
     ids=str,
@@ -140,3 +150,61 @@ def test_an_npz_member_cannot_claim_more_than_it_has(tmp_path):
         np.lib.format.write_array_header_1_0(member, header)
     with pytest.raises(cc.CorruptCheckpointError, match="size"):
         cc.load(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("descr", "shape", "values"),
+    [
+        ("()", "(1,)", bytes(4)),
+        ("('<f4',)", "(1,)", bytes(4)),
+        ("'<f4'", f"({1 << 70}, 0)", b""),
+        ("'<U1'", "(1,)", b"\xff" * 4),
+        ("'>U1'", "(1,)", b"\0\0\xd8\0"),
+        ("'<f4'", "(" * 500, b""),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_an_npy_header_of_nonsense(tmp_path, descr, shape, values):
+    header = f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}".encode()
+    with zipfile.ZipFile(tmp_path / "m", "w") as archive:
+        archive.writestr(
+            "w.npy", b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + values
+        )
+    with pytest.raises(cc.CorruptCheckpointError):
+        cc.load(tmp_path / "m")
+
+
+def test_members_hidden_by_a_damaged_directory_are_missed(tmp_path):
+    np.savez(file := tmp_path / "m.npz", a=[1], b=[2], c=[3])
+    flip(file, file.read_bytes().index(b"PK\1\2") + 33)  # the length of the first one's comment
+    report = cc.verify(file)
+    assert report.intact == ["a"]
+    assert "shows 1 of 3" in report.problems[0].message
+    with pytest.raises(cc.CorruptCheckpointError, match="shows 1 of 3"):
+        cc.open(f"zip://a.npy::{file}")
+
+
+def test_the_members_of_a_zip64_archive_are_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)
+    data = bytearray(Path(cc.save(tmp_path / "m.npz", {"a": 1, "b": 2})).read_bytes())
+    data[-14:-10] = b"\xff" * 4  # as the plain end record has it, beyond 65,535 members
+    (tmp_path / "m.npz").write_bytes(data)
+    assert list(cc.load(tmp_path / "m.npz")) == ["a", "b"]
+
+
+def test_names_that_numpy_would_confuse_cannot_share_an_npz(tmp_path):
+    tensors = {"a": 1, "a.npy": 2}
+    with pytest.raises(cc.UnsupportedError, match="rename one"):
+        cc.save(tmp_path / "m.npz", tensors)
+    with pytest.raises(cc.UnsupportedError, match="rename one"):
+        cc.convert(tensors, tmp_path / "m.npz", dry_run=True)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("other", ["v3-stream", "safetensors", "npz"])
+def test_shards_of_different_formats_are_not_one_set(tmp_path, other):
+    cc.save(tmp_path / "m-00000-of-00002", {"a": 1}, "v3")
+    cc.save(tmp_path / "m-00001-of-00002", {"b": 2}, other)
+    with pytest.raises(cc.CorruptCheckpointError, match="not shards of one checkpoint"):
+        cc.load(tmp_path / "m")
+    assert kinds(cc.verify(tmp_path / "m")) == {"mismatched"}

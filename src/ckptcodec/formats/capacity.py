@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ckptcodec import dtypes
 from ckptcodec.dtypes import DType
@@ -54,10 +54,19 @@ def require_room(format: Format, name: str, dtype: DType) -> None:
         raise UnsupportedError(f'format "{format}" cannot hold this name; rename it', tensor=name)
 
 
-def require_room_for_all(format: Format, slices: Iterable[PlannedSlice]) -> None:
+def require_room_for_all(format: Format, slices: Sequence[PlannedSlice]) -> None:
     held, has_name_rules = _DTYPES[format], format in ("safetensors", "npz")
     for each in slices:
         name = each.name
         is_plain = type(name) is str and name and name.isascii() and each.dtype in held
         if has_name_rules or not is_plain:
             require_room(format, name, each.dtype)
+    require_distinct(format, (each.name for each in slices))
+
+
+def require_distinct(format: Format, names: Iterable[str]) -> None:
+    """Refuse names that differ, but that the format's own reader can't tell apart."""
+    if format == "npz":
+        from ckptcodec.formats import npz  # zipfile is slow to import
+
+        npz.require_distinct(set(names))

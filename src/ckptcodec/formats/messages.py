@@ -43,7 +43,11 @@ def read_shape(message: TensorShapeProto) -> Shape:
 def checked_shape(shape: Shape, *, is_known: bool = True) -> Shape:
     if not is_known or min(shape, default=0) < 0:
         raise CorruptCheckpointError(f"the shape {list(shape)} is not fully known")
-    if len(shape) > limits.MOST_DIMENSIONS or math.prod(shape) > limits.MOST_ELEMENTS:
+    # A zero makes the product small, however large the other sides are.
+    if (
+        len(shape) > limits.MOST_DIMENSIONS
+        or max(math.prod(shape), 0, *shape) > limits.MOST_ELEMENTS
+    ):
         raise CorruptCheckpointError("its shape is larger than any tensor's can be")
     return shape
 

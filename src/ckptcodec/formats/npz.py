@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import io
 import struct
-import tokenize
+import sys
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from ckptcodec import dtypes
+from ckptcodec import dtypes, parallel
 from ckptcodec.containers.record import Value
 from ckptcodec.dtypes import DType
 from ckptcodec.errors import (
@@ -31,6 +31,7 @@ from ckptcodec.slices import Extents, Region, whole_extents
 from ckptcodec.storage.as_file import SinkFile, SourceFile
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import CHUNK, Source
+from ckptcodec.storage.zip_directory import require_whole_directory
 
 _SUFFIX = ".npy"
 _MAGIC_SIZE = 8
@@ -38,7 +39,7 @@ _LONGEST_HEADER = 1 << 16
 _BEST_RATIO = 1032  # of Deflate
 # All the ways in which zipfile and NumPy say that they can't make sense of a file.
 _FAULTS = (
-    *(zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError, EOFError, SyntaxError),
+    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError),
     *(ValueError, TypeError, OverflowError, RuntimeError),
 )
 
@@ -68,7 +69,7 @@ class _Member(NamedTuple):
             if self.is_transposed:
                 whole = whole.reshape(self.region.shape, order="F").reshape(-1)
             if self.stored.kind == "U":
-                whole = np.char.encode(whole, "utf-8")
+                whole = _as_utf8(whole)
         return BytesDecoder(whole.tolist(), count) if whole.dtype.kind == "S" else _Held(whole)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
@@ -88,6 +89,7 @@ class _Decoder(Decoder):
     def read_into(self, out: Array, threads: int = 1) -> None:
         step = CHUNK // self._stored.itemsize
         for part in (out[at : at + step] for at in range(0, out.size, step)):
+            parallel.stop_if_interrupted()
             with _faults():
                 part[:] = np.frombuffer(self._file.read(part.nbytes), self._stored, part.size)
 
@@ -95,6 +97,7 @@ class _Decoder(Decoder):
         size = count * self._stored.itemsize
         with _faults():
             for at in range(0, size, CHUNK):
+                parallel.stop_if_interrupted()
                 if len(self._file.read(wanted := min(CHUNK, size - at))) < wanted:
                     raise EOFError("it has fewer values than it should")
 
@@ -128,13 +131,17 @@ def read(source: Source, *, verify: bool, report: Report) -> Contents:
         raise
     if sum(info.compress_size for info in archive.infolist()) > source.size:
         raise CorruptCheckpointError("its members overlap", file=source.name)
+    try:
+        require_whole_directory(archive, source)
+    except CorruptCheckpointError as error:
+        report(error)
     tensors: dict[str, StoredTensor] = {}
     for info in archive.infolist():
         name = info.filename.removesuffix(_SUFFIX)
         try:
             if name in tensors:
                 raise CorruptCheckpointError("two members have this name")
-            if not info.is_dir():
+            if info.file_size or not info.orig_filename.endswith("/"):  # else it is a folder
                 tensors[name] = _list(archive, source.name, name, info, verify)
         except CheckpointError as error:
             report(located(error, file=source.name, offset=info.header_offset, tensor=name))
@@ -172,7 +179,10 @@ def _list(
         length = member.read(2 if is_first else 4)
         header = length + member.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
         read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+    try:
         shape, is_fortran, stored = read_header(io.BytesIO(header))
+    except Exception as error:  # NumPy hands the text to Python's parser, and checks little
+        raise CorruptCheckpointError(f"its header makes no sense ({error!r:.200})") from None
     header_size = _MAGIC_SIZE + len(header)
     region = Region.whole(messages.checked_shape(tuple(map(int, shape))))
     if not stored.hasobject and info.file_size != header_size + region.size * stored.itemsize:
@@ -182,6 +192,22 @@ def _list(
         archive, file, info if verify else unchecked, region, stored, is_transposed, header_size
     )
     return StoredTensor(name, _dtype(stored), region.shape, [part])
+
+
+def _as_utf8(text: Array) -> Array:
+    code_points = text.view(f"{text.dtype.byteorder}u4")
+    if code_points.max(initial=0) > sys.maxunicode:
+        raise CorruptCheckpointError("its text is not Unicode")
+    return np.char.encode(text, "utf-8")
+
+
+def require_distinct(names: Collection[str]) -> None:
+    """numpy.load tries a name as a member's first, so for "a.npy" it gives the values of "a"."""
+    for name in names:
+        if name + _SUFFIX in names:
+            raise UnsupportedError(
+                f"NumPy would take {name + _SUFFIX!r} for {name!r} in one .npz; rename one of them"
+            )
 
 
 def _dtype(stored: np.dtype[Any]) -> DType:

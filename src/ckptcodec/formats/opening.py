@@ -7,6 +7,7 @@ from ckptcodec.errors import (
     CheckpointNotFoundError,
     CorruptCheckpointError,
     Report,
+    is_bad_medium,
     refuse,
     unreadable,
     within_memory,
@@ -25,17 +26,24 @@ def read_contents(
     location: Location, owner: OpenFiles, *, verify: bool, report: Report = refuse
 ) -> Contents:
     """List what the files hold. Unless ``report`` raises, that is whatever is left of it."""
-    parts = []
+    parts: list[Contents] = []
     for path in location.files:
         try:
             with within_memory(path):
-                parts.append(_read_file(path, location, owner, verify, report))
+                part = _read_file(path, location, owner, verify, report)
+            if parts and part.format != parts[0].format:
+                raise CorruptCheckpointError(
+                    f"this is {part.format}, but {parts[0].files[0]} is {parts[0].format}, so "
+                    "they are not shards of one checkpoint",
+                    file=path,
+                    kind="mismatched",
+                    advice="to open one alone, give it a name that is not a shard's",
+                )
+            parts.append(part)
         except CheckpointError as error:
             report(error)
         except OSError as error:
-            if report is refuse or (
-                isinstance(error, PermissionError) and len(location.files) == 1
-            ):
+            if report is refuse or not is_bad_medium(error):
                 raise
             report(unreadable(error, path))
     has_several = len(location.files) > 1 or any(part.format == "bundle" for part in parts)

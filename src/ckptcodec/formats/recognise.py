@@ -7,7 +7,7 @@ import re
 from ckptcodec.containers import snappy, stream
 from ckptcodec.containers.record import Record
 from ckptcodec.containers.table import Table, has_footer
-from ckptcodec.errors import CheckpointError, UnknownFormatError
+from ckptcodec.errors import CheckpointError, UnknownFormatError, is_bad_medium
 from ckptcodec.formats import messages
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import envelope
@@ -51,7 +51,11 @@ def format_of(path: str) -> Format | None:
             if has_footer(source):
                 return format_of_table(source, Table(source).find(b""))
             return None
-    except (UnknownFormatError, OSError):
+    except (UnknownFormatError, FileNotFoundError, PermissionError):
+        return None
+    except OSError as error:
+        if not is_bad_medium(error):
+            raise
         return None
     except (CheckpointError, MemoryError):
         return guess

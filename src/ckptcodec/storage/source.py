@@ -7,17 +7,24 @@ import mmap
 import os
 import re
 import stat
+import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Self
 
-from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, CorruptCheckpointError
+from ckptcodec.errors import (
+    CheckpointError,
+    CheckpointNotFoundError,
+    CorruptCheckpointError,
+    FileChangedError,
+)
 from ckptcodec.metrics import hooks
 from ckptcodec.storage import files
 from ckptcodec.storage.paths import absolute
+from ckptcodec.storage.spool import SharedSpool
 from ckptcodec.wire.crc import Bytes
 
 #: How much is handled at a time: little enough to stay in the cache from the copy to the CRC,
@@ -28,6 +35,7 @@ SMALL = 64 << 10
 
 _SEARCH_STEP = 64 << 10
 _LONGEST_MATCH = 32
+_DEFAULT_DESCRIPTORS = 8192  # Windows's limit, which cannot be asked for
 
 
 class Source(ABC):
@@ -108,15 +116,21 @@ class MemorySource(Source):
 
 
 class FileSource(Source):
-    """A file held open, which therefore stays readable when another is renamed over it."""
+    """A file held open, which therefore stays readable when another is renamed over it.
+
+    If it is overwritten in place, reads fail: new bytes would not go with those read before.
+    """
 
     def __init__(self, name: str, file: io.FileIO) -> None:
+        status = os.fstat(file.fileno())
         self.name = name
-        self.size = os.fstat(file.fileno()).st_size
+        self.size = status.st_size
+        self._modified = status.st_mtime_ns
         self._file = file
         self._lock = threading.Lock()
         self._mapping: mmap.mmap | None = None
         self._release = weakref.finalize(self, file.close)
+        _open_sources.add(self)
 
     def read(self, offset: int, size: int) -> bytes:
         self.require(offset, size)
@@ -124,7 +138,10 @@ class FileSource(Source):
             return super().read(offset, size)
         with hooks.transfer(size):
             data = os.pread(self._file.fileno(), size, offset)
-        return data if len(data) == size else super().read(offset, size)
+        if len(data) < size:
+            return super().read(offset, size)
+        self._require_unchanged()
+        return data
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         self.require(offset, len(buffer))
@@ -135,12 +152,11 @@ class FileSource(Source):
                     raise self._shrunk()
                 offset += count
                 buffer = buffer[count:]
+        self._require_unchanged()
 
     def view(self, offset: int, size: int) -> memoryview | None:
         self.require(offset, size)
-        # Touching a mapping beyond the end of its file would kill the process.
-        if os.fstat(self._file.fileno()).st_size < self.size:
-            raise self._shrunk()
+        self._require_unchanged()  # touching a mapping beyond its file's end kills the process
         with self._lock:
             try:
                 self._mapping = self._mapping or mmap.mmap(
@@ -152,6 +168,7 @@ class FileSource(Source):
 
     def close(self) -> None:
         self._release()
+        _open_sources.discard(self)
         self._mapping = None  # unmapped when the last view of it goes
 
     def _read_some(self, offset: int, buffer: memoryview) -> int:
@@ -161,10 +178,35 @@ class FileSource(Source):
             self._file.seek(offset)
             return self._file.readinto(buffer) or 0
 
+    def _require_unchanged(self) -> None:
+        """Asked after a read: the system changes a file's time before it changes the bytes."""
+        status = os.fstat(self._file.fileno())
+        if status.st_size < self.size:
+            raise self._shrunk()
+        if status.st_size > self.size or status.st_mtime_ns != self._modified:
+            raise FileChangedError(
+                "the file was written to after the checkpoint was opened; open it again",
+                file=self.name,
+            )
+
     def _shrunk(self) -> CorruptCheckpointError:
         return CorruptCheckpointError(
             "the file has shrunk since it was opened", file=self.name, kind="truncated"
         )
+
+
+_open_sources: weakref.WeakSet[FileSource] = weakref.WeakSet()
+
+
+def _spare_descriptors() -> int:
+    """How many more files may be held open. All our checkpoints share half of the limit."""
+    limit = _DEFAULT_DESCRIPTORS
+    if sys.platform != "win32":
+        import resource
+
+        if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) == resource.RLIM_INFINITY:
+            return sys.maxsize
+    return limit // 2 - len(_open_sources)
 
 
 class ReopeningSource(Source):
@@ -183,7 +225,7 @@ class ReopeningSource(Source):
         with FileSource(self.name, file) as source:
             status = os.fstat(file.fileno())
             if identity(status) != self._identity:
-                raise CheckpointNotFoundError(
+                raise FileChangedError(
                     "the file was replaced after the checkpoint was opened; open it again",
                     file=self.name,
                 )
@@ -202,7 +244,7 @@ class OpenFiles(ExitStack):
     def __init__(self, most_held: int, read_size: int | None = None) -> None:
         super().__init__()
         self._read_size = read_size
-        self._room = most_held
+        self._room = min(most_held, _spare_descriptors())
         self._opened: dict[str, tuple[int, ...]] = {}
 
     def open(self, path: str) -> Source:
@@ -247,12 +289,9 @@ def open_source(path: str) -> Source:
 
 def spooled(name: str, chunks: Iterable[Bytes]) -> Source:
     """Make bytes that can be had only in order readable anywhere, through a temporary file."""
-    import tempfile  # slow to import, and seldom needed
-
-    with tempfile.TemporaryFile() as spool:
+    with closing(SharedSpool()) as spool:
         for chunk in chunks:
-            spool.write(chunk)
-        spool.flush()
+            spool.append(chunk)
         return FileSource(name, io.FileIO(os.dup(spool.fileno())))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -34,3 +35,48 @@ class Spool:
     def close(self) -> None:
         with suppress(OSError):  # flushing may fail on a full disk, but the bytes are unwanted
             self._file.close()
+
+
+class SharedSpool:
+    """A nameless file in the system's temporary folder, which forked processes may share.
+
+    It has no buffer and no position. So if each process appends the same bytes, whenever it likes,
+    they all write them to the same places.
+    """
+
+    def __init__(self) -> None:
+        import tempfile
+
+        self._folder = tempfile.gettempdir()
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.size = 0
+
+    def append(self, data: Bytes) -> None:
+        """If this fails, it can be tried again."""
+        rest, at = memoryview(data), self.size
+        try:
+            while rest:
+                count = self._write_at(at, rest)
+                rest, at = rest[count:], at + count
+        except OSError as error:
+            reason = f"{error.strerror}, in the temporary folder; TMPDIR chooses another"
+            raise OSError(error.errno, reason, self._folder) from None
+        self.size = at
+
+    def read(self, offset: int, size: int) -> bytes:
+        if hasattr(os, "pread"):
+            return os.pread(self.fileno(), size, offset)
+        self._file.seek(offset)  # Windows, which does not fork
+        return self._file.read(size)
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write_at(self, offset: int, data: memoryview) -> int:
+        if hasattr(os, "pwrite"):
+            return os.pwrite(self.fileno(), data, offset)
+        self._file.seek(offset)
+        return self._file.write(data)

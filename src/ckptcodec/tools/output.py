@@ -9,6 +9,7 @@ from dataclasses import replace
 from ckptcodec.checkpoint import OBJECT_GRAPH
 from ckptcodec.dtypes import DType
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, UnsupportedError, some_of, warn
+from ckptcodec.formats import capacity
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.formats.target import Target, format_by_suffix
 from ckptcodec.storage.paths import AnyPath, home_expanded
@@ -60,7 +61,9 @@ def writable(target: Target, dtypes: Mapping[str, DType], skip: bool) -> list[st
         warn(f"{fault}, so they are left out")
     if OBJECT_GRAPH in refused:
         warn(f'the object graph is left out, as format "{target.format}" has no use for it')
-    return sorted(dtypes.keys() - refused.keys())
+    names = sorted(dtypes.keys() - refused.keys())
+    capacity.require_distinct(target.format, names)
+    return names
 
 
 def write(target: Target, tensors: Sequence[PlannedSlice], progress: Progress | None) -> str:

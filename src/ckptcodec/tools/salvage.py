@@ -10,6 +10,7 @@ from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
+    DamageLog,
     InvalidArgumentError,
     UnsupportedError,
 )
@@ -48,9 +49,9 @@ def salvage(
     The format is the source's, unless ``format`` or the suffix says otherwise. The source is never
     changed. If it is damaged and nothing in it is intact, that is an error.
     """
-    faults: list[CheckpointError] = []
+    faults = DamageLog()
     origin, target = addressed(path_of(source), storage_options), addressed(target, storage_options)
-    opened = open_remains(origin, faults.append)
+    opened = open_remains(origin, faults)
     with opened.files:
         contents = opened.contents
         format = format or format_by_suffix(home_expanded(target)) or contents.format

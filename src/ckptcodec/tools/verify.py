@@ -13,7 +13,10 @@ from ckptcodec import assemble, tuning
 from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
 from ckptcodec.errors import (
     CheckpointError,
+    DamageLog,
+    UnavailableError,
     ignore,
+    is_bad_medium,
     located,
     message_of,
     placed,
@@ -72,11 +75,12 @@ def verify(
 ) -> VerifyReport:
     """Check every checksum, and that the files agree with themselves and with each other.
 
-    Damage is reported, not raised. ``progress`` is called with the bytes done and in all.
+    Damage is reported, not raised; a failure of this machine, such as a full disk, is raised.
+    ``progress`` is called with the bytes done and in all.
     """
-    faults: list[CheckpointError] = []
+    faults = DamageLog()
     given = addressed(path_of(path), storage_options)
-    opened = open_remains(given, faults.append)
+    opened = open_remains(given, faults)
     with opened.files:
         return examine(given, opened, faults, Crew(threads, progress, executor))
 
@@ -101,9 +105,9 @@ def _examine(
     given: AnyPath, opened: Opened, faults: list[CheckpointError], crew: Crew
 ) -> VerifyReport:
     contents, path = opened.contents, opened.location.path
-    faults = [*faults, *contents.shortfalls]
+    faults = DamageLog([*faults, *contents.shortfalls])
     for audit in contents.audits:
-        faults += _faults_of(lambda: audit(faults.append), path)  # noqa: B023
+        faults += _faults_of(lambda: audit(faults), path)  # noqa: B023
 
     tensors = [contents.tensors[name] for name in sorted(contents.tensors)]
     for tensor in tensors:
@@ -140,10 +144,15 @@ def _faults_of(
     try:
         with within_memory(None):
             check()
+    except UnavailableError as error:
+        located(error, file=path, tensor=tensor)
+        raise
     except CheckpointError as error:
         # Without its traceback, which would keep blocks and buffers alive.
         return [located(copy.copy(error), file=path, tensor=tensor)]
     except OSError as error:
+        if not is_bad_medium(error):
+            raise
         return [located(unreadable(error, path), tensor=tensor)]
     return []
 
@@ -165,9 +174,9 @@ def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: 
                 decoder.check(step := min(_STEP, count - done), threads)
                 meter.advance(step * itemsize)
             decoder.finish()
-        except CheckpointError:
-            raise
         except OSError as error:  # here, so that it gets the slice's file and offset
+            if not is_bad_medium(error):
+                raise
             raise unreadable(error) from None
 
 

@@ -21,12 +21,14 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import IO
 
+from ckptcodec import parallel
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnknownFormatError
 from ckptcodec.storage import files
 from ckptcodec.storage.address import Address
 from ckptcodec.storage.as_file import SourceFile
 from ckptcodec.storage.source import CHUNK, Source, open_source
-from ckptcodec.storage.spool import Spool
+from ckptcodec.storage.spool import SharedSpool
+from ckptcodec.storage.zip_directory import require_whole_directory
 
 _FAULTS = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error),
@@ -68,6 +70,7 @@ class Archive(files.Store):
 
     def _zip_members(self) -> Iterator[tuple[str, Callable[[str], Source]]]:
         archive = zipfile.ZipFile(SourceFile(self._whole))
+        require_whole_directory(archive, self._whole)
 
         def make(info: zipfile.ZipInfo, name: str) -> Source:
             if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:  # or encrypted
@@ -102,6 +105,8 @@ class Archive(files.Store):
         except CheckpointError:
             raise
         except _FAULTS as error:
+            if isinstance(error, OSError) and error.errno:  # the system's, and not gzip's or bz2's
+                raise
             fault = f"this is not a sound {self.address.scheme} archive ({type(error).__name__})"
             raise UnknownFormatError(fault, file=self._whole.name) from None
 
@@ -134,17 +139,27 @@ class _Unpacked(Source):
         assert member is not None
         self.name, self.size = name, size
         self._member, self._unpacking = member, unpacking
-        self._spool, self._done = Spool(None), 0
+        self._spool = SharedSpool()
+        self._pending = b""  # unpacked, but not yet in the spool
         weakref.finalize(self, self._spool.close)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         self.require(offset, len(buffer))
         with self._unpacking():
-            while self._done < offset + len(buffer):
-                if not (chunk := self._member.read(CHUNK if self._done else 64 << 10)):
-                    raise EOFError("a member is cut short")
-                self._done = self._spool.append([chunk]) + len(chunk)
-            buffer[:] = self._spool.read(offset, len(buffer))
+            while self._spool.size < offset + len(buffer):
+                self._unpack_more()
+            for at in range(0, len(buffer), CHUNK):
+                part = buffer[at : at + CHUNK]
+                part[:] = self._spool.read(offset + at, len(part))
+
+    def _unpack_more(self) -> None:
+        parallel.stop_if_interrupted()
+        if not self._pending:
+            self._pending = self._member.read(CHUNK if self._spool.size else 64 << 10)
+        if not self._pending:
+            raise EOFError("a member is cut short")
+        self._spool.append(self._pending)
+        self._pending = b""
 
     def view(self, offset: int, size: int) -> memoryview | None:
         return None

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from ckptcodec.errors import CheckpointError, CheckpointNotFoundError
+from ckptcodec.errors import CheckpointError, FileChangedError, UnavailableError
 
 Result = TypeVar("Result")
 
@@ -23,9 +23,9 @@ class ShortReplyError(OSError):
     pass
 
 
-def replaced(name: str) -> CheckpointNotFoundError:
+def replaced(name: str) -> FileChangedError:
     fault = "the file was replaced or removed after the checkpoint was opened; open it again"
-    return CheckpointNotFoundError(fault, file=name, kind="unreadable")
+    return FileChangedError(fault, file=name)
 
 
 def attempt(name: str, request: Callable[[], Result], *, retry: bool = True) -> Result:
@@ -60,4 +60,4 @@ def _explain(name: str, error: Exception) -> tuple[Exception, bool]:
     if isinstance(error, ShortReplyError) or "Payload" in kind:
         cause = "its replies are cut short"
     fault = f"the server failed or could not be reached ({cause}); check the address, or try later"
-    return CheckpointError(fault, file=name, kind="unreadable"), not status or status in _PASSING
+    return UnavailableError(fault, file=name), not status or status in _PASSING
