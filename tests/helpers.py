@@ -137,3 +137,27 @@ def peak_memory(job):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def object_based(variables, nodes=()):
+    """The tensors of an object-based checkpoint, from {path: (variable's name, value)}.
+
+    ``nodes`` are added to its graph as they are.
+    """
+    graph, numbers, tensors = cc.proto.TrackableObjectGraph(nodes=[{}]), {(): 0}, {}
+    for path, (name, value) in variables.items():
+        parts = tuple(path.split("/"))
+        for place in (parts[:depth] for depth in range(1, len(parts) + 1)):
+            if place not in numbers:
+                numbers[place] = len(graph.nodes)
+                graph.nodes.add()
+                parent = graph.nodes[numbers[place[:-1]]]
+                parent.children.add(node_id=numbers[place], local_name=place[-1])
+        key = f"{path}/.ATTRIBUTES/VARIABLE_VALUE"
+        graph.nodes[numbers[parts]].attributes.add(
+            name="VARIABLE_VALUE", full_name=name, checkpoint_key=key
+        )
+        tensors[key] = value
+    for node in nodes:
+        graph.nodes.add(**node)
+    return tensors | {"_CHECKPOINTABLE_OBJECT_GRAPH": graph.SerializeToString()}

@@ -56,3 +56,69 @@ def test_what_does_not_fit_is_refused_before_any_writing(path, other, weights, m
 def test_memory_stays_flat(path):
     cc.save(path, {"w": np.ones(1 << 24, np.float32)}, durable=False)
     assert peak_memory(lambda: cc.average([path] * 3, path.with_name("mean"))) < 32 << 20
+
+
+@pytest.fixture
+def run(tmp_path):
+    """The files of three checkpoints, as a shell's glob gives them."""
+    for step in (1, 2, 6):
+        cc.save(tmp_path / f"ckpt-{step}", model(step, step), "bundle", shards=step)
+    (tmp_path / "ckpt-1.meta").write_bytes(b"\n\0")
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "ckpt-6"')
+    return sorted(tmp_path.iterdir())
+
+
+def test_the_files_of_one_checkpoint_count_once(run, path, command):
+    result = command("average", *run, path)
+    assert "the mean of 3 checkpoints" in result.out
+    assert "counts once" in result.err
+    assert_same(cc.load(path), model(3, 6))
+
+
+def test_weights_go_with_the_checkpoints_of_a_glob(run, path):
+    with pytest.warns(cc.CheckpointWarning, match="counts once"):
+        cc.average(run, path, [2, 1, 1])
+    assert_same(cc.load(path), model(2.5, 6))
+
+
+def test_the_very_same_path_counts_again(run, path):
+    cc.average([path.with_name(f"ckpt-{step}") for step in (2, 2, 2, 6)], path)
+    assert_same(cc.load(path), model(3, 6))
+
+
+@pytest.mark.parametrize(("count", "weights"), [(1, None), (2, [0, 1])])
+def test_a_mean_of_one_is_called_a_copy(path, count, weights):
+    with pytest.warns(cc.CheckpointWarning, match="is a copy"):
+        cc.average([{"w": 1.0}] * count, path, weights)
+
+
+def test_a_nan_is_traced_to_its_source(path):
+    with pytest.warns(cc.CheckpointWarning, match="source 2 has NaN.* in 'w'$"):
+        cc.average([{"w": [1.0], "v": 1.0}, {"w": [np.nan], "v": 1.0}], path)
+
+
+@pytest.mark.parametrize(
+    ("keys", "values"),
+    [
+        ("table-keys", "table-values"),
+        ("t/.ATTRIBUTES/table-keys", "t/.ATTRIBUTES/table-values"),
+        ("t/.ATTRIBUTES/ids", "t/.ATTRIBUTES/embeddings"),
+        ("s/indices/.ATTRIBUTES/VARIABLE_VALUE", "s/values/.ATTRIBUTES/VARIABLE_VALUE"),
+    ],
+)
+@pytest.mark.parametrize(("a", "b", "c"), [(7, 8, 9), (b"a", b"b", b"c"), ([0, 1], [1, 0], [1, 1])])
+def test_a_tables_rows_are_averaged_by_key(path, keys, values, a, b, c):
+    first = {keys: [a, b, c], values: [1.0, 10.0, 100.0]}
+    second = {keys: [c, a, b], values: [300.0, 3.0, 30.0]}
+    found = cc.load(cc.average([first, second], path))
+    assert found[keys].tolist() == [c, a, b]
+    assert found[values].tolist() == [200, 2, 20]
+    with pytest.raises(ValueError, match="different keys"):
+        cc.average([first, second | {keys: [a, a, b]}], path)
+
+
+def test_vocabularies_must_give_the_same_ids(path):
+    first = {"words-keys": [b"a", b"b"], "words-values": [0, 1], "embedding": [1.0, 2.0]}
+    cc.average([first, first | {"words-keys": [b"b", b"a"], "words-values": [1, 0]}], path)
+    with pytest.raises(ValueError, match="different ids"):
+        cc.average([first, first | {"words-values": [1, 0]}], path)

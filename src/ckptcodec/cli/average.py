@@ -43,11 +43,10 @@ def average(
             f"the last argument is the TARGET, and {target} exists. To average it too, add a new "
             "name after it; to replace it, pass --force"
         )
-    with progress.bar("Averaging") as advance:
-        path = tool.average(
-            sources,
+    with tool.opened_sources(sources, shares, None) as terms, progress.bar("Averaging") as advance:
+        path = tool.write_mean(
+            terms,
             target,
-            shares,
             format=format,
             skip_unsupported=skip_unsupported,
             overwrite=force,
@@ -56,8 +55,5 @@ def average(
     if as_json:
         output.print_json({"path": path})
     else:
-        print(
-            output.printable(
-                f"Wrote the mean of {output.count(len(sources), 'checkpoint')} to {path}"
-            )
-        )
+        counted = output.count(len(terms), "checkpoint")
+        print(output.printable(f"Wrote the mean of {counted} to {path}"))

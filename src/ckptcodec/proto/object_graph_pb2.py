@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"ckptcodec/proto/object_graph.proto\x12\tckptcodec\"\xe5\x04\n\x14TrackableObjectGraph\x12>\n\x05nodes\x18\x01 \x03(\x0b\x32/.ckptcodec.TrackableObjectGraph.TrackableObject\x1a\x8c\x04\n\x0fTrackableObject\x12Q\n\x08\x63hildren\x18\x01 \x03(\x0b\x32?.ckptcodec.TrackableObjectGraph.TrackableObject.ObjectReference\x12T\n\nattributes\x18\x02 \x03(\x0b\x32@.ckptcodec.TrackableObjectGraph.TrackableObject.SerializedTensor\x12]\n\x0eslot_variables\x18\x03 \x03(\x0b\x32\x45.ckptcodec.TrackableObjectGraph.TrackableObject.SlotVariableReference\x1a\x36\n\x0fObjectReference\x12\x0f\n\x07node_id\x18\x01 \x01(\x05\x12\x12\n\nlocal_name\x18\x02 \x01(\t\x1aK\n\x10SerializedTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tfull_name\x18\x02 \x01(\t\x12\x16\n\x0e\x63heckpoint_key\x18\x03 \x01(\t\x1al\n\x15SlotVariableReference\x12!\n\x19original_variable_node_id\x18\x01 \x01(\x05\x12\x11\n\tslot_name\x18\x02 \x01(\t\x12\x1d\n\x15slot_variable_node_id\x18\x03 \x01(\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"ckptcodec/proto/object_graph.proto\x12\tckptcodec\"\xf6\x05\n\x14TrackableObjectGraph\x12>\n\x05nodes\x18\x01 \x03(\x0b\x32/.ckptcodec.TrackableObjectGraph.TrackableObject\x1a\x9d\x05\n\x0fTrackableObject\x12Q\n\x08\x63hildren\x18\x01 \x03(\x0b\x32?.ckptcodec.TrackableObjectGraph.TrackableObject.ObjectReference\x12T\n\nattributes\x18\x02 \x03(\x0b\x32@.ckptcodec.TrackableObjectGraph.TrackableObject.SerializedTensor\x12]\n\x0eslot_variables\x18\x03 \x03(\x0b\x32\x45.ckptcodec.TrackableObjectGraph.TrackableObject.SlotVariableReference\x12Y\n\x10registered_saver\x18\x04 \x01(\x0b\x32?.ckptcodec.TrackableObjectGraph.TrackableObject.RegisteredSaver\x1a\x36\n\x0fObjectReference\x12\x0f\n\x07node_id\x18\x01 \x01(\x05\x12\x12\n\nlocal_name\x18\x02 \x01(\t\x1aK\n\x10SerializedTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tfull_name\x18\x02 \x01(\t\x12\x16\n\x0e\x63heckpoint_key\x18\x03 \x01(\t\x1al\n\x15SlotVariableReference\x12!\n\x19original_variable_node_id\x18\x01 \x01(\x05\x12\x11\n\tslot_name\x18\x02 \x01(\t\x12\x1d\n\x15slot_variable_node_id\x18\x03 \x01(\x05\x1a\x34\n\x0fRegisteredSaver\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bobject_name\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,13 +22,15 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ckptcodec.proto.object_grap
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_TRACKABLEOBJECTGRAPH']._serialized_start=50
-  _globals['_TRACKABLEOBJECTGRAPH']._serialized_end=663
+  _globals['_TRACKABLEOBJECTGRAPH']._serialized_end=808
   _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT']._serialized_start=139
-  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT']._serialized_end=663
-  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_OBJECTREFERENCE']._serialized_start=422
-  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_OBJECTREFERENCE']._serialized_end=476
-  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SERIALIZEDTENSOR']._serialized_start=478
-  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SERIALIZEDTENSOR']._serialized_end=553
-  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SLOTVARIABLEREFERENCE']._serialized_start=555
-  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SLOTVARIABLEREFERENCE']._serialized_end=663
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT']._serialized_end=808
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_OBJECTREFERENCE']._serialized_start=513
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_OBJECTREFERENCE']._serialized_end=567
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SERIALIZEDTENSOR']._serialized_start=569
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SERIALIZEDTENSOR']._serialized_end=644
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SLOTVARIABLEREFERENCE']._serialized_start=646
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_SLOTVARIABLEREFERENCE']._serialized_end=754
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_REGISTEREDSAVER']._serialized_start=756
+  _globals['_TRACKABLEOBJECTGRAPH_TRACKABLEOBJECT_REGISTEREDSAVER']._serialized_end=808
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Container
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from ckptcodec.formats import naming
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath
-from ckptcodec.tools import numbers, optimizer, regraph, renaming
+from ckptcodec.tools import numbers, optimizer, regraph, renaming, roles
+from ckptcodec.tools.diff import are_identical
 from ckptcodec.tools.inputs import Globs, Input, Tensors, as_list, matches, opened, select
 from ckptcodec.tools.jobs import reopener
 from ckptcodec.tools.output import choose_target, writable, write
@@ -32,7 +34,7 @@ class ConvertReport:
     format: str
     #: The new name of each tensor that was written, by its old one.
     written: dict[str, str]
-    #: Why each of the others was not: "filtered", "optimizer" or "unsupported".
+    #: Why each of the others was not: "filtered", "optimizer", "duplicate" or "unsupported".
     dropped: dict[str, str]
     #: The size of the arrays written, and of the optimizer's that were not.
     nbytes: int
@@ -71,6 +73,8 @@ def convert(
         if readable_names and OBJECT_GRAPH in given.tensors and OBJECT_GRAPH not in dropped:
             warn("the object graph is left out, as it does not go with readable names")
             dropped[OBJECT_GRAPH] = "unsupported"
+        if readable_names:
+            dropped |= dict.fromkeys(_duplicates(given, dropped.keys()), "duplicate")
         kept = sorted(given.tensors.keys() - dropped.keys())
         names = _new_names(given, kept, rename, readable_names)
 
@@ -125,18 +129,26 @@ def _unwanted(given: Input, include: Globs, exclude: Globs, strip: bool) -> dict
     if not any(matches(glob, OBJECT_GRAPH) for glob in exclude):
         dropped.pop(OBJECT_GRAPH, None)  # TensorFlow needs it to restore what is included
     if strip:
-        state = optimizer.state_of(given)
-        if not state:
-            warn("there is no optimizer state to strip")
-        elif state >= given.tensors.keys() - {OBJECT_GRAPH}:
-            raise InvalidArgumentError("all of it seems to be an optimizer's; choose with exclude")
-        dropped = dict.fromkeys(state, "optimizer") | dropped
+        dropped = dict.fromkeys(optimizer.to_strip(given), "optimizer") | dropped
     if exclude and (weights := sorted(optimizer.weights_keyed_as_state(given) & dropped.keys())):
         warn(
             f"{len(weights)} of the excluded keys, such as {weights[0]!r}, hold the model's own "
             "weights; --strip-optimizer drops only the optimizer's"
         )
     return dropped
+
+
+def _duplicates(given: Input, dropped: Container[str]) -> list[str]:
+    """The keys of weights that are kept under another key too, with the same name and values."""
+    if not given.variables or given.graph is None:
+        return []
+    candidates = roles.duplicates(roles.in_graph(given.graph, given.tensors), given.tensors)
+
+    def is_copy(key: str, first: str) -> bool:
+        return first not in dropped and are_identical(given.plan(key), given.plan(first))
+
+    kept = (key for key in candidates if key not in dropped and given.tensors[key].dtype.itemsize)
+    return [key for key in kept if any(is_copy(key, first) for first in candidates[key])]
 
 
 def _new_names(
@@ -159,7 +171,13 @@ def _with_graph(given: Input, names: dict[str, str]) -> tuple[dict[str, str], Pl
     is_changed = len(names) < len(given.tensors) or any(old != new for old, new in names.items())
     if OBJECT_GRAPH not in names or not is_changed or given.graph is None:
         return names, None
+    regraph.require_registered_savers_whole(given.graph, given.tensors, names)
     names = regraph.keep_marks(names)
     renaming.require_distinct(names)
     graph = regraph.rewritten(given.graph, given.tensors, names)
+    if any(old != new for old, new in names.items()):
+        warn(
+            "renaming changes the keys, but not the objects that TensorFlow restores them into: "
+            "tf.train.Checkpoint goes by the object graph, and still needs the old attribute names"
+        )
     return names, plan_array(OBJECT_GRAPH, graph.SerializeToString())

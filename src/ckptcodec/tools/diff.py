@@ -114,14 +114,14 @@ def _compare(
         if old.dtype.kind == new.dtype.kind:
             changed = sum(a != b for a, b in zip(old.strings(), new.strings(), strict=True))
         found = replace(same, changed_elements=changed)
-    elif not is_retyped and _are_identical(old, new):
+    elif not is_retyped and are_identical(old, new):
         return same
     else:
         found = _measured(same, old, new, atol, rtol)
     return replace(found, status="value_changed") if found.changed_elements or is_retyped else same
 
 
-def _are_identical(old: PlannedSlice, new: PlannedSlice) -> bool:
+def are_identical(old: PlannedSlice, new: PlannedSlice) -> bool:
     """Bits are much cheaper to compare than numbers, and a changed tensor seldom starts alike."""
 
     def bits(values: Array) -> Array:

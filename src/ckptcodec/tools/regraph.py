@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.proto import TrackableObjectGraph
+from ckptcodec.tools import roles
 
 # TensorFlow finds an object's tensors by taking its key up to here, and adding their own names.
 _MARK = "/.ATTRIBUTES/"
@@ -30,6 +31,18 @@ def keep_marks(names: Mapping[str, str]) -> dict[str, str]:
             f"{some_of(changed, 3)}; for plain ones, exclude the object graph"
         )
     return kept
+
+
+def require_registered_savers_whole(
+    graph: TrackableObjectGraph, stored: Iterable[str], names: Mapping[str, str]
+) -> None:
+    """Such a saver asks for its keys by name, whatever the graph says."""
+    keys = roles.registered_saver_keys(graph, stored)
+    if changed := sorted(repr(key) for key in keys if names.get(key) != key):
+        raise InvalidArgumentError(
+            f"a registered saver restores {some_of(changed)} by name, and would fail if they were "
+            "renamed or left out; keep them as they are, or exclude the object graph too"
+        )
 
 
 def rewritten(

@@ -15,13 +15,15 @@ Rule: TypeAlias = tuple[str | re.Pattern[str], str]
 _Step: TypeAlias = Mapping[str, str] | Callable[[str], str] | Rule
 Rename: TypeAlias = _Step | Sequence[_Step]
 
+_DEFAULT_NAME = re.compile(r"[Vv]ariable(?:_[0-9]+)?")  # TensorFlow's, and Keras 3's
 _KEYS_ONLY = "it goes by the NAME column of `ckpt-inspect ls`, unless with --readable-names"
 
 
 def readable(given: Input, keys: Sequence[str]) -> dict[str, str]:
-    """A variable's own name where that is unique, and else its key without TensorFlow's marks."""
+    """A variable's name if it was given a unique one, else its key without TensorFlow's marks."""
     plain = {key: _unmarked(key) for key in keys}
-    wanted = {key: given.variables.get(key, plain[key]) for key in keys}
+    own = {key: name for key, name in given.variables.items() if not _DEFAULT_NAME.fullmatch(name)}
+    wanted = {key: own.get(key, plain[key]) for key in keys}
     for fallback in (plain, dict(zip(keys, keys, strict=True))):
         counts = Counter(wanted.values())
         wanted = {k: name if counts[name] == 1 else fallback[k] for k, name in wanted.items()}

@@ -7,10 +7,11 @@ it without passing through an optimizer, and it does not belong to a metric.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence, Set
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Literal, NamedTuple
 
-from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
 from ckptcodec.formats.stored import Typed
 from ckptcodec.proto import TrackableObjectGraph
 
@@ -26,6 +27,10 @@ _OPTIMIZER_SIGNS = (
     {"learning_rate", "_learning_rate", "_current_learning_rate"},
     {"_variables", "decay"},
 )
+
+
+# A Keras 3 export lists the model's variables, and then those that its functions use.
+_EXPORTED, _EXPORTED_AGAIN = "variables/", "_all_variables/"
 
 
 class Variable(NamedTuple):
@@ -53,7 +58,50 @@ def in_graph(graph: TrackableObjectGraph, tensors: Mapping[str, Typed]) -> dict[
             ):
                 role = "bookkeeping"
             described[key] = Variable(name or None, role)
+    for key in registered_saver_keys(graph, tensors):
+        if _could_be_weights("", tensors[key]):
+            described[key] = Variable(None, "model")
+    for key in duplicates(described, tensors):
+        described[key] = described[key]._replace(role="bookkeeping")
     return described
+
+
+def registered_saver_keys(graph: TrackableObjectGraph, stored: Iterable[str]) -> set[str]:
+    """The graph does not list what a registered saver wrote, so that is whatever else is stored."""
+    if not any(node.registered_saver.name for node in graph.nodes):
+        return set()
+    listed = {attribute.checkpoint_key for node in graph.nodes for attribute in node.attributes}
+    others = set(stored) - listed - {OBJECT_GRAPH}
+    prefixes = tuple(listed - set(stored) - {""})  # of a lookup table's keys, or an iterator's
+    return {key for key in others if not key.startswith(prefixes)}
+
+
+def duplicates(
+    described: Mapping[str, Variable], tensors: Mapping[str, Typed]
+) -> dict[str, list[str]]:
+    """The second keys of weights that a Keras 3 export stored twice, with each one's likely first.
+
+    Layers may share a name, so there can be several candidates.
+    """
+
+    def signature(key: str) -> tuple[object, ...]:
+        return described[key].name, tensors[key].dtype, tensors[key].shape
+
+    named = [key for key, variable in described.items() if variable.name]
+    firsts = defaultdict(list)
+    for key in named:
+        if key.startswith(_EXPORTED):
+            firsts[signature(key)].append(key)
+    seconds = (key for key in named if key.startswith(_EXPORTED_AGAIN))
+    return {key: firsts[signature(key)] for key in seconds if signature(key) in firsts}
+
+
+def has_moving_averages(graph: TrackableObjectGraph) -> bool:
+    """Whether an optimizer keeps averages of the weights, as Keras's do with ``use_ema``."""
+    nodes = graph.nodes
+    lists = _children(nodes, set(range(len(nodes))), "_model_variables_moving_average")
+    slots = (slot.slot_name for node in nodes for slot in node.slot_variables)
+    return any(nodes[i].children for i in lists) or "average" in slots
 
 
 def _could_be_weights(name: str, tensor: Typed) -> bool:

@@ -1,0 +1,151 @@
+"""Recognising an optimizer's state by its names, in a checkpoint that has no object graph.
+
+A slot is known by the way that its name is made from its variable's, and by its shape:
+
+    VARIABLE/Adam_1, SCOPE/VARIABLE/adam_m     TF1: an optimizer's name below the variable
+    VARIABLE_slot_vr                           Mesh TensorFlow
+    Adam/VARIABLE/m, Adam/m/VARIABLE           Keras's optimizers, written by a Saver
+    training/Adam/Variable_3                   Keras on TF1, which names no variable
+
+Moving averages are no slots: they are the weights that many models are served with.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ckptcodec.formats.stored import Typed
+from ckptcodec.slices import Shape
+
+_FAMILIES = (
+    "[nr]?adam(?:ax|w)?|amsgrad|ada(?:grad|delta|factor|belief|bound)|momentumw?|rmsprop|ftrl|"
+    "sgdw?|lamb|lars|lion|yogi|novograd|shampoo|sm3|optimizer"
+)
+# As a word of a longer name too: AdamWeightDecayOptimizer and adam_m, but not Adamant or lambda.
+_OPTIMIZER = re.compile(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{_FAMILIES})(?![a-z])")
+_AVERAGE = re.compile(r"(?i)average|shadow|(?<![a-z])(?:ema|avg|biased|local_step)(?![a-z])")
+_CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]+")
+_NUMBER = re.compile(r"_[0-9]+$")  # by which TensorFlow makes a name unique
+_PARTITION = re.compile(r"/(?:part|t)_[0-9]+$")  # each part of a variable has its own slots
+_CUDNN = re.compile(r"(?:.*/)?opaque_kernel(?:_[0-9]+)?")  # is stored as the layers' own weights
+_MESH = re.compile(r"(?P<variable>.+)_(?:slot_[a-z0-9]+|momentum_v)")
+_KERAS_SLOT = re.compile(
+    r"m|v|vhat|u|rms|mg|moment|momentum|velocity|linear|(?:delta_)?accum(?:ulator|_grad|_var)?"
+)
+_KERAS_UNNAMED = re.compile(
+    rf"(?:.*/)?training(?:_[0-9]+)?/[^/]+/(?:Variable|{_KERAS_SLOT.pattern})(?:_[0-9]+)*"
+)
+_COUNTER = re.compile(r"(?:.*/)?beta_?[12]_power(?:_[0-9]+)?")
+_KERAS_COUNTERS = ("iter", "iteration", "iterations")
+
+
+class Findings(NamedTuple):
+    #: Slots and counters.
+    state: set[str]
+    #: What looks like a slot, but might be a weight.
+    doubtful: set[str]
+
+
+def find(tensors: Mapping[str, Typed]) -> Findings:
+    finder = _Finder({name: tensor.shape for name, tensor in tensors.items()})
+    slots = set(filter(finder.is_slot, tensors))
+    state = slots | finder.counters(slots)
+    return Findings(state, set(filter(finder.looks_like_slot, tensors.keys() - state)))
+
+
+class _Finder:
+    def __init__(self, shapes: dict[str, Shape]) -> None:
+        self._shapes = shapes
+        self._weight_shapes = {s for n, s in shapes.items() if not _KERAS_UNNAMED.fullmatch(n)}
+
+    def is_slot(self, name: str) -> bool:
+        return (
+            "/.OPTIMIZER_SLOT/" in name
+            or self._is_tf1_slot(name)
+            or self._is_mesh_slot(name)
+            or self._is_keras_slot(name)
+            or self._is_unnamed_keras_slot(name)
+        )
+
+    def counters(self, slots: set[str]) -> set[str]:
+        """Powers of beta, and the scalars in the scope of a Keras optimizer."""
+        scalars = [name for name, shape in self._shapes.items() if not shape]
+        found = set(filter(_COUNTER.fullmatch, scalars)) if slots else set()
+        with_slots = {part for slot in slots for part in slot.split("/")[:-1]}
+        for name in scalars:
+            scope = name.rpartition("/")[0]
+            label = scope.rpartition("/")[2]
+            has_signs = _is_optimizer_class(label), label in with_slots, self._counts_steps(scope)
+            if _CLASS_NAME.match(label) and sum(has_signs) >= 2:
+                found.add(name)
+        return found
+
+    def looks_like_slot(self, name: str) -> bool:
+        parent, _, last = name.rpartition("/")
+        shape = self._shapes[name]
+        if not shape or _AVERAGE.search(last):
+            return False
+        if _OPTIMIZER.search(name) or _MESH.fullmatch(name) or _KERAS_UNNAMED.fullmatch(name):
+            return True
+        return parent in self._shapes and _fits(shape, self._shapes[parent])
+
+    def _is_tf1_slot(self, name: str) -> bool:
+        variable, _, label = name.rpartition("/")
+        if not variable or _AVERAGE.search(label):
+            return False
+        if _OPTIMIZER.search(label):
+            is_directly_below = variable in self._shapes or _CUDNN.fullmatch(variable)
+            return bool(is_directly_below) or self._belongs_to(name, variable)
+        # An optimizer that we have not heard of, with two slots: NAME and NAME_1.
+        label = _NUMBER.sub("", label)
+        pair = (f"{variable}/{label}", f"{variable}/{label}_1")
+        if not _CLASS_NAME.fullmatch(label) or label == "Variable" or variable not in self._shapes:
+            return False
+        return all(self._shapes.get(each) == self._shapes[variable] for each in (name, *pair))
+
+    def _is_mesh_slot(self, name: str) -> bool:
+        match = _MESH.fullmatch(name)
+        shape = self._shapes.get(match["variable"]) if match else None
+        return shape is not None and _fits(self._shapes[name], shape)
+
+    def _is_keras_slot(self, name: str) -> bool:
+        parts = name.split("/")
+        for at, label in enumerate(parts[:-2]):
+            if _is_optimizer_class(label):
+                below = parts[at + 1 :]
+                for slot, variable in ((below[-1], below[:-1]), (below[0], below[1:])):
+                    if _KERAS_SLOT.fullmatch(slot) and self._belongs_to(name, "/".join(variable)):
+                        return True
+        return False
+
+    def _is_unnamed_keras_slot(self, name: str) -> bool:
+        if not _KERAS_UNNAMED.fullmatch(name):
+            return False
+        label, shape = name.split("/")[-2], self._shapes[name]
+        is_placeholder = shape in ((), (1,))  # for AMSGrad's slots, when that is off
+        is_optimizer = _is_optimizer_class(label) or self._counts_steps(label)
+        return is_optimizer and (is_placeholder or shape in self._weight_shapes)
+
+    def _belongs_to(self, slot: str, variable: str) -> bool:
+        """An optimizer made inside a scope puts that in front, so the shapes must agree too."""
+        whole = _PARTITION.sub("", variable)
+        if variable in self._shapes or whole in self._shapes:
+            return True
+        parts = whole.split("/")
+        tails = ("/".join(parts[i:]) for i in range(1, len(parts)))
+        return any(t in self._shapes and _fits(self._shapes[slot], self._shapes[t]) for t in tails)
+
+    def _counts_steps(self, scope: str) -> bool:
+        return any(self._shapes.get(f"{scope}/{name}") == () for name in _KERAS_COUNTERS)
+
+
+def _is_optimizer_class(label: str) -> bool:
+    return bool(_CLASS_NAME.match(label) and _OPTIMIZER.search(label))
+
+
+def _fits(slot: Shape, variable: Shape) -> bool:
+    """A slot has its variable's shape; a factored one lacks an axis, or has only one."""
+    without_an_axis = (variable[:i] + variable[i + 1 :] for i in range(len(variable)))
+    return slot == variable or slot in without_an_axis or (len(slot) == 1 and slot[0] in variable)
