@@ -10,12 +10,15 @@ from typing import Any
 import click
 
 from ckptcodec.cli import figures, options, output
-from ckptcodec.errors import warn
-from ckptcodec.formats import state_file
-from ckptcodec.snapshots import manifest
+from ckptcodec.errors import some_of, warn
+from ckptcodec.snapshots import manifest, state
 from ckptcodec.snapshots.folder import Folder
 from ckptcodec.snapshots.manager import SnapshotManager
 from ckptcodec.snapshots.manifest import Snapshot
+from ckptcodec.snapshots.pruning import Pruner
+from ckptcodec.snapshots.retention import Retention
+from ckptcodec.snapshots.survey import survey
+from ckptcodec.storage.paths import absolute
 
 
 @click.command()
@@ -28,7 +31,7 @@ from ckptcodec.snapshots.manifest import Snapshot
 @click.option("--keep-every", type=int, metavar="N", help="Those whose step is a multiple of N.")
 @click.option("--keep-interval", type=float, metavar="SECONDS", help="One for each interval.")
 @click.option("--max-bytes", type=int, metavar="N", help="Then trim the oldest down to this.")
-@click.option("--repair", is_flag=True, help="Make the state file name the snapshots that exist.")
+@click.option("--repair", is_flag=True, help="Make the state file name the newest that opens.")
 @click.option("--dry-run", is_flag=True, help="Say what --prune and --repair would do.")
 @options.as_json
 def snapshots(
@@ -36,7 +39,8 @@ def snapshots(
 ) -> None:
     """List the snapshots in a training folder, ours or TensorFlow's.
 
-    The newest and the pinned are never pruned.
+    The newest, the pinned and the damaged are never pruned, and nothing is before the newest
+    has passed its checksums.
 
     \b
     Examples:
@@ -46,15 +50,25 @@ def snapshots(
     has_rule = any(value is not None for k, value in keep.items() if k not in ("metric", "mode"))
     if prune != has_rule:
         raise click.UsageError("--prune and the --keep or --max-bytes options go together")
-    manager = SnapshotManager(directory, **keep)
+    pruner, manager = Pruner(Retention(**keep)), SnapshotManager(directory, **keep)
     if keep["keep_best"] and len(manager) and manager.best() is None:
         raise click.BadParameter("no snapshot has this metric", param_hint="--metric")
-    was_stale = _is_stale(directory, manager.latest())
-    pruned = manager.prune(dry_run=dry_run) if prune else []
+    folder = Folder(absolute(directory))
+    was_stale = state.is_stale(folder.path, state.newest_complete(list(manager)))
     if repair and was_stale and not dry_run:
-        Folder(directory).repair()
-    found, stats = list(manager), manager.stats()
-    is_stale = _is_stale(directory, manager.latest())
+        folder.repair()
+    pruned, damaged = folder.prune(pruner, dry_run=dry_run) if prune else ([], [])
+    if damaged:
+        warn(f"damaged, and so neither counted nor deleted: {_names(damaged)}")
+
+    now, stats = survey(folder.path), manager.stats()
+    found = list(now.snapshots.values())
+    is_stale = state.is_stale(folder.path, state.newest_complete(found))
+    if uncommitted := [each for each in found if each.id in now.uncommitted]:
+        warn(
+            "TensorFlow is still writing these, or stopped before it had recorded them, so they "
+            f"are neither counted nor deleted: {_names(uncommitted)}"
+        )
     if as_json:
         listed = [
             manifest.encode(each) | {"path": each.path, "files": each.files} for each in found
@@ -79,18 +93,8 @@ def snapshots(
         warn("TensorFlow cannot find the newest snapshot by the state file; --repair mends that")
 
 
-def _is_stale(directory: str, newest: Snapshot | None) -> bool:
-    """Whether TensorFlow, which takes the state file at its word, would miss the newest."""
-    path = os.path.join(directory, state_file.NAME)
-    if newest is None:
-        return False
-    readings = state_file.latest(path) if os.path.isfile(path) else []
-    named = (
-        os.path.realpath(os.path.join(directory, readings[0].replace("\0", "")))
-        if readings
-        else None
-    )
-    return named != os.path.realpath(newest.path)
+def _names(snapshots: list[Snapshot]) -> str:
+    return some_of([os.path.basename(each.path) for each in snapshots])
 
 
 def _row(snapshot: Snapshot) -> list[str]:

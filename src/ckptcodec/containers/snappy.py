@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ckptcodec import limits
 from ckptcodec.containers.record import Value
-from ckptcodec.errors import CorruptCheckpointError, LimitExceededError
+from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.storage.source import Source
 from ckptcodec.wire import varint
 from ckptcodec.wire.crc import Bytes
@@ -40,10 +40,7 @@ def decompress(data: Bytes) -> Bytes:
     size, _ = varint.decode(data, 0)
     if size > min(_BEST_RATIO * len(data), limits.MOST_RECORD_BYTES + limits.SPARE_BYTES):
         raise CorruptCheckpointError(f"a Snappy block of {len(data)} bytes claims to hold {size}")
-    try:
-        plain = bytearray(size)
-    except MemoryError:
-        raise LimitExceededError(f"a Snappy block of {size} bytes does not fit in memory") from None
+    plain = bytearray(size)
     try:
         cramjam.snappy.decompress_raw_into(data, plain)
     except cramjam.DecompressionError as error:

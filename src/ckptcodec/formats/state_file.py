@@ -10,8 +10,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import dataclass, field
 
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats.recognise import format_of
@@ -27,8 +26,9 @@ NAME = "checkpoint"
 
 _MOST_BYTES = 16 << 20
 _KEY = re.compile(rb"^\s*(?:all_)?model_checkpoint_paths?\b", re.MULTILINE)
-_FIELD = rb"""^(?:[^#\n]*?[\s,;])?%b [ \t]*[:=] [ \t]*
+_FIELD = rb"""^(?:[^#\n]*?[ \t,;])?%b [ \t]*[:=] [ \t]*
     (?: \s*"((?:[^"\\\n]|\\.)*)" | \s*'((?:[^'\\\n]|\\.)*)' | ([^\n]*) )"""
+_NUMBER = re.compile(rb"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))")
 _LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 _STRAY_QUOTES = "\"'\u201c\u201d\u2018\u2019 \t\u00a0"
@@ -47,34 +47,49 @@ def latest(path: str, most: int = _MOST_BYTES) -> list[str]:
     return _readings(*matches[-1]) if matches else []  # as in protobuf, the last one counts
 
 
-def history(path: str) -> dict[str, float | None]:
-    """Every path that the file names, the latest last, with its time if that is recorded."""
+@dataclass
+class State:
+    """What a state file says. TensorFlow resumes from ``latest``.
+
+    ``managed`` is its ``all_model_checkpoint_paths``, the oldest first, each with its time or 0.
+    Those are the checkpoints that TensorFlow may delete, a ``CheckpointManager`` only if they are
+    later than ``last_preserved``. To keep one for good, it leaves it out of that list.
+    """
+
+    latest: str | None = None
+    managed: dict[str, float] = field(default_factory=dict)
+    last_preserved: float = 0.0
+
+
+def read(path: str) -> State:
+    if not is_file(path):
+        return State()
     text = _read(path, _MOST_BYTES)
-    paths = [_readings(*value)[:1] for value in _values(b"all_model_checkpoint_paths", text)]
-    times: list[float | None] = [None] * len(paths)
-    with suppress(ValueError):
-        stamps = _values(b"all_model_checkpoint_timestamps", text)
-        times = [float(bare) for _, _, bare in stamps] if len(stamps) == len(paths) else times
-    found = {each[0]: time for each, time in zip(paths, times, strict=True) if each}
-    for each in latest(path)[:1]:
-        found[each] = found.pop(each, None)
-    return found
+    paths = [_readings(*value) for value in _values(b"all_model_checkpoint_paths", text)]
+    times = _numbers(b"all_model_checkpoint_timestamps", text)
+    if len(times) != len(paths):
+        times = [0.0] * len(paths)
+    managed = {readings[0]: time for readings, time in zip(paths, times, strict=True) if readings}
+    last_preserved = max(_numbers(b"last_preserved_timestamp", text), default=0.0)
+    return State(next(iter(latest(path)), None), managed, last_preserved)
 
 
-def write(path: str, times: Mapping[str, float]) -> None:
-    """Name these checkpoints, the latest last. With none, there is to be no state file."""
+def write(path: str, state: State) -> None:
+    """With no latest checkpoint, there is to be no state file."""
     from google.protobuf import text_format
 
     require_writable(path)
-    if not times:
+    if state.latest is None:
         leftovers.remove(path)
         return
-    state = CheckpointState(
-        model_checkpoint_path=list(times)[-1],
-        all_model_checkpoint_paths=list(times),
-        all_model_checkpoint_timestamps=times.values(),
+    times = list(state.managed.values())
+    message = CheckpointState(
+        model_checkpoint_path=state.latest,
+        all_model_checkpoint_paths=list(state.managed),
+        all_model_checkpoint_timestamps=times if any(times) else None,
+        last_preserved_timestamp=state.last_preserved,
     )
-    write_file(path, text_format.MessageToString(state, as_utf8=True).encode())
+    write_file(path, text_format.MessageToString(message, as_utf8=True).encode())
 
 
 def require_writable(path: str) -> None:
@@ -83,8 +98,13 @@ def require_writable(path: str) -> None:
         raise InvalidArgumentError("a checkpoint has the state file's name; rename it", file=path)
 
 
-def _values(field: bytes, text: bytes) -> list[tuple[bytes, bytes, bytes]]:
-    return re.findall(_FIELD % field, text, re.MULTILINE | re.VERBOSE)
+def _values(key: bytes, text: bytes) -> list[tuple[bytes, bytes, bytes]]:
+    return re.findall(_FIELD % key, text, re.MULTILINE | re.VERBOSE)
+
+
+def _numbers(key: bytes, text: bytes) -> list[float]:
+    found = (_NUMBER.match(bare) for _, _, bare in _values(key, text))
+    return [float(match[0]) for match in found if match]
 
 
 def _readings(double: bytes, single: bytes, bare: bytes) -> list[str]:

@@ -1,29 +1,45 @@
 """Changing a snapshot folder, in steps that a crash may come between.
 
 The manifest is the truth, and changes only under the folder's lock. Files come before their entry
-and go after it, outside that lock. Meanwhile their writer holds a claim on their name: a locked
-file, which keeps the id from others, and once its holder has died, shows whose the remains are.
+and go after it, outside that lock. Meanwhile there is a claim on their name: an empty file, which
+a writer holds locked to keep the id from others. One that nobody holds marks files as unwanted.
 """
 
 from __future__ import annotations
 
+import errno
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 
+from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.formats import state_file
-from ckptcodec.snapshots import manifest
-from ckptcodec.snapshots.manifest import Manifest, Snapshot
-from ckptcodec.snapshots.survey import CLAIM, family_of, files_called, id_of, name_of, survey
+from ckptcodec.snapshots import manifest, state
+from ckptcodec.snapshots.manifest import Snapshot
+from ckptcodec.snapshots.names import CLAIM, family_of, files_by_name, id_of, name_of
+from ckptcodec.snapshots.pruning import Pruner, Pruning
+from ckptcodec.snapshots.survey import Survey, survey
 from ckptcodec.storage import leftovers, lock
 from ckptcodec.storage.files import list_folder
 
 _LOCK = f"snapshots{leftovers.LOCK}"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NoSuchSnapshotError(CheckpointNotFoundError, KeyError):
+    """Known to users only as its two bases."""
 
 
 class Folder:
     def __init__(self, path: str) -> None:
         self.path = path
+
+    def find(self, id: int, now: Survey) -> Snapshot:
+        if (snapshot := now.snapshots.get(id)) is None:
+            raise NoSuchSnapshotError(f"there is no snapshot {id!r}", file=self.path)
+        return snapshot
 
     @contextmanager
     def claim_next(self) -> Iterator[tuple[int, str]]:
@@ -31,68 +47,121 @@ class Folder:
         os.makedirs(self.path, exist_ok=True)
         state_file.require_writable(os.path.join(self.path, state_file.NAME))
         with ExitStack() as claim:
-            with self._locked():
-                now = survey(self.path)
+            with self._locked() as now:
                 latest = next(reversed(now.snapshots.values()), None)
                 start, end = (latest and family_of(name_of(latest.path))) or ("ckpt-", "")
                 id = max([now.next_id, *((id_of(name) or 0) + 1 for name in self._claims())])
-                while files_called(self.path, name := f"{start}{id}{end}"):
+                taken = files_by_name(self.path)
+                while (name := f"{start}{id}{end}") in taken:
                     id += 1  # they are someone else's
                 claim.enter_context(lock.exclusive(self._claim_on(name)))
             try:
                 yield id, os.path.join(self.path, name)
             except BaseException:
-                with suppress(OSError):
-                    self.change(lambda now: (), abandoned=[name])
+                with suppress(OSError), self._locked() as now:
+                    self._sweep(now, [name])
+                    self._record(now)
                 raise
 
-    def change(
-        self, edit: Callable[[Manifest], Sequence[Snapshot]], abandoned: Sequence[str] = ()
-    ) -> list[Snapshot]:
-        """``edit`` may change the manifest, and returns the snapshots that are to be deleted."""
-        with ExitStack() as claims:
-            with self._locked():
-                now = survey(self.path)
-                doomed = list(edit(now))
-                stale = [name for name in self._claims() if lock.is_free(self._claim_on(name))]
-                self._sweep(now, [*stale, *abandoned])
-                now.next_id = max([now.next_id, *(id + 1 for id in now.snapshots)])
-                manifest.write(self.path, now)
-                leftovers.remove(*map(self._claim_on, stale))
+    def add(self, snapshot: Snapshot, pruner: Pruner) -> None:
+        with self._locked() as now:
+            now.snapshots[snapshot.id] = snapshot
+            now.next_id = max(now.next_id, snapshot.id + 1)
+            newest = now.committed()[-1]  # another capture may have overtaken this one
+            now.resume_id = newest.id
+            to_delete = pruner.plan(now, just_written=snapshot.id).to_delete
+            self._record(now, added=snapshot, resume_from=newest)
+            self._unlist(now, to_delete)
+        self._remove(to_delete)
 
-                # The state file lets go of a snapshot first, or it would pass for a newcomer.
-                for each in doomed:
-                    del now.snapshots[each.id]
-                self._write_state_file(now)
-                # One that was overtaken may be doomed while its own writer still has the claim.
-                for name in {name_of(each.path) for each in doomed}.difference(self._claims()):
-                    claims.enter_context(lock.exclusive(self._claim_on(name)))
-                if doomed:
-                    manifest.write(self.path, now)
-            leftovers.remove(*(file for each in doomed for file in each.files))
-        return doomed
+    def pin(self, id: int, pinned: bool) -> None:
+        with self._locked() as now:
+            now.snapshots[id] = replace(self.find(id, now), pinned=pinned)
+            self._record(now)
+
+    def delete(self, id: int) -> None:
+        with self._locked() as now:
+            to_delete = [self.find(id, now)]
+            self._unlist(now, to_delete)
+        self._remove(to_delete)
+
+    def prune(self, pruner: Pruner, *, dry_run: bool) -> Pruning:
+        pruner.forget_checksums()
+        pruning = pruner.plan(survey(self.path))  # so that the slow checks do not hold the lock
+        if dry_run or not pruning.to_delete:
+            return pruning
+        with self._locked() as now:
+            pruning = pruner.plan(now)
+            self._unlist(now, pruning.to_delete)
+        self._remove(pruning.to_delete)
+        return pruning
 
     def repair(self) -> None:
-        with self._locked():
-            self._write_state_file(survey(self.path))
+        """Have TensorFlow resume from the newest snapshot that opens, committed or not."""
+        with self._locked() as now:
+            newest = state.newest_complete(list(now.snapshots.values()))
+            state.update(self.path, now, resume_from=newest)
 
-    def _sweep(self, now: Manifest, names: Sequence[str]) -> None:
+    def _record(
+        self, now: Survey, added: Snapshot | None = None, resume_from: Snapshot | None = None
+    ) -> None:
+        self._write_manifest(now)
+        state.update(self.path, now, added=added, resume_from=resume_from)
+
+    def _write_manifest(self, now: Survey) -> None:
+        stale = [name for name in self._claims() if lock.is_free(self._claim_on(name))]
+        self._sweep(now, stale)
+        manifest.write(self.path, now)
+        leftovers.remove(*map(self._claim_on, stale))
+
+    def _unlist(self, now: Survey, to_delete: Sequence[Snapshot]) -> None:
+        """Take snapshots off the records. On a full disk, their files go first, to make room."""
+        if not to_delete:
+            return
+        rest = replace(now, snapshots=dict(now.snapshots))
+        for each in to_delete:
+            del rest.snapshots[each.id]
+
+        try:
+            self._write_manifest(now)  # so that the ids stay taken, whatever happens next
+            # The state file lets go of a snapshot first, or it would pass for a newcomer.
+            state.update(self.path, rest, deleted=to_delete)
+            for each in to_delete:
+                Path(self._claim_on(name_of(each.path))).touch()
+            manifest.write(self.path, rest)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            self._remove(to_delete)
+            self._record_after_making_room(rest, to_delete)
+
+    def _record_after_making_room(self, now: Survey, deleted: Sequence[Snapshot]) -> None:
+        try:
+            state.update(self.path, now, deleted=deleted)
+            self._write_manifest(now)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            warn(
+                "the disk is still full, so the state file may name what was deleted; "
+                "`ckpt-inspect snapshots --repair` mends that"
+            )
+
+    def _remove(self, snapshots: Sequence[Snapshot]) -> None:
+        for each in snapshots:
+            for file in each.files:
+                Path(file).unlink(missing_ok=True)
+            leftovers.remove(self._claim_on(name_of(each.path)))
+
+    def _sweep(self, now: Survey, names: Sequence[str]) -> None:
         """Remove what a capture or a deletion that did not end has left."""
         listed = {name_of(each.path) for each in now.snapshots.values()}
+        files = files_by_name(self.path) if names else {}
         for name in names:
             now.next_id = max(now.next_id, (id_of(name) or 0) + 1)
-            leftovers.remove_all(os.path.join(self.path, name))
             if name not in listed:
-                leftovers.remove(*files_called(self.path, name))
-        for name in (manifest.NAME, state_file.NAME):
-            leftovers.remove_all(os.path.join(self.path, name))
-
-    def _write_state_file(self, now: Manifest) -> None:
-        times = {
-            os.path.basename(now.snapshots[i].path): now.snapshots[i].time
-            for i in sorted(now.snapshots)
-        }
-        state_file.write(os.path.join(self.path, state_file.NAME), times)
+                leftovers.remove(*files.get(name, ()))
+        leftovers.remove_all(self.path, [*names, manifest.NAME, state_file.NAME])
 
     def _claims(self) -> list[str]:
         return [name.removesuffix(CLAIM) for name in list_folder(self.path) if name.endswith(CLAIM)]
@@ -100,5 +169,12 @@ class Folder:
     def _claim_on(self, name: str) -> str:
         return os.path.join(self.path, name + CLAIM)
 
-    def _locked(self) -> AbstractContextManager[bool]:
-        return lock.exclusive(os.path.join(self.path, _LOCK))
+    @contextmanager
+    def _locked(self) -> Iterator[Survey]:
+        with ExitStack() as held:
+            try:
+                held.enter_context(lock.exclusive(os.path.join(self.path, _LOCK)))
+            except OSError as error:  # if its file can't be made, nobody else holds it either
+                if error.errno not in _NO_ROOM:
+                    raise
+            yield survey(self.path)

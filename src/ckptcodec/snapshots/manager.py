@@ -7,24 +7,25 @@ import operator
 import os
 import platform
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self
 
 from ckptcodec.checkpoint import load
-from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
+from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import capacity
 from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.target import Target
 from ckptcodec.lazy import Array, np
 from ckptcodec.snapshots.background import Background
-from ckptcodec.snapshots.folder import Folder
-from ckptcodec.snapshots.manifest import Manifest, Snapshot
+from ckptcodec.snapshots.folder import Folder, NoSuchSnapshotError
+from ckptcodec.snapshots.manifest import Snapshot
+from ckptcodec.snapshots.pruning import Pruner
 from ckptcodec.snapshots.retention import Retention, ranked
-from ckptcodec.snapshots.survey import survey
+from ckptcodec.snapshots.survey import Survey, survey
 from ckptcodec.storage.address import parse
 from ckptcodec.storage.paths import AnyPath, absolute
 from ckptcodec.tools.diff import Diff, diff
@@ -37,10 +38,6 @@ class StateSnapshotStats:
     total_size_bytes: int = 0
     oldest_snapshot_id: int | None = None
     newest_snapshot_id: int | None = None
-
-
-class _NoSuchSnapshotError(CheckpointNotFoundError, KeyError):
-    """Known to users only as its two bases."""
 
 
 class SnapshotManager:
@@ -69,6 +66,7 @@ class SnapshotManager:
         self._retention = Retention(
             keep_last, keep_best, metric, mode, keep_every, keep_interval, max_bytes
         )
+        self._pruner = Pruner(self._retention)
         if format not in ("v3", "bundle"):
             raise InvalidArgumentError(f'a snapshot is "v3" or "bundle", not {format!r}')
         self._format: Format = "v3" if format == "v3" else "bundle"
@@ -124,10 +122,11 @@ class SnapshotManager:
         return id
 
     def get(self, id: int) -> Snapshot:
-        return self._find(id, self._survey())
+        return self._folder.find(id, self._survey())
 
     def latest(self) -> Snapshot | None:
-        return next(reversed(self._list()), None)
+        """The newest, less any that TensorFlow has not yet named in its state file."""
+        return next(reversed(self._survey().committed()), None)
 
     def best(self, metric: str | None = None, mode: str | None = None) -> Snapshot | None:
         """By the manager's metric and mode, unless others are given. None if none has it."""
@@ -139,7 +138,7 @@ class SnapshotManager:
         """The tensors of a snapshot; by default, of the latest."""
         snapshot = self.latest() if id is None else self.get(id)
         if snapshot is None:
-            raise _NoSuchSnapshotError("there is no snapshot here", file=self._folder.path)
+            raise NoSuchSnapshotError("there is no snapshot here", file=self._folder.path)
         return load(snapshot.path)
 
     def diff(self, old_id: int, new_id: int, atol: float = 0.0, rtol: float = 0.0) -> Diff:
@@ -147,23 +146,20 @@ class SnapshotManager:
 
     def delete(self, id: int) -> None:
         """Delete a snapshot, even the newest or a pinned one."""
-        self.get(id)
-        self._folder.change(lambda now: [self._find(id, now)])
+        self._folder.delete(self.get(id).id)
 
     def pin(self, id: int, pinned: bool = True) -> None:
         """Keep a snapshot whatever the retention; or with False, no longer."""
-
-        def edit(now: Manifest) -> Sequence[Snapshot]:
-            now.snapshots[id] = replace(self._find(id, now), pinned=bool(pinned))
-            return ()
-
-        id = self.get(id).id
-        self._folder.change(edit)
+        self._folder.pin(self.get(id).id, bool(pinned))
 
     def prune(self, *, dry_run: bool = False) -> list[Snapshot]:
-        """Apply the retention now, and return the snapshots that it deletes."""
-        doomed = self._doomed(self._survey())
-        return doomed if dry_run or not doomed else self._folder.change(self._doomed)
+        """Apply the retention now, and return the snapshots that it deletes.
+
+        Nothing goes before the newest that stays has passed its checksums. A damaged snapshot is
+        neither counted nor deleted.
+        """
+        self._background.join()
+        return self._folder.prune(self._pruner, dry_run=dry_run).to_delete
 
     def stats(self) -> StateSnapshotStats:
         if not (found := self._list()):
@@ -195,33 +191,18 @@ class SnapshotManager:
     def __bool__(self) -> bool:
         return True  # or `if manager:` would skip the first capture
 
-    def _survey(self) -> Manifest:
+    def _survey(self) -> Survey:
         self._background.join()
         return survey(self._folder.path)
 
     def _list(self) -> list[Snapshot]:
         return list(self._survey().snapshots.values())
 
-    def _find(self, id: int, now: Manifest) -> Snapshot:
-        if (snapshot := now.snapshots.get(id)) is None:
-            raise _NoSuchSnapshotError(f"there is no snapshot {id!r}", file=self._folder.path)
-        return snapshot
-
-    def _doomed(self, now: Manifest) -> list[Snapshot]:
-        """One that has lost a file is left alone, and does not stand in for a whole one."""
-        ordered = (now.snapshots[id] for id in sorted(now.snapshots))
-        return self._retention.doomed([s for s in ordered if all(map(os.path.exists, s.files))])
-
     def _write(self, snapshot: Snapshot, slices: list[PlannedSlice]) -> None:
         target = Target.choose(snapshot.path, self._format, None, shards=1, durable=True)
         target.write(slices)
-
-        def add(now: Manifest) -> list[Snapshot]:
-            size = sum(map(os.path.getsize, target.files))
-            now.snapshots[snapshot.id] = replace(snapshot, files=target.files, size=size)
-            return self._doomed(now)
-
-        self._folder.change(add)
+        size = sum(map(os.path.getsize, target.files))
+        self._folder.add(replace(snapshot, files=target.files, size=size), self._pruner)
 
 
 def _draft(

@@ -28,25 +28,30 @@ class Retention:
             raise InvalidArgumentError("keep_best needs a metric to go by")
         ranked([], "", self.mode)
 
-    def doomed(self, snapshots: Sequence[Snapshot]) -> list[Snapshot]:
-        wishes: list[Sequence[Snapshot]] = []
-        if self.keep_last:
-            wishes.append(snapshots[-self.keep_last :])
-        if self.keep_best and self.metric:
-            wishes.append(ranked(snapshots, self.metric, self.mode)[: self.keep_best])
-        if self.keep_every:
-            wishes.append(_every(snapshots, self.keep_every))
-        if self.keep_interval:
-            wishes.append(list(_spaced(snapshots, self.keep_interval)))
-        safe = {each.id for each in snapshots if each.pinned or each is snapshots[-1]}
-        kept = safe | {each.id for wish in wishes or [snapshots] for each in wish}
+    def surplus(self, snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+        """Those that are not to be kept."""
+        protected = {each.id for each in snapshots if each.pinned or each is snapshots[-1]}
+        kept = protected | {each.id for each in self._wanted(snapshots)}
 
         size = sum(each.size for each in snapshots if each.id in kept)
         for each in snapshots:
-            if size > (self.max_bytes or math.inf) and each.id in kept and each.id not in safe:
+            is_too_much = self.max_bytes is not None and size > self.max_bytes
+            if is_too_much and each.id in kept and each.id not in protected:
                 kept.remove(each.id)
                 size -= each.size
         return [each for each in snapshots if each.id not in kept]
+
+    def _wanted(self, snapshots: Sequence[Snapshot]) -> Iterator[Snapshot]:
+        if not (self.keep_last or self.keep_best or self.keep_every or self.keep_interval):
+            yield from snapshots
+        if self.keep_last:
+            yield from snapshots[-self.keep_last :]
+        if self.keep_best and self.metric:
+            yield from ranked(snapshots, self.metric, self.mode)[: self.keep_best]
+        if self.keep_every:
+            yield from _every(snapshots, self.keep_every)
+        if self.keep_interval:
+            yield from _spaced(snapshots, self.keep_interval)
 
 
 def ranked(snapshots: Sequence[Snapshot], metric: str, mode: str) -> list[Snapshot]:

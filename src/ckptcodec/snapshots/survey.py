@@ -3,75 +3,91 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from ckptcodec.formats import naming, state_file
+from ckptcodec.formats import state_file
+from ckptcodec.formats.finding import opens
 from ckptcodec.formats.location import Location, called, inside
 from ckptcodec.snapshots import manifest
 from ckptcodec.snapshots.manifest import Manifest, Snapshot
+from ckptcodec.snapshots.names import CLAIM, family_of, files_by_name, id_of, name_of, recorded_name
 from ckptcodec.storage import leftovers
-from ckptcodec.storage.files import list_folder
 
-#: NAME + this is held locked while a snapshot is being written or deleted.
-CLAIM = f"{leftovers.MARK}-claim"
-
-_NUMBERED = re.compile(
-    r"(.*?[-_])([0-9]{1,18})((?:\.[^.0-9][^.]*)?)", re.DOTALL
-)  # "cp-0005.ckpt" too
 _CLEARLY_EARLIER = 10  # seconds; the files of a copied folder differ by less, in any order
 
 
-def survey(folder: str) -> Manifest:
+@dataclass
+class Survey(Manifest):
+    #: The id of the snapshot that the state file tells TensorFlow to resume from.
+    resume_id: int | None = None
+    #: The ids of TensorFlow's checkpoints that it may still be writing, or was killed in writing.
+    uncommitted: frozenset[int] = frozenset()
+
+    def committed(self) -> list[Snapshot]:
+        """The oldest first."""
+        return [self.snapshots[id] for id in sorted(self.snapshots.keys() - self.uncommitted)]
+
+
+def survey(folder: str) -> Survey:
     """Writes nothing. A snapshot whose files have all gone is no longer listed."""
-    known, recorded = manifest.read(folder), named_in_state_file(folder)
-    found = known or Manifest()
-    found.snapshots = {
-        i: s for i, s in found.snapshots.items() if any(map(os.path.exists, s.files))
-    }
+    known, recorded = manifest.read(folder), _recorded(folder)
+    files = files_by_name(folder)
+    listed = known.snapshots.values() if known else ()
+    snapshots = {s.id: _refreshed(s, files) for s in listed if any(map(os.path.exists, s.files))}
     if known:  # then only the state file vouches for a newcomer
-        names = recorded.keys() - {name_of(each.path) for each in found.snapshots.values()}
-        locations = [each for name in sorted(names) for each in called(os.path.join(folder, name))]
+        names = (recorded.keys() & files.keys()) - {name_of(s.path) for s in snapshots.values()}
+        newcomers = [each for name in sorted(names) for each in called(os.path.join(folder, name))]
     else:
-        locations = _of_the_run(folder, recorded)
-    for location in locations:
+        newcomers = _of_the_run(folder, recorded)
+    for location in newcomers:
         id = id_of(name := name_of(location.path))
-        if id is not None and id not in found.snapshots:
+        if id is not None and id not in snapshots:
             with suppress(FileNotFoundError):  # it is being deleted, or has lost a shard
-                found.snapshots[id] = _adopted(id, location, recorded.get(name))
-    found.snapshots = dict(sorted(found.snapshots.items()))
-    found.next_id = max([found.next_id, *(id + 1 for id in found.snapshots)])
+                snapshots[id] = _adopted(id, location, files.get(name, []), recorded.get(name))
+
+    snapshots = dict(sorted(snapshots.items()))
+    next_id = max([known.next_id if known else 1, *(id + 1 for id in snapshots)])
+    latest = next(reversed(recorded), None)
+    resume_id = next((id for id, s in snapshots.items() if name_of(s.path) == latest), None)
+    return Survey(next_id, snapshots, resume_id, _uncommitted(snapshots, recorded, resume_id))
+
+
+def is_complete(snapshot: Snapshot) -> bool:
+    """Whether it opens, with every file at its full length. No values are read."""
+    return any(opens(location) for location in called(snapshot.path)[:1])
+
+
+def _recorded(folder: str) -> dict[str, float]:
+    """Each name in the state file, the latest last, with its time or 0."""
+    state = state_file.read(os.path.join(folder, state_file.NAME))
+    found = {recorded_name(path): time for path, time in state.managed.items()}
+    if state.latest is not None:
+        latest = recorded_name(state.latest)
+        found[latest] = found.pop(latest, 0.0)
     return found
 
 
-def named_in_state_file(folder: str) -> dict[str, float | None]:
-    """Each name, the latest last, with its time if that is recorded."""
-    path = os.path.join(folder, state_file.NAME)
-    found = state_file.history(path) if os.path.isfile(path) else {}
-    return {name_of(re.split(r"[/\\]", written)[-1]): time for written, time in found.items()}
+def _is_tensorflows(snapshot: Snapshot) -> bool:
+    return snapshot.host is None
 
 
-def name_of(path: str) -> str:
-    return naming.prefix_of(os.path.basename(path))
+def _uncommitted(
+    snapshots: dict[int, Snapshot], recorded: dict[str, float], resume_id: int | None
+) -> frozenset[int]:
+    """TensorFlow commits a save by naming it in the state file. Without one, the files must do."""
+    found = set()
+    for snapshot in reversed(snapshots.values()):
+        if not _is_tensorflows(snapshot) or name_of(snapshot.path) in recorded:
+            break
+        if resume_id is None and is_complete(snapshot):
+            break
+        found.add(snapshot.id)
+    return frozenset(found)
 
 
-def id_of(name: str) -> int | None:
-    return int(match[2]) if (match := _NUMBERED.fullmatch(name)) else None
-
-
-def family_of(name: str) -> tuple[str, str] | None:
-    """What stands before and after the number."""
-    return (match[1], match[3]) if (match := _NUMBERED.fullmatch(name)) else None
-
-
-def files_called(folder: str, name: str) -> list[str]:
-    """The files of the checkpoint ``name``, whole or not, with a Saver's graph."""
-    names = (found for found in list_folder(folder) if found.startswith(name))
-    return [os.path.join(folder, found) for found in names if naming.prefix_of(found) == name]
-
-
-def _of_the_run(folder: str, recorded: dict[str, float | None]) -> list[Location]:
+def _of_the_run(folder: str, recorded: dict[str, float]) -> list[Location]:
     """Those named like the latest. A folder may have others, such as a copy called "best-7"."""
     present = {name_of(location.path): location for location in inside(folder)}
     numbered = [
@@ -97,8 +113,22 @@ def _of_the_run(folder: str, recorded: dict[str, float | None]) -> list[Location
     return [present[name] for name in kin if not is_abandoned(name)]
 
 
-def _adopted(id: int, location: Location, time: float | None) -> Snapshot:
-    folder, name = os.path.dirname(location.path), name_of(location.path)
+def _adopted(id: int, location: Location, files: list[str], time: float | None) -> Snapshot:
     modified = max(map(os.path.getmtime, location.files))
-    files = tuple(filter(os.path.isfile, files_called(folder, name)))
-    return Snapshot(id, location.path, files, sum(map(os.path.getsize, files)), time or modified)
+    return _with_files(
+        Snapshot(id, location.path, (), 0, time or modified), files or [*location.files]
+    )
+
+
+def _refreshed(snapshot: Snapshot, files: dict[str, list[str]]) -> Snapshot:
+    """TensorFlow may have been in the middle of its save when the manifest was written."""
+    present = files.get(name_of(snapshot.path), [])
+    if _is_tensorflows(snapshot) and present:
+        with suppress(FileNotFoundError):
+            return _with_files(snapshot, present)
+    return snapshot
+
+
+def _with_files(snapshot: Snapshot, paths: list[str]) -> Snapshot:
+    files = tuple(filter(os.path.isfile, paths)) or snapshot.files
+    return replace(snapshot, files=files, size=sum(map(os.path.getsize, files)))

@@ -14,6 +14,7 @@ from __future__ import annotations
 import os
 import re
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 
 from ckptcodec.storage import lock
@@ -82,10 +83,11 @@ def remove_from(temporary: str) -> None:
     remove(*(match[0] for match in _leftovers(os.path.dirname(temporary)) if match[1] == temporary))
 
 
-def remove_all(name: str) -> None:
-    """Remove the leftovers of every save to ``name``, none of which may still be running."""
-    found = _leftovers(os.path.dirname(name))
-    remove(lock_of(name), *(match[0] for match in found if belongs_to(match[1], name)))
+def remove_all(folder: str, names: Iterable[str]) -> None:
+    """Remove the leftovers of every save to these names, none of which may still be running."""
+    stems = {_stem(os.path.join(folder, name)) for name in names}
+    remove(*(stem + LOCK for stem in stems))
+    remove(*(match[0] for match in _leftovers(folder) if match[1].rpartition(MARK)[0] in stems))
 
 
 def remove(*paths: str) -> None:
