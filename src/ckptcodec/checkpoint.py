@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 from ckptcodec import assemble, tuning
 from ckptcodec.errors import (
+    SALVAGE_ADVICE,
     CheckpointError,
     InvalidArgumentError,
     TensorNotFoundError,
     located,
     some_of,
     warn,
+    with_advice,
     within_memory,
 )
 from ckptcodec.formats import naming
-from ckptcodec.formats.finding import MOST_HELD, open_whole
+from ckptcodec.formats.finding import MOST_HELD, explainer, open_whole
 from ckptcodec.formats.stored import StoredTensor
 from ckptcodec.indexing import Index
 from ckptcodec.lazy import Array
@@ -73,7 +75,9 @@ class Checkpoint(Mapping[str, Array]):
         self._arguments = (portable(path, location.files[0]), verify, threads, read_size)
         self._closed = False
         if faults := self._contents.shortfalls:
-            said = some_of([f"{fault.file}: {fault.args[0]}" for fault in faults], 100)
+            said = some_of(
+                [str(self._explain(fault)).removesuffix(SALVAGE_ADVICE) for fault in faults], 100
+            )
             hint = "" if parse(path) else naming.orphan_hint(os.path.dirname(self._path))
             warn(f"some tensors can be listed but not read: {said}{hint}")
 
@@ -180,8 +184,19 @@ class Checkpoint(Mapping[str, Array]):
             with within_memory(None):
                 yield
         except CheckpointError as error:
+            is_ours = error.file in self.files or error.kind == "missing"
             located(error, file=self._path, tensor=tensor)
+            if is_ours and error.kind != "unreadable" and not self._files.are_of_one_save():
+                raise with_advice(
+                    error, "the checkpoint has changed since it was opened, so open it again"
+                ) from None
+            if is_ours and (explained := self._explain(error)) is not error:
+                raise explained from None
             raise
+
+    @cached_property
+    def _explain(self) -> Callable[[CheckpointError], CheckpointError]:
+        return explainer(self._arguments[0])
 
 
 def open(

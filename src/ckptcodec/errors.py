@@ -118,6 +118,10 @@ class FileChangedError(UnavailableError, CheckpointNotFoundError):
     """The file is no longer the one that was opened."""
 
 
+class UnreadableFolderError(UnavailableError, CheckpointNotFoundError):
+    """We have no permission to look for the file."""
+
+
 class OutOfMemoryError(UnavailableError, LimitExceededError):
     kind: Kind | None = "limit"
 

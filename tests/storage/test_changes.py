@@ -14,14 +14,17 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from tests.helpers import assert_same, snapshot
+from tests.helpers import assert_same, flip, snapshot
 
 TENSORS = {f"w{i:02}": np.full(100_000, i, np.float32) for i in range(16)}
 
 
 @pytest.mark.parametrize("format", ["v3", "v3-stream", "bundle", "safetensors", "npz"])
 @pytest.mark.parametrize("copy", [True, False])
-def test_a_file_overwritten_in_place_gives_an_error_and_no_new_values(tmp_path, format, copy):
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_file_overwritten_in_place_gives_an_error_and_no_new_values(
+    tmp_path, format, copy, verify
+):
     def files(name, value):
         tensors = {key: np.full(200_000, value) for key in "ab"}
         with cc.open(cc.save(tmp_path / name, tensors, format, durable=False)) as checkpoint:
@@ -30,18 +33,18 @@ def test_a_file_overwritten_in_place_gives_an_error_and_no_new_values(tmp_path, 
     old, new = files("old", 1.0), files("new", 2.0)
     for file in old:
         os.utime(file, (0, 0))
-    with cc.open(tmp_path / "old", verify=False) as checkpoint:
+    with cc.open(tmp_path / "old", verify=verify) as checkpoint:
         assert checkpoint["a"][0] == 1
         for source, target in zip(new, old, strict=True):
             shutil.copyfile(source, target)
-        with pytest.raises(cc.CheckpointNotFoundError, match="open it again"):
+        with pytest.raises(cc.CheckpointError, match="open it again"):
             checkpoint.read("b", copy=copy)
 
 
 def test_a_file_that_changes_during_verify_is_not_called_damaged(path):
-    cc.save(path, TENSORS)
+    os.utime(cc.save(path, TENSORS), (0, 0))
     with pytest.raises(cc.CheckpointError, match="written to"):
-        cc.verify(path, progress=lambda done, total: os.utime(path, (0, 0)))
+        cc.verify(path, progress=lambda done, total: done or flip(path, 3_000_000))
 
 
 @pytest.fixture(params=["zip", "tar"])

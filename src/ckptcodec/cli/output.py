@@ -11,7 +11,9 @@ from collections.abc import Container, Sequence
 import click
 
 from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.formats import naming
 from ckptcodec.storage.atomic import require_replaceable
+from ckptcodec.storage.paths import home_expanded
 
 FOUND_SOMETHING = 1  # the exit status of a check
 
@@ -34,6 +36,17 @@ def printable(text: str) -> str:
 
 def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
+
+
+def is_a_choice(given: str, found: str) -> bool:
+    """Whether a path did not itself name the checkpoint, as a folder or a state file does not."""
+    return naming.prefix_of(home_expanded(given)) != naming.prefix_of(found)
+
+
+def note_choice(given: str, found: str) -> None:
+    """For a command whose JSON has no place for it."""
+    if is_a_choice(given, found):
+        note(f"note: this is of {found}")
 
 
 def print_json(document: object) -> None:

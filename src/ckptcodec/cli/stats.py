@@ -10,7 +10,6 @@ import click
 
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import figures, options, output, progress
-from ckptcodec.storage.paths import home_expanded
 from ckptcodec.tools import optimizer
 from ckptcodec.tools import stats as tool
 from ckptcodec.tools.inputs import Input
@@ -63,17 +62,20 @@ def stats(
             checkpoint, include=include, exclude=exclude, progress=advance, executor=executor
         )
         if html:
-            _write_page(html, home_expanded(path), found, Input(checkpoint))
+            _write_page(html, checkpoint._path, found, Input(checkpoint))
     suspects = {name: s for name, s in found.items() if s.nan_count or s.inf_count}
     totals = _totals(found)
     if as_json:
         tensors = [{"name": name} | asdict(each) for name, each in found.items()]
         output.print_json(figures.for_json({"tensors": tensors, "totals": totals}))
+        output.note_choice(path, checkpoint._path)
     else:
         if listed := suspects if check else found:
             rows = [[*_row(name, s), figures.sparkline(s.histogram)] for name, s in listed.items()]
             output.print_table([list(map(str.upper, _TITLES)), *rows], right=range(3, 11))
             print()
+        if output.is_a_choice(path, checkpoint._path):
+            print(output.printable(f"{checkpoint._path}:"), end=" ")
         tensors_text, elements = (output.count(totals[f"{n}s"], n) for n in ("tensor", "element"))
         print(
             f"{tensors_text}, {elements}, {totals['nan_count']:,} NaN, {totals['inf_count']:,} Inf"

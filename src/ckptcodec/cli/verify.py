@@ -10,9 +10,11 @@ import click
 from ckptcodec.cli import options, output, progress
 from ckptcodec.storage.paths import home_expanded
 from ckptcodec.tools import verify as tool
+from ckptcodec.tools.jobs import Crew
 from ckptcodec.tools.verify import Problem, VerifyReport
 
 _MOST_PLACES = 20
+_NO_CHECKSUMS = "has no checksums, so only its structure and size are checked, not its values"
 
 
 @click.command()
@@ -28,16 +30,24 @@ def verify(path: str, executor: Any, as_json: bool) -> None:
       ckpt-inspect verify runs/bert/ --json
     """
     with progress.bar("Verifying") as advance:
-        report = tool.verify(path, progress=advance, executor=executor)
-    path = home_expanded(path)  # a URL loses its secrets
+        opened, report = tool.verify_at(path, Crew(None, advance, executor))
+    checked, has_checksums = opened.location.path, opened.contents.has_checksums
     if as_json:
         output.print_json(document(report))
-    elif report.ok:
-        print(output.printable(f"{path}: OK, {output.count(len(report.intact), 'tensor')} intact"))
+        output.note_choice(path, checked)
+        if not has_checksums:
+            output.note(f"note: {opened.contents.format} {_NO_CHECKSUMS}")
     else:
         print_problems(report.problems)
-        counts = f"{output.count(len(report.intact), 'tensor')} intact, {len(report.lost):,} lost"
-        print(output.printable(f"{path}: DAMAGED, {counts}"))
+        verdict = f"{'OK' if report.ok else 'DAMAGED'}, "
+        verdict += f"{output.count(len(report.intact), 'tensor')} intact"
+        if not report.ok:
+            verdict += f", {len(report.lost):,} lost"
+        if output.is_a_choice(path, checked):
+            verdict += f", in {checked}"
+        if not has_checksums:
+            verdict += f"; {opened.contents.format} {_NO_CHECKSUMS}"
+        print(output.printable(f"{home_expanded(path)}: {verdict}"))
     if not report.ok:
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 

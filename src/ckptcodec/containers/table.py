@@ -24,12 +24,13 @@ from ckptcodec.containers.table_writer import (
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located, refuse
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
-from ckptcodec.storage.source import MemorySource, Source
+from ckptcodec.storage.source import MemorySource, Source, written_to
 from ckptcodec.wire import crc
 from ckptcodec.wire.crc import Bytes
 
 _SMALL_BLOCK = 1 << 20  # up to here a block is read whole; a larger one stays in the file
 _CACHED_BLOCKS = 8
+_MAX_HELD_CHECKSUMS = 64
 
 
 @dataclass(slots=True)
@@ -73,9 +74,17 @@ class Table:
         self._cache: dict[int, Block] = {}
         self._faults: dict[int, CheckpointError] = {}  # so that each key in one need not read it
         self._lock = threading.Lock()
+        self._trailers: list[bytes] | None = None
         index = _read_index(source, verify) if index is None else index
         self._index_keys = [key for key, _ in index]
         self.handles = [handle for _, handle in index]
+
+    def hold_checksums(self) -> None:
+        """Read the blocks' checksums now, if they are few, so that they vouch for later reads."""
+        if self._verify and self.source.is_watched and len(self.handles) <= _MAX_HELD_CHECKSUMS:
+            with suppress(CorruptCheckpointError):
+                self._trailers = list(map(self._trailer, self.handles))
+                self.source.is_watched = False
 
     def __iter__(self) -> Iterator[tuple[bytes, Record]]:
         return self.records(refuse)
@@ -144,6 +153,8 @@ class Table:
             raise copy.copy(self._faults[number])
         try:
             found = read_block(self.source, self.handles[number], verify=self._verify)
+            if self._trailers and self._trailers[number] != self._trailer(self.handles[number]):
+                raise written_to(self.source.name)
             self._require_order(number, found)
         except CorruptCheckpointError as error:
             self._faults[number] = copy.copy(error)
@@ -151,6 +162,9 @@ class Table:
         if len(found.entries) > 1:
             self._keep(number, found)
         return found
+
+    def _trailer(self, handle: Handle) -> bytes:
+        return self.source.read(handle.end - TRAILER_SIZE, TRAILER_SIZE)
 
     def _require_order(self, number: int, found: Block) -> None:
         if found.entries and (

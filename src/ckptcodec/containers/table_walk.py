@@ -13,7 +13,14 @@ from typing import NamedTuple
 from ckptcodec.containers import block, snappy
 from ckptcodec.containers.record import Record
 from ckptcodec.containers.table import read_block
-from ckptcodec.containers.table_writer import PLAIN, SNAPPY, TRAILER_SIZE, Handle
+from ckptcodec.containers.table_writer import (
+    FOOTER_SIZE,
+    PLAIN,
+    SNAPPY,
+    TRAILER_SIZE,
+    Handle,
+    footer,
+)
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report
 from ckptcodec.storage.source import Source
 from ckptcodec.wire import varint
@@ -52,6 +59,16 @@ def rebuild_index(source: Source, report: Report) -> list[tuple[bytes, Handle]]:
         except CheckpointError as error:
             report(_fault(source, handle) or error)
     return [(each.last, each.handle) for each in found]
+
+
+def true_size(source: Source, last_block: Handle) -> int | None:
+    """Where the table ends, if its footer is in its place after the last data block."""
+    meta_index = block_at(source, last_block.end)
+    index = meta_index and block_at(source, meta_index.end)
+    if meta_index is None or index is None or index.end + FOOTER_SIZE > source.size:
+        return None
+    is_there = source.read(index.end, FOOTER_SIZE) == footer(meta_index, index)
+    return index.end + FOOTER_SIZE if is_there else None
 
 
 def unchecked_first(source: Source) -> Record | None:

@@ -17,6 +17,7 @@ from ckptcodec.formats.opening import read_contents
 from ckptcodec.formats.stored import Contents
 from ckptcodec.metrics import hooks
 from ckptcodec.storage import leftovers
+from ckptcodec.storage.address import parse
 from ckptcodec.storage.files import (
     is_file,
     is_folder,
@@ -48,13 +49,27 @@ def open_whole(
             return _patiently(path, lambda: _open(locate(path), files(), verify, refuse))
         except CheckpointNotFoundError as error:
             found = _unfinished(path, error)
-            raise found.error if found else error from None
+            raise found.error if found else explainer(path)(error) from None
+        except CheckpointError as error:
+            raise explainer(path)(error) from None
+
+
+def explainer(path: AnyPath) -> Callable[[CheckpointError], CheckpointError]:
+    """What adds to an error the cause and the cure that a local folder may show."""
+    if parse(path):
+        return lambda error: error
+    from ckptcodec.formats.diagnosis import Diagnosis  # only a fault pays for the import
+
+    return Diagnosis(home_expanded(path)).explain
 
 
 def open_remains(path: AnyPath, report: Report) -> Opened:
     """Open whatever is left of a checkpoint. Raises only if the path leads to no trace of one."""
     with visiting(path):
-        return _open_remains(_meant(home_expanded(path)), report)
+        try:
+            return _open_remains(_meant(home_expanded(path)), report)
+        except CheckpointError as error:
+            raise explainer(path)(error) from None
 
 
 def _open_remains(path: str, report: Report) -> Opened:

@@ -74,10 +74,10 @@ def _require_all_shards(location: Location) -> None:
     missing = [path for path in location.files if not exists(path)]
     if missing and len(location.files) > 1:
         raise CheckpointNotFoundError(
-            f"missing {len(missing)} of {len(location.files)} shards: {some_of(missing, 100)}; "
-            "put them beside the others",
+            f"missing {len(missing)} of {len(location.files)} shards: {some_of(missing, 100)}",
             file=location.path,
             kind="missing",
+            advice="put them beside the others",
         )
 
 
@@ -135,8 +135,8 @@ def _saved_model(folder: str) -> Location:
     if found := _choose(prefix, called(prefix)):
         return found
     raise CheckpointNotFoundError(
-        f"this SavedModel has no {prefix}{naming.INDEX}: either that was not copied with it, or "
-        "its weights are frozen into the graph",
+        f"this SavedModel has no {prefix}{naming.INDEX}",
+        advice="either that was not copied with it, or its weights are frozen into the graph",
         kind="missing" if is_folder(os.path.dirname(prefix)) else "absent",
     )
 

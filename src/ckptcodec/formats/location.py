@@ -54,8 +54,8 @@ def inside(folder: str, most: int | None = None) -> list[Location]:
     names = list_folder(folder)
     with_data = {naming.bundle_of_data_file(name) for name in names}
     for number, name in enumerate(names):
-        if naming.without_leftover_suffix(name) != name or name.startswith("._"):
-            continue  # macOS leaves "._NAME" beside each file on a foreign disk
+        if naming.without_leftover_suffix(name) != name or naming.is_companion(name):
+            continue
         if naming.bundle_of_data_file(name) is not None:
             continue
         path = os.path.join(folder, name)

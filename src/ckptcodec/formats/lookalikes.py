@@ -20,6 +20,7 @@ _TEXTS = {
         "is a web page (HTML or XML), so its download failed; fetch the file's raw or direct link"
     ),
     rb'\s*\{\s*"[ -~]+"\s*:': "is JSON text, such as a model's settings or a server's refusal",
+    rb"\[ZoneTransfer\]": "is Windows's note of where another file came from; open that one",
     rb"\s*node\s*\{": "is a graph (a GraphDef) as text; tf.import_graph_def loads it",
 }
 _SIGNATURES = {
@@ -29,6 +30,8 @@ _SIGNATURES = {
     rb"\x28\xb5\x2f\xfd": "is a Zstandard archive; unpack it with `tar -xf` or `unzstd`",
     rb"\x89HDF": "is HDF5, as Keras's .h5 files are; Keras or h5py opens it",
     rb"\x93NUMPY": "is one NumPy array; numpy.load opens it",
+    rb"\0\x05\x16\x07": "is macOS's note of another file's attributes; open the one without `._`",
+    rb"\0\0\0\x01Bud1": "is the Finder's note of a folder's layout; open the folder",
     rb"GGUF": "is a GGUF model; llama.cpp or the gguf package opens it",
     rb"(?s).{4}TFL3": "is a TensorFlow Lite model; the LiteRT interpreter opens it",
     rb"(?s)\x80[\x02-\x05].{0,9}\x8a\x0a\x6c\xfc\x9c\x46": (
@@ -63,16 +66,19 @@ _ZIP_MEMBERS = {
 def not_a_checkpoint(source: Source) -> UnknownFormatError:
     if not source.size:
         return UnknownFormatError(
-            "this file is empty, so it was truncated; copy or download it again",
+            "this file is empty, so it was truncated",
             file=source.name,
             kind="truncated",
+            advice="copy or download it again",
         )
-    what = describe(source) or (
-        "is neither a v3 file, a record stream, a bundle's index, safetensors nor .npz: its "
-        f"{source.size} bytes start {source.read(0, min(24, source.size))!r}. If it should be one, "
-        "copy or download it again"
+    if what := describe(source):
+        return UnknownFormatError(f"this {what}", file=source.name)
+    return UnknownFormatError(
+        "this is neither a v3 file, a record stream, a bundle's index, safetensors nor .npz: its "
+        f"{source.size} bytes start {source.read(0, min(24, source.size))!r}",
+        file=source.name,
+        advice="if it should be one, copy or download it again",
     )
-    return UnknownFormatError(f"this {what}", file=source.name)
 
 
 def describe(source: Source, *, faint: bool = True) -> str | None:

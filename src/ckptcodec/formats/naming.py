@@ -56,7 +56,9 @@ def split_pattern(path: str) -> tuple[str, int | None] | None:
 def bundle_of_data_file(path: str) -> str | None:
     """The prefix, if ``path`` is named like a bundle's data file."""
     shard = split_shard(path)
-    return shard[0].removesuffix(DATA) if shard and shard[0].endswith(DATA) else None
+    if not shard or not shard[0].endswith(DATA) or is_companion(os.path.basename(path)):
+        return None
+    return shard[0].removesuffix(DATA)
 
 
 def has_saved_model(folder: str) -> bool:
@@ -78,6 +80,11 @@ def prefix_of(path: str) -> str:
 def without_leftover_suffix(path: str) -> str:
     """The file that an unfinished ``*.tempstate*`` file was to become; else ``path`` itself."""
     return _LEFTOVER.sub("", path)
+
+
+def is_companion(name: str) -> bool:
+    """Whether an operating system has put this file beside another, to hold its attributes."""
+    return name.startswith("._") or name.endswith(("Zone.Identifier", ".DS_Store"))
 
 
 def existing_shards(prefix: str) -> dict[str, int]:

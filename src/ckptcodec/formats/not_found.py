@@ -16,9 +16,7 @@ from ckptcodec.storage.files import (
     is_file,
     is_folder,
     list_folder,
-    visited,
 )
-from ckptcodec.storage.paths import folder_of
 from ckptcodec.storage.source import open_source
 
 _MOST_CANDIDATES = 20
@@ -46,17 +44,15 @@ def nothing_at(path: str) -> CheckpointNotFoundError:
     if os.path.basename(index) in naming.lacking_indexes(os.path.dirname(path)):
         graph = "a graph holds no values, and " if path.endswith(naming.GRAPH) else ""
         return CheckpointNotFoundError(
-            f"the index is missing: {graph}a bundle's data means nothing without {index}; put it "
-            "beside the data",
+            f"the index is missing: {graph}a bundle's data means nothing without {index}",
             file=index,
             kind="missing",
+            advice="put it beside the data",
         )
     if path.endswith(naming.GRAPH) and exists(path):
         fault = "this is a graph, which holds no values, and its checkpoint is not beside it"
     elif not can_list():
         fault = "the server has no such file or prefix (404), nor a state file below it"
-    elif not visited() and is_folder(folder_of(path)) and not os.access(folder_of(path), os.X_OK):
-        fault = "you have no permission to look in its folder"
     elif exists(path):
         fault = "this is not a regular file"
     else:
@@ -80,7 +76,9 @@ def _hint(folder: str) -> tuple[str, Kind]:
 
 
 def _lookalike(path: str) -> str | None:
-    if not is_file(path) or path.endswith((".json", ".html", ".xml")):
+    if path.endswith((".json", ".html", ".xml")) or naming.is_companion(os.path.basename(path)):
+        return None
+    if not is_file(path):
         return None
     with suppress(OSError, CheckpointError), open_source(path) as source:
         if what := lookalikes.describe(source) if source.size else "is empty":

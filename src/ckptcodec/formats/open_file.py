@@ -13,6 +13,7 @@ from ckptcodec.formats import lookalikes
 from ckptcodec.formats.recognise import format_by_start, format_of_table, require_contents
 from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import contents
+from ckptcodec.storage.paths import shell_word
 from ckptcodec.storage.pipe import Pipe
 from ckptcodec.storage.source import OpenFiles, Source, spooled
 from ckptcodec.wire.crc import Bytes
@@ -68,6 +69,9 @@ def open_table(source: Source, *, verify: bool, report: Report = refuse) -> Open
         else:
             report(error)
         table = Table(source, verify=verify, index=table_walk.rebuild_index(source, report))
+        if cut and table.handles and (size := table_walk.true_size(source, table.handles[-1])):
+            report(_appended(source, size))
+            cut = None
 
     doubt = None
     try:
@@ -84,6 +88,16 @@ def open_table(source: Source, *, verify: bool, report: Report = refuse) -> Open
     format = format_of_table(source, first)
     assert first is not None
     return OpenFile(format, source, table, first, doubt, cut)
+
+
+def _appended(source: Source, size: int) -> CorruptCheckpointError:
+    return CorruptCheckpointError(
+        f"the file is whole, but {source.size - size} bytes have been appended to it",
+        file=source.name,
+        offset=size,
+        kind="size",
+        advice=f"cut them off with: truncate -s {size} {shell_word(source.name)}",
+    )
 
 
 def _open_stream(source: Source, verify: bool, report: Report) -> OpenFile:

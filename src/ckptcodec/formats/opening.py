@@ -6,11 +6,11 @@ from ckptcodec.errors import (
     CheckpointError,
     CheckpointNotFoundError,
     CorruptCheckpointError,
+    LimitExceededError,
     Report,
     is_bad_medium,
     refuse,
     unreadable,
-    within_memory,
 )
 from ckptcodec.formats import naming, safetensors
 from ckptcodec.formats.bundle import reader as bundle_reader
@@ -29,8 +29,7 @@ def read_contents(
     parts: list[Contents] = []
     for path in location.files:
         try:
-            with within_memory(path):
-                part = _read_file(path, location, owner, verify, report)
+            part = _read_file(path, location, owner, verify, report)
             if parts and part.format != parts[0].format:
                 raise CorruptCheckpointError(
                     f"this is {part.format}, but {parts[0].files[0]} is {parts[0].format}, so "
@@ -42,6 +41,8 @@ def read_contents(
             parts.append(part)
         except CheckpointError as error:
             report(error)
+        except MemoryError:  # only lists are read here, so it is what the file claims that is large
+            report(LimitExceededError("there is not enough memory to read it", file=path))
         except OSError as error:
             if report is refuse or not is_bad_medium(error):
                 raise

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -65,6 +66,10 @@ class _Slice(NamedTuple):
     def extents(self) -> Extents:
         return whole_extents(len(self.region.shape))
 
+    @property
+    def file(self) -> str:
+        return self.source.name
+
     def decoder(self) -> Decoder:
         if self.offset + self.size > self.source.size:
             fault = "the file is truncated, and ends before these values do"
@@ -96,6 +101,9 @@ def read(source: Source) -> Contents:
         raise
 
     fault = f"the file has {source.size} bytes, but should have {end}"
+    # Bytes that were added at the end do no harm, but converted line ends move the values.
+    if source.size > end and _has_only_crlf(source):
+        raise CorruptCheckpointError(fault, file=source.name, offset=end, kind="size")
     cut = CorruptCheckpointError(f"{fault}, so it is truncated", file=source.name, kind="truncated")
     shortfalls = [cut] if source.size < end else []
     tensors = {n: StoredTensor(n, s.dtype, s.region.shape, [s]) for n, s in slices.items()}
@@ -105,7 +113,7 @@ def read(source: Source) -> Contents:
             report(CorruptCheckpointError(fault, file=source.name, offset=end, kind="size"))
 
     found = Contents.of("safetensors", [source], tensors, audit=audit, shortfalls=shortfalls)
-    return found._replace(metadata=metadata)
+    return found._replace(metadata=metadata, has_checksums=False)
 
 
 def write(sink: Sink, tensors: Iterable[PlannedSlice], metadata: Mapping[str, str]) -> None:
@@ -141,6 +149,13 @@ def _read_header(source: Source) -> tuple[dict[str, Any], int]:
         raise CorruptCheckpointError(f"its header is not sound JSON ({error})") from None
     limits.require_slices(len(header))
     return header, 8 + size
+
+
+def _has_only_crlf(source: Source) -> bool:
+    def has(pattern: bytes) -> bool:
+        return next(source.search(re.compile(pattern), 0), None) is not None
+
+    return not has(rb"[^\r]\n") and has(rb"\r\n")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

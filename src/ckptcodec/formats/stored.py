@@ -27,6 +27,10 @@ class StoredSlice(Protocol):
     def extents(self) -> Extents:
         """The region as the file spells it."""
 
+    @property
+    def file(self) -> str | None:
+        """The name of the file that holds the values, if that is known."""
+
     def decoder(self) -> Decoder:
         """Start reading. Raises unless the file has room for as many values as it claims."""
 
@@ -88,6 +92,7 @@ class Contents(NamedTuple):
     shortfalls: list[CheckpointError]
     #: Text that goes with the tensors, which only safetensors has.
     metadata: Mapping[str, str] = MappingProxyType({})
+    has_checksums: bool = True
 
     @classmethod
     def of(
@@ -130,6 +135,7 @@ class Contents(NamedTuple):
             images,
             [audit for part in parts for audit in part.audits],
             [fault for part in parts for fault in part.shortfalls],
+            has_checksums=all(part.has_checksums for part in parts),
         )
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from ckptcodec import dtypes, limits
 from ckptcodec.errors import InvalidArgumentError, warn
-from ckptcodec.formats import capacity, naming, replacing, safetensors
+from ckptcodec.formats import capacity, foreign_names, naming, replacing, safetensors
 from ckptcodec.formats.bundle import writer as bundle_writer
 from ckptcodec.formats.location import inside, shard_sets
 from ckptcodec.formats.planned import PlannedSlice, into_shards, joined
@@ -132,6 +132,13 @@ class Target:
             raise InvalidArgumentError(
                 "this exists already; to replace it, pass --force (overwrite=True)", file=old[0]
             )
+        if expected := foreign_names.expected_of(path):
+            warn(
+                f'{path} will be a checkpoint in format "{target.format}", and not {expected}, '
+                "whatever its name says; most other programs read .safetensors"
+            )
+        elif (by_suffix := format_by_suffix(path)) in _EXPORTS and by_suffix != target.format:
+            warn(f'{path} will be in format "{target.format}", and not "{by_suffix}"')
         return target
 
     @property

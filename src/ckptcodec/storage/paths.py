@@ -37,3 +37,10 @@ def portable(given: AnyPath, name: str | None = None) -> AnyPath:
 
 def folder_of(path: str) -> str:
     return os.path.dirname(path) or os.curdir
+
+
+def shell_word(path: str) -> str:
+    """The path as a command's argument, which no shell expands and no program takes for a flag."""
+    import shlex  # only a fault pays for the import
+
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)

@@ -11,7 +11,7 @@ import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Self
 
@@ -44,6 +44,9 @@ class Source(ABC):
     name: str
     size: int
     read_size = CHUNK  # the most that a cursor asks for at a time
+    #: Whether reads fail once the file has been written to. A reader that holds the checksums of
+    #: all that it will read turns this off, as those tell more exactly what has changed.
+    is_watched = False
 
     def __enter__(self) -> Self:
         return self
@@ -125,6 +128,7 @@ class FileSource(Source):
         status = os.fstat(file.fileno())
         self.name = name
         self.size = status.st_size
+        self.is_watched = True
         self._modified = status.st_mtime_ns
         self._file = file
         self._lock = threading.Lock()
@@ -140,7 +144,8 @@ class FileSource(Source):
             data = os.pread(self._file.fileno(), size, offset)
         if len(data) < size:
             return super().read(offset, size)
-        self._require_unchanged()
+        if self.is_watched:
+            self._require_unchanged()
         return data
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
@@ -152,7 +157,8 @@ class FileSource(Source):
                     raise self._shrunk()
                 offset += count
                 buffer = buffer[count:]
-        self._require_unchanged()
+        if self.is_watched:
+            self._require_unchanged()
 
     def view(self, offset: int, size: int) -> memoryview | None:
         self.require(offset, size)
@@ -183,11 +189,8 @@ class FileSource(Source):
         status = os.fstat(self._file.fileno())
         if status.st_size < self.size:
             raise self._shrunk()
-        if status.st_size > self.size or status.st_mtime_ns != self._modified:
-            raise FileChangedError(
-                "the file was written to after the checkpoint was opened; open it again",
-                file=self.name,
-            )
+        if self.is_watched and (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
+            raise written_to(self.name)
 
     def _shrunk(self) -> CorruptCheckpointError:
         return CorruptCheckpointError(
@@ -238,17 +241,50 @@ class ReopeningSource(Source):
         """There is nothing to release."""
 
 
-class OpenFiles(ExitStack):
-    """The files of one checkpoint, which close together."""
+class JoinedSource(Source):
+    """Several sources end to end, under another name."""
 
-    def __init__(self, most_held: int, read_size: int | None = None) -> None:
+    def __init__(self, name: str, parts: Sequence[Source]) -> None:
+        self.name = name
+        self.size = sum(part.size for part in parts)
+        self._parts = parts
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        self.require(offset, len(buffer))
+        for part in self._parts:
+            if buffer and offset < part.size:
+                count = min(len(buffer), part.size - offset)
+                part.read_into(offset, buffer[:count])
+                buffer = buffer[count:]
+            offset = max(0, offset - part.size)
+
+    def view(self, offset: int, size: int) -> memoryview | None:
+        return None
+
+    def close(self) -> None:
+        """The parts are their owner's to close."""
+
+
+class OpenFiles(ExitStack):
+    """The files of one checkpoint, which close together. ``stand_ins`` take some files' places."""
+
+    def __init__(
+        self,
+        most_held: int,
+        read_size: int | None = None,
+        stand_ins: Mapping[str, Source] | None = None,
+    ) -> None:
         super().__init__()
+        self._stand_ins = stand_ins or {}
         self._read_size = read_size
         self._room = min(most_held, _spare_descriptors())
         self._opened: dict[str, tuple[int, ...]] = {}
 
+    def has(self, path: str) -> bool:
+        return path in self._stand_ins or files.is_file(path)
+
     def open(self, path: str) -> Source:
-        source = self._open(path)
+        source = self._stand_ins.get(path) or self._open(path)
         source.read_size = self._read_size or source.read_size
         return source
 
@@ -307,9 +343,15 @@ def _open(path: str) -> io.FileIO:
         raise missing(path) from None
 
 
+def written_to(path: str) -> FileChangedError:
+    fault = "the file was written to after the checkpoint was opened; open it again"
+    return FileChangedError(fault, file=path)
+
+
 def missing(path: str) -> CheckpointError:
     return files.refusal(path) or CheckpointNotFoundError(
-        f"{os.path.basename(path)} is missing; put it beside the checkpoint's other files",
+        f"{os.path.basename(path)} is missing",
         file=path,
         kind="missing",
+        advice="put it beside the checkpoint's other files",
     )

@@ -14,6 +14,7 @@ from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
 from ckptcodec.errors import (
     CheckpointError,
     DamageLog,
+    LimitExceededError,
     UnavailableError,
     ignore,
     is_bad_medium,
@@ -23,12 +24,13 @@ from ckptcodec.errors import (
     unreadable,
     within_memory,
 )
-from ckptcodec.formats.finding import Opened, open_remains
+from ckptcodec.formats.finding import Opened, explainer, open_remains
 from ckptcodec.formats.stored import StoredSlice, StoredTensor
 from ckptcodec.metrics import hooks
 from ckptcodec.slices import Region
 from ckptcodec.storage.address import StorageOptions, addressed, parse
 from ckptcodec.storage.paths import AnyPath, portable
+from ckptcodec.storage.source import written_to
 from ckptcodec.tools.jobs import Crew, Work
 from ckptcodec.tools.progress import Meter, Progress
 
@@ -78,11 +80,16 @@ def verify(
     Damage is reported, not raised; a failure of this machine, such as a full disk, is raised.
     ``progress`` is called with the bytes done and in all.
     """
-    faults = DamageLog()
     given = addressed(path_of(path), storage_options)
-    opened = open_remains(given, faults)
+    return verify_at(given, Crew(threads, progress, executor))[1]
+
+
+def verify_at(path: AnyPath, crew: Crew) -> tuple[Opened, VerifyReport]:
+    """The report, and the checkpoint that it is of, closed."""
+    faults = DamageLog()
+    opened = open_remains(path, faults)
     with opened.files:
-        return examine(given, opened, faults, Crew(threads, progress, executor))
+        return opened, examine(path, opened, faults, crew)
 
 
 def path_of(source: AnyPath | Checkpoint) -> AnyPath:
@@ -118,7 +125,12 @@ def _examine(
     work = Work(_check_slice, partial(_reopened, portable(given)))
     for found in work.do(opened, [(tensor.name, i) for tensor, i in slices], sizes, crew):
         faults += found
-    problems = _problems(faults, path)
+    if faults and not opened.files.are_of_one_save():
+        raise written_to(path)
+    explained = DamageLog()
+    for fault in map(explainer(given), faults) if faults else ():
+        explained(fault)
+    problems = _problems(explained, path)
     lost = {problem.tensor for problem in problems}
     return VerifyReport([tensor.name for tensor in tensors if tensor.name not in lost], problems)
 
@@ -142,8 +154,11 @@ def _faults_of(
     check: Callable[[], object], path: str, tensor: str | None = None
 ) -> list[CheckpointError]:
     try:
-        with within_memory(None):
-            check()
+        check()
+    except MemoryError:  # of a list or a graph; for want of room for values, the job ends
+        return [
+            LimitExceededError("there is not enough memory to read it", file=path, tensor=tensor)
+        ]
     except UnavailableError as error:
         located(error, file=path, tensor=tensor)
         raise
@@ -166,7 +181,7 @@ def _check_layout(tensor: StoredTensor) -> None:
 
 def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: Meter) -> None:
     count, itemsize = part.region.size, tensor.dtype.itemsize
-    with assemble.Blame(tensor, part):
+    with assemble.Blame(tensor, part), within_memory(None):
         tensor.dtype.require_known()
         try:
             decoder = part.decoder()

@@ -18,7 +18,6 @@ from ckptcodec.formats import lookalikes, naming
 from ckptcodec.formats.bundle.index import Entry, Index, Row, name_of
 from ckptcodec.storage.cursor import Checksum, Cursor
 from ckptcodec.storage.files import (
-    is_file,
     refusal,
     visited,
 )
@@ -40,7 +39,7 @@ class DataFiles:
         self._paths = naming.data_files(prefix, count)
         self._entries = entries
         self._sources = {
-            shard: owner.open(path) for shard, path in enumerate(self._paths) if is_file(path)
+            shard: owner.open(path) for shard, path in enumerate(self._paths) if owner.has(path)
         }
         self._refusals = {path: refusal(path) for path in self._paths if visited()}
         self._needed = self._measure(entries.rows.values())

@@ -45,6 +45,10 @@ class _Slice(NamedTuple):
     extents: Extents
     entry: Entry | None
 
+    @property
+    def file(self) -> str | None:
+        return self.bundle.data.path(self.entry.shard) if self.entry else None
+
     def decoder(self) -> Decoder:
         entry, bundle, count = self._checked_entry(), self.bundle, self.region.size
         start, stop = entry.offset, entry.offset + entry.size
@@ -101,6 +105,9 @@ def read(file: OpenFile, owner: OpenFiles, *, verify: bool, report: Report) -> C
     except CheckpointError as error:
         located(error, file=index, offset=file.first.file_offset)
         raise
+    if verify:  # the index has the checksums of all the data
+        for source in data.present:
+            source.is_watched = False
     order: strings.ByteOrder = "big" if header.endianness == BundleHeaderProto.BIG else "little"
     is_whole = not faults and not table.is_rebuilt
     bundle = _Bundle(index, entries, data, order, verify)

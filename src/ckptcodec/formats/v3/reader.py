@@ -44,7 +44,11 @@ class _Slice(NamedTuple):
     dtype: DType
     region: Region
     extents: Extents
-    file: _File
+    owner: _File
+
+    @property
+    def file(self) -> str:
+        return self.owner.name
 
     @property
     def key(self) -> bytes:
@@ -52,23 +56,23 @@ class _Slice(NamedTuple):
 
     def decoder(self) -> Decoder:
         record = self.record()
-        if self.file.is_in_doubt:
+        if self.owner.is_in_doubt:
             damage.require_corroboration(record, self.dtype, self.region, self.extents)
         return data.decoder(record, self.dtype, self.region.size)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         try:
-            return located(error, file=self.file.name, offset=self.record().file_offset)
+            return located(error, file=self.owner.name, offset=self.record().file_offset)
         except CheckpointError:
-            return located(error, file=self.file.name)
+            return located(error, file=self.owner.name)
 
     def stored_size(self) -> int:
         return self.record().size
 
     def record(self) -> Record:
-        record = self.file.find(self.key)
+        record = self.owner.find(self.key)
         if record is None:
-            raise damage.no_record(self.file.name, self.name, self.region, self.file.is_cut)
+            raise damage.no_record(self.owner.name, self.name, self.region, self.owner.is_cut)
         return record
 
 
@@ -126,6 +130,11 @@ def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
     if file.doubt and file.doubt is not cut:
         report(damage.contents_in_doubt(file.doubt))
 
+    if file.table:
+        file.table.hold_checksums()
+    elif verify:  # each record's checksum was read as the stream was walked
+        file.source.is_watched = False
+
     find = file.table.small_values if file.table else partial(map, partial(_read_small, records))
     return Contents.of(
         file.format,
@@ -145,7 +154,7 @@ def _read_small(records: dict[bytes, Record], key: bytes) -> memoryview | None:
 
 def _is_gone(part: _Slice) -> bool:
     try:
-        return part.file.find(part.key) is None
+        return part.owner.find(part.key) is None
     except CheckpointError:
         return False  # damaged, which is another matter
 
