@@ -7,9 +7,9 @@ OLDEST := .venv-oldest
 PROTOC := .venv-protoc
 FUZZ   := .venv-fuzz
 
-NATIVE       := src/ckptcodec/_native.c
-REACH_THE_C  := tests/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
-	tests/formats/test_varint_decoder.py
+NATIVE       := src/ckptcodec/wire/_native.c
+REACH_THE_C  := tests/wire/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
+	tests/tensors/test_varint_decoder.py
 LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
 TENSORFLOW   := 'tensorflow-cpu==2.21.*' 'tf_keras==2.21.*'
 LIVE         := $(TENSORFLOW) torch==2.13.0 playwright

@@ -5,8 +5,8 @@ import sysconfig
 from setuptools import Extension, setup
 
 native = Extension(
-    "ckptcodec._native",
-    ["src/ckptcodec/_native.c"],
+    "ckptcodec.wire._native",
+    ["src/ckptcodec/wire/_native.c"],
     extra_compile_args=["-O3"],
     py_limited_api=True,
     optional=True,  # without a compiler, the install goes on

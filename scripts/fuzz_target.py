@@ -19,18 +19,17 @@ from unittest import mock
 import numpy as np
 
 import ckptcodec as cc
-from ckptcodec import native
 from ckptcodec.containers import stream, table, table_walk
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import Handle, TableWriter
 from ckptcodec.errors import ignore
-from ckptcodec.formats import messages, strings
 from ckptcodec.formats.capacity import is_utf8
+from ckptcodec.formats.common import messages, strings
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import MemorySource
-from ckptcodec.tools import roles
 from ckptcodec.tools.listing import list_records
-from ckptcodec.wire import crc
+from ckptcodec.tools.object_graph import roles
+from ckptcodec.wire import crc, native
 
 SEPARATOR = b"<|>"
 DATA = "m.data-00000-of-00001"

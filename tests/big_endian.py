@@ -4,7 +4,7 @@ import struct
 from pathlib import Path
 
 import ckptcodec as cc
-from ckptcodec import dtypes
+from ckptcodec.core import dtypes
 from ckptcodec.wire import crc, varint
 from tests.helpers import write_table
 

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.servers"]
 pytest.register_assert_rewrite("tests.helpers")
 
 # Seeded, so that a run repeats. Each example overwrites the files of the one before.

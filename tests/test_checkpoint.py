@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import ckptcodec as cc
-from ckptcodec import assemble
+from ckptcodec.tensors import assemble
 from tests import samples, strategies
 from tests.helpers import GOLDEN, assert_same, flip, peak_memory, write_slices
 from tests.samples import GRID, noise

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ckptcodec as cc
-from ckptcodec.formats import planned
+from ckptcodec.tensors import planned
 from tests import samples, strategies
 from tests.helpers import (
     arrays,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ckptcodec import native
+from ckptcodec.wire import native
 from scripts.bench import growth, tools
 from scripts.bench.memory import in_new_process
 from scripts.bench.timing import milliseconds

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
 
-from ckptcodec import assemble, tuning
+from ckptcodec.core import tuning
+from ckptcodec.core.indexing import Index
+from ckptcodec.core.lazy_numpy import Array
+from ckptcodec.engine.opening import MOST_HELD, explainer, open_whole
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
@@ -22,13 +25,11 @@ from ckptcodec.errors import (
     within_memory,
 )
 from ckptcodec.formats import naming
-from ckptcodec.formats.finding import MOST_HELD, explainer, open_whole
-from ckptcodec.formats.stored import StoredTensor
-from ckptcodec.indexing import Index
-from ckptcodec.lazy import Array
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.storage.address import StorageOptions, addressed, parse
 from ckptcodec.storage.paths import AnyPath, portable
+from ckptcodec.tensors import assemble
+from ckptcodec.tensors.stored import StoredTensor
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -108,7 +109,7 @@ class Checkpoint(Mapping[str, Array]):
 
     def to_dask(self, name: str) -> Any:
         """A lazy Dask array, chunked along the stored slices. It outlives ``close``."""
-        from ckptcodec import dask_arrays
+        from ckptcodec.engine import dask_arrays
 
         return dask_arrays.from_stored(self._stored(name), partial(Checkpoint, *self._arguments))
 

@@ -11,20 +11,20 @@ import os
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from ckptcodec import dtypes
 from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.core import dtypes
+from ckptcodec.core.lazy_numpy import np
+from ckptcodec.core.regions import Shape
+from ckptcodec.discovery import state_file
+from ckptcodec.discovery.resolve import follow_state_file, locate
 from ckptcodec.errors import CheckpointNotFoundError, warn
-from ckptcodec.formats import state_file
 from ckptcodec.formats.bundle.index import name_of
-from ckptcodec.formats.locate import follow_state_file, locate
-from ckptcodec.formats.stored import StoredTensor
-from ckptcodec.lazy import np
 from ckptcodec.proto import DataType
-from ckptcodec.slices import Shape
 from ckptcodec.storage.address import parse
 from ckptcodec.storage.files import is_file, visiting
 from ckptcodec.storage.paths import AnyPath, absolute, home_expanded, portable
 from ckptcodec.storage.source import identity
+from ckptcodec.tensors.stored import StoredTensor
 from ckptcodec.wire import slice_keys
 
 __all__ = [

@@ -9,6 +9,8 @@ from itertools import islice
 
 from google.protobuf.message import EncodeError
 
+from ckptcodec.core.regions import show_extents
+from ckptcodec.engine.target import Target, choose_format, format_by_suffix
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -17,18 +19,17 @@ from ckptcodec.errors import (
     UnsupportedError,
     located,
 )
-from ckptcodec.formats import messages, raw
-from ckptcodec.formats.stored import Format
-from ckptcodec.formats.target import Target, choose_format, format_by_suffix
+from ckptcodec.formats import raw
+from ckptcodec.formats.common import messages
 from ckptcodec.formats.v3 import contents, writer
 from ckptcodec.metrics import hooks
 from ckptcodec.proto import SavedTensorSlices
-from ckptcodec.slices import show_extents
 from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath, home_expanded
 from ckptcodec.storage.pipe import Readable
 from ckptcodec.storage.sink import Sink, Writable
 from ckptcodec.storage.spool import Spool
+from ckptcodec.tensors.stored import Format
 
 
 def iter_records(

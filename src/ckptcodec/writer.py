@@ -10,19 +10,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from ckptcodec import arrays
-from ckptcodec.assemble import Blame
 from ckptcodec.checkpoint import Checkpoint
-from ckptcodec.dtypes import DType
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.regions import Occupancy, Region, Shape, coverage_fault
+from ckptcodec.engine.target import Target
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, located
-from ckptcodec.formats.planned import PlannedSlice, spool_slice
-from ckptcodec.formats.stored import StoredTensor
-from ckptcodec.formats.target import Target
-from ckptcodec.runs import RunReader
-from ckptcodec.slices import Occupancy, Region, Shape, coverage_fault
 from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath, absolute, portable
 from ckptcodec.storage.spool import Spool
+from ckptcodec.tensors import arrays
+from ckptcodec.tensors.assemble import Blame
+from ckptcodec.tensors.planned import PlannedSlice, spool_slice
+from ckptcodec.tensors.reader import RunReader
+from ckptcodec.tensors.stored import StoredTensor
 
 _WORTH_PROVING = 1 << 26  # elements
 
@@ -54,7 +54,7 @@ def save(
     if not hasattr(tensors, "items"):
         raise TypeError(f"tensors must map names to arrays, not be a {type(tensors).__name__}")
     if "dask.array" in sys.modules and target.format in ("v3", "v3-stream", "bundle"):
-        from ckptcodec import dask_arrays
+        from ckptcodec.engine import dask_arrays
 
         if lazy := dask_arrays.lazy_among(tensors):
             slices = [part for name in lazy for part in dask_arrays.plan(name, lazy[name])]

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 import ckptcodec as cc
-from ckptcodec import parallel
+from ckptcodec.core import parallel
 
 TERABYTE = 1 << 40
 

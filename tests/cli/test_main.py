@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from ckptcodec import native
 from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.wire import native
 from tests.helpers import GOLDEN
 
 PROGRAM = [sys.executable, "-m", "ckptcodec"]

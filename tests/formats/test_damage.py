@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckptcodec as cc
-from ckptcodec.tools import roles
 from ckptcodec.tools.listing import list_records
+from ckptcodec.tools.object_graph import roles
 from tests.helpers import GOLDEN, assert_same, flip, write_slices
 
 pytestmark = pytest.mark.filterwarnings("ignore::ckptcodec.CheckpointWarning")

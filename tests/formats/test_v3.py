@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ckptcodec as cc
-from ckptcodec import dtypes
 from ckptcodec.containers import table_writer
 from ckptcodec.containers.record import Record, Value
-from ckptcodec.formats import varint_decoder
-from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.core import dtypes
+from ckptcodec.core.regions import Region, whole_extents
 from ckptcodec.formats.v3 import data, writer
-from ckptcodec.slices import Region, whole_extents
 from ckptcodec.storage.source import FileSource, MemorySource
+from ckptcodec.tensors import varint_decoder
+from ckptcodec.tensors.planned import PlannedSlice
 from ckptcodec.wire import slice_keys, varint
 from tests import samples, strategies
 from tests.helpers import (

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from ckptcodec.formats.target import Target
+from ckptcodec.engine.target import Target
 from ckptcodec.snapshots import manager as manager_module
 from tests.helpers import assert_same, corpus, snapshot
 

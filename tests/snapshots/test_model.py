@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import ckptcodec as cc
-from tests.storage.test_crashes import stills
+from tests.storage.local.test_crashes import stills
 
 counts = st.none() | st.integers(1, 3)
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from ckptcodec.formats import state_file
-from ckptcodec.storage import atomic
+from ckptcodec.discovery import state_file
+from ckptcodec.storage.local import atomic
 from tests.helpers import cut, flip
 
 DATA = ".data-00000-of-00001"

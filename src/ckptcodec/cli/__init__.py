@@ -14,10 +14,11 @@ from typing import NoReturn
 
 import click
 
-from ckptcodec import __version__, native
+from ckptcodec import __version__
 from ckptcodec.cli import inspect_checkpoint, interrupt, options, profiling
 from ckptcodec.cli.output import note
 from ckptcodec.errors import CheckpointError, CheckpointWarning
+from ckptcodec.wire import native
 
 _FAILED = 2
 _PIPE_CLOSED = 141  # as a shell reports SIGPIPE

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from ckptcodec.cli import options, output, progress
-from ckptcodec.formats.location import called
+from ckptcodec.discovery.find import called
 from ckptcodec.tools import average as tool
 
 

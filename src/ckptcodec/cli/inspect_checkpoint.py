@@ -16,7 +16,7 @@ import click
 
 from ckptcodec import compat
 from ckptcodec.cli import output
-from ckptcodec.lazy import np
+from ckptcodec.core.lazy_numpy import np
 
 if TYPE_CHECKING:
     import argparse

@@ -11,11 +11,11 @@ import click
 
 from ckptcodec.checkpoint import Checkpoint, TensorInfo
 from ckptcodec.cli import options, output
+from ckptcodec.core.regions import Region, coverage_fault
+from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import CheckpointError, warn
-from ckptcodec.formats.locate import locate
-from ckptcodec.slices import Region, coverage_fault
-from ckptcodec.tools import roles
 from ckptcodec.tools.inputs import matches
+from ckptcodec.tools.object_graph import roles
 
 _NUMBERS = (3, 4)  # the columns of size and slices
 _DEEPEST = 100  # levels of the tree; the rest of a name stays on one line

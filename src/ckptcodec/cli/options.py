@@ -10,8 +10,8 @@ from typing import Any, get_args
 import click
 
 from ckptcodec.errors import CheckpointError, UnsupportedError
-from ckptcodec.formats.stored import Format
 from ckptcodec.storage.address import default_options
+from ckptcodec.tensors.stored import Format
 
 Decorator = Callable[[Any], Any]
 

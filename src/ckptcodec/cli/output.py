@@ -12,7 +12,7 @@ import click
 
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import naming
-from ckptcodec.storage.atomic import require_replaceable
+from ckptcodec.storage.local.atomic import require_replaceable
 from ckptcodec.storage.paths import home_expanded
 
 FOUND_SOMETHING = 1  # the exit status of a check

@@ -11,12 +11,12 @@ from typing import Any
 
 import click
 
-from ckptcodec import dtypes
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import figures, options, output
+from ckptcodec.core import dtypes
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import some_of
-from ckptcodec.lazy import Array, np
-from ckptcodec.tools import roles
+from ckptcodec.tools.object_graph import roles
 
 _LONGEST_STRING = 80  # bytes of each that are shown without --full
 _NAME_WITH_INDEX = re.compile(r"(.*)(\[[^\[\]]*\])", re.DOTALL)

@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 import click
 
-from ckptcodec import tuning
 from ckptcodec.cli import options, output, profiling, progress
+from ckptcodec.core import tuning
 from ckptcodec.tools import tune as tool
 
 _SHOWN = ("throughput", "latency", "cpu_utilization", "io_wait_time", "peak_memory_usage")

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from ckptcodec.cli import options, output, progress
+from ckptcodec.engine.jobs import Crew
 from ckptcodec.storage.paths import home_expanded
 from ckptcodec.tools import verify as tool
-from ckptcodec.tools.jobs import Crew
 from ckptcodec.tools.verify import Problem, VerifyReport
 
 _MOST_PLACES = 20

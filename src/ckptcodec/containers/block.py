@@ -14,11 +14,10 @@ from __future__ import annotations
 import itertools
 import struct
 
-from ckptcodec import native
 from ckptcodec.containers.record import Value
 from ckptcodec.errors import CorruptCheckpointError, LimitExceededError
 from ckptcodec.storage.source import MemorySource, Source
-from ckptcodec.wire import varint
+from ckptcodec.wire import native, varint
 
 _WINDOW = 4096  # read at a time when looking for entries, so that large values are stepped over
 _LONGEST_HEADER = 3 * varint.MAX_SIZE

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ckptcodec import limits
 from ckptcodec.containers.record import Value
+from ckptcodec.core import limits
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.storage.source import Source
 from ckptcodec.wire import varint

@@ -9,8 +9,8 @@ import re
 import struct
 from collections.abc import Iterator
 
-from ckptcodec import limits
 from ckptcodec.containers.record import Record, Value
+from ckptcodec.core import limits
 from ckptcodec.errors import CorruptCheckpointError, LimitExceededError, Report, refuse
 from ckptcodec.storage.cursor import Checksum
 from ckptcodec.storage.pipe import Pipe, inflate_head

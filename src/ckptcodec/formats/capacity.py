@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ckptcodec import dtypes
-from ckptcodec.dtypes import DType
+from ckptcodec.core import dtypes
+from ckptcodec.core.dtypes import DType
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError
 from ckptcodec.formats import safetensors
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.stored import Format
+from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.stored import Format
 
 _ALL = frozenset(dtypes.BY_NAME.values())
 _DTYPES: dict[Format, frozenset[DType]] = {

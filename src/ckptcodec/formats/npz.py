@@ -12,9 +12,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from ckptcodec import dtypes, parallel
 from ckptcodec.containers.record import Value
-from ckptcodec.dtypes import DType
+from ckptcodec.core import dtypes, parallel
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Extents, Region, whole_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -22,16 +24,14 @@ from ckptcodec.errors import (
     UnsupportedError,
     located,
 )
-from ckptcodec.formats import messages
-from ckptcodec.formats.decoders import BytesDecoder, Decoder
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.stored import Contents, StoredTensor
-from ckptcodec.lazy import Array, np
-from ckptcodec.slices import Extents, Region, whole_extents
+from ckptcodec.formats.common import messages
 from ckptcodec.storage.as_file import SinkFile, SourceFile
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import CHUNK, Source
 from ckptcodec.storage.zip_directory import require_whole_directory
+from ckptcodec.tensors.decoders import BytesDecoder, Decoder
+from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.stored import Contents, StoredTensor
 
 _SUFFIX = ".npy"
 _MAGIC_SIZE = 8

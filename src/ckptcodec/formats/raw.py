@@ -8,20 +8,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from ckptcodec import limits
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Record
+from ckptcodec.core import limits
+from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import UnsupportedError, within_memory
-from ckptcodec.formats.locate import locate
-from ckptcodec.formats.open_file import OpenFile, open_table
-from ckptcodec.formats.recognise import format_of_export, require_contents
-from ckptcodec.formats.stored import Format
+from ckptcodec.formats.common.table_file import OpenFile, open_table
+from ckptcodec.formats.detect import format_of_export, require_contents
 from ckptcodec.formats.v3 import contents
 from ckptcodec.storage.address import parse
 from ckptcodec.storage.files import is_pipe, visiting
 from ckptcodec.storage.paths import AnyPath, home_expanded, portable
 from ckptcodec.storage.pipe import Pipe, Readable
 from ckptcodec.storage.source import open_source, spooled
+from ckptcodec.tensors.stored import Format
 
 
 class RawFile(NamedTuple):

@@ -16,9 +16,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ckptcodec import dtypes, limits
 from ckptcodec.containers.record import Value
-from ckptcodec.dtypes import DType
+from ckptcodec.core import dtypes, limits
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.regions import Extents, Region, whole_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -26,14 +27,13 @@ from ckptcodec.errors import (
     Report,
     located,
 )
-from ckptcodec.formats import messages
-from ckptcodec.formats.decoders import Decoder, RawDecoder
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.stored import Contents, StoredTensor
-from ckptcodec.slices import Extents, Region, whole_extents
+from ckptcodec.formats.common import messages
 from ckptcodec.storage.cursor import Cursor
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import Source
+from ckptcodec.tensors.decoders import Decoder, RawDecoder
+from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.stored import Contents, StoredTensor
 
 METADATA = "__metadata__"
 CODES = {

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
+from ckptcodec.core.tuning import usable_cores
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.metrics import hooks
 from ckptcodec.metrics.gauges import Gauges
@@ -22,7 +23,6 @@ from ckptcodec.metrics.records import (
     OperationStats,
     PipelinePerformanceMetrics,
 )
-from ckptcodec.tuning import usable_cores
 
 _MOST_DURATIONS = 10_000
 _MOST_FINISHING = 1000

@@ -14,15 +14,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ckptcodec.discovery import state_file
 from ckptcodec.errors import CheckpointNotFoundError, warn
-from ckptcodec.formats import state_file
 from ckptcodec.snapshots import manifest, state
 from ckptcodec.snapshots.manifest import Snapshot
 from ckptcodec.snapshots.names import CLAIM, family_of, files_by_name, id_of, name_of
 from ckptcodec.snapshots.pruning import Pruner, Pruning
 from ckptcodec.snapshots.survey import Survey, survey
-from ckptcodec.storage import leftovers, lock
+from ckptcodec.storage import leftovers
 from ckptcodec.storage.files import list_folder
+from ckptcodec.storage.local import lock
 
 _LOCK = f"snapshots{leftovers.LOCK}"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

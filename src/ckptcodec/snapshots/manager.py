@@ -14,12 +14,10 @@ from datetime import timedelta
 from typing import Any, Self
 
 from ckptcodec.checkpoint import load
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.engine.target import Target
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import capacity
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.stored import Format
-from ckptcodec.formats.target import Target
-from ckptcodec.lazy import Array, np
 from ckptcodec.snapshots.background import Background
 from ckptcodec.snapshots.folder import Folder, NoSuchSnapshotError
 from ckptcodec.snapshots.manifest import Snapshot
@@ -28,6 +26,8 @@ from ckptcodec.snapshots.retention import Retention, ranked
 from ckptcodec.snapshots.survey import Survey, survey
 from ckptcodec.storage.address import parse
 from ckptcodec.storage.paths import AnyPath, absolute
+from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.stored import Format
 from ckptcodec.tools.diff import Diff, diff
 from ckptcodec.tools.inputs import Tensors, opened
 

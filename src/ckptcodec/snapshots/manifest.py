@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ckptcodec.errors import CheckpointError, UnsupportedError
-from ckptcodec.storage.atomic import write_file
+from ckptcodec.storage.local.atomic import write_file
 
 NAME = "snapshots.json"
 VERSION = 1

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-from ckptcodec.formats import state_file
-from ckptcodec.formats.location import called
-from ckptcodec.formats.state_file import State
+from ckptcodec.discovery import state_file
+from ckptcodec.discovery.find import called
+from ckptcodec.discovery.state_file import State
 from ckptcodec.snapshots.manifest import Snapshot
 from ckptcodec.snapshots.names import files_by_name, name_of, recorded_name
 from ckptcodec.snapshots.survey import Survey, is_complete

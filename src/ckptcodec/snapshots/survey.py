@@ -7,9 +7,9 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ckptcodec.formats import state_file
-from ckptcodec.formats.finding import opens
-from ckptcodec.formats.location import Location, called, inside
+from ckptcodec.discovery import state_file
+from ckptcodec.discovery.find import Location, called, inside
+from ckptcodec.engine.opening import opens
 from ckptcodec.snapshots import manifest
 from ckptcodec.snapshots.manifest import Manifest, Snapshot
 from ckptcodec.snapshots.names import CLAIM, family_of, files_by_name, id_of, name_of, recorded_name

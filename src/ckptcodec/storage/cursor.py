@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ckptcodec import parallel
+from ckptcodec.core import parallel
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.storage.source import CHUNK, MemorySource, Source
 from ckptcodec.wire import crc

@@ -17,8 +17,8 @@ import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ckptcodec.storage import lock
 from ckptcodec.storage.files import list_folder
+from ckptcodec.storage.local import lock
 
 MARK = ".tempstate"
 LOCK = f"{MARK}-lock"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from ckptcodec import limits
+from ckptcodec.core import limits
 from ckptcodec.errors import CorruptCheckpointError, InvalidArgumentError
 from ckptcodec.storage.source import CHUNK, Source
 

@@ -10,16 +10,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Region
+from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.lazy import Array, np
-from ckptcodec.slices import Region
 from ckptcodec.storage.address import StorageOptions, addressed, parse
 from ckptcodec.storage.paths import AnyPath
+from ckptcodec.tensors.planned import PlannedSlice
 from ckptcodec.tools import numbers, tables
 from ckptcodec.tools.inputs import Input, Tensors, opened
 from ckptcodec.tools.output import choose_target, writable, write
-from ckptcodec.tools.progress import Progress
 
 
 def average(

@@ -9,20 +9,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from ckptcodec import arrays
 from ckptcodec.checkpoint import OBJECT_GRAPH
-from ckptcodec.dtypes import BY_NAME, DType
+from ckptcodec.core.dtypes import BY_NAME, DType
+from ckptcodec.engine.jobs import reopener
+from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.formats import naming
-from ckptcodec.formats.planned import PlannedSlice
 from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath
-from ckptcodec.tools import numbers, optimizer, regraph, renaming, roles
+from ckptcodec.tensors import arrays
+from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tools import numbers, optimizer, renaming
 from ckptcodec.tools.diff import are_identical
 from ckptcodec.tools.inputs import Globs, Input, Tensors, as_list, matches, opened, select
-from ckptcodec.tools.jobs import reopener
+from ckptcodec.tools.object_graph import rewrite, roles
 from ckptcodec.tools.output import choose_target, writable, write
-from ckptcodec.tools.progress import Progress
 from ckptcodec.tools.recipes import Recipe, on_workers
 from ckptcodec.writer import plan_array
 
@@ -171,10 +172,10 @@ def _with_graph(given: Input, names: dict[str, str]) -> tuple[dict[str, str], Pl
     is_changed = len(names) < len(given.tensors) or any(old != new for old, new in names.items())
     if OBJECT_GRAPH not in names or not is_changed or given.graph is None:
         return names, None
-    regraph.require_registered_savers_whole(given.graph, given.tensors, names)
-    names = regraph.keep_marks(names)
+    rewrite.require_registered_savers_whole(given.graph, given.tensors, names)
+    names = rewrite.keep_marks(names)
     renaming.require_distinct(names)
-    graph = regraph.rewritten(given.graph, given.tensors, names)
+    graph = rewrite.rewritten(given.graph, given.tensors, names)
     if any(old != new for old, new in names.items()):
         warn(
             "renaming changes the keys, but not the objects that TensorFlow restores them into: "

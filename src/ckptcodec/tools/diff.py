@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.engine.jobs import Crew, for_each
+from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.lazy import Array, np
 from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.source import CHUNK
+from ckptcodec.tensors.planned import PlannedSlice
 from ckptcodec.tools import numbers
 from ckptcodec.tools.distance import Distance
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
-from ckptcodec.tools.jobs import Crew, for_each
-from ckptcodec.tools.progress import Progress
 
 Status = Literal["added", "removed", "shape_changed", "value_changed", "unchanged"]
 

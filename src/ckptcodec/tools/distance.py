@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ckptcodec.lazy import Array, np
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.tools import numbers
 
 _UINT64_LIMIT = 2.0**64

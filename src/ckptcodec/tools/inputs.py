@@ -10,16 +10,16 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TypeAlias
 
-from ckptcodec import dtypes
 from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
+from ckptcodec.core import dtypes
+from ckptcodec.core.regions import Region
 from ckptcodec.errors import CheckpointError, TensorNotFoundError, warn
-from ckptcodec.formats import messages
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.stored import Typed
+from ckptcodec.formats.common import messages
 from ckptcodec.proto import TrackableObjectGraph
-from ckptcodec.slices import Region
 from ckptcodec.storage.paths import AnyPath
-from ckptcodec.tools import roles
+from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.stored import Typed
+from ckptcodec.tools.object_graph import roles
 from ckptcodec.writer import plan_array, plan_copy
 
 Tensors: TypeAlias = AnyPath | Mapping[str, object]

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from ckptcodec.containers.record import Record
+from ckptcodec.core.regions import show_extents
 from ckptcodec.errors import CheckpointError, located
 from ckptcodec.formats import raw
 from ckptcodec.formats.bundle.index import name_of
-from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import data
-from ckptcodec.slices import show_extents
 from ckptcodec.storage.paths import AnyPath
 from ckptcodec.storage.pipe import Readable
+from ckptcodec.tensors.stored import Format
 from ckptcodec.wire import slice_keys
 
 Kind = Literal["contents", "header", "tensor", "slice", "unknown"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from ckptcodec.lazy import Array, np
+from ckptcodec.core.lazy_numpy import Array, np
 
 #: Elements worked on at a time, so that a few float64 copies of them stay in the cache.
 RUN = 1 << 17

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ckptcodec.checkpoint import OBJECT_GRAPH
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
-from ckptcodec.tools import roles, slots
+from ckptcodec.tools import slots
 from ckptcodec.tools.inputs import Input
+from ckptcodec.tools.object_graph import roles
 
 
 def state_of(given: Input) -> set[str]:

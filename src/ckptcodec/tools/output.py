@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ckptcodec.checkpoint import OBJECT_GRAPH
-from ckptcodec.dtypes import DType
+from ckptcodec.core.dtypes import DType
+from ckptcodec.engine.progress import Meter, Progress
+from ckptcodec.engine.target import Target, format_by_suffix
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, UnsupportedError, some_of, warn
 from ckptcodec.formats import capacity
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.target import Target, format_by_suffix
 from ckptcodec.storage.paths import AnyPath, home_expanded
+from ckptcodec.tensors.planned import PlannedSlice
 from ckptcodec.tools.inputs import Input
-from ckptcodec.tools.progress import Meter, Progress
 from ckptcodec.writer import whole_set
 
 _MOST_NAMED = 20

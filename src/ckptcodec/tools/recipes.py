@@ -9,14 +9,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ckptcodec import arrays, executors
-from ckptcodec.dtypes import DType
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.shards import ShardJob, WrittenShard
-from ckptcodec.lazy import Array
-from ckptcodec.slices import Region
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.lazy_numpy import Array
+from ckptcodec.core.regions import Region
+from ckptcodec.engine import executors
+from ckptcodec.engine.progress import Meter, Progress
+from ckptcodec.engine.shards import ShardJob, WrittenShard
+from ckptcodec.tensors import arrays
+from ckptcodec.tensors.planned import PlannedSlice
 from ckptcodec.tools.inputs import Input
-from ckptcodec.tools.progress import Meter, Progress
 
 
 @dataclass(frozen=True)

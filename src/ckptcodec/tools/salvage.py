@@ -7,6 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.engine.jobs import Crew
+from ckptcodec.engine.opening import Opened, open_remains
+from ckptcodec.engine.progress import Meter, Progress
+from ckptcodec.engine.target import Target, format_by_suffix
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
@@ -16,12 +20,8 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats import naming
 from ckptcodec.formats.capacity import is_utf8
-from ckptcodec.formats.finding import Opened, open_remains
-from ckptcodec.formats.target import Target, format_by_suffix
 from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath, home_expanded
-from ckptcodec.tools.jobs import Crew
-from ckptcodec.tools.progress import Meter, Progress
 from ckptcodec.tools.verify import VerifyReport, examine, path_of
 from ckptcodec.writer import plan_copy
 

@@ -16,8 +16,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ckptcodec.formats.stored import Typed
-from ckptcodec.slices import Shape
+from ckptcodec.core.regions import Shape
+from ckptcodec.tensors.stored import Typed
 
 _FAMILIES = (
     "[nr]?adam(?:ax|w)?|amsgrad|ada(?:grad|delta|factor|belief|bound)|momentumw?|rmsprop|ftrl|"

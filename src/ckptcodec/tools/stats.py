@@ -7,14 +7,14 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.lazy import Array, np
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.engine.jobs import Crew, for_each
+from ckptcodec.engine.progress import Progress
 from ckptcodec.storage.address import StorageOptions, addressed
+from ckptcodec.tensors.planned import PlannedSlice
 from ckptcodec.tools import numbers
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
-from ckptcodec.tools.jobs import Crew, for_each
 from ckptcodec.tools.numbers import Binning, Histogram
-from ckptcodec.tools.progress import Progress
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.stored import Typed
-from ckptcodec.lazy import Array, np
+from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.stored import Typed
 
 _VARIABLE = "/.ATTRIBUTES/VARIABLE_VALUE"
 # TensorFlow's tables are NAME-keys and NAME-values, and other libraries add more such columns.

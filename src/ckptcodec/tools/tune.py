@@ -8,19 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from ckptcodec import parallel
 from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.core import parallel
+from ckptcodec.core.lazy_numpy import np
+from ckptcodec.core.regions import Region
+from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats.stored import StoredTensor
-from ckptcodec.lazy import np
 from ckptcodec.metrics.profile import profile
 from ckptcodec.metrics.records import PipelinePerformanceMetrics
-from ckptcodec.runs import RunReader
-from ckptcodec.slices import Region
 from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath
 from ckptcodec.storage.source import CHUNK
-from ckptcodec.tools.progress import Meter, Progress
+from ckptcodec.tensors.reader import RunReader
+from ckptcodec.tensors.stored import StoredTensor
 
 _ROUNDS = 2  # of which the faster counts
 _AS_GOOD = 0.95  # a trial this close to the fastest wins if it asks for less

@@ -9,8 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ckptcodec import assemble, tuning
 from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
+from ckptcodec.core import tuning
+from ckptcodec.core.regions import Region
+from ckptcodec.engine.jobs import Crew, Work
+from ckptcodec.engine.opening import Opened, explainer, open_remains
+from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import (
     CheckpointError,
     DamageLog,
@@ -24,15 +28,12 @@ from ckptcodec.errors import (
     unreadable,
     within_memory,
 )
-from ckptcodec.formats.finding import Opened, explainer, open_remains
-from ckptcodec.formats.stored import StoredSlice, StoredTensor
 from ckptcodec.metrics import hooks
-from ckptcodec.slices import Region
 from ckptcodec.storage.address import StorageOptions, addressed, parse
 from ckptcodec.storage.paths import AnyPath, portable
 from ckptcodec.storage.source import written_to
-from ckptcodec.tools.jobs import Crew, Work
-from ckptcodec.tools.progress import Meter, Progress
+from ckptcodec.tensors import assemble
+from ckptcodec.tensors.stored import StoredSlice, StoredTensor
 
 _STEP = 1 << 24  # values between two reports of progress
 

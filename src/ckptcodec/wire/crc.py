@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TypeAlias, TypeVar
 
-from ckptcodec.lazy import Array
+from ckptcodec.core.lazy_numpy import Array
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
 Integers = TypeVar("Integers", int, Array)

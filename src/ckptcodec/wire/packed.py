@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ckptcodec import native
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CorruptCheckpointError
-from ckptcodec.lazy import Array, np
-from ckptcodec.wire import packed_numpy
+from ckptcodec.wire import native, packed_numpy
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.varint import MAX_SIZE
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ckptcodec.lazy import Array, np
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.varint import MAX_SIZE
 

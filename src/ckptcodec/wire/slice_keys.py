@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from ckptcodec.slices import Extents
+from ckptcodec.core.regions import Extents
 
 _ESCAPED = {b"\x00": b"\x00\xff", b"\xff": b"\xff\x00"}
 _KEY = re.compile(rb"\x00((?:[^\x00\xff]|\x00\xff|\xff\x00)*)\x00\x01(.+)", re.DOTALL)

@@ -15,7 +15,7 @@ from string import Template
 from typing import NamedTuple
 
 from ckptcodec.cli import figures, output
-from ckptcodec.storage.atomic import write_file
+from ckptcodec.storage.local.atomic import write_file
 from ckptcodec.tools.numbers import Histogram
 
 _MOST_BARS = 15

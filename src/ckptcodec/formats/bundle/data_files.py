@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from ckptcodec import limits
+from ckptcodec.core import limits
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -14,7 +14,7 @@ from ckptcodec.errors import (
     UnknownFormatError,
     some_of,
 )
-from ckptcodec.formats import lookalikes, naming
+from ckptcodec.formats import foreign, naming
 from ckptcodec.formats.bundle.index import Entry, Index, Row, name_of
 from ckptcodec.storage.cursor import Checksum, Cursor
 from ckptcodec.storage.files import (
@@ -47,7 +47,7 @@ class DataFiles:
         self._placeholders = {
             shard
             for shard, source in self._sources.items()
-            if source.size != self._needed.get(shard, 0) and lookalikes.describe_text(source)
+            if source.size != self._needed.get(shard, 0) and foreign.describe_text(source)
         }
 
     @property
@@ -65,7 +65,7 @@ class DataFiles:
                 raise self._refusals.get(path) or missing(path)
             raise CorruptCheckpointError(f"its entry names shard {shard} of {len(self._paths)}")
         if shard in self._placeholders:
-            raise _foreign(source, lookalikes.describe_text(source))
+            raise _foreign(source, foreign.describe_text(source))
         if end > source.size:
             raise CorruptCheckpointError(
                 f"the file is truncated: it has only {source.size} of {self._needed[shard]} "
@@ -88,7 +88,7 @@ class DataFiles:
                 if path := self.path(shard):
                     yield missing(path)
             elif shard in self._placeholders:
-                yield _foreign(source, lookalikes.describe_text(source))
+                yield _foreign(source, foreign.describe_text(source))
             elif source.size < needed:
                 yield self.verdict(shard) or self._truncated(shard, source)
 
@@ -139,7 +139,7 @@ class DataFiles:
         failures = sum(not _passes(source, entry) for entry in sample)
         if failures < _NEARLY_ALL * len(sample):
             return None
-        if what := lookalikes.describe(source, faint=False):
+        if what := foreign.describe(source, faint=False):
             return _foreign(source, what)
         if failures < 2:
             return None

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from ckptcodec import dtypes, limits, native
 from ckptcodec.containers.table import Table
+from ckptcodec.core import dtypes, limits
+from ckptcodec.core.regions import Extents, Shape
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located
-from ckptcodec.formats import messages, naming
-from ckptcodec.formats.open_file import OpenFile
+from ckptcodec.formats import naming
+from ckptcodec.formats.common import messages
+from ckptcodec.formats.common.table_file import OpenFile
 from ckptcodec.proto import BundleEntryProto, BundleHeaderProto, TensorShapeProto
-from ckptcodec.slices import Extents, Shape
+from ckptcodec.wire import native
 from ckptcodec.wire.crc import Bytes
 
 #: An entry's first six fields: the type's number, the shape as spelt, shard, offset, size and CRC.

@@ -8,7 +8,8 @@ import os
 from functools import partial
 from typing import NamedTuple
 
-from ckptcodec import dtypes
+from ckptcodec.core import dtypes
+from ckptcodec.core.regions import Extents, Region, show_extents, whole_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -16,17 +17,17 @@ from ckptcodec.errors import (
     UnsupportedError,
     located,
 )
-from ckptcodec.formats import messages, naming, strings
+from ckptcodec.formats import naming
+from ckptcodec.formats.bundle.batch import read_images
 from ckptcodec.formats.bundle.data_files import DataFiles
-from ckptcodec.formats.bundle.images import read_images
 from ckptcodec.formats.bundle.index import Entry, Index, name_of, read_header
-from ckptcodec.formats.decoders import BytesDecoder, Decoder, RawDecoder
-from ckptcodec.formats.open_file import OpenFile
-from ckptcodec.formats.stored import Catalog, Contents, StoredSlice, StoredTensor
+from ckptcodec.formats.common import messages, strings
+from ckptcodec.formats.common.table_file import OpenFile
 from ckptcodec.proto import BundleHeaderProto
-from ckptcodec.slices import Extents, Region, show_extents, whole_extents
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import OpenFiles
+from ckptcodec.tensors.decoders import BytesDecoder, Decoder, RawDecoder
+from ckptcodec.tensors.stored import Catalog, Contents, StoredSlice, StoredTensor
 from ckptcodec.wire import crc, slice_keys
 
 

@@ -14,15 +14,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from ckptcodec import dtypes
 from ckptcodec.containers.table_writer import TableWriter
+from ckptcodec.core import dtypes
+from ckptcodec.core.regions import Shape
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats import messages, strings
 from ckptcodec.formats.bundle.index import encode_header
-from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.common import messages, strings
 from ckptcodec.proto import BundleEntryProto
-from ckptcodec.slices import Shape
 from ckptcodec.storage.sink import Sink
+from ckptcodec.tensors.planned import PlannedSlice
 from ckptcodec.wire import crc, slice_keys
 
 

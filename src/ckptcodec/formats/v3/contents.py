@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ckptcodec import dtypes, limits
 from ckptcodec.containers.record import Record
+from ckptcodec.core import dtypes, limits
+from ckptcodec.core.regions import Extents, Region, Shape
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located
-from ckptcodec.formats import messages
-from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.common import messages
 from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
-from ckptcodec.slices import Extents, Region, Shape
+from ckptcodec.tensors.planned import PlannedSlice
 from ckptcodec.wire import slice_keys, varint
 
 _FIRST_FIELD = b"\x0a"  # the tag of `meta`, of `tensor` in that, and of `name` in that

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from ckptcodec.containers.record import Record
-from ckptcodec.dtypes import DType
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.regions import WHOLE, Extents, Region, show_extents
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located, some_of
-from ckptcodec.formats.open_file import OpenFile
+from ckptcodec.formats.common.table_file import OpenFile
 from ckptcodec.formats.v3 import data
-from ckptcodec.slices import WHOLE, Extents, Region, show_extents
 from ckptcodec.storage.source import Source
 from ckptcodec.wire import slice_keys
 

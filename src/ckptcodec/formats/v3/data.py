@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ckptcodec import dtypes
 from ckptcodec.containers.record import Record, Value
-from ckptcodec.dtypes import DType
+from ckptcodec.core import dtypes
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Extents
 from ckptcodec.errors import CorruptCheckpointError
-from ckptcodec.formats import messages, strings
-from ckptcodec.formats.decoders import BytesDecoder, Decoder, RawDecoder
-from ckptcodec.formats.planned import PlannedSlice
+from ckptcodec.formats.common import messages, strings
 from ckptcodec.formats.v3 import envelope
-from ckptcodec.formats.varint_decoder import VarintDecoder
-from ckptcodec.lazy import Array, np
 from ckptcodec.proto import SavedSlice, SavedTensorSlices, TensorProto, TensorSliceProto
-from ckptcodec.slices import Extents
 from ckptcodec.storage.cursor import Cursor
 from ckptcodec.storage.sink import coalesce
 from ckptcodec.storage.source import MemorySource
+from ckptcodec.tensors.decoders import BytesDecoder, Decoder, RawDecoder
+from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.varint_decoder import VarintDecoder
 from ckptcodec.wire import packed, varint
 
 _CONTENT = "tensor_content"

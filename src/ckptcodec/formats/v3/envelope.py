@@ -15,10 +15,10 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
+from ckptcodec.core.regions import Extents
 from ckptcodec.errors import CorruptCheckpointError
-from ckptcodec.formats import messages
+from ckptcodec.formats.common import messages
 from ckptcodec.proto import TensorProto, TensorSliceProto
-from ckptcodec.slices import Extents
 from ckptcodec.wire import varint
 
 #: How much of a record to look at. One with a longer envelope goes through the bindings.

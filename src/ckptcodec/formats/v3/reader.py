@@ -8,10 +8,11 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from ckptcodec import limits
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Record
-from ckptcodec.dtypes import DType
+from ckptcodec.core import limits
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.regions import Extents, Region, show_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -19,16 +20,15 @@ from ckptcodec.errors import (
     located,
     refuse,
 )
-from ckptcodec.formats import messages
-from ckptcodec.formats.decoders import Decoder
-from ckptcodec.formats.open_file import OpenFile
-from ckptcodec.formats.stored import Catalog, Contents, StoredTensor, agree
+from ckptcodec.formats.common import messages
+from ckptcodec.formats.common.table_file import OpenFile
 from ckptcodec.formats.v3 import contents, damage, data
+from ckptcodec.formats.v3.batch import read_images
 from ckptcodec.formats.v3.contents import Layout
-from ckptcodec.formats.v3.images import read_images
 from ckptcodec.proto import SavedTensorSliceMeta, SavedTensorSlices
-from ckptcodec.slices import Extents, Region, show_extents
 from ckptcodec.storage.source import CHUNK
+from ckptcodec.tensors.decoders import Decoder
+from ckptcodec.tensors.stored import Catalog, Contents, StoredTensor, agree
 from ckptcodec.wire import slice_keys
 
 

@@ -10,10 +10,10 @@ from ckptcodec.containers import stream
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
 from ckptcodec.errors import LimitExceededError
-from ckptcodec.formats.planned import PlannedSlice
-from ckptcodec.formats.stored import Format
 from ckptcodec.formats.v3 import contents, data
 from ckptcodec.storage.sink import Sink, gzipped
+from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.stored import Format
 from ckptcodec.wire import slice_keys
 
 #: Protobuf's parsers stop just short of 2 GiB. TensorFlow saves nothing as large as this, so

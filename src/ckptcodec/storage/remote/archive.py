@@ -21,7 +21,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import IO
 
-from ckptcodec import parallel
+from ckptcodec.core import parallel
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnknownFormatError
 from ckptcodec.storage import files
 from ckptcodec.storage.address import Address

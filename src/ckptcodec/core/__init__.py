@@ -1,0 +1,1 @@
+"""Types, regions, limits and threads: what every layer speaks of."""

@@ -1,0 +1,135 @@
+"""The ``checkpoint`` state file, as people really have it.
+
+It is a CheckpointState in protobuf's text format, but is often edited by hand or on Windows.
+Protobuf's parser would reject such a file, or turn ``C:\\new\\train`` into a line break and a
+tab, so we pick out the fields that we need and offer each reading of them.
+"""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from dataclasses import dataclass, field
+
+from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.formats.detect import format_of
+from ckptcodec.proto import CheckpointState
+from ckptcodec.storage import leftovers
+from ckptcodec.storage.files import (
+    is_file,
+)
+from ckptcodec.storage.local.atomic import require_replaceable, write_file
+from ckptcodec.storage.source import open_source
+
+NAME = "checkpoint"
+
+_MOST_BYTES = 16 << 20
+_KEY = re.compile(rb"^\s*(?:all_)?model_checkpoint_paths?\b", re.MULTILINE)
+_FIELD = rb"""^(?:[^#\n]*?[ \t,;])?%b [ \t]*[:=] [ \t]*
+    (?: \s*"((?:[^"\\\n]|\\.)*)" | \s*'((?:[^'\\\n]|\\.)*)' | ([^\n]*) )"""
+_NUMBER = re.compile(rb"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
+_ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))")
+_LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
+_STRAY_QUOTES = "\"'\u201c\u201d\u2018\u2019 \t\u00a0"
+
+
+def is_state_file(path: str) -> bool:
+    """Whether a file that is no checkpoint is a state file. Those may have any name."""
+    if not is_file(path):
+        return False
+    return os.path.basename(path) == NAME or bool(_KEY.search(_read(path, 4096)))
+
+
+def latest(path: str, most: int = _MOST_BYTES) -> list[str]:
+    """The readings of the path that the file names, the proper one first; none if it has none."""
+    matches = _values(b"model_checkpoint_path", _read(path, most))
+    return _readings(*matches[-1]) if matches else []  # as in protobuf, the last one counts
+
+
+@dataclass
+class State:
+    """What a state file says. TensorFlow resumes from ``latest``.
+
+    ``managed`` is its ``all_model_checkpoint_paths``, the oldest first, each with its time or 0.
+    Those are the checkpoints that TensorFlow may delete, a ``CheckpointManager`` only if they are
+    later than ``last_preserved``. To keep one for good, it leaves it out of that list.
+    """
+
+    latest: str | None = None
+    managed: dict[str, float] = field(default_factory=dict)
+    last_preserved: float = 0.0
+
+
+def read(path: str) -> State:
+    if not is_file(path):
+        return State()
+    text = _read(path, _MOST_BYTES)
+    paths = [_readings(*value) for value in _values(b"all_model_checkpoint_paths", text)]
+    times = _numbers(b"all_model_checkpoint_timestamps", text)
+    if len(times) != len(paths):
+        times = [0.0] * len(paths)
+    managed = {readings[0]: time for readings, time in zip(paths, times, strict=True) if readings}
+    last_preserved = max(_numbers(b"last_preserved_timestamp", text), default=0.0)
+    return State(next(iter(latest(path)), None), managed, last_preserved)
+
+
+def write(path: str, state: State) -> None:
+    """With no latest checkpoint, there is to be no state file."""
+    from google.protobuf import text_format
+
+    require_writable(path)
+    if state.latest is None:
+        leftovers.remove(path)
+        return
+    times = list(state.managed.values())
+    message = CheckpointState(
+        model_checkpoint_path=state.latest,
+        all_model_checkpoint_paths=list(state.managed),
+        all_model_checkpoint_timestamps=times if any(times) else None,
+        last_preserved_timestamp=state.last_preserved,
+    )
+    write_file(path, text_format.MessageToString(message, as_utf8=True).encode())
+
+
+def require_writable(path: str) -> None:
+    require_replaceable(path)
+    if format_of(path):
+        raise InvalidArgumentError("a checkpoint has the state file's name; rename it", file=path)
+
+
+def _values(key: bytes, text: bytes) -> list[tuple[bytes, bytes, bytes]]:
+    return re.findall(_FIELD % key, text, re.MULTILINE | re.VERBOSE)
+
+
+def _numbers(key: bytes, text: bytes) -> list[float]:
+    found = (_NUMBER.match(bare) for _, _, bare in _values(key, text))
+    return [float(match[0]) for match in found if match]
+
+
+def _readings(double: bytes, single: bytes, bare: bytes) -> list[str]:
+    written = double or single or bare
+    proper, verbatim = (
+        text.decode(errors="surrogateescape") for text in (_ESCAPE.sub(_unescape, written), written)
+    )
+    readings = [] if bare else [proper]
+    readings += [verbatim.strip(_STRAY_QUOTES), proper.strip(_STRAY_QUOTES)]
+    return [reading for reading in dict.fromkeys(readings) if reading]
+
+
+def _read(path: str, most: int) -> bytes:
+    """The text as UTF-8, or in whatever eight-bit encoding it has, with plain line ends."""
+    with open_source(path) as source:
+        data = source.read(0, min(most, source.size))
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", errors="replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    octal, hexadecimal, code_point, letter = match.groups()
+    if letter:
+        return bytes([_LETTERS[letter[0]]]) if letter[0] in _LETTERS else match[0]
+    if code_point:
+        return chr(int(code_point, 16)).encode(errors="replace")
+    return bytes([(int(octal, 8) if octal else int(hexadecimal, 16)) & 0xFF])

@@ -1,0 +1,1 @@
+"""Opening, loading and saving checkpoints, on threads or on an executor."""

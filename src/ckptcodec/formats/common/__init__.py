@@ -1,0 +1,1 @@
+"""What TensorFlow's formats share: messages, strings, and a table whose first record is special."""

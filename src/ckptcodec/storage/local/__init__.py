@@ -1,0 +1,1 @@
+"""The local disk, and replacing its files safely."""

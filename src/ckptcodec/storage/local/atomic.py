@@ -1,0 +1,154 @@
+"""Replacing a file so that, whatever happens, it is the old one or the new."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
+from ckptcodec.metrics import hooks
+from ckptcodec.storage import leftovers
+from ckptcodec.storage.local import lock
+from ckptcodec.storage.paths import folder_of
+from ckptcodec.storage.sink import FileSink, Sink
+
+_BUFFER = 256 << 10
+
+
+class _MeasuredFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        with hooks.transfer(len(data)):
+            return super().write(data)
+
+
+class Transaction:
+    """Writes the file ``name`` under a temporary name, and renames it on a clean exit.
+
+    ``superseded`` lists the files that are to go with the old one. It is asked at the last moment,
+    when other writers to ``name`` have been shut out.
+    """
+
+    def __init__(
+        self, name: str, *, durable: bool, superseded: Callable[[], Sequence[str]] = tuple
+    ) -> None:
+        self._name = name
+        self._durable = durable
+        self._superseded = superseded
+        self.temporary = leftovers.new_name(name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        try:
+            if failure is None:
+                with lock.exclusive(leftovers.lock_of(self._name)) as is_alone:
+                    self._commit()
+                    self._clean_up()
+                    if is_alone:
+                        leftovers.remove_interrupted(self._name)
+        finally:
+            self._clean_up()
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[Sink]:
+        require_replaceable(path)
+        try:
+            temporary = self._place_for(path)
+            with create_file(temporary, durable=self._durable) as sink:
+                _keep_mode(path, temporary)
+                yield sink
+        except OSError as error:
+            if error.errno and str(error.filename or self.temporary).startswith(self.temporary):
+                error.filename = path
+            raise
+
+    def adopt(self, path: str, written: str) -> None:
+        """Take a finished file for ``path``. Its name starts with ``temporary``."""
+        _keep_mode(path, written)
+        os.replace(written, self._place_for(path))
+
+    def _place_for(self, path: str) -> str:
+        assert path == self._name
+        return self.temporary
+
+    def _commit(self) -> None:
+        superseded = self._superseded()
+        is_new, backup = not os.path.lexists(self._name), leftovers.new_name(self._name)
+        try:
+            with suppress(OSError):  # without hard links there is no way back, but we can go on
+                os.link(self._name, backup)
+            os.replace(self.temporary, self._name)
+            self._sync()
+        except BaseException:
+            if not os.path.lexists(self.temporary):
+                with suppress(OSError):
+                    os.unlink(self._name) if is_new else os.rename(backup, self._name)
+            raise
+        finally:
+            leftovers.remove(backup)
+        leftovers.remove(*superseded)
+
+    def _clean_up(self) -> None:
+        leftovers.remove(self.temporary)
+        leftovers.remove_from(self.temporary)  # the rest of a set, and what was not adopted
+
+    def _sync(self) -> None:
+        if self._durable:
+            _sync_folder(folder_of(self._name))
+
+
+@contextmanager
+def create_file(path: str, *, durable: bool) -> Iterator[Sink]:
+    with io.BufferedWriter(_MeasuredFile(path, "x"), _BUFFER) as file:
+        yield FileSink(file)
+        file.flush()
+        if durable:
+            with hooks.transfer(0):
+                os.fsync(file.fileno())
+
+
+def _keep_mode(old: str, new: str) -> None:
+    """A private file stays private, and writable by its owner."""
+    with suppress(OSError):
+        os.chmod(new, stat.S_IMODE(os.stat(old).st_mode) | stat.S_IWUSR)
+
+
+def write_file(path: str, content: bytes) -> None:
+    with Transaction(path, durable=True) as transaction, transaction.create(path) as sink:
+        sink.write(content)
+
+
+def require_replaceable(path: str) -> None:
+    """Refuse a path in no folder, and one where a rename would destroy a device or a pipe."""
+    if not os.path.isdir(folder_of(path)):
+        raise CheckpointNotFoundError(
+            f"the folder {folder_of(path)} does not exist; create it first", file=path
+        )
+    try:
+        mode = os.stat(path).st_mode  # once, since another writer may be at work
+    except (OSError, ValueError):
+        return
+    if not stat.S_ISREG(mode):
+        what = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
+        raise InvalidArgumentError(f"this is {what}; give the name of a file to write", file=path)
+
+
+def _sync_folder(folder: str) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:  # Windows, or a folder that we may write to but not read
+        return
+    try:
+        with hooks.transfer(0):
+            os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system has no such thing
+            raise
+    finally:
+        os.close(descriptor)

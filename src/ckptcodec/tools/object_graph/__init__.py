@@ -1,0 +1,1 @@
+"""The objects that a TF2 or Keras checkpoint was saved from."""

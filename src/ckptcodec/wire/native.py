@@ -1,0 +1,23 @@
+"""The optional C module. Without it, or with CKPTCODEC_NATIVE=0, NumPy and Python do its work."""
+
+from __future__ import annotations
+
+import os
+
+__all__ = ["core", "describe", "is_in_use"]
+
+try:
+    from ckptcodec.wire import _native as core
+
+    _is_vectorised = core.use_vectors(True)
+    _why_not = "turned off by CKPTCODEC_NATIVE=0" * (os.environ.get("CKPTCODEC_NATIVE") == "0")
+except ImportError:
+    _why_not = "not built"
+
+is_in_use = not _why_not
+
+
+def describe() -> str:
+    if is_in_use:
+        return f"native C core, {'AVX2' if _is_vectorised else 'portable'}"
+    return f"NumPy fallback; the C module is {_why_not}"
