@@ -22,7 +22,7 @@ import ckptcodec as cc
 from ckptcodec.containers import stream, table, table_walk
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import Handle, TableWriter
-from ckptcodec.errors import ignore
+from ckptcodec.errors import ignore_error
 from ckptcodec.formats.capacity import is_utf8
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.storage.sink import Sink
@@ -75,7 +75,7 @@ def _bundle(body: bytes) -> Files:
 
 def _repaired_table(body: bytes) -> bytes:
     source, data = MemorySource("", body), bytearray(body)
-    handles: list[Handle] = [handle for _, handle in table_walk.rebuild_index(source, ignore)]
+    handles: list[Handle] = [handle for _, handle in table_walk.rebuild_index(source, ignore_error)]
     with suppress(cc.CheckpointError):
         handles += table.read_footer(source)
         handles += table.Table(source, verify=False).handles

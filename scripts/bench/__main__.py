@@ -37,10 +37,10 @@ TARGETS = {
     "many bundle load": 1,
     "many bundle save": 1,
 }
-MOST_OVER_BARE = 1.25  # for "dense v3 load"
-MOST_GROWTH = 12
-MOST_MIB = 64
-MOST_MIB_FOR_A_TOOL = 256
+MAX_OVER_BARE = 1.25  # for "dense v3 load"
+MAX_GROWTH = 12
+MAX_MIB = 64
+MAX_MIB_FOR_A_TOOL = 256
 
 
 def header(*titles: str) -> None:
@@ -87,9 +87,9 @@ def speed(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             row(label, ours, theirs, f"{ratio:.2f}", TARGETS.get(label, ""), *others, *mebibytes)
             if ratio < TARGETS.get(label, 0):
                 yield label
-            if label == "dense v3 load" and times["ours"] > MOST_OVER_BARE * times["bare"]:
+            if label == "dense v3 load" and times["ours"] > MAX_OVER_BARE * times["bare"]:
                 yield f"{label}, against the bare loop"
-            if memory and memory[0] >= MOST_MIB:
+            if memory and memory[0] >= MAX_MIB:
                 yield f"{label}, in memory"
 
 
@@ -109,9 +109,7 @@ def grow(folder: Path, options: argparse.Namespace) -> Iterator[str]:
                     f"{factor:.1f}",
                     memory,
                 )
-                if (factor > MOST_GROWTH and "bare" not in job) or found.get(
-                    "memory", 0
-                ) >= MOST_MIB:
+                if (factor > MAX_GROWTH and "bare" not in job) or found.get("memory", 0) >= MAX_MIB:
                     yield label
 
 
@@ -128,7 +126,7 @@ def use_tools(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     header("Command", "Time", "Peak MiB")
     for line, seconds, mebibytes in tools.commands(folder):
         row(f"`{line}`", f"{seconds:.1f} s", f"{mebibytes:.0f}")
-        if mebibytes >= MOST_MIB_FOR_A_TOOL:
+        if mebibytes >= MAX_MIB_FOR_A_TOOL:
             yield line
 
 

@@ -12,13 +12,13 @@ from typing import Any, Self
 from ckptcodec.core import tuning
 from ckptcodec.core.indexing import Index
 from ckptcodec.core.lazy_numpy import Array
-from ckptcodec.engine.opening import MOST_HELD, explainer, open_whole
+from ckptcodec.engine.opening import MAX_HELD, explainer, open_whole
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
     InvalidArgumentError,
     TensorNotFoundError,
-    located,
+    add_location,
     some_of,
     warn,
     with_advice,
@@ -58,7 +58,7 @@ class Checkpoint(Mapping[str, Array]):
     its files.
     """
 
-    _most_held = MOST_HELD
+    _max_held = MAX_HELD
 
     def __init__(
         self,
@@ -68,16 +68,16 @@ class Checkpoint(Mapping[str, Array]):
         read_size: int | None = None,
     ) -> None:
         self._threads = tuning.thread_count(threads, is_remote=bool(parse(path)))
-        opened = open_whole(path, verify=verify, most_held=self._most_held, read_size=read_size)
+        opened = open_whole(path, verify=verify, max_held=self._max_held, read_size=read_size)
         location, self._contents, self._files = opened
         self._tensors = self._contents.tensors
         self._names = sorted(self._tensors)
         self._path = location.path
         self._arguments = (portable(path, location.files[0]), verify, threads, read_size)
         self._closed = False
-        if faults := self._contents.shortfalls:
+        if errors := self._contents.unreadable_files:
             said = some_of(
-                [str(self._explain(fault)).removesuffix(SALVAGE_ADVICE) for fault in faults], 100
+                [str(self._explain(fault)).removesuffix(SALVAGE_ADVICE) for fault in errors], 100
             )
             hint = "" if parse(path) else naming.orphan_hint(os.path.dirname(self._path))
             warn(f"some tensors can be listed but not read: {said}{hint}")
@@ -186,7 +186,7 @@ class Checkpoint(Mapping[str, Array]):
                 yield
         except CheckpointError as error:
             is_ours = error.file in self.files or error.kind == "missing"
-            located(error, file=self._path, tensor=tensor)
+            add_location(error, file=self._path, tensor=tensor)
             if is_ours and error.kind != "unreadable" and not self._files.are_of_one_save():
                 raise with_advice(
                     error, "the checkpoint has changed since it was opened, so open it again"

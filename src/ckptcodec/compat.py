@@ -22,7 +22,7 @@ from ckptcodec.formats.bundle.index import name_of
 from ckptcodec.proto import DataType
 from ckptcodec.storage.address import parse
 from ckptcodec.storage.files import is_file, visiting
-from ckptcodec.storage.paths import AnyPath, absolute, home_expanded, portable
+from ckptcodec.storage.paths import AnyPath, absolute, display_name, portable
 from ckptcodec.storage.source import identity
 from ckptcodec.tensors.stored import StoredTensor
 from ckptcodec.wire import slice_keys
@@ -110,7 +110,7 @@ class CheckpointReader:
 class _Recent(Checkpoint):
     """Scripts call ``load_variable`` for each tensor, so its last table of contents is kept."""
 
-    _most_held = 0  # or a deleted checkpoint would go on taking up the disk
+    _max_held = 0  # or a deleted checkpoint would go on taking up the disk
     _last: ClassVar[tuple[CheckpointReader, object] | None] = None
 
     @classmethod
@@ -154,7 +154,7 @@ def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = Non
 
     Where TensorFlow gives up on a stale state file, this looks in the folder, and warns.
     """
-    path = os.path.join(home_expanded(checkpoint_dir), latest_filename or state_file.NAME)
+    path = os.path.join(display_name(checkpoint_dir), latest_filename or state_file.NAME)
     try:
         with visiting(checkpoint_dir):
             return follow_state_file(path).path if is_file(path) else None

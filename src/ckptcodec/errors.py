@@ -66,7 +66,7 @@ class CheckpointError(Exception):
         return twin
 
     def __str__(self) -> str:
-        return placed(message_of(self), self.file, self.offset, self.tensor)
+        return with_location(message_of(self), self.file, self.offset, self.tensor)
 
 
 class CheckpointNotFoundError(CheckpointError, FileNotFoundError):
@@ -131,14 +131,14 @@ class CheckpointWarning(UserWarning):
 
 
 #: Takes a fault that a reader could go on past. An ordinary read refuses; ``verify`` collects.
-Report: TypeAlias = Callable[[CheckpointError], None]
+ErrorHandler: TypeAlias = Callable[[CheckpointError], None]
 
 
-def refuse(error: CheckpointError) -> NoReturn:
+def raise_error(error: CheckpointError) -> NoReturn:
     raise error
 
 
-def ignore(error: CheckpointError) -> None:
+def ignore_error(error: CheckpointError) -> None:
     """For faults that are reported some other way."""
 
 
@@ -163,7 +163,7 @@ def message_of(error: CheckpointError) -> str:
     return f"{error.args[0]}{error._advice}"
 
 
-def placed(message: str, file: str | None, offset: int | None, tensor: str | None) -> str:
+def with_location(message: str, file: str | None, offset: int | None, tensor: str | None) -> str:
     place = []
     if file is not None:
         place.append(file)
@@ -189,13 +189,13 @@ def is_bad_medium(error: OSError) -> bool:
 
 
 def unreadable(error: OSError, file: str | None = None) -> CheckpointError:
-    fault = (
+    message = (
         f"the system could not read it ({error.strerror or error}); check the disk, and try again"
     )
-    return CheckpointError(fault, file=file, kind="unreadable")
+    return CheckpointError(message, file=file, kind="unreadable")
 
 
-def located(
+def add_location(
     error: CheckpointError,
     *,
     file: str | None = None,
@@ -221,7 +221,7 @@ def warn(message: str) -> None:
     warnings.warn(message, CheckpointWarning, stacklevel=level)
 
 
-def some_of(items: Sequence[str], most: int = 5) -> str:
+def some_of(items: Sequence[str], limit: int = 5) -> str:
     """A list for a message, cut short if it is long."""
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + rest
+    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest

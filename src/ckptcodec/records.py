@@ -17,7 +17,7 @@ from ckptcodec.errors import (
     InvalidArgumentError,
     LimitExceededError,
     UnsupportedError,
-    located,
+    add_location,
 )
 from ckptcodec.formats import raw
 from ckptcodec.formats.common import messages
@@ -25,7 +25,7 @@ from ckptcodec.formats.v3 import contents, writer
 from ckptcodec.metrics import hooks
 from ckptcodec.proto import SavedTensorSlices
 from ckptcodec.storage.address import StorageOptions, addressed
-from ckptcodec.storage.paths import AnyPath, home_expanded
+from ckptcodec.storage.paths import AnyPath, display_name
 from ckptcodec.storage.pipe import Readable
 from ckptcodec.storage.sink import Sink, Writable
 from ckptcodec.storage.spool import Spool
@@ -69,7 +69,7 @@ def write_records(
     ``format`` is "v3" or "v3-stream"; by default the suffix decides, and else "v3". A path is
     written atomically. The records are not checked against the contents.
     """
-    path = home_expanded(target) if isinstance(target, str | bytes | os.PathLike) else ""
+    path = display_name(target) if isinstance(target, str | bytes | os.PathLike) else ""
     if (named := format or format_by_suffix(path)) in ("bundle", "safetensors", "npz"):
         raise UnsupportedError(f'format "{named}" has no SavedTensorSlices records; use save()')
     if not isinstance(target, str | bytes | os.PathLike):
@@ -84,7 +84,7 @@ def write_records(
         transaction.create(chosen.path) as sink,
     ):
         _write(sink, records, chosen.format, chosen.compression, chosen.scratch)
-    chosen.settle()
+    chosen.warn_if_shadowed()
 
 
 def _read_file(file: AnyPath | Readable) -> Generator[SavedTensorSlices, None, None]:
@@ -99,7 +99,7 @@ def _read_file(file: AnyPath | Readable) -> Generator[SavedTensorSlices, None, N
                 message = messages.parse(SavedTensorSlices, record.read())
                 messages.check_versions(message.meta.versions)
             except CheckpointError as error:
-                located(error, file=found.name, offset=record.file_offset)
+                add_location(error, file=found.name, offset=record.file_offset)
                 raise
             awaited += sum(len(t.slice) for t in message.meta.tensor) - message.HasField("data")
             yield message

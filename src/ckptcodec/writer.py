@@ -14,12 +14,12 @@ from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Occupancy, Region, Shape, coverage_fault
 from ckptcodec.engine.target import Target
-from ckptcodec.errors import CheckpointError, InvalidArgumentError, located
+from ckptcodec.errors import CheckpointError, InvalidArgumentError, add_location
 from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.storage.paths import AnyPath, absolute, portable
 from ckptcodec.storage.spool import Spool
 from ckptcodec.tensors import arrays
-from ckptcodec.tensors.assemble import Blame
+from ckptcodec.tensors.assemble import ErrorContext
 from ckptcodec.tensors.planned import PlannedSlice, spool_slice
 from ckptcodec.tensors.reader import RunReader
 from ckptcodec.tensors.stored import StoredTensor
@@ -210,7 +210,7 @@ def plan_array(name: str, value: object, dtype: object = None) -> PlannedSlice:
     try:
         array, stored = arrays.prepare(value, dtype)
     except CheckpointError as error:
-        located(error, tensor=name)
+        add_location(error, tensor=name)
         raise
     shape = array.shape
     return PlannedSlice(name, stored, shape, Region.whole(shape), array)
@@ -227,6 +227,6 @@ def plan_copy(tensor: StoredTensor, threads: int = 1) -> PlannedSlice:
     whole = Region.whole(tensor.shape)
     if whole.size > _WORTH_PROVING:
         for part in tensor.slices:  # plans trust the shape, so see that the file has the values
-            with Blame(tensor, part):
+            with ErrorContext(tensor, part):
                 part.decoder()
     return PlannedSlice(tensor.name, tensor.dtype, tensor.shape, whole, RunReader(tensor, threads))

@@ -70,7 +70,7 @@ def test_a_stalled_helper_is_not_waited_for():
 
     finished = []
     with pytest.raises(KeyboardInterrupt):
-        parallel.share(job, "ab", [parallel.WORTH_A_THREAD] * 2, 2)
+        parallel.parallel_map(job, "ab", [parallel.WORTH_A_THREAD] * 2, 2)
     assert not finished
     is_released.set()
 

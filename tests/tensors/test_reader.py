@@ -21,8 +21,8 @@ def test_runs_in_any_order_give_the_values_however_it_is_cut(path, dtype, sides,
     whole = np.arange(-60, 65, dtype=dtype).reshape(5, 5, 5)
     boxes = [Region.between(box).slices for box in itertools.product(*sides)]
     write_slices(path, [("w", whole, box) for box in chance.sample(boxes, len(boxes))])
-    runs = list(Region.whole(whole.shape).runs(most))
+    chunks = list(Region.whole(whole.shape).chunks(most))
     with cc.open(path) as checkpoint:
         read = RunReader(checkpoint._stored("w"))
-        for run in runs + chance.sample(runs, min(4, len(runs))):
-            assert_same(read(run), whole[run.slices])
+        for chunk in chunks + chance.sample(chunks, min(4, len(chunks))):
+            assert_same(read(chunk), whole[chunk.slices])

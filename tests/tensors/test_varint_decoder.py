@@ -12,14 +12,14 @@ from tests.samples import noise
 @pytest.fixture
 def shared(monkeypatch):
     """The names of the jobs that were dealt out to several threads."""
-    names, share = set(), parallel.share
+    names, parallel_map = set(), parallel.parallel_map
 
     def spy(job, items, sizes, threads):
         if min(threads, sum(size >= parallel.WORTH_A_THREAD for size in sizes)) > 1:
             names.add(job.__qualname__.partition(".<")[0])
-        return share(job, items, sizes, threads)
+        return parallel_map(job, items, sizes, threads)
 
-    monkeypatch.setattr(parallel, "share", spy)
+    monkeypatch.setattr(parallel, "parallel_map", spy)
     return names
 
 

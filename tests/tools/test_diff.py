@@ -45,7 +45,7 @@ def test_each_status_and_the_summary():
     st.sampled_from([(0, 0), (3, 0), (0.5, 0.25)]),
 )
 def test_the_figures_are_numpys_however_the_runs_fall(monkeypatch, dtype, pair, tolerances):
-    monkeypatch.setattr(numbers, "RUN", 7)
+    monkeypatch.setattr(numbers, "CHUNK_ELEMENTS", 7)
     old, new = (pair * (1 + 2j) if dtype == "c8" else pair).astype(dtype)
     found = one(old, new, atol=tolerances[0], rtol=tolerances[1])
     a, b = old.astype(complex), new.astype(complex)

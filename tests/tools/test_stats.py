@@ -19,7 +19,7 @@ def of(values):
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    monkeypatch.setattr(numbers, "RUN", 4)
+    monkeypatch.setattr(numbers, "CHUNK_ELEMENTS", 4)
 
 
 @pytest.mark.parametrize(

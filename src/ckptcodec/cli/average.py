@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from ckptcodec.cli import options, output, progress
-from ckptcodec.discovery.find import called
+from ckptcodec.discovery.find import find_by_prefix
 from ckptcodec.tools import average as tool
 
 
@@ -38,7 +38,7 @@ def average(
         shares = None if weights is None else [float(weight) for weight in weights.split(",")]
     except ValueError:
         raise click.BadParameter("give numbers such as 1,1,2", param_hint="--weights") from None
-    if not force and called(target):
+    if not force and find_by_prefix(target):
         raise click.UsageError(
             f"the last argument is the TARGET, and {target} exists. To average it too, add a new "
             "name after it; to replace it, pass --force"

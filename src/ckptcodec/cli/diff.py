@@ -10,7 +10,7 @@ import click
 
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import figures, options, output, progress
-from ckptcodec.storage.paths import home_expanded
+from ckptcodec.storage.paths import display_name
 from ckptcodec.tools import diff as tool
 from ckptcodec.tools import optimizer
 from ckptcodec.tools.diff import Diff, TensorDiff
@@ -73,7 +73,7 @@ def diff(
         if html:
             _write_page(
                 html,
-                " \N{RIGHTWARDS ARROW} ".join(map(home_expanded, (old, new))),
+                " \N{RIGHTWARDS ARROW} ".join(map(display_name, (old, new))),
                 found,
                 Input(after),
             )

@@ -13,7 +13,7 @@ import click
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import naming
 from ckptcodec.storage.local.atomic import require_replaceable
-from ckptcodec.storage.paths import home_expanded
+from ckptcodec.storage.paths import display_name
 
 FOUND_SOMETHING = 1  # the exit status of a check
 
@@ -23,8 +23,8 @@ def require_report_path(path: str | None, *suffixes: str) -> None:
     if path is not None:
         require_replaceable(path)
         if os.path.isfile(path) and not path.lower().endswith(suffixes):
-            fault = f"this exists, and is replaced only if its name ends in {suffixes[0]}"
-            raise InvalidArgumentError(fault, file=path)
+            message = f"this exists, and is replaced only if its name ends in {suffixes[0]}"
+            raise InvalidArgumentError(message, file=path)
 
 
 def printable(text: str) -> str:
@@ -40,7 +40,7 @@ def note(message: str) -> None:
 
 def is_a_choice(given: str, found: str) -> bool:
     """Whether a path did not itself name the checkpoint, as a folder or a state file does not."""
-    return naming.prefix_of(home_expanded(given)) != naming.prefix_of(found)
+    return naming.prefix_of(display_name(given)) != naming.prefix_of(found)
 
 
 def note_choice(given: str, found: str) -> None:

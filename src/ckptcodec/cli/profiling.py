@@ -46,7 +46,7 @@ def add_options(command: click.Command) -> click.Command:
     return command
 
 
-def spelt(metrics: PipelinePerformanceMetrics) -> dict[str, str]:
+def formatted(metrics: PipelinePerformanceMetrics) -> dict[str, str]:
     units: dict[str, Callable[[Any], str]] = {
         **dict.fromkeys(("peak_memory_usage", "avg_memory_usage", "data_size"), output.size),
         **dict.fromkeys(("latency", "io_wait_time"), _milliseconds),
@@ -72,7 +72,7 @@ def _print(found: Profile) -> None:
         print()
         output.print_table([header, *rows], right=range(1, len(header)))
         print()
-        output.print_table(list(spelt(found.metrics).items()), right=(1,), header=False)
+        output.print_table(list(formatted(found.metrics).items()), right=(1,), header=False)
 
 
 def _milliseconds(seconds: float) -> str:

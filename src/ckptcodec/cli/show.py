@@ -113,15 +113,15 @@ def _json_values(array: Array) -> object:
     if not array.size:
         return []
     if array.dtype.kind in "Oc" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
-        return _spelt(array.tolist())
+        return _for_json(array.tolist())
     return array.tolist()
 
 
-def _spelt(value: object) -> object:
+def _for_json(value: object) -> object:
     if isinstance(value, list):
-        return [_spelt(item) for item in value]
+        return [_for_json(item) for item in value]
     if isinstance(value, complex):
-        return _spelt([value.real, value.imag])
+        return _for_json([value.real, value.imag])
     if isinstance(value, bytes):
         try:
             return value.decode()

@@ -37,7 +37,7 @@ def tune(path: str, mebibytes: int, warm: bool, as_json: bool) -> None:
         [
             str(t.threads),
             output.size(t.read_size),
-            *map(profiling.spelt(t.metrics).__getitem__, _SHOWN),
+            *map(profiling.formatted(t.metrics).__getitem__, _SHOWN),
         ]
         for t in report.trials
     ]

@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from ckptcodec.cli import options, output, progress
-from ckptcodec.engine.jobs import Crew
-from ckptcodec.storage.paths import home_expanded
+from ckptcodec.engine.jobs import RunOptions
+from ckptcodec.storage.paths import display_name
 from ckptcodec.tools import verify as tool
 from ckptcodec.tools.verify import Problem, VerifyReport
 
-_MOST_PLACES = 20
+_MAX_PLACES = 20
 _NO_CHECKSUMS = "has no checksums, so only its structure and size are checked, not its values"
 
 
@@ -30,7 +30,7 @@ def verify(path: str, executor: Any, as_json: bool) -> None:
       ckpt-inspect verify runs/bert/ --json
     """
     with progress.bar("Verifying") as advance:
-        opened, report = tool.verify_at(path, Crew(None, advance, executor))
+        opened, report = tool.verify_at(path, RunOptions(None, advance, executor))
     checked, has_checksums = opened.location.path, opened.contents.has_checksums
     if as_json:
         output.print_json(document(report))
@@ -39,15 +39,15 @@ def verify(path: str, executor: Any, as_json: bool) -> None:
             output.note(f"note: {opened.contents.format} {_NO_CHECKSUMS}")
     else:
         print_problems(report.problems)
-        verdict = f"{'OK' if report.ok else 'DAMAGED'}, "
-        verdict += f"{output.count(len(report.intact), 'tensor')} intact"
+        summary = f"{'OK' if report.ok else 'DAMAGED'}, "
+        summary += f"{output.count(len(report.intact), 'tensor')} intact"
         if not report.ok:
-            verdict += f", {len(report.lost):,} lost"
+            summary += f", {len(report.lost):,} lost"
         if output.is_a_choice(path, checked):
-            verdict += f", in {checked}"
+            summary += f", in {checked}"
         if not has_checksums:
-            verdict += f"; {opened.contents.format} {_NO_CHECKSUMS}"
-        print(output.printable(f"{home_expanded(path)}: {verdict}"))
+            summary += f"; {opened.contents.format} {_NO_CHECKSUMS}"
+        print(output.printable(f"{display_name(path)}: {summary}"))
     if not report.ok:
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 
@@ -65,10 +65,10 @@ def print_problems(problems: list[Problem], with_places: bool = True) -> None:
     for (file, kind, message), group in groups.items():
         print(output.printable(f"{file}: [{kind}] {message}"))
         places = list(filter(None, map(_place, group))) if with_places else []
-        for place in places[:_MOST_PLACES]:
+        for place in places[:_MAX_PLACES]:
             print(output.printable(f"  {place}"))
-        if len(places) > _MOST_PLACES:
-            print(f"  and {len(places) - _MOST_PLACES:,} more, which --json lists")
+        if len(places) > _MAX_PLACES:
+            print(f"  and {len(places) - _MAX_PLACES:,} more, which --json lists")
         print()
 
 

@@ -38,7 +38,7 @@ def decompress(data: Bytes) -> Bytes:
     import cramjam
 
     size, _ = varint.decode(data, 0)
-    if size > min(_BEST_RATIO * len(data), limits.MOST_RECORD_BYTES + limits.SPARE_BYTES):
+    if size > min(_BEST_RATIO * len(data), limits.MAX_RECORD_BYTES + limits.SPARE_BYTES):
         raise CorruptCheckpointError(f"a Snappy block of {len(data)} bytes claims to hold {size}")
     plain = bytearray(size)
     try:

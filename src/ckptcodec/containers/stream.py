@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from ckptcodec.containers.record import Record, Value
 from ckptcodec.core import limits
-from ckptcodec.errors import CorruptCheckpointError, LimitExceededError, Report, refuse
+from ckptcodec.errors import CorruptCheckpointError, ErrorHandler, LimitExceededError, raise_error
 from ckptcodec.storage.cursor import Checksum
 from ckptcodec.storage.pipe import Pipe, inflate_head
 from ckptcodec.storage.sink import Sink
@@ -42,7 +42,11 @@ def unwrap(pipe: Pipe) -> Pipe | None:
 
 
 def walk(
-    source: Source, *, after: Record | None = None, verify: bool = True, report: Report = refuse
+    source: Source,
+    *,
+    after: Record | None = None,
+    verify: bool = True,
+    on_error: ErrorHandler = raise_error,
 ) -> Iterator[Record]:
     """Find the records, stepping over their payloads.
 
@@ -57,7 +61,7 @@ def walk(
         if _is_header(header := source.read(at, HEADER_SIZE)):
             end = start + int.from_bytes(header[:8], "little") + _TRAILER_SIZE
         else:
-            report(_bad_header(source.name, at))
+            on_error(_bad_header(source.name, at))
             end = max(_next_header(source, start), start + _TRAILER_SIZE)
         if end > source.size:
             raise _cut_short(source, at, end)
@@ -79,9 +83,9 @@ def receive(pipe: Pipe, *, verify: bool = True) -> Iterator[Record]:
         yield Record(payload, start, size, checksum)
 
 
-def relay(pipe: Pipe, most: int) -> Iterator[crc.Bytes]:
-    """The bytes of up to ``most`` records, for as long as their headers make sense."""
-    for _ in range(most + 1):
+def relay(pipe: Pipe, limit: int) -> Iterator[crc.Bytes]:
+    """The bytes of up to ``limit`` records, for as long as their headers make sense."""
+    for _ in range(limit + 1):
         if not pipe.peek(1):
             return
         yield from pipe.chunks(HEADER_SIZE + _next_size(pipe) + _TRAILER_SIZE)
@@ -100,13 +104,13 @@ def _next_size(pipe: Pipe) -> int:
     if not _is_header(header):
         raise _bad_header(pipe.name, at)
     size = int.from_bytes(header[:8], "little")
-    if size > limits.MOST_RECORD_BYTES:
+    if size > limits.MAX_RECORD_BYTES:
         raise CorruptCheckpointError(
             f"{size} bytes should be here, which is more than a protobuf message can have",
             file=pipe.name,
             offset=at,
         )
-    if pipe.most is not None and at + size > pipe.most:
+    if pipe.limit is not None and at + size > pipe.limit:
         raise LimitExceededError(
             f"the stream unpacks to {at + size} bytes or more, far beyond what its table of "
             "contents accounts for; if that is as it should be, unpack it first",

@@ -21,7 +21,13 @@ from ckptcodec.containers.table_writer import (
     Handle,
     footer,
 )
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located, refuse
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    ErrorHandler,
+    add_location,
+    raise_error,
+)
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import MemorySource, Source, written_to
@@ -87,21 +93,21 @@ class Table:
                 self.source.is_watched = False
 
     def __iter__(self) -> Iterator[tuple[bytes, Record]]:
-        return self.records(refuse)
+        return self.records(raise_error)
 
-    def records(self, report: Report) -> Iterator[tuple[bytes, Record]]:
-        for found in self.blocks(report):
+    def records(self, on_error: ErrorHandler) -> Iterator[tuple[bytes, Record]]:
+        for found in self.blocks(on_error):
             for key in found.entries:
                 yield key, found.record(key)
 
-    def blocks(self, report: Report, *, checked: bool = False) -> Iterator[Block]:
+    def blocks(self, on_error: ErrorHandler, *, checked: bool = False) -> Iterator[Block]:
         for number in range(len(self.handles)):
             try:
                 found = self._block(number)
                 if checked:
                     found.check()
             except CheckpointError as error:
-                report(error)
+                on_error(error)
             else:
                 yield found
 
@@ -131,7 +137,7 @@ class Table:
             else:
                 yield found.data[(at := place[0] - found.start) : at + place[1]]
 
-    def audit(self, report: Report) -> None:
+    def audit(self, on_error: ErrorHandler) -> None:
         """Check the bytes that no reader looks at: the meta-index, and the footer's padding."""
         if self.is_rebuilt:
             return
@@ -142,7 +148,7 @@ class Table:
             if self.source.read(footer_at, FOOTER_SIZE) != footer(meta_index, index):
                 raise CorruptCheckpointError("the footer's padding is damaged")
         except CheckpointError as error:
-            report(located(error, file=self.source.name, offset=footer_at))
+            on_error(add_location(error, file=self.source.name, offset=footer_at))
 
     def _block(self, number: int) -> Block:
         found = self._cache.get(number)
@@ -197,7 +203,7 @@ def read_block(source: Source, handle: Handle, *, verify: bool, whole: bool = Fa
                 return _block_in_file(source, handle, checksum if verify else None)
         return _block_in_memory(source, handle, verify)
     except CheckpointError as error:
-        located(error, file=source.name, offset=start)
+        add_location(error, file=source.name, offset=start)
         raise
 
 
@@ -236,7 +242,7 @@ def _read_index(source: Source, verify: bool) -> list[tuple[bytes, Handle]]:
                 raise CorruptCheckpointError("the index lists blocks that overlap")
             index.append((key, handle))
     except CheckpointError as error:
-        located(error, file=source.name, offset=max(0, source.size - FOOTER_SIZE))
+        add_location(error, file=source.name, offset=max(0, source.size - FOOTER_SIZE))
         raise
     return index
 

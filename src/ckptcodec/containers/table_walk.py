@@ -21,43 +21,43 @@ from ckptcodec.containers.table_writer import (
     Handle,
     footer,
 )
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report
+from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler
 from ckptcodec.storage.source import Source
 from ckptcodec.wire import varint
 
 # The end of a plain block (a small count of restarts, the type, the CRC) and the start of another.
 _SEAM = re.compile(rb"[^\x00].\x00\x00\x00....\x00[^\x00]", re.DOTALL)
 _SEAM_START = 9
-_MOST_FALSE_STARTS = 10_000
+_MAX_FALSE_STARTS = 10_000
 
 
 class _Found(NamedTuple):
     handle: Handle
     first: bytes
     last: bytes
-    is_sound: bool = False  # known to be
+    is_known_valid: bool = False  # known to be
 
 
-def rebuild_index(source: Source, report: Report) -> list[tuple[bytes, Handle]]:
+def rebuild_index(source: Source, on_error: ErrorHandler) -> list[tuple[bytes, Handle]]:
     """The last key and the place of each data block that can be found, in order."""
     found: list[_Found] = []
-    for handle in _handles(source, report):
+    for handle in _handles(source, on_error):
         try:
             keys = list(read_block(source, handle, verify=False).entries)
             if not keys:
                 break  # the meta-index, which follows the data
             # A damaged key must not hide the blocks around it, so checksums settle who is wrong.
-            while found and found[-1].last >= keys[0] and not found[-1].is_sound:
+            while found and found[-1].last >= keys[0] and not found[-1].is_known_valid:
                 before = found.pop()
-                if fault := _fault(source, before.handle):
-                    report(fault)
+                if mismatch := _checksum_error(source, before.handle):
+                    on_error(mismatch)
                 else:
-                    found.append(before._replace(is_sound=True))
+                    found.append(before._replace(is_known_valid=True))
             if found and found[-1].last >= keys[0]:
                 raise block.out_of_order(file=source.name, offset=handle.offset)
             found.append(_Found(handle, keys[0], keys[-1]))
         except CheckpointError as error:
-            report(_fault(source, handle) or error)
+            on_error(_checksum_error(source, handle) or error)
     return [(each.last, each.handle) for each in found]
 
 
@@ -94,8 +94,8 @@ def block_at(source: Source, start: int) -> Handle | None:
     return Handle(start, size) if trailer[0] == kind else None
 
 
-def _handles(source: Source, report: Report) -> Iterator[Handle]:
-    at, false_starts = 0, iter(range(_MOST_FALSE_STARTS))
+def _handles(source: Source, on_error: ErrorHandler) -> Iterator[Handle]:
+    at, false_starts = 0, iter(range(_MAX_FALSE_STARTS))
     while True:
         handle = block_at(source, at)
         if handle is None:
@@ -103,7 +103,7 @@ def _handles(source: Source, report: Report) -> Iterator[Handle]:
             handle = next(filter(None, (block_at(source, s + _SEAM_START) for s, _ in seams)), None)
             if handle is None:
                 return
-            report(
+            on_error(
                 CorruptCheckpointError(
                     f"the {handle.offset - at} bytes here are no block", file=source.name, offset=at
                 )
@@ -112,7 +112,7 @@ def _handles(source: Source, report: Report) -> Iterator[Handle]:
         at = handle.end
 
 
-def _fault(source: Source, handle: Handle) -> CheckpointError | None:
+def _checksum_error(source: Source, handle: Handle) -> CheckpointError | None:
     try:
         read_block(source, handle, verify=True).check()
     except CheckpointError as error:

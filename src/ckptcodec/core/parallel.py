@@ -56,7 +56,7 @@ class _Helpers:
                 thread.join(deadline - time.monotonic())
 
 
-def share(
+def parallel_map(
     job: Callable[[Item, int], Result], items: Sequence[Item], sizes: Sequence[int], threads: int
 ) -> list[Result]:
     """Return ``job(item, its_threads)`` for each item, given each one's size in bytes.
@@ -104,7 +104,7 @@ def share(
     return [results[i] for i in range(len(items))]
 
 
-def ahead(items: Iterator[Item]) -> Iterator[Item]:
+def prefetch(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, which are never None, each made on another thread while the last is used."""
     requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
     replies: queue.SimpleQueue[Item | BaseException | None] = queue.SimpleQueue()

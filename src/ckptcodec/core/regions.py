@@ -95,13 +95,13 @@ class Region(NamedTuple):
             position = position * n + a - b
         return position
 
-    def runs(self, most: int) -> Iterator[Region]:
-        """Cut into regions of at most ``most`` elements that follow each other in C order."""
-        if self.size <= most:
+    def chunks(self, max_elements: int) -> Iterator[Region]:
+        """Cut into regions of at most ``max_elements``, which follow each other in C order."""
+        if self.size <= max_elements:
             yield self
             return
-        axis = next(i for i in itertools.count() if math.prod(self.shape[i + 1 :]) <= most)
-        step = most // math.prod(self.shape[axis + 1 :])
+        axis = next(i for i in itertools.count() if math.prod(self.shape[i + 1 :]) <= max_elements)
+        step = max_elements // math.prod(self.shape[axis + 1 :])
         *outer, (first, stop) = self.bounds[: axis + 1]
         for corner in itertools.product(*itertools.starmap(range, outer)):
             for at in range(first, stop, step):

@@ -9,8 +9,8 @@ from ckptcodec.errors import InvalidArgumentError
 
 VARIABLE = "CKPTCODEC_TUNING"
 
-_MOST_THREADS = 8  # memory bandwidth runs out before cores do, and each thread has buffers
-_LEAST = {"threads": 1, "read_size": 4096}
+_MAX_THREADS = 8  # memory bandwidth runs out before cores do, and each thread has buffers
+_MINIMUMS = {"threads": 1, "read_size": 4096}
 
 
 def usable_cores() -> int:
@@ -21,7 +21,7 @@ def usable_cores() -> int:
 
 def thread_count(wanted: int | None, *, is_remote: bool = False) -> int:
     """Threads that wait for a server need no cores."""
-    default = _MOST_THREADS if is_remote else min(usable_cores(), _MOST_THREADS)
+    default = _MAX_THREADS if is_remote else min(usable_cores(), _MAX_THREADS)
     return _option("threads", wanted) or default
 
 
@@ -32,15 +32,15 @@ def read_size(wanted: int | None) -> int | None:
 
 def _option(name: str, wanted: int | None) -> int | None:
     value = _from_environment().get(name) if wanted is None else operator.index(wanted)
-    if value is not None and value < _LEAST[name]:
-        raise InvalidArgumentError(f"{name} must be at least {_LEAST[name]}, not {value}")
+    if value is not None and value < _MINIMUMS[name]:
+        raise InvalidArgumentError(f"{name} must be at least {_MINIMUMS[name]}, not {value}")
     return value
 
 
 def _from_environment() -> dict[str, int]:
     text = os.environ.get(VARIABLE, "")
     pairs = [item.partition("=")[::2] for item in text.replace(" ", "").split(",") if item]
-    if not all(name in _LEAST and value.isdecimal() for name, value in pairs):
+    if not all(name in _MINIMUMS and value.isdecimal() for name, value in pairs):
         raise InvalidArgumentError(
             f"{VARIABLE} must be like threads=8,read_size=4194304, not {text!r}"
         )

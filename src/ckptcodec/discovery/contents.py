@@ -7,10 +7,10 @@ from ckptcodec.errors import (
     CheckpointError,
     CheckpointNotFoundError,
     CorruptCheckpointError,
+    ErrorHandler,
     LimitExceededError,
-    Report,
     is_bad_medium,
-    refuse,
+    raise_error,
     unreadable,
 )
 from ckptcodec.formats import naming, safetensors
@@ -23,13 +23,13 @@ from ckptcodec.tensors.stored import Contents
 
 
 def read_contents(
-    location: Location, owner: OpenFiles, *, verify: bool, report: Report = refuse
+    location: Location, owner: OpenFiles, *, verify: bool, on_error: ErrorHandler = raise_error
 ) -> Contents:
-    """List what the files hold. Unless ``report`` raises, that is whatever is left of it."""
+    """List what the files hold. Unless ``on_error`` raises, that is whatever is left of it."""
     parts: list[Contents] = []
     for path in location.files:
         try:
-            part = _read_file(path, location, owner, verify, report)
+            part = _read_file(path, location, owner, verify, on_error)
             if parts and part.format != parts[0].format:
                 raise CorruptCheckpointError(
                     f"this is {part.format}, but {parts[0].files[0]} is {parts[0].format}, so "
@@ -40,13 +40,13 @@ def read_contents(
                 )
             parts.append(part)
         except CheckpointError as error:
-            report(error)
+            on_error(error)
         except MemoryError:  # only lists are read here, so it is what the file claims that is large
-            report(LimitExceededError("there is not enough memory to read it", file=path))
+            on_error(LimitExceededError("there is not enough memory to read it", file=path))
         except OSError as error:
-            if report is refuse or not is_bad_medium(error):
+            if on_error is raise_error or not is_bad_medium(error):
                 raise
-            report(unreadable(error, path))
+            on_error(unreadable(error, path))
     has_several = len(location.files) > 1 or any(part.format == "bundle" for part in parts)
     if has_several and not owner.are_of_one_save():
         raise CheckpointNotFoundError(
@@ -54,11 +54,11 @@ def read_contents(
             file=location.path,
             kind="unfinished",
         )
-    return Contents.merge(parts, report)
+    return Contents.merge(parts, on_error)
 
 
 def _read_file(
-    path: str, location: Location, owner: OpenFiles, verify: bool, report: Report
+    path: str, location: Location, owner: OpenFiles, verify: bool, on_error: ErrorHandler
 ) -> Contents:
     source = owner.open(path)
     export = format_of_export(source)
@@ -67,10 +67,10 @@ def _read_file(
     if export == "npz":
         from ckptcodec.formats import npz  # zipfile is slow to import
 
-        return npz.read(source, verify=verify, report=report)
-    file = open_file(source, owner, verify=verify, report=report)
+        return npz.read(source, verify=verify, on_error=on_error)
+    file = open_file(source, owner, verify=verify, on_error=on_error)
     if file.format != "bundle":
-        return v3_reader.read(file, verify=verify, report=report)
+        return v3_reader.read(file, verify=verify, on_error=on_error)
     if len(location.files) > 1 and not path.endswith(naming.INDEX):
         raise CorruptCheckpointError("this is a bundle's index, in a set of v3 shards", file=path)
-    return bundle_reader.read(file, owner, verify=verify, report=report)
+    return bundle_reader.read(file, owner, verify=verify, on_error=on_error)

@@ -14,7 +14,7 @@ from ckptcodec.storage.files import (
     list_folder,
 )
 
-_MOST_GUESSED = 16  # shards in a set, where its folder cannot be listed
+_MAX_GUESSED = 16  # shards in a set, where its folder cannot be listed
 
 
 class Location(NamedTuple):
@@ -24,7 +24,7 @@ class Location(NamedTuple):
     files: tuple[str, ...]  # a v3 file, all the shards of a set, or a bundle's index
 
 
-def called(name: str) -> list[Location]:
+def find_by_prefix(name: str) -> list[Location]:
     """The checkpoints of which ``name`` is the prefix, the shard pattern or one of the files.
 
     A bundle comes before a v3 file, as in TensorFlow. Shard sets count only if there is neither.
@@ -37,16 +37,16 @@ def called(name: str) -> list[Location]:
     if name.endswith(naming.INDEX) and (found := _bundle(name.removesuffix(naming.INDEX))):
         return found  # though it is not an index: opening it will say what it is
     stem = name.removesuffix(naming.GRAPH)
-    if not stem.endswith(naming.GRAPH) and stem != name and (found := called(stem)):
+    if not stem.endswith(naming.GRAPH) and stem != name and (found := find_by_prefix(stem)):
         return found
     prefix, count = naming.split_pattern(name) or naming.split_shard(name) or (name, None)
     return shard_sets(name, None) or shard_sets(prefix, count)
 
 
-def inside(folder: str, most: int | None = None) -> list[Location]:
+def list_checkpoints(folder: str, limit: int | None = None) -> list[Location]:
     """The checkpoints in ``folder``, a SavedModel's included, less unfinished files.
 
-    Only the first ``most`` files are opened to see whether they are v3.
+    Only the first ``limit`` files are opened to see whether they are v3.
     """
     found = _bundle(os.path.join(folder, naming.SAVED_MODEL_PREFIX))
     if not found:  # the first SavedModels were v3
@@ -63,7 +63,7 @@ def inside(folder: str, most: int | None = None) -> list[Location]:
             # Other programs have ".index" files too; one with data files is ours even if damaged.
             if name.removesuffix(naming.INDEX) in with_data or format_of(path):
                 found += _bundle(path.removesuffix(naming.INDEX))
-        elif (most is None or number < most) and format_of(path) in ("v3", "v3-stream"):
+        elif (limit is None or number < limit) and format_of(path) in ("v3", "v3-stream"):
             found += _file(path)
     return list(dict.fromkeys(found))
 
@@ -95,7 +95,7 @@ def shard_sets(prefix: str, count: int | None) -> list[Location]:
         return []
     counts = set(naming.existing_shards(prefix).values())
     if not can_list() and "?" not in prefix and not naming.split_shard(prefix):
-        guesses = [count] if count else range(1, _MOST_GUESSED + 1)
+        guesses = [count] if count else range(1, _MAX_GUESSED + 1)
         counts = set(islice((n for n in guesses if is_file(naming.shards(prefix, n)[0])), 1))
     return [_shard_set(prefix, found) for found in sorted(counts) if count in (None, found)]
 

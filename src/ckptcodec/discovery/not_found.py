@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from itertools import islice
 
-from ckptcodec.discovery.find import Location, inside
+from ckptcodec.discovery.find import Location, list_checkpoints
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, Kind
 from ckptcodec.formats import foreign, naming
 from ckptcodec.storage.files import (
@@ -19,12 +19,12 @@ from ckptcodec.storage.files import (
 )
 from ckptcodec.storage.source import open_source
 
-_MOST_CANDIDATES = 20
-_MOST_LOOKALIKES = 3
+_MAX_CANDIDATES = 20
+_MAX_LOOKALIKES = 3
 
 # A hint is not worth a long search.
-_MOST_SUBFOLDERS = 50
-_MOST_OPENED = 100
+_MAX_SUBFOLDERS = 50
+_MAX_OPENED = 100
 
 
 def not_one(
@@ -50,17 +50,17 @@ def nothing_at(path: str) -> CheckpointNotFoundError:
             advice="put it beside the data",
         )
     if path.endswith(naming.GRAPH) and exists(path):
-        fault = "this is a graph, which holds no values, and its checkpoint is not beside it"
+        message = "this is a graph, which holds no values, and its checkpoint is not beside it"
     elif not can_list():
-        fault = "the server has no such file or prefix (404), nor a state file below it"
+        message = "the server has no such file or prefix (404), nor a state file below it"
     elif exists(path):
-        fault = "this is not a regular file"
+        message = "this is not a regular file"
     else:
-        fault = "there is no such file, folder or checkpoint prefix"
+        message = "there is no such file, folder or checkpoint prefix"
     folder = os.path.dirname(path)
-    found = inside(folder, _MOST_OPENED)
+    found = list_checkpoints(folder, _MAX_OPENED)
     hint = f"; that folder has {_listing(found)}" if found else naming.orphan_hint(folder)
-    return CheckpointNotFoundError(fault + hint, file=path)
+    return CheckpointNotFoundError(message + hint, file=path)
 
 
 def _hint(folder: str) -> tuple[str, Kind]:
@@ -68,11 +68,11 @@ def _hint(folder: str) -> tuple[str, Kind]:
     if orphans := naming.orphan_hint(folder):
         return orphans, "missing"
     paths = [os.path.join(folder, name) for name in list_folder(folder)]
-    subfolders = [path for path in paths if is_folder(path)][:_MOST_SUBFOLDERS]
-    if below := [found for sub in subfolders for found in inside(sub, _MOST_OPENED)]:
+    subfolders = [path for path in paths if is_folder(path)][:_MAX_SUBFOLDERS]
+    if below := [found for sub in subfolders for found in list_checkpoints(sub, _MAX_OPENED)]:
         return f"; below it there are {_listing(below)}", "absent"
-    others = filter(None, map(_lookalike, paths[:_MOST_OPENED]))
-    return "".join(f"; {other}" for other in islice(others, _MOST_LOOKALIKES)), "absent"
+    others = filter(None, map(_lookalike, paths[:_MAX_OPENED]))
+    return "".join(f"; {other}" for other in islice(others, _MAX_LOOKALIKES)), "absent"
 
 
 def _lookalike(path: str) -> str | None:
@@ -91,6 +91,6 @@ def _listing(found: list[Location]) -> str:
         return [(len(p) if p.isdigit() else 0, p) for p in re.split(r"(\d+)", location.path)]
 
     paths = [location.path for location in sorted(found, key=naturally)]
-    if len(paths) > _MOST_CANDIDATES:  # the latest steps are the ones that people want
-        paths[1 : 1 - _MOST_CANDIDATES] = ["..."]
+    if len(paths) > _MAX_CANDIDATES:  # the latest steps are the ones that people want
+        paths[1 : 1 - _MAX_CANDIDATES] = ["..."]
     return ", ".join(paths)

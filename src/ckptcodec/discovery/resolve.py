@@ -8,7 +8,7 @@ import os
 import re
 
 from ckptcodec.discovery import state_file, unfinished
-from ckptcodec.discovery.find import Location, called, exports_in, inside
+from ckptcodec.discovery.find import Location, exports_in, find_by_prefix, list_checkpoints
 from ckptcodec.discovery.not_found import not_one, nothing_at
 from ckptcodec.errors import CheckpointNotFoundError, some_of, warn
 from ckptcodec.formats import naming
@@ -23,7 +23,7 @@ from ckptcodec.storage.files import (
     refusal,
     visited,
 )
-from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded
+from ckptcodec.storage.paths import AnyPath, display_name, folder_of
 
 _LONGEST_TAIL = 8
 
@@ -33,7 +33,7 @@ def locate(given: AnyPath, *, as_tensorflow: bool = False, whole: bool = True) -
 
     Where a v3 file and a bundle share a name, that name is the file's, unless ``as_tensorflow``.
     """
-    path = home_expanded(given)
+    path = display_name(given)
     if not path:
         raise CheckpointNotFoundError("the path is empty")
     if found := _literal(path, as_tensorflow) or _matching(path):
@@ -51,13 +51,13 @@ def follow_state_file(path: str) -> Location:
 
     # "." is what TensorFlow records for the prefix "folder/".
     named = os.path.join(folder, "" if readings[0] == "." else readings[0]) if readings else None
-    if named is not None and (exact := _choose(named, called(named))):
+    if named is not None and (exact := _choose(named, find_by_prefix(named))):
         if nearby and not _same_files(nearby, exact):
             warn(f"{path} names {exact.path}, which is used, and not {nearby.path} beside it")
         return exact
 
     fault = f"names {readings[0]!r}, which is not there" if readings else "names no checkpoint"
-    found = [nearby] if nearby else inside(folder)
+    found = [nearby] if nearby else list_checkpoints(folder)
     if (
         not found
         and named is not None
@@ -90,12 +90,12 @@ def _literal(path: str, as_tensorflow: bool) -> Location | None:
         return chosen
     finished = naming.without_leftover_suffix(path)
     is_leftover = finished != path and not leftovers.is_of_a_commit(path)
-    found = _choose(finished, called(finished)) if is_leftover else None
+    found = _choose(finished, find_by_prefix(finished)) if is_leftover else None
     if found and all(map(exists, found.files)):
         warn(f"{path} is left over from an unfinished save; using {found.path}")
         return found
 
-    candidates = called(path)
+    candidates = find_by_prefix(path)
     if len(candidates) == 2 and path in candidates[1].files and not as_tensorflow:
         warn(f"using the file {path}; for the bundle of that name, open {path}{naming.INDEX}")
         return candidates[1]
@@ -119,9 +119,11 @@ def _in_folder(folder: str) -> Location:
     state = os.path.join(folder, state_file.NAME)
     if is_file(state) and not format_of(state):
         return follow_state_file(state)
-    if naming.has_saved_model(folder) and called(os.path.join(folder, naming.SAVED_MODEL_PREFIX)):
+    if naming.has_saved_model(folder) and find_by_prefix(
+        os.path.join(folder, naming.SAVED_MODEL_PREFIX)
+    ):
         return _saved_model(folder)
-    found = inside(folder) or called(folder)  # the name may be a prefix as well
+    found = list_checkpoints(folder) or find_by_prefix(folder)  # the name may be a prefix as well
     if not found and naming.has_saved_model(folder):
         return _saved_model(folder)
     if not found and not naming.lacking_indexes(folder):
@@ -133,7 +135,7 @@ def _in_folder(folder: str) -> Location:
 
 def _saved_model(folder: str) -> Location:
     prefix = os.path.join(folder, naming.SAVED_MODEL_PREFIX)
-    if found := _choose(prefix, called(prefix)):
+    if found := _choose(prefix, find_by_prefix(prefix)):
         return found
     raise CheckpointNotFoundError(
         f"this SavedModel has no {prefix}{naming.INDEX}",
@@ -147,7 +149,7 @@ def _beside(folder: str, named: str) -> Location | None:
     parts = [part for part in re.split(r"[/\\]", named) if part not in ("", ".", "..")]
     for length in range(1, min(len(parts), _LONGEST_TAIL) + 1):
         path = os.path.join(folder, *parts[-length:])
-        if found := _choose(path, called(path)):
+        if found := _choose(path, find_by_prefix(path)):
             return found
     return None
 
@@ -164,14 +166,14 @@ def _matching(pattern: str) -> Location | None:
         where = glob.escape(folder) if is_folder(folder) else folder.replace("[", "[[]")
         paths = sorted(glob.glob(os.path.join(where, name)))
     finished = (path for path in paths if naming.without_leftover_suffix(path) == path)
-    found = list(dict.fromkeys(location for path in finished for location in called(path)))
+    found = list(dict.fromkeys(location for path in finished for location in find_by_prefix(path)))
     if len(found) > 1:
         raise not_one(f"the pattern {pattern}", found, folder, "matches")
     return found[0] if found else None
 
 
 def _choose(name: str, candidates: list[Location]) -> Location | None:
-    """Pick among what ``called`` found. Between sets of shards, nothing decides."""
+    """Pick among what ``find_by_prefix`` found. Between sets of shards, nothing decides."""
     if len(candidates) > 1 and candidates[0].path != name:
         raise not_one(f"the name {name}", candidates, folder_of(name), "matches")
     return candidates[0] if candidates else None

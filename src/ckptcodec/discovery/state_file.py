@@ -24,7 +24,7 @@ from ckptcodec.storage.source import open_source
 
 NAME = "checkpoint"
 
-_MOST_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 _KEY = re.compile(rb"^\s*(?:all_)?model_checkpoint_paths?\b", re.MULTILINE)
 _FIELD = rb"""^(?:[^#\n]*?[ \t,;])?%b [ \t]*[:=] [ \t]*
     (?: \s*"((?:[^"\\\n]|\\.)*)" | \s*'((?:[^'\\\n]|\\.)*)' | ([^\n]*) )"""
@@ -41,9 +41,9 @@ def is_state_file(path: str) -> bool:
     return os.path.basename(path) == NAME or bool(_KEY.search(_read(path, 4096)))
 
 
-def latest(path: str, most: int = _MOST_BYTES) -> list[str]:
+def latest(path: str, limit: int = _MAX_BYTES) -> list[str]:
     """The readings of the path that the file names, the proper one first; none if it has none."""
-    matches = _values(b"model_checkpoint_path", _read(path, most))
+    matches = _values(b"model_checkpoint_path", _read(path, limit))
     return _readings(*matches[-1]) if matches else []  # as in protobuf, the last one counts
 
 
@@ -64,7 +64,7 @@ class State:
 def read(path: str) -> State:
     if not is_file(path):
         return State()
-    text = _read(path, _MOST_BYTES)
+    text = _read(path, _MAX_BYTES)
     paths = [_readings(*value) for value in _values(b"all_model_checkpoint_paths", text)]
     times = _numbers(b"all_model_checkpoint_timestamps", text)
     if len(times) != len(paths):
@@ -117,10 +117,10 @@ def _readings(double: bytes, single: bytes, bare: bytes) -> list[str]:
     return [reading for reading in dict.fromkeys(readings) if reading]
 
 
-def _read(path: str, most: int) -> bytes:
+def _read(path: str, limit: int) -> bytes:
     """The text as UTF-8, or in whatever eight-bit encoding it has, with plain line ends."""
     with open_source(path) as source:
-        data = source.read(0, min(most, source.size))
+        data = source.read(0, min(limit, source.size))
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
     return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")

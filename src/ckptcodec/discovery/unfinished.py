@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from ckptcodec.discovery.find import Location, called, inside
+from ckptcodec.discovery.find import Location, find_by_prefix, list_checkpoints
 from ckptcodec.errors import CheckpointNotFoundError, some_of
 from ckptcodec.formats import naming
 from ckptcodec.storage import leftovers
@@ -23,7 +23,7 @@ from ckptcodec.storage.files import (
 
 _TEMP = re.compile(r"(.*)_temp(?:_[0-9a-f]+)?", re.DOTALL)
 _PART = re.compile(r"(part-[0-9]{5}(?:-of-([0-9]{5}))?)(?:\.|$)")
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 class Unfinished(NamedTuple):
@@ -31,7 +31,9 @@ class Unfinished(NamedTuple):
     remains: Location | None  # the best that can be salvaged, other than what has the name itself
 
 
-def near(path: str, is_partly_there: bool, opens: Callable[[Location], bool]) -> Unfinished | None:
+def near(
+    path: str, is_partly_there: bool, is_complete_at: Callable[[Location], bool]
+) -> Unfinished | None:
     """The unfinished save that explains why ``path`` leads to no whole checkpoint.
 
     A save of ours that never began its renames can't be why a checkpoint is only partly there.
@@ -47,9 +49,9 @@ def near(path: str, is_partly_there: bool, opens: Callable[[Location], bool]) ->
         siblings = (os.path.join(folder, name) for name in list_folder(folder))
         temps = [s for s in siblings if (temp := _TEMP.fullmatch(s)) and temp[1] == prefix]
         ours = [name for name in in_folder(folder) if leftovers.belongs_to(name, prefix)]
-    found = _ours(ours, path, opens) if ours else None
+    found = _ours(ours, path, is_complete_at) if ours else None
     if not (found and found.remains) and (temps := list(filter(is_temp_folder, temps))):
-        return _tensorflows(max(temps, key=leftovers.modified), path, opens)
+        return _tensorflows(max(temps, key=leftovers.modified), path, is_complete_at)
     return found
 
 
@@ -58,33 +60,36 @@ def is_temp_folder(path: str) -> bool:
     return bool(_TEMP.fullmatch(name)) and any(map(_PART.match, list_folder(path)))
 
 
-def _tensorflows(folder: str, path: str, opens: Callable[[Location], bool]) -> Unfinished:
+def _tensorflows(folder: str, path: str, is_complete_at: Callable[[Location], bool]) -> Unfinished:
     matches = [match for name in list_folder(folder) if (match := _PART.match(name))]
     counts = {int(match[2]) for match in matches if match[2]}
     names = {match[1] for match in matches}.union(*(naming.shards("part", n) for n in counts))
-    present = {os.path.basename(part.path): part for part in inside(folder)}
+    present = {os.path.basename(part.path): part for part in list_checkpoints(folder)}
     indexes = {name: os.path.join(folder, name + naming.INDEX) for name in sorted(names)}
     indexes = {name: index for name, index in indexes.items() if name in present}
-    good = [name for name in indexes if opens(present[name])]
-    fault = f"{folder} is an unfinished save: TensorFlow stopped before it had merged the parts"
-    fault += f". These parts open: {some_of(good, _MOST_NAMED)}" if good else ". No part opens"
+    good = [name for name in indexes if is_complete_at(present[name])]
+    message = f"{folder} is an unfinished save: TensorFlow stopped before it had merged the parts"
+    message += f". These parts open: {some_of(good, _MAX_NAMED)}" if good else ". No part opens"
     if bad := sorted(names.difference(good)):
-        fault += f"; these are missing or damaged: {some_of(bad, _MOST_NAMED)}"
-    fault += ". Use an earlier checkpoint" + (
+        message += f"; these are missing or damaged: {some_of(bad, _MAX_NAMED)}"
+    message += ". Use an earlier checkpoint" + (
         ", or join what the parts hold with `ckpt-inspect salvage`" if indexes else ""
     )
     remains = Location(folder, tuple(indexes.values())) if indexes else None
-    return Unfinished(CheckpointNotFoundError(fault, file=path, kind="unfinished"), remains)
+    return Unfinished(CheckpointNotFoundError(message, file=path, kind="unfinished"), remains)
 
 
-def _ours(found: list[str], path: str, opens: Callable[[Location], bool]) -> Unfinished:
+def _ours(found: list[str], path: str, is_complete_at: Callable[[Location], bool]) -> Unfinished:
     prefixes = (name + part for name in found for part in (leftovers.NEW, "", leftovers.OLD))
-    whole = next((each for prefix in prefixes for each in called(prefix) if opens(each)), None)
-    fault = "there is an unfinished save here, which was interrupted or is still running"
+    whole = next(
+        (each for prefix in prefixes for each in find_by_prefix(prefix) if is_complete_at(each)),
+        None,
+    )
+    message = "there is an unfinished save here, which was interrupted or is still running"
     if whole:
-        fault += (
+        message += (
             f". A whole checkpoint is in {whole.path}; `ckpt-inspect salvage {path} NEW` copies it"
         )
     else:
-        fault += f", and {found[0]} is not whole. Use an earlier checkpoint"
-    return Unfinished(CheckpointNotFoundError(fault, file=path, kind="unfinished"), whole)
+        message += f", and {found[0]} is not whole. Use an earlier checkpoint"
+    return Unfinished(CheckpointNotFoundError(message, file=path, kind="unfinished"), whole)

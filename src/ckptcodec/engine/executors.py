@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 _BYTES_A_TASK = 256 << 20  # each task opens the checkpoint anew, which must be worth its while
-_LEAST_TASKS = 8
+_MIN_TASKS = 8
 
 
 def run_all(
@@ -43,7 +43,7 @@ def run_all(
 
 def batches(sizes: Sequence[int]) -> Iterator[range]:
     """Neighbouring items, in groups of much the same weight."""
-    enough, first, weight = min(_BYTES_A_TASK, sum(sizes) // _LEAST_TASKS + 1), 0, 0
+    enough, first, weight = min(_BYTES_A_TASK, sum(sizes) // _MIN_TASKS + 1), 0, 0
     for i, size in enumerate(sizes, 1):
         weight += size
         if weight >= enough or i == len(sizes):

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Crew:
+class RunOptions:
     threads: int | None
     progress: Progress | None
     executor: Executor | None = None
@@ -40,16 +40,16 @@ class Work(Generic[Files, Item, Result]):
     reopen: Callable[[], AbstractContextManager[Files]]
 
     def do(
-        self, files: Files, items: Sequence[Item], sizes: Sequence[int], crew: Crew
+        self, files: Files, items: Sequence[Item], sizes: Sequence[int], options: RunOptions
     ) -> list[Result]:
-        meter = Meter(crew.progress, sum(sizes))
-        if crew.executor is not None:
+        meter = Meter(options.progress, sum(sizes))
+        if options.executor is not None:
             from ckptcodec.engine import executors
 
             groups = [slice(r.start, r.stop) for r in executors.batches(sizes)]
             tasks = [partial(self._on_a_worker, items[group], sizes[group]) for group in groups]
             done = executors.run_all(
-                crew.executor, tasks, lambda n: meter.advance(sum(sizes[groups[n]]))
+                options.executor, tasks, lambda n: meter.advance(sum(sizes[groups[n]]))
             )
             return [result for results in done for result in results]
 
@@ -57,26 +57,28 @@ class Work(Generic[Files, Item, Result]):
             with meter.part(sizes[i]) as part:
                 return self.job(files, items[i], threads, part)
 
-        return parallel.share(run, range(len(items)), sizes, tuning.thread_count(crew.threads))
+        return parallel.parallel_map(
+            run, range(len(items)), sizes, tuning.thread_count(options.threads)
+        )
 
     def _on_a_worker(self, items: Sequence[Item], sizes: Sequence[int]) -> list[Result]:
         with self.reopen() as files:
-            return self.do(files, items, sizes, Crew(threads=1, progress=None))
+            return self.do(files, items, sizes, RunOptions(threads=1, progress=None))
 
 
 def for_each(
     job: Callable[[str, list[PlannedSlice | None]], Result],
     inputs: list[Input],
     names: Sequence[str],
-    crew: Crew,
+    options: RunOptions,
 ) -> list[Result]:
     """``job`` gets a name, and the tensor of that name in each input that has one."""
     sizes = [sum(each.nbytes(name) for each in inputs if name in each.tensors) for name in names]
-    reopen = reopener(inputs if crew.executor else [])
-    if crew.threads is None:
+    reopen = reopener(inputs if options.executor else [])
+    if options.threads is None:
         counts = [each.checkpoint._threads for each in inputs if each.checkpoint is not None]
-        crew = Crew(max(counts, default=None), crew.progress, crew.executor)
-    return Work(partial(_on_tensors, job), reopen).do(inputs, names, sizes, crew)
+        options = RunOptions(max(counts, default=None), options.progress, options.executor)
+    return Work(partial(_on_tensors, job), reopen).do(inputs, names, sizes, options)
 
 
 def reopener(inputs: list[Input]) -> Callable[[], AbstractContextManager[list[Input]]]:

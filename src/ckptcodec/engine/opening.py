@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 from ckptcodec.core import tuning
 from ckptcodec.discovery import state_file, unfinished
 from ckptcodec.discovery.contents import read_contents
-from ckptcodec.discovery.find import Location, called
+from ckptcodec.discovery.find import Location, find_by_prefix
 from ckptcodec.discovery.resolve import locate
-from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, Report, refuse
+from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, ErrorHandler, raise_error
 from ckptcodec.formats import naming
 from ckptcodec.metrics import hooks
 from ckptcodec.storage import leftovers
@@ -24,11 +24,11 @@ from ckptcodec.storage.files import (
     visited,
     visiting,
 )
-from ckptcodec.storage.paths import AnyPath, folder_of, home_expanded
+from ckptcodec.storage.paths import AnyPath, display_name, folder_of
 from ckptcodec.storage.source import OpenFiles
 from ckptcodec.tensors.stored import Contents
 
-MOST_HELD = 64  # descriptors; some systems allow a process only 256
+MAX_HELD = 64  # descriptors; some systems allow a process only 256
 _ATTEMPTS = 20
 
 Found = TypeVar("Found")
@@ -41,13 +41,15 @@ class Opened(NamedTuple):
 
 
 def open_whole(
-    path: AnyPath, *, verify: bool, most_held: int = MOST_HELD, read_size: int | None = None
+    path: AnyPath, *, verify: bool, max_held: int = MAX_HELD, read_size: int | None = None
 ) -> Opened:
     """Open a checkpoint, or say why not."""
-    files = partial(OpenFiles, most_held, tuning.read_size(read_size))
-    with hooks.operation("open", path=home_expanded(path)), visiting(path):
+    files = partial(OpenFiles, max_held, tuning.read_size(read_size))
+    with hooks.operation("open", path=display_name(path)), visiting(path):
         try:
-            return _patiently(path, lambda: _open(locate(path), files(), verify, refuse))
+            return _retry_during_commit(
+                path, lambda: _open(locate(path), files(), verify, raise_error)
+            )
         except CheckpointNotFoundError as error:
             found = _unfinished(path, error)
             raise found.error if found else explainer(path)(error) from None
@@ -61,50 +63,52 @@ def explainer(path: AnyPath) -> Callable[[CheckpointError], CheckpointError]:
         return lambda error: error
     from ckptcodec.discovery.diagnosis import Diagnosis
 
-    return Diagnosis(home_expanded(path)).explain
+    return Diagnosis(display_name(path)).explain
 
 
-def open_remains(path: AnyPath, report: Report) -> Opened:
+def open_remains(path: AnyPath, on_error: ErrorHandler) -> Opened:
     """Open whatever is left of a checkpoint. Raises only if the path leads to no trace of one."""
     with visiting(path):
         try:
-            return _open_remains(_meant(home_expanded(path)), report)
+            return _open_remains(_state_file_target(display_name(path)), on_error)
         except CheckpointError as error:
             raise explainer(path)(error) from None
 
 
-def _open_remains(path: str, report: Report) -> Opened:
+def _open_remains(path: str, on_error: ErrorHandler) -> Opened:
     try:
-        location = _patiently(path, lambda: locate(path))
+        location = _retry_during_commit(path, lambda: locate(path))
     except CheckpointNotFoundError as error:
         found = _unfinished(path, error)
         if not found and error.kind != "missing":
             raise
         location = (found and found.remains) or _incomplete(path)
         if found or not location.files:  # else each missing file will be reported in its turn
-            report(found.error if found else error)
+            on_error(found.error if found else error)
     with hooks.operation("open", path=location.path):
-        return _open(location, OpenFiles(MOST_HELD, tuning.read_size(None)), True, report)
+        return _open(location, OpenFiles(MAX_HELD, tuning.read_size(None)), True, on_error)
 
 
-def opens(location: Location) -> bool:
+def is_complete_at(location: Location) -> bool:
     """Whether all the files are there, at their full length. No values are read."""
     try:
-        with OpenFiles(most_held=0) as files:
-            return not read_contents(location, files, verify=True).shortfalls
+        with OpenFiles(max_held=0) as files:
+            return not read_contents(location, files, verify=True).unreadable_files
     except (CheckpointError, OSError):
         return False
 
 
-def _open(location: Location, files: OpenFiles, verify: bool, report: Report) -> Opened:
+def _open(location: Location, files: OpenFiles, verify: bool, on_error: ErrorHandler) -> Opened:
     try:
-        return Opened(location, read_contents(location, files, verify=verify, report=report), files)
+        return Opened(
+            location, read_contents(location, files, verify=verify, on_error=on_error), files
+        )
     except BaseException:
         files.close()
         raise
 
 
-def _patiently(given: AnyPath, attempt: Callable[[], Found]) -> Found:
+def _retry_during_commit(given: AnyPath, attempt: Callable[[], Found]) -> Found:
     """While a save renames several files the checkpoint is incomplete, but not for long."""
     for number in range(_ATTEMPTS):
         try:
@@ -112,7 +116,7 @@ def _patiently(given: AnyPath, attempt: Callable[[], Found]) -> Found:
         except CheckpointNotFoundError as error:
             if visited():
                 raise
-            path = home_expanded(given)
+            path = display_name(given)
             has_waited = leftovers.wait_for_saves(path if is_folder(path) else folder_of(path))
             # The first time, the save may have ended before we looked for it.
             if number and not has_waited and error.kind != "unfinished":
@@ -123,20 +127,22 @@ def _patiently(given: AnyPath, attempt: Callable[[], Found]) -> Found:
 def _unfinished(path: AnyPath, error: CheckpointNotFoundError) -> unfinished.Unfinished | None:
     if error.kind == "ambiguous":
         return None
-    return unfinished.near(home_expanded(path), error.kind == "missing", opens)
+    return unfinished.near(display_name(path), error.kind == "missing", is_complete_at)
 
 
-def _meant(path: str) -> str:
+def _state_file_target(path: str) -> str:
     """A read passes over a state file's checkpoint that is in pieces, but a check must not."""
     state = os.path.join(path, state_file.NAME) if is_folder(path) else path
-    if os.path.basename(state) != state_file.NAME or not is_file(state) or called(state):
+    if os.path.basename(state) != state_file.NAME or not is_file(state) or find_by_prefix(state):
         return path
     folder = os.path.dirname(state)
     for reading in state_file.latest(state)[:1]:
         named = os.path.join(folder, naming.prefix_of(re.split(r"[/\\]", reading)[-1]))
         saves = leftovers.in_folder(folder, committing=True)
         has_remains = any(leftovers.belongs_to(save, named) for save in saves)
-        if not called(named) and (has_remains or naming.existing_shards(named + naming.DATA)):
+        if not find_by_prefix(named) and (
+            has_remains or naming.existing_shards(named + naming.DATA)
+        ):
             return named
     return path
 
@@ -145,4 +151,4 @@ def _incomplete(path: AnyPath) -> Location:
     try:
         return locate(path, whole=False)
     except CheckpointNotFoundError:
-        return Location(home_expanded(path), ())
+        return Location(display_name(path), ())

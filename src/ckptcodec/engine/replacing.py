@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from ckptcodec.discovery import state_file
 from ckptcodec.discovery.find import Location, shard_sets
-from ckptcodec.engine.opening import opens
+from ckptcodec.engine.opening import is_complete_at
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import naming
 from ckptcodec.formats.detect import format_of
@@ -39,7 +39,7 @@ def refuse_companion(path: str) -> None:
         return
     if path.endswith(naming.GRAPH) or os.path.basename(path) in naming.SAVED_MODEL_FILES:
         what = "belongs to a model's graph"
-    elif (visited() or os.access(path, os.R_OK)) and state_file.latest(path, most=4096):
+    elif (visited() or os.access(path, os.R_OK)) and state_file.latest(path, limit=4096):
         what = "is a state file"
     else:
         return
@@ -63,4 +63,4 @@ def superseded(path: str, written: Collection[str], *, is_bundle: bool) -> list[
 
 def _is_v3(location: Location) -> bool:
     """Only what opens as a whole checkpoint may be removed: a data set has the same names."""
-    return format_of(location.files[0]) in ("v3", "v3-stream") and opens(location)
+    return format_of(location.files[0]) in ("v3", "v3-stream") and is_complete_at(location)

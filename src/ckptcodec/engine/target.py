@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 
 from ckptcodec.core import dtypes, limits
-from ckptcodec.discovery.find import inside, shard_sets
+from ckptcodec.discovery.find import list_checkpoints, shard_sets
 from ckptcodec.engine import foreign_names, replacing
 from ckptcodec.engine.shards import ShardJob, Workers
 from ckptcodec.errors import InvalidArgumentError, warn
@@ -29,7 +29,7 @@ from ckptcodec.storage.files import (
 )
 from ckptcodec.storage.local.atomic import Transaction, create_file, require_replaceable
 from ckptcodec.storage.local.file_set import FileSetTransaction
-from ckptcodec.storage.paths import AnyPath, absolute, folder_of, home_expanded
+from ckptcodec.storage.paths import AnyPath, absolute, display_name, folder_of
 from ckptcodec.storage.remote import upload
 from ckptcodec.storage.sink import Sink
 from ckptcodec.tensors.planned import PlannedSlice, into_shards, joined
@@ -108,11 +108,11 @@ class Target:
         durable: bool,
         overwrite: bool,
     ) -> Target:
-        path, shards = home_expanded(given), operator.index(shards)
+        path, shards = display_name(given), operator.index(shards)
         if pattern := naming.split_pattern(path):  # as an earlier save returned it
             path, shards = pattern[0], (pattern[1] or 1) if shards == 1 else shards
-        if not 1 <= shards <= naming.MOST_SHARDS:
-            raise InvalidArgumentError(f"shards must be 1 to {naming.MOST_SHARDS}, not {shards}")
+        if not 1 <= shards <= naming.MAX_SHARDS:
+            raise InvalidArgumentError(f"shards must be 1 to {naming.MAX_SHARDS}, not {shards}")
         if format == "bundle":
             path = replacing.bundle_with_member(path) or path
         else:
@@ -187,7 +187,7 @@ class Target:
                     bundle_writer.write_index(
                         sink, shards, entries, compress=bool(self.compression)
                     )
-        return self.settle()
+        return self.warn_if_shadowed()
 
     def write_shard(self, sink: Sink, number: int, slices: Sequence[PlannedSlice]) -> list[bytes]:
         """Returns the entries for a bundle's index."""
@@ -226,18 +226,18 @@ class Target:
     def _superseded(self) -> list[str]:
         return replacing.superseded(self.path, set(self.files), is_bundle=self.format == "bundle")
 
-    def settle(self) -> str:
+    def warn_if_shadowed(self) -> str:
         """Warn of a rival for this name, and return the path that opens the new files."""
         with visiting(self.address):
-            return self._settle()
+            return self._warn_if_shadowed()
 
-    def _settle(self) -> str:
+    def _warn_if_shadowed(self) -> str:
         is_bundle, index = self.format == "bundle", self.path + naming.INDEX
         if is_bundle:
             if format_of(self.path):
                 warn(f"the older checkpoint {self.path} was kept; for the new one, open {index}")
                 return index
-            return index if is_folder(self.path) and inside(self.path) else self.path
+            return index if is_folder(self.path) and list_checkpoints(self.path) else self.path
         if format_of(index):
             warn(
                 f"the older checkpoint {index} was kept, and TensorFlow and state files will go on "

@@ -13,7 +13,7 @@ from ckptcodec.storage.files import (
 )
 from ckptcodec.storage.paths import folder_of
 
-MOST_SHARDS = 99_999
+MAX_SHARDS = 99_999
 INDEX = ".index"
 DATA = ".data"
 GRAPH = ".meta"

@@ -20,9 +20,9 @@ from ckptcodec.core.regions import Extents, Region, whole_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
-    Report,
+    ErrorHandler,
     UnsupportedError,
-    located,
+    add_location,
 )
 from ckptcodec.formats.common import messages
 from ckptcodec.storage.as_file import SinkFile, SourceFile
@@ -73,7 +73,7 @@ class _Member(NamedTuple):
         return BytesDecoder(whole.tolist(), count) if whole.dtype.kind == "S" else _Held(whole)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
-        return located(error, file=self.file, offset=self.info.header_offset)
+        return add_location(error, file=self.file, offset=self.info.header_offset)
 
     def stored_size(self) -> int:
         return self.info.file_size - self.header_size
@@ -122,19 +122,19 @@ class _Held(Decoder):
         """They were checked as they were read."""
 
 
-def read(source: Source, *, verify: bool, report: Report) -> Contents:
+def read(source: Source, *, verify: bool, on_error: ErrorHandler) -> Contents:
     try:
         with _faults():
             archive = zipfile.ZipFile(SourceFile(source))
     except CheckpointError as error:
-        located(error, file=source.name)
+        add_location(error, file=source.name)
         raise
     if sum(info.compress_size for info in archive.infolist()) > source.size:
         raise CorruptCheckpointError("its members overlap", file=source.name)
     try:
         require_whole_directory(archive, source)
     except CorruptCheckpointError as error:
-        report(error)
+        on_error(error)
     tensors: dict[str, StoredTensor] = {}
     for info in archive.infolist():
         name = info.filename.removesuffix(_SUFFIX)
@@ -144,7 +144,7 @@ def read(source: Source, *, verify: bool, report: Report) -> Contents:
             if info.file_size or not info.orig_filename.endswith("/"):  # else it is a folder
                 tensors[name] = _list(archive, source.name, name, info, verify)
         except CheckpointError as error:
-            report(located(error, file=source.name, offset=info.header_offset, tensor=name))
+            on_error(add_location(error, file=source.name, offset=info.header_offset, tensor=name))
     return Contents.of("npz", [source], tensors)
 
 
@@ -225,7 +225,9 @@ def _faults() -> Iterator[None]:
         if isinstance(error, CheckpointError):
             raise
         if "not a zip file" in str(error):
-            fault = "the archive is truncated, and has lost its list of members"
-            raise CorruptCheckpointError(fault, kind="truncated") from None
-        fault = f"the archive is damaged ({str(error) or 'it ends too soon'})"
-        raise CorruptCheckpointError(fault, kind="checksum" if "CRC" in fault else None) from None
+            message = "the archive is truncated, and has lost its list of members"
+            raise CorruptCheckpointError(message, kind="truncated") from None
+        message = f"the archive is damaged ({str(error) or 'it ends too soon'})"
+        raise CorruptCheckpointError(
+            message, kind="checksum" if "CRC" in message else None
+        ) from None

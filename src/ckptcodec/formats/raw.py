@@ -13,12 +13,12 @@ from ckptcodec.containers.record import Record
 from ckptcodec.core import limits
 from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import UnsupportedError, within_memory
-from ckptcodec.formats.common.table_file import OpenFile, open_table
+from ckptcodec.formats.common.table_file import RecordFile, open_table
 from ckptcodec.formats.detect import format_of_export, require_contents
 from ckptcodec.formats.v3 import contents
 from ckptcodec.storage.address import parse
 from ckptcodec.storage.files import is_pipe, visiting
-from ckptcodec.storage.paths import AnyPath, home_expanded, portable
+from ckptcodec.storage.paths import AnyPath, display_name, portable
 from ckptcodec.storage.pipe import Pipe, Readable
 from ckptcodec.storage.source import open_source, spooled
 from ckptcodec.tensors.stored import Format
@@ -43,18 +43,18 @@ def scan(file: AnyPath | Readable, *, verify: bool = True) -> Iterator[RawFile]:
         source = None
         if not isinstance(file, str | bytes | os.PathLike):
             pipe = Pipe.from_file(file)
-        elif is_pipe(home_expanded(file)):
+        elif is_pipe(display_name(file)):
             pipe = Pipe.from_file(owner.enter_context(open(file, "rb")))
         else:
             with visiting(file):
-                source = owner.enter_context(open_source(home_expanded(file)))
+                source = owner.enter_context(open_source(display_name(file)))
             pipe = Pipe.from_source(source)
 
         owner.enter_context(within_memory(pipe.name))
         if unwrapped := stream.unwrap(pipe):
             first = require_contents(next(stream.receive(unwrapped, verify=verify)))
             if unwrapped is not pipe:
-                unwrapped.most = contents.bounds(first, limits.MOST_SLICES)[0]
+                unwrapped.limit = contents.bounds(first, limits.MAX_SLICES)[0]
             records = itertools.chain([first], stream.receive(unwrapped, verify=verify))
             yield RawFile(pipe.name, "v3-stream", ((None, record) for record in records))
         else:
@@ -65,8 +65,8 @@ def scan(file: AnyPath | Readable, *, verify: bool = True) -> Iterator[RawFile]:
             yield RawFile(pipe.name, opened.format, _of_table(opened))
 
 
-def _of_table(file: OpenFile) -> Iterator[tuple[bytes, Record]]:
+def _of_table(file: RecordFile) -> Iterator[tuple[bytes, Record]]:
     """A table that has lost its end still gives the records before the cut."""
     yield from file.table or ()
-    if fault := file.cut or file.doubt:
-        raise fault
+    if error := file.truncation_error or file.header_error:
+        raise error

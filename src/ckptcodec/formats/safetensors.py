@@ -23,9 +23,9 @@ from ckptcodec.core.regions import Extents, Region, whole_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
+    ErrorHandler,
     LimitExceededError,
-    Report,
-    located,
+    add_location,
 )
 from ckptcodec.formats.common import messages
 from ckptcodec.storage.cursor import Cursor
@@ -52,7 +52,7 @@ CODES = {
     }.items()
 }
 _BY_CODE = {code: dtype for dtype, code in CODES.items()}
-_MOST_HEADER = 100_000_000  # the format's own limit
+_MAX_HEADER = 100_000_000  # the format's own limit
 
 
 class _Slice(NamedTuple):
@@ -72,13 +72,13 @@ class _Slice(NamedTuple):
 
     def decoder(self) -> Decoder:
         if self.offset + self.size > self.source.size:
-            fault = "the file is truncated, and ends before these values do"
-            raise CorruptCheckpointError(fault, kind="truncated")
+            message = "the file is truncated, and ends before these values do"
+            raise CorruptCheckpointError(message, kind="truncated")
         cursor = Cursor(self.source, self.offset, self.size, None)
         return RawDecoder(cursor, self.dtype, self.region.size)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
-        return located(error, file=self.source.name, offset=self.offset)
+        return add_location(error, file=self.source.name, offset=self.offset)
 
     def stored_size(self) -> int:
         return self.size
@@ -97,22 +97,26 @@ def read(source: Source) -> Contents:
                 raise CorruptCheckpointError("its tensors overlap, or leave a gap", offset=end)
             end += part.size
     except CheckpointError as error:
-        located(error, file=source.name)
+        add_location(error, file=source.name)
         raise
 
-    fault = f"the file has {source.size} bytes, but should have {end}"
+    message = f"the file has {source.size} bytes, but should have {end}"
     # Bytes that were added at the end do no harm, but converted line ends move the values.
     if source.size > end and _has_only_crlf(source):
-        raise CorruptCheckpointError(fault, file=source.name, offset=end, kind="size")
-    cut = CorruptCheckpointError(f"{fault}, so it is truncated", file=source.name, kind="truncated")
-    shortfalls = [cut] if source.size < end else []
+        raise CorruptCheckpointError(message, file=source.name, offset=end, kind="size")
+    truncation_error = CorruptCheckpointError(
+        f"{message}, so it is truncated", file=source.name, kind="truncated"
+    )
+    unreadable_files = [truncation_error] if source.size < end else []
     tensors = {n: StoredTensor(n, s.dtype, s.region.shape, [s]) for n, s in slices.items()}
 
-    def audit(report: Report) -> None:
+    def audit(on_error: ErrorHandler) -> None:
         if source.size > end:
-            report(CorruptCheckpointError(fault, file=source.name, offset=end, kind="size"))
+            on_error(CorruptCheckpointError(message, file=source.name, offset=end, kind="size"))
 
-    found = Contents.of("safetensors", [source], tensors, audit=audit, shortfalls=shortfalls)
+    found = Contents.of(
+        "safetensors", [source], tensors, audit=audit, unreadable_files=unreadable_files
+    )
     return found._replace(metadata=metadata, has_checksums=False)
 
 
@@ -127,7 +131,7 @@ def write(sink: Sink, tensors: Iterable[PlannedSlice], metadata: Mapping[str, st
         header[tensor.name] = {"dtype": code, "shape": tensor.shape, "data_offsets": place}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    if len(text) > _MOST_HEADER:
+    if len(text) > _MAX_HEADER:
         raise LimitExceededError("so many tensors pass the 100 MB of a safetensors header")
     sink.reserve(8 + len(text) + at)
     sink.write(len(text).to_bytes(8, "little") + text)
@@ -138,11 +142,11 @@ def write(sink: Sink, tensors: Iterable[PlannedSlice], metadata: Mapping[str, st
 
 def _read_header(source: Source) -> tuple[dict[str, Any], int]:
     size = int.from_bytes(source.read(0, 8), "little")
-    if size > _MOST_HEADER:
+    if size > _MAX_HEADER:
         raise LimitExceededError(f"a header of {size} bytes passes the format's limit")
     if 8 + size > source.size:
-        fault = f"the file is truncated: it has {source.size} bytes, and its header alone {size}"
-        raise CorruptCheckpointError(fault, kind="truncated")
+        message = f"the file is truncated: it has {source.size} bytes, and its header alone {size}"
+        raise CorruptCheckpointError(message, kind="truncated")
     try:
         header = json.loads(source.read(8, size).decode(), object_pairs_hook=_unique)
     except (ValueError, RecursionError) as error:

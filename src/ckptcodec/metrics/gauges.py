@@ -18,14 +18,14 @@ _INTERVAL = 0.05  # seconds
 
 class _Mean:
     def __init__(self) -> None:
-        self.count, self.total, self.most = 0, 0.0, 0.0
+        self.count, self.total, self.peak = 0, 0.0, 0.0
 
     def add(self, value: float | None) -> None:
         if value is not None:
-            self.count, self.total, self.most = (
+            self.count, self.total, self.peak = (
                 self.count + 1,
                 self.total + value,
-                max(self.most, value),
+                max(self.peak, value),
             )
 
     @property
@@ -81,7 +81,7 @@ class Gauges:
             self._sample()
         # Samples can miss a brief peak, but if it was a record the kernel has it.
         if (peak := _resident("VmHWM")) and peak != self._old_peak:
-            self.memory.most = max(self.memory.most, peak)
+            self.memory.peak = max(self.memory.peak, peak)
 
     def _run(self) -> None:
         while not self._stopping.wait(_INTERVAL):

@@ -100,9 +100,9 @@ def looked_up(is_hit: bool) -> None:
         span.lookups.append(is_hit)
 
 
-def each_as_a_read(images: Iterable[Item]) -> Iterator[Item]:
+def each_as_a_read(batch: Iterable[Item]) -> Iterator[Item]:
     """Time the making of each (name, ..., bytes) as an operation of its own."""
-    found = iter(images)
+    found = iter(batch)
     while True:
         try:
             with Span("read", {}) as span:

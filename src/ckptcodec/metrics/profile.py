@@ -24,8 +24,8 @@ from ckptcodec.metrics.records import (
     PipelinePerformanceMetrics,
 )
 
-_MOST_DURATIONS = 10_000
-_MOST_FINISHING = 1000
+_MAX_DURATIONS = 10_000
+_MAX_FINISHING = 1000
 
 
 class _Totals:
@@ -40,9 +40,9 @@ class _Totals:
         self.errors += operation.error is not None
         self.bytes += size
         self.seconds += operation.duration
-        if self.count <= _MOST_DURATIONS:
+        if self.count <= _MAX_DURATIONS:
             self._durations.append(operation.duration)
-        elif (place := self._chance.randrange(self.count)) < _MOST_DURATIONS:
+        elif (place := self._chance.randrange(self.count)) < _MAX_DURATIONS:
             self._durations[place] = operation.duration
 
     def stats(self) -> OperationStats:
@@ -90,7 +90,7 @@ class Profile:
         return PipelinePerformanceMetrics(
             throughput=_ratio(self._data_size, seconds),
             latency=_ratio(sum(each.seconds for each in totals), count),
-            peak_memory_usage=None if memory is None else int(gauges.memory.most),
+            peak_memory_usage=None if memory is None else int(gauges.memory.peak),
             avg_memory_usage=None if memory is None else int(memory),
             cpu_utilization=min(1.0, busy / seconds / usable_cores()) if seconds else None,
             gpu_utilization=gauges.gpu.value,
@@ -142,7 +142,7 @@ class Profile:
         """The sums wait until they are asked for, so as not to slow down what is measured."""
         if self._is_running:
             self._finishing.append(span)
-            if len(self._finishing) > _MOST_FINISHING:
+            if len(self._finishing) > _MAX_FINISHING:
                 self._catch_up()
 
     def _catch_up(self) -> None:

@@ -10,14 +10,14 @@ from collections.abc import Callable
 
 from ckptcodec.errors import warn
 
-_MOST_PENDING = 2  # each holds a copy of the arrays
+_MAX_PENDING = 2  # each holds a copy of the arrays
 
 
 class Background:
     """The threads are no daemons, so the interpreter finishes them before it exits."""
 
     def __init__(self) -> None:
-        self._room = threading.Semaphore(_MOST_PENDING)
+        self._room = threading.Semaphore(_MAX_PENDING)
         self._lock = threading.Lock()
         self._last: threading.Thread | None = None
         self._failures: deque[BaseException] = deque()

@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection
 
 from ckptcodec.discovery import state_file
-from ckptcodec.discovery.find import called
+from ckptcodec.discovery.find import find_by_prefix
 from ckptcodec.discovery.state_file import State
 from ckptcodec.snapshots.manifest import Snapshot
 from ckptcodec.snapshots.names import files_by_name, name_of, recorded_name
@@ -35,7 +35,7 @@ def update(
         if name in snapshots:
             return _relative(snapshots[name])
         may_exist = name in present or os.path.dirname(recorded)
-        return recorded if may_exist and called(os.path.join(folder, recorded)) else None
+        return recorded if may_exist and find_by_prefix(os.path.join(folder, recorded)) else None
 
     managed = {new: time for each, time in old.managed.items() if (new := carried_over(each))}
     if added and added.id in now.snapshots:

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ckptcodec.discovery import state_file
-from ckptcodec.discovery.find import Location, called, inside
-from ckptcodec.engine.opening import opens
+from ckptcodec.discovery.find import Location, find_by_prefix, list_checkpoints
+from ckptcodec.engine.opening import is_complete_at
 from ckptcodec.snapshots import manifest
 from ckptcodec.snapshots.manifest import Manifest, Snapshot
 from ckptcodec.snapshots.names import CLAIM, family_of, files_by_name, id_of, name_of, recorded_name
@@ -38,7 +38,9 @@ def survey(folder: str) -> Survey:
     snapshots = {s.id: _refreshed(s, files) for s in listed if any(map(os.path.exists, s.files))}
     if known:  # then only the state file vouches for a newcomer
         names = (recorded.keys() & files.keys()) - {name_of(s.path) for s in snapshots.values()}
-        newcomers = [each for name in sorted(names) for each in called(os.path.join(folder, name))]
+        newcomers = [
+            each for name in sorted(names) for each in find_by_prefix(os.path.join(folder, name))
+        ]
     else:
         newcomers = _of_the_run(folder, recorded)
     for location in newcomers:
@@ -56,7 +58,7 @@ def survey(folder: str) -> Survey:
 
 def is_complete(snapshot: Snapshot) -> bool:
     """Whether it opens, with every file at its full length. No values are read."""
-    return any(opens(location) for location in called(snapshot.path)[:1])
+    return any(is_complete_at(location) for location in find_by_prefix(snapshot.path)[:1])
 
 
 def _recorded(folder: str) -> dict[str, float]:
@@ -89,7 +91,7 @@ def _uncommitted(
 
 def _of_the_run(folder: str, recorded: dict[str, float]) -> list[Location]:
     """Those named like the latest. A folder may have others, such as a copy called "best-7"."""
-    present = {name_of(location.path): location for location in inside(folder)}
+    present = {name_of(location.path): location for location in list_checkpoints(folder)}
     numbered = [
         name
         for name in present

@@ -22,8 +22,8 @@ class Checksum:
     stop: int
     expected: int
     shared: bool = False  # by several records, which need not each pay for all the others
-    settled: bool = False
-    failed: bool = False
+    has_passed: bool = False
+    has_failed: bool = False
 
 
 class Cursor:
@@ -40,7 +40,7 @@ class Cursor:
         self.source = source
         self.position = offset
         self._stop = offset + size
-        self._checksum = checksum if checksum and not checksum.settled else None
+        self._checksum = checksum if checksum and not checksum.has_passed else None
         self._summed = checksum.start if checksum else offset
         self._crc = 0
 
@@ -48,8 +48,8 @@ class Cursor:
     def remaining(self) -> int:
         return self._stop - self.position
 
-    def peek(self, most: int) -> bytes:
-        return self.source.read(self.position, min(most, self.remaining))
+    def peek(self, limit: int) -> bytes:
+        return self.source.read(self.position, min(limit, self.remaining))
 
     def skip(self, size: int) -> None:
         self.position += size
@@ -94,13 +94,13 @@ class Cursor:
         """Check the checksum, reading whatever else it covers."""
         if checksum := self._checksum:
             self._sum_up_to(checksum.stop)
-            if checksum.failed or crc.mask(self._crc) != checksum.expected:
-                checksum.failed = checksum.shared
+            if checksum.has_failed or crc.mask(self._crc) != checksum.expected:
+                checksum.has_failed = checksum.shared
                 raise checksum_mismatch(self.source, checksum.start)
-            checksum.settled = checksum.shared
+            checksum.has_passed = checksum.shared
 
     def _sum_up_to(self, stop: int, threads: int = 1) -> None:
-        if self._checksum and self._summed < stop and not self._checksum.failed:
+        if self._checksum and self._summed < stop and not self._checksum.has_failed:
             self._take_in(self._summed, stop - self._summed, None, threads)
             self._summed = stop
 
@@ -128,7 +128,7 @@ class Cursor:
             return
         parts = list(itertools.pairwise(size * i // threads for i in range(threads + 1)))
         sizes = [stop - start for start, stop in parts]
-        sums = parallel.share(lambda part, _: run(*part, 0), parts, sizes, threads)
+        sums = parallel.parallel_map(lambda part, _: run(*part, 0), parts, sizes, threads)
         for found, length in zip(sums, sizes, strict=True):
             self._crc = crc.combine(self._crc, found, length)
 

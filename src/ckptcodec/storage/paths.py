@@ -10,7 +10,7 @@ from ckptcodec.storage.address import parse
 AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
-def home_expanded(given: AnyPath) -> str:
+def display_name(given: AnyPath) -> str:
     """Shells leave the tilde in ``--flag=~/x``. Whatever is really called ``~`` comes first.
 
     Of a URL, this is the public name.
@@ -23,7 +23,7 @@ def home_expanded(given: AnyPath) -> str:
 
 def absolute(given: AnyPath) -> str:
     """A path that survives a change of folder. os.path.abspath would misread "link/../x"."""
-    path = home_expanded(given)
+    path = display_name(given)
     return path if os.path.isabs(path) or parse(given) else os.path.join(os.getcwd(), path)
 
 

@@ -27,7 +27,7 @@ class Pipe:
         self.name = name
         self._source = source  # which can tell beforehand that a read will fall short
         self.position = 0
-        self.most: int | None = None  # how far what is being unpacked may claim to go
+        self.limit: int | None = None  # how far what is being unpacked may claim to go
         self._chunks = chunks
         self._buffer = bytearray()
 
@@ -53,9 +53,9 @@ class Pipe:
 
         return cls(source.name, chunks(), source)
 
-    def peek(self, most: int) -> bytes:
-        self._wait_for(most)
-        return bytes(self._buffer[:most])
+    def peek(self, limit: int) -> bytes:
+        self._wait_for(limit)
+        return bytes(self._buffer[:limit])
 
     def read(self, size: int) -> bytearray:
         if self._source:
@@ -92,7 +92,7 @@ class Pipe:
 
     def inflated(self) -> Pipe:
         pipe = Pipe(self.name, _inflate(self.name, self.rest()))
-        pipe.most = limits.MOST_GZIPPED_CONTENTS
+        pipe.limit = limits.MAX_GZIPPED_CONTENTS
         return pipe
 
     def _wait_for(self, size: int) -> None:

@@ -270,14 +270,14 @@ class OpenFiles(ExitStack):
 
     def __init__(
         self,
-        most_held: int,
+        max_held: int,
         read_size: int | None = None,
         stand_ins: Mapping[str, Source] | None = None,
     ) -> None:
         super().__init__()
         self._stand_ins = stand_ins or {}
         self._read_size = read_size
-        self._room = min(most_held, _spare_descriptors())
+        self._room = min(max_held, _spare_descriptors())
         self._opened: dict[str, tuple[int, ...]] = {}
 
     def has(self, path: str) -> bool:
@@ -344,8 +344,8 @@ def _open(path: str) -> io.FileIO:
 
 
 def written_to(path: str) -> FileChangedError:
-    fault = "the file was written to after the checkpoint was opened; open it again"
-    return FileChangedError(fault, file=path)
+    message = "the file was written to after the checkpoint was opened; open it again"
+    return FileChangedError(message, file=path)
 
 
 def missing(path: str) -> CheckpointError:

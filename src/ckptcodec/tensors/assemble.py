@@ -14,7 +14,7 @@ from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
     LimitExceededError,
-    located,
+    add_location,
 )
 from ckptcodec.formats.common import messages
 from ckptcodec.metrics import hooks
@@ -36,7 +36,7 @@ def read(
                 else _read_whole(tensor, threads, out)
             )
         except CheckpointError as error:
-            located(error, tensor=tensor.name)
+            add_location(error, tensor=tensor.name)
             raise
         if span:
             span.tensor_sizes.append(payload_size(array))
@@ -54,9 +54,9 @@ def read_many(
     arrays: dict[str, Array | None] = dict.fromkeys(names)
     if copy:
         with suppress(ValueError):  # NumPy lacks a rank, as the long way round will explain
-            images = contents.images(names)
+            batch = contents.batch(names)
             for name, dtype, shape, image in (
-                hooks.each_as_a_read(images) if hooks.is_on() else images
+                hooks.each_as_a_read(batch) if hooks.is_on() else batch
             ):
                 arrays[name] = np.ndarray(shape, dtype.numpy, image).copy()
     tensors = [contents.tensors[name] for name, array in arrays.items() if array is None]
@@ -73,7 +73,7 @@ def read_many(
     def job(tensor: StoredTensor, threads: int) -> None:
         arrays[tensor.name] = read(tensor, ..., copy=copy, threads=threads, out=arrays[tensor.name])
 
-    parallel.share(job, tensors, sizes, threads)
+    parallel.parallel_map(job, tensors, sizes, threads)
     return cast("dict[str, Array]", arrays)
 
 
@@ -81,12 +81,12 @@ def read_object_graph(tensor: StoredTensor) -> TrackableObjectGraph:
     """Without NumPy, so that ``ls`` can show variables' names and still start quickly."""
     if tensor.shape or tensor.dtype.kind != "bytes" or not _is_one_piece(tensor):
         raise CorruptCheckpointError("the object graph is not a string scalar")
-    with Blame(tensor, tensor.slices[0]):
+    with ErrorContext(tensor, tensor.slices[0]):
         decoder = tensor.slices[0].decoder()
     assert isinstance(decoder, BytesDecoder)
     graph = messages.parse(TrackableObjectGraph, decoder.values[0])
     # Every node but the root is some other's child or slot, and that takes bytes to say.
-    limits.require_slices(len(graph.nodes), room=len(decoder.values[0]) // 8)
+    limits.require_slices(len(graph.nodes), capacity=len(decoder.values[0]) // 8)
     return graph
 
 
@@ -122,7 +122,7 @@ def _is_one_piece(tensor: StoredTensor) -> bool:
 
 def _read_whole(tensor: StoredTensor, threads: int, out: Array | None = None) -> Array:
     """What ``_gather`` would do in the commonest case, at less cost."""
-    with Blame(tensor, tensor.slices[0]):
+    with ErrorContext(tensor, tensor.slices[0]):
         decoder = tensor.slices[0].decoder()
         result = allocate(tensor, tensor.shape) if out is None else out
         decoder.read_into(result.reshape(-1), threads)
@@ -131,7 +131,7 @@ def _read_whole(tensor: StoredTensor, threads: int, out: Array | None = None) ->
 
 
 def _view(tensor: StoredTensor, part: StoredSlice, threads: int) -> Array | None:
-    with Blame(tensor, part):
+    with ErrorContext(tensor, part):
         decoder = part.decoder()
         values = decoder.view(threads)
         if values is None:
@@ -147,19 +147,19 @@ def _gather(
     # Starting a decoder proves that the file holds what it claims, so that comes before the
     # allocation. Only the last is kept, as each may be holding a block in memory.
     for last in needed:
-        with Blame(tensor, last):
+        with ErrorContext(tensor, last):
             last_decoder = last.decoder()
     result = allocate(tensor, selection.shape)
     target = selection.in_tensor_order(result)
 
     def fill(part: StoredSlice, threads: int) -> None:
-        with Blame(tensor, part):
+        with ErrorContext(tensor, part):
             decoder = last_decoder if part is last else part.decoder()
             _fill(decoder, part.region, selection, target, threads)
             decoder.finish()
 
     sizes = [part.region.size * tensor.dtype.itemsize for part in needed]
-    parallel.share(fill, needed, sizes, threads)
+    parallel.parallel_map(fill, needed, sizes, threads)
     return result
 
 
@@ -176,15 +176,15 @@ def _fill(
 
     scratch = np.empty(min(region.size, CHUNK // target.itemsize), target.dtype)
     unwanted = 0
-    for run in region.runs(scratch.size):
-        match = selection.match(run)
+    for chunk in region.chunks(scratch.size):
+        match = selection.match(chunk)
         if match is None:
-            unwanted += run.size
+            unwanted += chunk.size
             continue
         decoder.skip(unwanted)
         unwanted = 0
-        decoder.read_into(scratch[: run.size])
-        target[match[1]] = scratch[: run.size].reshape(run.shape)[match[0]]
+        decoder.read_into(scratch[: chunk.size])
+        target[match[1]] = scratch[: chunk.size].reshape(chunk.shape)[match[0]]
 
 
 def allocate(tensor: StoredTensor, shape: Shape) -> Array:
@@ -198,7 +198,7 @@ def allocate(tensor: StoredTensor, shape: Shape) -> Array:
         raise LimitExceededError(f"NumPy cannot hold its shape: {error}") from None
 
 
-class Blame:
+class ErrorContext:
     """Makes our errors name the tensor, and the file and offset of the slice being read."""
 
     __slots__ = ("_part", "_tensor")
@@ -212,6 +212,6 @@ class Blame:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, CheckpointError):
-            explained = located(self._part.explain(error), tensor=self._tensor.name)
+            explained = add_location(self._part.explain(error), tensor=self._tensor.name)
             if explained is not error:
                 raise explained from None

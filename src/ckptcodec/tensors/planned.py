@@ -30,36 +30,43 @@ class PlannedSlice:
     #: The values of ``region``, or what gives those of any run of it (see Region.runs).
     values: Array | Callable[[Region], Array]
     #: Whether the next run is to be fetched on another thread, while one is being written.
-    reads_ahead: bool = False
+    prefetches: bool = False
 
-    def fetch(self, run: Region) -> Array:
+    def fetch(self, chunk: Region) -> Array:
         """The values of a run, in any memory layout."""
         parallel.stop_if_interrupted()
         if callable(self.values):
-            return self.values(run)
-        if run is self.region:
+            return self.values(chunk)
+        if chunk is self.region:
             return self.values
-        return window(self.values, run.relative_to(self.region).slices)
+        return window(self.values, chunk.relative_to(self.region).slices)
 
-    def part(self, run: Region) -> PlannedSlice:
-        return replace(self, region=run, values=self.fetch)
+    def part(self, chunk: Region) -> PlannedSlice:
+        return replace(self, region=chunk, values=self.fetch)
 
     def mapped(self, change: Callable[[Array, bool], Array]) -> PlannedSlice:
         """The slice with each run changed. ``change`` is told if this is the first pass over it."""
         unseen = self.region.size
 
-        def fetch(run: Region) -> Array:
+        def fetch(chunk: Region) -> Array:
             nonlocal unseen
-            unseen -= run.size
-            return change(self.fetch(run), unseen >= 0)
+            unseen -= chunk.size
+            return change(self.fetch(chunk), unseen >= 0)
 
         return replace(self, values=fetch)
 
-    def arrays(self, most: int) -> Iterator[Array]:
-        """The values in order, as flat, native arrays of up to ``most`` elements."""
-        runs = self.region.runs(most) if self.region.size else ()
-        flat = (np.ascontiguousarray(self.fetch(run), self.dtype.numpy).reshape(-1) for run in runs)
-        return parallel.ahead(flat) if self.reads_ahead and self.region.size > 2 * most else flat
+    def arrays(self, max_elements: int) -> Iterator[Array]:
+        """The values in order, as flat, native arrays of up to ``max_elements`` elements."""
+        chunks = self.region.chunks(max_elements) if self.region.size else ()
+        flat = (
+            np.ascontiguousarray(self.fetch(chunk), self.dtype.numpy).reshape(-1)
+            for chunk in chunks
+        )
+        return (
+            parallel.prefetch(flat)
+            if self.prefetches and self.region.size > 2 * max_elements
+            else flat
+        )
 
     def raw(self) -> Value | bytes:
         """The memory image of a type of fixed size; if it is small, the bytes themselves."""
@@ -92,9 +99,9 @@ def spool_slice(spool: Spool, planned: PlannedSlice) -> PlannedSlice:
     if dtype.itemsize:
         start = spool.append(Value.of(planned.raw()).chunks())
 
-        def fetch(run: Region) -> Array:
-            at = start + run.position_in(region) * dtype.itemsize
-            return np.frombuffer(spool.read(at, run.size * dtype.itemsize), dtype.numpy)
+        def fetch(chunk: Region) -> Array:
+            at = start + chunk.position_in(region) * dtype.itemsize
+            return np.frombuffer(spool.read(at, chunk.size * dtype.itemsize), dtype.numpy)
 
     else:
         # The strings end to end, and then the offset of each as u64, and of the end.
@@ -102,8 +109,8 @@ def spool_slice(spool: Spool, planned: PlannedSlice) -> PlannedSlice:
         offsets = itertools.accumulate(map(len, planned.strings()), initial=start)
         table = spool.append(offset.to_bytes(8, "little") for offset in offsets)
 
-        def fetch(run: Region) -> Array:
-            edges = spool.read(table + 8 * run.position_in(region), 8 * (run.size + 1))
+        def fetch(chunk: Region) -> Array:
+            edges = spool.read(table + 8 * chunk.position_in(region), 8 * (chunk.size + 1))
             bounds = itertools.pairwise(np.frombuffer(edges, "<u8").tolist())
             return np.array([spool.read(a, b - a) for a, b in bounds], object)
 
@@ -123,13 +130,13 @@ def _join(parts: list[PlannedSlice]) -> PlannedSlice:
         occupied.add(part.region)
     by_region = {part.region: part for part in parts}
 
-    def fetch(run: Region) -> Array:
-        result = np.empty(run.shape, parts[0].dtype.numpy)
-        for region in occupied.overlapping(run):
-            share = region.intersect(run)
+    def fetch(chunk: Region) -> Array:
+        result = np.empty(chunk.shape, parts[0].dtype.numpy)
+        for region in occupied.overlapping(chunk):
+            share = region.intersect(chunk)
             assert share is not None
             values = by_region[region].fetch(share)
-            result[share.relative_to(run).slices] = values.reshape(share.shape)
+            result[share.relative_to(chunk).slices] = values.reshape(share.shape)
         return result
 
     return replace(parts[0], region=Region.whole(parts[0].shape), values=fetch)

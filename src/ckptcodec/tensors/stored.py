@@ -10,7 +10,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Extents, Region, Shape
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report
+from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler
 from ckptcodec.storage.source import Source
 from ckptcodec.tensors.decoders import Decoder
 from ckptcodec.wire.crc import Bytes
@@ -74,11 +74,11 @@ class Catalog(Mapping[str, StoredTensor], Generic[Row]):
 
 
 #: Makes the checks of a file that reading its tensors does not.
-Audit: TypeAlias = Callable[[Report], None]
+Audit: TypeAlias = Callable[[ErrorHandler], None]
 
 #: A short cut for small tensors. Given names, it yields the name, type, shape and checked memory
 #: image of those that are small, raw and whole. Of any other, sound or not, it says nothing.
-Images: TypeAlias = Callable[[Sequence[str]], Iterator[tuple[str, DType, Shape, Bytes]]]
+BatchReader: TypeAlias = Callable[[Sequence[str]], Iterator[tuple[str, DType, Shape, Bytes]]]
 
 
 class Contents(NamedTuple):
@@ -86,10 +86,10 @@ class Contents(NamedTuple):
     files: tuple[str, ...]
     size: int  # of all the files
     tensors: Mapping[str, StoredTensor]
-    images: Images
+    batch: BatchReader
     audits: list[Audit]
     #: Why some of the tensors can be listed but not read.
-    shortfalls: list[CheckpointError]
+    unreadable_files: list[CheckpointError]
     #: Text that goes with the tensors, which only safetensors has.
     metadata: Mapping[str, str] = MappingProxyType({})
     has_checksums: bool = True
@@ -100,15 +100,15 @@ class Contents(NamedTuple):
         format: Format,
         files: Sequence[Source],
         tensors: Mapping[str, StoredTensor],
-        images: Images = lambda names: iter(()),
-        audit: Audit = lambda report: None,
-        shortfalls: Iterable[CheckpointError] = (),
+        batch: BatchReader = lambda names: iter(()),
+        audit: Audit = lambda on_error: None,
+        unreadable_files: Iterable[CheckpointError] = (),
     ) -> Contents:
         names, size = tuple(f.name for f in files), sum(f.size for f in files)
-        return cls(format, names, size, tensors, images, [audit], list(shortfalls))
+        return cls(format, names, size, tensors, batch, [audit], list(unreadable_files))
 
     @classmethod
-    def merge(cls, parts: Sequence[Contents], report: Report) -> Contents:
+    def merge(cls, parts: Sequence[Contents], on_error: ErrorHandler) -> Contents:
         """The contents of shards, among which one tensor's slices may be spread."""
         if len(parts) == 1:
             return parts[0]
@@ -118,23 +118,23 @@ class Contents(NamedTuple):
             for name, tensor in part.tensors.items():
                 if name not in tensors:
                     tensors[name], homes[name] = tensor, number
-                elif agree(name, tensors[name], tensor, report, part.files[0]):
+                elif agree(name, tensors[name], tensor, on_error, part.files[0]):
                     tensors[name].slices.extend(tensor.slices)
                     homes.pop(name, None)
 
-        def images(names: Sequence[str]) -> Iterator[tuple[str, DType, Shape, Bytes]]:
+        def batch(names: Sequence[str]) -> Iterator[tuple[str, DType, Shape, Bytes]]:
             ordered = sorted(filter(homes.__contains__, names), key=homes.__getitem__)
             for number, group in itertools.groupby(ordered, key=homes.__getitem__):
-                yield from parts[number].images(list(group))
+                yield from parts[number].batch(list(group))
 
         return cls(
             parts[0].format if parts else "v3",
             tuple(file for part in parts for file in part.files),
             sum(part.size for part in parts),
             tensors,
-            images,
+            batch,
             [audit for part in parts for audit in part.audits],
-            [fault for part in parts for fault in part.shortfalls],
+            [error for part in parts for error in part.unreadable_files],
             has_checksums=all(part.has_checksums for part in parts),
         )
 
@@ -146,10 +146,14 @@ class Typed(Protocol):
     def shape(self) -> Shape: ...
 
 
-def agree(name: str, old: Typed, new: Typed, report: Report, file: str | None = None) -> bool:
+def agree(
+    name: str, old: Typed, new: Typed, on_error: ErrorHandler, file: str | None = None
+) -> bool:
     """Whether two listings of one name can be slices of one tensor."""
     if (old.dtype.name, old.shape) == (new.dtype.name, new.shape):
         return True
     before, now = (f"{t.dtype.name} {list(t.shape)}" for t in (old, new))
-    report(CorruptCheckpointError(f"listed as {before}, and here as {now}", file=file, tensor=name))
+    on_error(
+        CorruptCheckpointError(f"listed as {before}, and here as {now}", file=file, tensor=name)
+    )
     return False

@@ -77,8 +77,11 @@ class VarintDecoder(Decoder):
     def _decode_on_threads(self, out: Array, threads: int) -> Array:
         """Cut between varints. Counting those in each part tells where its values belong."""
         data = self._pending
-        cuts = [0, *(_boundary(data, len(data) * i // threads) for i in range(1, threads + 1))]
-        parts = [data[a:b] for a, b in itertools.pairwise(cuts)]
+        boundaries = [
+            0,
+            *(_boundary(data, len(data) * i // threads) for i in range(1, threads + 1)),
+        ]
+        parts = [data[a:b] for a, b in itertools.pairwise(boundaries)]
         sizes = [len(part) for part in parts]
         starts = [0, *itertools.accumulate(map(packed.count, parts))]
         if starts[-1] > out.size:
@@ -87,8 +90,8 @@ class VarintDecoder(Decoder):
         def decode(i: int, _threads: int) -> None:
             packed.decode_into(parts[i], out[starts[i] : starts[i + 1]])
 
-        parallel.share(decode, range(threads), sizes, threads)
-        self._pending = data[cuts[-1] :]
+        parallel.parallel_map(decode, range(threads), sizes, threads)
+        self._pending = data[boundaries[-1] :]
         self._left -= starts[-1]
         return out[starts[-1] :]
 

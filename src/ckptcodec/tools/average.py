@@ -177,9 +177,9 @@ def _require_alike(terms: Sequence[Term]) -> None:
     for other in terms[1:]:
         names = sorted({*first.given.tensors, *other.given.tensors})
         pairs = ((name, described(first, name), described(other, name)) for name in names)
-        if faults := [f"{name!r} ({a} against {b})" for name, a, b in pairs if a != b]:
+        if errors := [f"{name!r} ({a} against {b})" for name, a, b in pairs if a != b]:
             raise InvalidArgumentError(
-                f"{first.label} and {other.label} differ in name, type or shape: {some_of(faults)}"
+                f"{first.label} and {other.label} differ in name, type or shape: {some_of(errors)}"
             )
 
 
@@ -189,17 +189,17 @@ def _mean(
     """``with_nan`` collects the names of the tensors that have a NaN, by source."""
     first, total = parts[0][0], math.fsum(term.weight for _, term in parts)
 
-    def weighted(tensor: PlannedSlice, term: Term, run: Region) -> Array:
-        values = _scaled(tensor.fetch(run), term.weight)
+    def weighted(tensor: PlannedSlice, term: Term, chunk: Region) -> Array:
+        values = _scaled(tensor.fetch(chunk), term.weight)
         if np.isnan(values).any():
             with_nan[term.label].add(tensor.name)
         return values
 
-    def fetch(run: Region) -> Array:
+    def fetch(chunk: Region) -> Array:
         with np.errstate(all="ignore"):
-            result = weighted(*parts[0], run)
+            result = weighted(*parts[0], chunk)
             for part in parts[1:]:
-                result += weighted(*part, run)
+                result += weighted(*part, chunk)
             result /= total
             return result.astype(first.dtype.numpy)
 

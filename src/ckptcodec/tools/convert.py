@@ -97,7 +97,7 @@ def convert(
         if dry_run:
             path = chosen.path
             for tensor in (t for t in tensors if t.dtype is wanted):  # only to find any overflow
-                for _ in tensor.arrays(numbers.RUN):
+                for _ in tensor.arrays(numbers.CHUNK_ELEMENTS):
                     pass
         elif executor:
             workers = partial(on_workers, executor, reopener([given]), recipes, overflows, progress)

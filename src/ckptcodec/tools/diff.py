@@ -10,7 +10,7 @@ from functools import partial
 from typing import Literal
 
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.engine.jobs import Crew, for_each
+from ckptcodec.engine.jobs import RunOptions, for_each
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.storage.address import StorageOptions, addressed
@@ -90,7 +90,7 @@ def diff(
         is_typed = before.checkpoint is not None and after.checkpoint is not None
         compare = partial(_compare, float(atol), float(rtol), is_typed)
         names = select([before, after], include, exclude)
-        tensors = for_each(compare, [before, after], names, Crew(threads, progress, executor))
+        tensors = for_each(compare, [before, after], names, RunOptions(threads, progress, executor))
     counts: Counter[str] = Counter(tensor.status for tensor in tensors)
     elements = sum(tensor.changed_elements for tensor in tensors)
     return Diff(tensors, DiffSummary(**counts, total_changed_elements=elements))
@@ -127,8 +127,10 @@ def are_identical(old: PlannedSlice, new: PlannedSlice) -> bool:
     def bits(values: Array) -> Array:
         return values.view(np.uint8 if values.nbytes % 8 else np.uint64)
 
-    most = CHUNK // old.dtype.itemsize
-    pairs = zip(map(bits, old.arrays(most)), map(bits, new.arrays(most)), strict=True)
+    max_elements = CHUNK // old.dtype.itemsize
+    pairs = zip(
+        map(bits, old.arrays(max_elements)), map(bits, new.arrays(max_elements)), strict=True
+    )
     return all(itertools.starmap(np.array_equal, pairs))
 
 
@@ -138,7 +140,9 @@ def _measured(
     kinds = {old.dtype.kind, new.dtype.kind}
     distance = Distance(atol, rtol, whole_numbers=kinds <= {"int", "uint", "bool"})
     with np.errstate(all="ignore"):
-        for pair in zip(old.arrays(numbers.RUN), new.arrays(numbers.RUN), strict=True):
+        for pair in zip(
+            old.arrays(numbers.CHUNK_ELEMENTS), new.arrays(numbers.CHUNK_ELEMENTS), strict=True
+        ):
             distance.add(*pair)
     return replace(
         same,

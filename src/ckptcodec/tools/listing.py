@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ckptcodec.containers.record import Record
 from ckptcodec.core.regions import show_extents
-from ckptcodec.errors import CheckpointError, located
+from ckptcodec.errors import CheckpointError, add_location
 from ckptcodec.formats import raw
 from ckptcodec.formats.bundle.index import name_of
 from ckptcodec.formats.v3 import data
@@ -39,7 +39,7 @@ def list_records(source: str | Readable, *, verify: bool) -> Iterator[ListedReco
                 try:
                     kind, name, part = _identify(found.format, number, key, record)
                 except CheckpointError as error:
-                    located(error, file=found.name, offset=record.file_offset)
+                    add_location(error, file=found.name, offset=record.file_offset)
                     raise
                 yield ListedRecord(
                     found.name, record.file_offset, record.size, kind, key, name, part

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ckptcodec.core.lazy_numpy import Array, np
 
 #: Elements worked on at a time, so that a few float64 copies of them stay in the cache.
-RUN = 1 << 17
+CHUNK_ELEMENTS = 1 << 17
 
-_MOST_BINS = 24
+_MAX_BINS = 24
 _SAFE = 2.0**480  # between this and its inverse, sums of squares neither overflow nor vanish
 
 
@@ -86,7 +86,7 @@ class Binning:
             self._exponent = max(self._exponent, math.frexp(largest)[1] - 52)
         if half_span := high / 2 - low / 2:
             self._exponent = max(self._exponent, math.frexp(half_span)[1] - 6)
-        while self._bin(high) - self._bin(low) >= _MOST_BINS:
+        while self._bin(high) - self._bin(low) >= _MAX_BINS:
             self._exponent += 1
         if self._exponent > before:
             counts, self._counts = self._counts, {}

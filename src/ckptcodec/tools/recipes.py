@@ -67,7 +67,7 @@ def _write_shard(
     overflows: Counter[str] = Counter()
     with reopen() as (given,):
         return job.run(
-            [recipe.plan(given, overflows).part(run) for recipe, run in parts]
+            [recipe.plan(given, overflows).part(chunk) for recipe, chunk in parts]
         ), overflows
 
 

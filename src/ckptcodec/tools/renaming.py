@@ -66,8 +66,8 @@ def _as_function(step: object, names: set[str]) -> Callable[[str], str]:
             try:
                 re.sub(pattern, replacement, "")
             except (re.error, IndexError) as error:
-                fault = f"cannot rename {pattern!r} to {replacement!r}: {error}"
-                raise InvalidArgumentError(fault) from None
+                message = f"cannot rename {pattern!r} to {replacement!r}: {error}"
+                raise InvalidArgumentError(message) from None
             return lambda name: re.sub(pattern, replacement, name)
     raise TypeError(f"rename takes a mapping, a function or (pattern, replacement), not {step!r}")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ckptcodec.checkpoint import Checkpoint
-from ckptcodec.engine.jobs import Crew
+from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.opening import Opened, open_remains
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.target import Target, format_by_suffix
@@ -21,7 +21,7 @@ from ckptcodec.errors import (
 from ckptcodec.formats import naming
 from ckptcodec.formats.capacity import is_utf8
 from ckptcodec.storage.address import StorageOptions, addressed
-from ckptcodec.storage.paths import AnyPath, home_expanded
+from ckptcodec.storage.paths import AnyPath, display_name
 from ckptcodec.tools.verify import VerifyReport, examine, path_of
 from ckptcodec.writer import plan_copy
 
@@ -49,24 +49,24 @@ def salvage(
     The format is the source's, unless ``format`` or the suffix says otherwise. The source is never
     changed. If it is damaged and nothing in it is intact, that is an error.
     """
-    faults = DamageLog()
+    errors = DamageLog()
     origin, target = addressed(path_of(source), storage_options), addressed(target, storage_options)
-    opened = open_remains(origin, faults)
+    opened = open_remains(origin, errors)
     with opened.files:
         contents = opened.contents
-        format = format or format_by_suffix(home_expanded(target)) or contents.format
+        format = format or format_by_suffix(display_name(target)) or contents.format
         chosen = Target.choose(target, format, None, shards=1, durable=True, overwrite=overwrite)
         chosen = chosen.with_metadata(contents.metadata)
-        _require_apart(chosen, home_expanded(origin), opened)
+        _require_apart(chosen, display_name(origin), opened)
 
         for name in contents.tensors:
             if not is_utf8(name):
-                fault = "its name is not valid UTF-8, so it can't be written"
-                faults.append(UnsupportedError(fault, tensor=name))
+                message = "its name is not valid UTF-8, so it can't be written"
+                errors.append(UnsupportedError(message, tensor=name))
 
         # The values are read twice, first to learn which tensors the new contents are to list.
         checking = progress and (lambda done, total: progress(done, 2 * total))
-        report = examine(origin, opened, faults, Crew(threads, checking))
+        report = examine(origin, opened, errors, RunOptions(threads, checking))
         problems = [
             replace(p, message=p.message.removesuffix(SALVAGE_ADVICE)) for p in report.problems
         ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.engine.jobs import Crew, for_each
+from ckptcodec.engine.jobs import RunOptions, for_each
 from ckptcodec.engine.progress import Progress
 from ckptcodec.storage.address import StorageOptions, addressed
 from ckptcodec.tensors.planned import PlannedSlice
@@ -54,7 +54,7 @@ def stats(
     """Describe the values of each tensor of a checkpoint or a mapping, sorted by name."""
     with opened(addressed(source, storage_options)) as given:
         names = select([given], include, exclude)
-        found = for_each(_describe, [given], names, Crew(threads, progress, executor))
+        found = for_each(_describe, [given], names, RunOptions(threads, progress, executor))
     return dict(zip(names, found, strict=True))
 
 
@@ -67,7 +67,7 @@ def _describe(name: str, tensors: list[PlannedSlice | None]) -> TensorStats:
             pass
         return TensorStats(tensor.dtype.name, tensor.shape)
     with np.errstate(all="ignore"):
-        for values in tensor.arrays(numbers.RUN):
+        for values in tensor.arrays(numbers.CHUNK_ELEMENTS):
             tally.add(values)
 
     def index(position: int | None) -> tuple[int, ...] | None:

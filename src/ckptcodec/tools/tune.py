@@ -91,8 +91,8 @@ def _sample(checkpoint: Checkpoint, budget: int) -> dict[str, Region]:
     for name in checkpoint:
         tensor = checkpoint._stored(name)
         if tensor.nbytes and budget > 0:
-            most = max(1, budget // tensor.dtype.itemsize)
-            sample[name] = next(Region.whole(tensor.shape).runs(most))
+            max_elements = max(1, budget // tensor.dtype.itemsize)
+            sample[name] = next(Region.whole(tensor.shape).chunks(max_elements))
             budget -= tensor.nbytes
     return sample
 
@@ -109,7 +109,7 @@ def _time(
         with suppress(OSError), open(file, "rb") as opened:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     with profile(max_operations=0) as measured:
-        parallel.share(read, tensors, sizes, checkpoint._threads)
+        parallel.parallel_map(read, tensors, sizes, checkpoint._threads)
     return measured.metrics
 
 

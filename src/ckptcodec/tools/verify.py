@@ -12,7 +12,7 @@ from functools import partial
 from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
 from ckptcodec.core import tuning
 from ckptcodec.core.regions import Region
-from ckptcodec.engine.jobs import Crew, Work
+from ckptcodec.engine.jobs import RunOptions, Work
 from ckptcodec.engine.opening import Opened, explainer, open_remains
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import (
@@ -20,12 +20,12 @@ from ckptcodec.errors import (
     DamageLog,
     LimitExceededError,
     UnavailableError,
-    ignore,
+    add_location,
+    ignore_error,
     is_bad_medium,
-    located,
     message_of,
-    placed,
     unreadable,
+    with_location,
     within_memory,
 )
 from ckptcodec.metrics import hooks
@@ -49,7 +49,7 @@ class Problem:
     message: str
 
     def __str__(self) -> str:
-        return placed(self.message, self.file, self.offset, self.tensor)
+        return with_location(self.message, self.file, self.offset, self.tensor)
 
 
 @dataclass(frozen=True)
@@ -82,15 +82,15 @@ def verify(
     ``progress`` is called with the bytes done and in all.
     """
     given = addressed(path_of(path), storage_options)
-    return verify_at(given, Crew(threads, progress, executor))[1]
+    return verify_at(given, RunOptions(threads, progress, executor))[1]
 
 
-def verify_at(path: AnyPath, crew: Crew) -> tuple[Opened, VerifyReport]:
+def verify_at(path: AnyPath, options: RunOptions) -> tuple[Opened, VerifyReport]:
     """The report, and the checkpoint that it is of, closed."""
-    faults = DamageLog()
-    opened = open_remains(path, faults)
+    errors = DamageLog()
+    opened = open_remains(path, errors)
     with opened.files:
-        return opened, examine(path, opened, faults, crew)
+        return opened, examine(path, opened, errors, options)
 
 
 def path_of(source: AnyPath | Checkpoint) -> AnyPath:
@@ -98,11 +98,11 @@ def path_of(source: AnyPath | Checkpoint) -> AnyPath:
 
 
 def examine(
-    given: AnyPath, opened: Opened, faults: list[CheckpointError], crew: Crew
+    given: AnyPath, opened: Opened, errors: list[CheckpointError], options: RunOptions
 ) -> VerifyReport:
-    """Check what is open, and report that along with the ``faults`` found in opening it."""
+    """Check what is open, and report that along with the ``errors`` found in opening it."""
     with hooks.operation("verify", path=opened.location.path) as span:
-        report = _examine(given, opened, faults, crew)
+        report = _examine(given, opened, errors, options)
         if span:
             span.tensor_sizes += (opened.contents.tensors[name].nbytes for name in report.intact)
             span.metadata["problems"] = len(report.problems)
@@ -110,26 +110,28 @@ def examine(
 
 
 def _examine(
-    given: AnyPath, opened: Opened, faults: list[CheckpointError], crew: Crew
+    given: AnyPath, opened: Opened, errors: list[CheckpointError], options: RunOptions
 ) -> VerifyReport:
     contents, path = opened.contents, opened.location.path
-    faults = DamageLog([*faults, *contents.shortfalls])
+    errors = DamageLog([*errors, *contents.unreadable_files])
     for audit in contents.audits:
-        faults += _faults_of(lambda: audit(faults), path)  # noqa: B023
+        errors += _faults_of(lambda: audit(errors), path)  # noqa: B023
 
     tensors = [contents.tensors[name] for name in sorted(contents.tensors)]
     for tensor in tensors:
-        faults += _faults_of(lambda: _check_layout(tensor), path, tensor.name)  # noqa: B023
+        errors += _faults_of(lambda: _check_layout(tensor), path, tensor.name)  # noqa: B023
     slices = [(t, i) for t in tensors for i, part in enumerate(t.slices) if part.region.size]
     sizes = [t.slices[i].region.size * t.dtype.itemsize for t, i in slices]
-    crew = replace(crew, threads=tuning.thread_count(crew.threads, is_remote=bool(parse(given))))
+    options = replace(
+        options, threads=tuning.thread_count(options.threads, is_remote=bool(parse(given)))
+    )
     work = Work(_check_slice, partial(_reopened, portable(given)))
-    for found in work.do(opened, [(tensor.name, i) for tensor, i in slices], sizes, crew):
-        faults += found
-    if faults and not opened.files.are_of_one_save():
+    for found in work.do(opened, [(tensor.name, i) for tensor, i in slices], sizes, options):
+        errors += found
+    if errors and not opened.files.are_of_one_save():
         raise written_to(path)
     explained = DamageLog()
-    for fault in map(explainer(given), faults) if faults else ():
+    for fault in map(explainer(given), errors) if errors else ():
         explained(fault)
     problems = _problems(explained, path)
     lost = {problem.tensor for problem in problems}
@@ -138,7 +140,7 @@ def _examine(
 
 @contextmanager
 def _reopened(path: AnyPath) -> Iterator[Opened]:
-    opened = open_remains(path, ignore)
+    opened = open_remains(path, ignore_error)
     with opened.files:
         yield opened
 
@@ -161,15 +163,15 @@ def _faults_of(
             LimitExceededError("there is not enough memory to read it", file=path, tensor=tensor)
         ]
     except UnavailableError as error:
-        located(error, file=path, tensor=tensor)
+        add_location(error, file=path, tensor=tensor)
         raise
     except CheckpointError as error:
         # Without its traceback, which would keep blocks and buffers alive.
-        return [located(copy.copy(error), file=path, tensor=tensor)]
+        return [add_location(copy.copy(error), file=path, tensor=tensor)]
     except OSError as error:
         if not is_bad_medium(error):
             raise
-        return [located(unreadable(error, path), tensor=tensor)]
+        return [add_location(unreadable(error, path), tensor=tensor)]
     return []
 
 
@@ -182,7 +184,7 @@ def _check_layout(tensor: StoredTensor) -> None:
 
 def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: Meter) -> None:
     count, itemsize = part.region.size, tensor.dtype.itemsize
-    with assemble.Blame(tensor, part), within_memory(None):
+    with assemble.ErrorContext(tensor, part), within_memory(None):
         tensor.dtype.require_known()
         try:
             decoder = part.decoder()
@@ -196,11 +198,11 @@ def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: 
             raise unreadable(error) from None
 
 
-def _problems(faults: Iterable[CheckpointError], path: str) -> list[Problem]:
+def _problems(errors: Iterable[CheckpointError], path: str) -> list[Problem]:
     """Each fault once: one that has been traced to its tensors need not also stand alone."""
     problems = dict.fromkeys(
         Problem(e.kind or "malformed", e.file or path, e.offset, e.tensor, message_of(e))
-        for e in faults
+        for e in errors
     )
     traced = {(p.file, p.offset, p.message) for p in problems if p.tensor is not None}
     return [

@@ -18,7 +18,7 @@ from ckptcodec.cli import figures, output
 from ckptcodec.storage.local.atomic import write_file
 from ckptcodec.tools.numbers import Histogram
 
-_MOST_BARS = 15
+_MAX_BARS = 15
 
 
 class Row(NamedTuple):
@@ -97,7 +97,7 @@ def _histogram(histogram: Histogram | None) -> str:
 
 
 def _chart(chart: Chart) -> str:
-    bars = sorted(chart.bars.items(), key=lambda bar: -bar[1])[:_MOST_BARS]
+    bars = sorted(chart.bars.items(), key=lambda bar: -bar[1])[:_MAX_BARS]
     longest = max((value for _, value in bars if math.isfinite(value)), default=1) or 1
     lines = (
         f"<span>{_text(layer)}</span><svg{' class=endless' * math.isinf(value)}>"

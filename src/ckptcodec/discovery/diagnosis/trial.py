@@ -28,14 +28,14 @@ def attempt(file: str, stand_ins: Mapping[str, Source]) -> Outcome | None:
     prefix = naming.bundle_of_data_file(file)
     first = file if prefix is None else prefix + naming.INDEX
     try:
-        with OpenFiles(most_held=0, stand_ins=stand_ins) as files:
+        with OpenFiles(max_held=0, stand_ins=stand_ins) as files:
             contents = read_contents(Location(first, (first,)), files, verify=True)
             if first.endswith(naming.INDEX) != (contents.format == "bundle"):
                 return None
-            faults = list(contents.shortfalls)
+            errors = list(contents.unreadable_files)
             for audit in contents.audits:
-                audit(faults.append)
-            lacking = [fault.file for fault in faults if fault.file]
+                audit(errors.append)
+            lacking = [fault.file for fault in errors if fault.file]
             if file in lacking:
                 return None
             wanted = {file} if prefix is not None else set(contents.files).difference(lacking)

@@ -24,19 +24,19 @@ from ckptcodec.wire.crc import Bytes
 _GAP = 4096  # unwanted bytes that cost less to read than to step over
 
 
-def read_images(
+def read_batch(
     index: Index, keys: dict[str, bytes], data: DataFiles, verify: bool, names: Sequence[str]
 ) -> Iterator[tuple[str, dtypes.DType, Shape, Bytes]]:
     names = list(filter(keys.__contains__, names))
     rows = list(map(index.rows.__getitem__, map(keys.__getitem__, names)))
-    numbers, spellings = (list(map(itemgetter(i), rows)) for i in (0, 1))
+    numbers, encoded_shapes = (list(map(itemgetter(i), rows)) for i in (0, 1))
     shard, start, size, checksum = (
         np.fromiter(map(itemgetter(i), rows), np.int64) for i in range(2, 6)
     )
     types = {number: dtypes.from_number(number) for number in set(numbers)}
     itemsizes = {number: dtype.itemsize for number, dtype in types.items()}
     counts = {key: min(math.prod(shape), SMALL + 1) for key, shape in index.shapes.items()}
-    wanted = np.fromiter(map(counts.__getitem__, spellings), np.int64)
+    wanted = np.fromiter(map(counts.__getitem__, encoded_shapes), np.int64)
     wanted *= np.fromiter(map(itemsizes.__getitem__, numbers), np.int64)
     small = np.flatnonzero((size == wanted) & (size > 0) & (size <= SMALL))
 
@@ -47,18 +47,18 @@ def read_images(
         except CheckpointError:
             continue
         starts, members = start[group] - base, group.tolist()
-        images = list(
+        batch = list(
             map(span.__getitem__, map(slice, starts.tolist(), (starts + size[group]).tolist()))
         )
         found = zip(
             map(names.__getitem__, members),
             map(types.__getitem__, map(numbers.__getitem__, members)),
-            map(index.shapes.__getitem__, map(spellings.__getitem__, members)),
-            images,
+            map(index.shapes.__getitem__, map(encoded_shapes.__getitem__, members)),
+            batch,
             strict=True,
         )
         if verify:
-            sums = np.fromiter(map(crc.extend, images, repeat(0)), np.int64)
+            sums = np.fromiter(map(crc.extend, batch, repeat(0)), np.int64)
             yield from compress(found, (crc.mask(sums) == checksum[group]).tolist())
         else:
             yield from found

@@ -9,8 +9,8 @@ from ckptcodec.core import limits
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
+    ErrorHandler,
     LimitExceededError,
-    Report,
     UnknownFormatError,
     some_of,
 )
@@ -43,7 +43,7 @@ class DataFiles:
         }
         self._refusals = {path: refusal(path) for path in self._paths if visited()}
         self._needed = self._measure(entries.rows.values())
-        self._verdicts: dict[int, CheckpointError | None] = {}
+        self._diagnoses: dict[int, CheckpointError | None] = {}
         self._placeholders = {
             shard
             for shard, source in self._sources.items()
@@ -74,13 +74,13 @@ class DataFiles:
             )
         return source
 
-    def verdict(self, shard: int) -> CheckpointError | None:
+    def diagnosis(self, shard: int) -> CheckpointError | None:
         """Why a data file's values fail, if the cause lies in the file as a whole."""
-        if shard not in self._verdicts:
-            self._verdicts[shard] = self._judge(shard) if shard in self._sources else None
-        return self._verdicts[shard]
+        if shard not in self._diagnoses:
+            self._diagnoses[shard] = self._diagnose(shard) if shard in self._sources else None
+        return self._diagnoses[shard]
 
-    def shortfalls(self) -> Iterator[CheckpointError]:
+    def unreadable_files(self) -> Iterator[CheckpointError]:
         """The files that can't supply all of their tensors."""
         for shard, needed in sorted(self._needed.items()):
             source = self._sources.get(shard)
@@ -90,17 +90,17 @@ class DataFiles:
             elif shard in self._placeholders:
                 yield _foreign(source, foreign.describe_text(source))
             elif source.size < needed:
-                yield self.verdict(shard) or self._truncated(shard, source)
+                yield self.diagnosis(shard) or self._truncated(shard, source)
 
-    def audit(self, report: Report) -> None:
+    def audit(self, on_error: ErrorHandler) -> None:
         """Report the files that no tensor needs, and bytes beyond the last tensor's."""
         for shard, path in enumerate(self._paths):
             source, needed = self._sources.get(shard), self._needed.get(shard, 0)
             if source is None and not needed:
-                report(missing(path))
+                on_error(missing(path))
             elif source and self._has_extra(shard, source, needed):
-                fault = f"the file has {source.size} bytes, but the index accounts for {needed}"
-                report(CorruptCheckpointError(fault, file=path, offset=needed, kind="size"))
+                message = f"the file has {source.size} bytes, but the index accounts for {needed}"
+                on_error(CorruptCheckpointError(message, file=path, offset=needed, kind="size"))
 
     def _measure(self, rows: Iterable[Row]) -> dict[int, int]:
         """How long each file must be."""
@@ -113,7 +113,7 @@ class DataFiles:
             if 0 < size <= sizes.get(shard, 0) - offset:
                 claimed += size
         size = sum(sizes.values())
-        if claimed > limits.MOST_SHARING * size + limits.SPARE_BYTES:
+        if claimed > limits.MAX_SHARING * size + limits.SPARE_BYTES:
             raise LimitExceededError(f"its tensors overlap, claiming {claimed} bytes of {size}")
         return needed
 
@@ -132,7 +132,7 @@ class DataFiles:
             kind="truncated",
         )
 
-    def _judge(self, shard: int) -> CheckpointError | None:
+    def _diagnose(self, shard: int) -> CheckpointError | None:
         source = self._sources[shard]
         within = (e for e in self._in(shard).values() if 0 <= e.offset <= source.size - e.size)
         sample = _sample([e for e in within if e.size > 0 and e.dtype.itemsize])

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeAlias
 from ckptcodec.containers.table import Table
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.regions import Extents, Shape
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located
+from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, add_location
 from ckptcodec.formats import naming
 from ckptcodec.formats.common import messages
-from ckptcodec.formats.common.table_file import OpenFile
+from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.proto import BundleEntryProto, BundleHeaderProto, TensorShapeProto
 from ckptcodec.wire import native
 from ckptcodec.wire.crc import Bytes
@@ -36,17 +36,17 @@ def name_of(key: bytes) -> str:
     return key.decode(errors="surrogateescape")
 
 
-def read_header(file: OpenFile) -> BundleHeaderProto:
+def read_header(file: RecordFile) -> BundleHeaderProto:
     data = file.first.read()
     header = messages.parse(BundleHeaderProto, data)
     messages.check_versions(header.version)
-    if not 0 <= header.num_shards <= naming.MOST_SHARDS:
+    if not 0 <= header.num_shards <= naming.MAX_SHARDS:
         raise CorruptCheckpointError(f"the header claims {header.num_shards} data files")
     if header.endianness not in (BundleHeaderProto.LITTLE, BundleHeaderProto.BIG):
         raise CorruptCheckpointError(f"the header has the unknown byte order {header.endianness}")
     # File names and checksums will bear out a damaged header, except for its byte order.
-    if file.doubt and data != encode_header(header.num_shards):
-        raise file.doubt
+    if file.header_error and data != encode_header(header.num_shards):
+        raise file.header_error
     return header
 
 
@@ -59,13 +59,13 @@ def encode_header(shards: int) -> bytes:
 class Index(Mapping[bytes, Entry]):
     """The entries, kept as plain rows: with very many tensors, objects would cost the most."""
 
-    def __init__(self, table: Table, report: Report) -> None:
+    def __init__(self, table: Table, on_error: ErrorHandler) -> None:
         self.rows: dict[bytes, Row] = {}
         self.shapes: dict[bytes, Shape] = {}  # by their spelling; there are few
         self.slices: dict[bytes, tuple[Extents, ...]] = {}  # of the partitioned tensors
         self._listed = 0
         split = native.core.split_fields if native.is_in_use else lambda value, types: None
-        for block in table.blocks(report, checked=True):
+        for block in table.blocks(on_error, checked=True):
             for key, value in block.values():
                 if not key:
                     continue
@@ -78,7 +78,7 @@ class Index(Mapping[bytes, Entry]):
                 except CheckpointError as error:
                     self.slices.pop(key, None)
                     file, offset = table.source.name, block.record(key).file_offset
-                    report(located(error, file=file, offset=offset, tensor=name_of(key)))
+                    on_error(add_location(error, file=file, offset=offset, tensor=name_of(key)))
             limits.require_slices(len(self.rows))
 
     def __getitem__(self, key: bytes) -> Entry:
@@ -100,7 +100,7 @@ class Index(Mapping[bytes, Entry]):
         if not e.slices:
             return e.dtype, e.shape.SerializeToString(), e.shard_id, e.offset, e.size, e.crc32c
         # The keys of slices start with a zero, so their entries have come already.
-        limits.require_slices(self._listed + len(e.slices), room=len(self.rows))
+        limits.require_slices(self._listed + len(e.slices), capacity=len(self.rows))
         self._listed += len(e.slices)
         self.slices[key] = tuple(map(messages.read_extents, e.slices))
         return e.dtype, e.shape.SerializeToString(), 0, 0, 0, 0  # it has no values of its own

@@ -13,16 +13,16 @@ from ckptcodec.core.regions import Extents, Region, show_extents, whole_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
-    Report,
+    ErrorHandler,
     UnsupportedError,
-    located,
+    add_location,
 )
 from ckptcodec.formats import naming
-from ckptcodec.formats.bundle.batch import read_images
+from ckptcodec.formats.bundle.batch import read_batch
 from ckptcodec.formats.bundle.data_files import DataFiles
 from ckptcodec.formats.bundle.index import Entry, Index, name_of, read_header
 from ckptcodec.formats.common import messages, strings
-from ckptcodec.formats.common.table_file import OpenFile
+from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.proto import BundleHeaderProto
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import OpenFiles
@@ -67,10 +67,10 @@ class _Slice(NamedTuple):
     def explain(self, error: CheckpointError) -> CheckpointError:
         entry, data = self.entry, self.bundle.data
         if entry is None or (path := data.path(entry.shard)) is None:
-            return located(error, file=self.bundle.index_file)
+            return add_location(error, file=self.bundle.index_file)
         if isinstance(error, CorruptCheckpointError):
-            error = copy.copy(data.verdict(entry.shard) or error)
-        return located(error, file=path, offset=entry.offset)
+            error = copy.copy(data.diagnosis(entry.shard) or error)
+        return add_location(error, file=path, offset=entry.offset)
 
     def stored_size(self) -> int:
         return max(0, self._checked_entry().size)
@@ -88,51 +88,52 @@ class _Slice(NamedTuple):
         return self.entry
 
 
-def read(file: OpenFile, owner: OpenFiles, *, verify: bool, report: Report) -> Contents:
+def read(file: RecordFile, owner: OpenFiles, *, verify: bool, on_error: ErrorHandler) -> Contents:
     table, index = file.table, file.source.name
     assert table is not None
-    faults = [fault for fault in (file.cut, file.doubt) if fault]
-    for fault in faults:
-        report(fault)
+    errors = [error for error in (file.truncation_error, file.header_error) if error]
+    for error in errors:
+        on_error(error)
 
     def note(error: CheckpointError) -> None:
-        faults.append(error)
-        report(error)
+        errors.append(error)
+        on_error(error)
 
     try:
         header = read_header(file)
         entries = Index(table, note)
         data = DataFiles(_prefix(index), header.num_shards, entries, owner)
     except CheckpointError as error:
-        located(error, file=index, offset=file.first.file_offset)
+        add_location(error, file=index, offset=file.first.file_offset)
         raise
     if verify:  # the index has the checksums of all the data
         for source in data.present:
             source.is_watched = False
     order: strings.ByteOrder = "big" if header.endianness == BundleHeaderProto.BIG else "little"
-    is_whole = not faults and not table.is_rebuilt
+    is_whole = not errors and not table.is_rebuilt
     bundle = _Bundle(index, entries, data, order, verify)
-    keys, partitioned = _names(bundle, is_whole, report)
+    keys, partitioned = _names(bundle, is_whole, on_error)
 
     def tensor(name: str, key: bytes) -> StoredTensor:
         dtype, shape, *_ = entry = entries[key]
         whole = _Slice(bundle, dtype, Region.whole(shape), whole_extents(len(shape)), entry)
         return StoredTensor(name, dtype, shape, partitioned.get(key, [whole]))
 
-    def audit(report: Report) -> None:
-        table.audit(report)
+    def audit(on_error: ErrorHandler) -> None:
+        table.audit(on_error)
         if is_whole:  # else the lost entries would account for whatever seems to be extra
-            for fault in filter(None, (_stray_slice(key, index, entries) for key in keys.values())):
-                report(fault)
-            data.audit(report)
+            for key in keys.values():
+                if stray := _stray_slice(key, index, entries):
+                    on_error(stray)
+            data.audit(on_error)
 
     return Contents.of(
         "bundle",
         [file.source, *data.present],
         Catalog(keys, tensor),
-        partial(read_images, entries, keys if order == "little" else {}, data, verify),
+        partial(read_batch, entries, keys if order == "little" else {}, data, verify),
         audit,
-        data.shortfalls(),
+        data.unreadable_files(),
     )
 
 
@@ -143,17 +144,21 @@ def _prefix(index: str) -> str:
 
 
 def _names(
-    bundle: _Bundle, is_whole: bool, report: Report
+    bundle: _Bundle, is_whole: bool, on_error: ErrorHandler
 ) -> tuple[dict[str, bytes], dict[bytes, list[StoredSlice]]]:
     """The key of each tensor, and the slices of those that are partitioned."""
     entries, index = bundle.entries, bundle.index_file
     # A name can look like a slice key, so only those that some tensor lists are taken for one.
-    listed = (slice_keys.encode(key, e) for key, spelt in entries.slices.items() for e in spelt)
+    listed = (
+        slice_keys.encode(key, e)
+        for key, all_extents in entries.slices.items()
+        for e in all_extents
+    )
     others = set(filter(entries.__contains__, listed))
     for key in () if is_whole else entries:
         if key not in others and (decoded := slice_keys.decode(key)):
-            fault = "its slices are there, but its own entry is lost"
-            report(CorruptCheckpointError(fault, file=index, tensor=name_of(decoded[0])))
+            message = "its slices are there, but its own entry is lost"
+            on_error(CorruptCheckpointError(message, file=index, tensor=name_of(decoded[0])))
             others.add(key)
 
     partitioned = {}
@@ -161,7 +166,7 @@ def _names(
         try:
             partitioned[key] = _slices(bundle, key, entries)
         except CheckpointError as error:
-            report(located(error, file=index, tensor=name_of(key)))
+            on_error(add_location(error, file=index, tensor=name_of(key)))
             others.add(key)
     return {name_of(key): key for key in entries.rows if key not in others}, partitioned
 

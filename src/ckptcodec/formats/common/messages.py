@@ -36,7 +36,7 @@ def check_versions(versions: VersionDef) -> None:
 
 
 def read_shape(message: TensorShapeProto) -> Shape:
-    shape = tuple([dim.size for dim in message.dim[: limits.MOST_DIMENSIONS + 1]])
+    shape = tuple([dim.size for dim in message.dim[: limits.MAX_DIMENSIONS + 1]])
     return checked_shape(shape, is_known=not message.unknown_rank)
 
 
@@ -44,10 +44,7 @@ def checked_shape(shape: Shape, *, is_known: bool = True) -> Shape:
     if not is_known or min(shape, default=0) < 0:
         raise CorruptCheckpointError(f"the shape {list(shape)} is not fully known")
     # A zero makes the product small, however large the other sides are.
-    if (
-        len(shape) > limits.MOST_DIMENSIONS
-        or max(math.prod(shape), 0, *shape) > limits.MOST_ELEMENTS
-    ):
+    if len(shape) > limits.MAX_DIMENSIONS or max(math.prod(shape), 0, *shape) > limits.MAX_ELEMENTS:
         raise CorruptCheckpointError("its shape is larger than any tensor's can be")
     return shape
 
@@ -59,7 +56,7 @@ def write_shape(message: TensorShapeProto, shape: Shape) -> None:
 
 
 def read_extents(message: TensorSliceProto) -> Extents:
-    if len(message.extent) > limits.MOST_DIMENSIONS:
+    if len(message.extent) > limits.MAX_DIMENSIONS:
         raise CorruptCheckpointError("a slice has more dimensions than any tensor can")
     return tuple([(e.start, e.length if e.HasField("length") else -1) for e in message.extent])
 

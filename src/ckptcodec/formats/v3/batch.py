@@ -15,7 +15,7 @@ from ckptcodec.wire import slice_keys
 from ckptcodec.wire.crc import Bytes
 
 
-def read_images(
+def read_batch(
     layouts: dict[str, Layout],
     find: Callable[[Iterable[bytes]], Iterable[memoryview | None]],
     names: Sequence[str],

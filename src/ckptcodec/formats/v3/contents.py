@@ -12,15 +12,15 @@ from functools import lru_cache
 from ckptcodec.containers.record import Record
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.regions import Extents, Region, Shape
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located
+from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, add_location
 from ckptcodec.formats.common import messages
 from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
 from ckptcodec.tensors.planned import PlannedSlice
 from ckptcodec.wire import slice_keys, varint
 
 _FIRST_FIELD = b"\x0a"  # the tag of `meta`, of `tensor` in that, and of `name` in that
-_MOST_ENVELOPE = 128  # bytes of framing, or of one dimension
-_MOST_ELEMENT = 18  # an unpacked complex128
+_MAX_ENVELOPE = 128  # bytes of framing, or of one dimension
+_MAX_ELEMENT = 18  # an unpacked complex128
 
 
 @dataclass(slots=True, eq=False)
@@ -59,49 +59,49 @@ def _around_name(
     return _FIRST_FIELD + varint.encode(len(before) + name_size + len(after)) + before, after
 
 
-def require_room(meta: SavedTensorSliceMeta, size: int, room: int) -> None:
+def require_plausible(meta: SavedTensorSliceMeta, size: int, capacity: int) -> None:
     """Refuse a list that is too long to be true, before any work is done for each of its items."""
-    if size // 2 > min(room + limits.SPARE_SLICES, limits.MOST_SLICES):  # none takes fewer bytes
-        limits.require_slices(len(meta.tensor), room)
-        limits.require_slices(sum([len(tensor.slice) for tensor in meta.tensor]), room)
+    if size // 2 > min(capacity + limits.SPARE_SLICES, limits.MAX_SLICES):  # none takes fewer bytes
+        limits.require_slices(len(meta.tensor), capacity)
+        limits.require_slices(sum([len(tensor.slice) for tensor in meta.tensor]), capacity)
 
 
-def bounds(first: Record, room: int) -> tuple[int, int]:
+def bounds(first: Record, capacity: int) -> tuple[int, int]:
     """The most bytes and the most records that we allow a file with these contents."""
     meta = messages.parse(SavedTensorSlices, first.read()).meta
-    require_room(meta, first.size, room)
+    require_plausible(meta, first.size, capacity)
     size, records = first.size + limits.SPARE_BYTES, 1 + limits.SPARE_RECORDS
     for tensor in meta.tensor:
         records += len(tensor.slice)
-        dims = tensor.shape.dim[: limits.MOST_DIMENSIONS]
-        size += len(tensor.slice) * (_MOST_ENVELOPE * (1 + len(dims)) + 4 * len(tensor.name))
+        dims = tensor.shape.dim[: limits.MAX_DIMENSIONS]
+        size += len(tensor.slice) * (_MAX_ENVELOPE * (1 + len(dims)) + 4 * len(tensor.name))
         if dtypes.from_number(tensor.type).itemsize:
-            size += _MOST_ELEMENT * math.prod(max(0, dim.size) for dim in dims)
+            size += _MAX_ELEMENT * math.prod(max(0, dim.size) for dim in dims)
         else:
-            size += len(tensor.slice) * limits.MOST_RECORD_BYTES
+            size += len(tensor.slice) * limits.MAX_RECORD_BYTES
     return size, records
 
 
-def decode(meta: SavedTensorSliceMeta, report: Report) -> Iterator[tuple[str, Layout]]:
+def decode(meta: SavedTensorSliceMeta, on_error: ErrorHandler) -> Iterator[tuple[str, Layout]]:
     """This takes the names out of ``meta``, so that each layout need be decoded only once."""
     messages.check_versions(meta.versions)
     layouts: dict[bytes, Layout] = {}
     for tensor in meta.tensor:
         name, tensor.name = tensor.name, ""
-        spelling = tensor.SerializeToString()
-        if spelling not in layouts:
+        encoded = tensor.SerializeToString()
+        if encoded not in layouts:
             try:
-                layouts[spelling] = _decode_layout(tensor)
+                layouts[encoded] = _decode_layout(tensor)
             except CheckpointError as error:
-                report(located(error, tensor=name))
+                on_error(add_location(error, tensor=name))
                 continue
-        yield name, layouts[spelling]
+        yield name, layouts[encoded]
 
 
 def _decode_layout(tensor: SavedSliceMeta) -> Layout:
     shape = messages.read_shape(tensor.shape)
-    spelt = map(messages.read_extents, tensor.slice)
-    slices = [(extents, messages.read_region(extents, shape)) for extents in spelt]
+    listed = map(messages.read_extents, tensor.slice)
+    slices = [(extents, messages.read_region(extents, shape)) for extents in listed]
     return Layout(dtypes.from_number(tensor.type), shape, slices)
 
 
@@ -134,8 +134,8 @@ class Keys:
     """
 
     def __init__(self, meta: SavedTensorSliceMeta) -> None:
-        most = limits.MOST_DIMENSIONS + 1
-        self._shapes = {t.name: tuple(dim.size for dim in t.shape.dim[:most]) for t in meta.tensor}
+        limit = limits.MAX_DIMENSIONS + 1
+        self._shapes = {t.name: tuple(dim.size for dim in t.shape.dim[:limit]) for t in meta.tensor}
         self._listed = {
             self._identity(tensor.name, extents): extents
             for tensor in meta.tensor

@@ -8,8 +8,14 @@ from typing import Protocol
 from ckptcodec.containers.record import Record
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import WHOLE, Extents, Region, show_extents
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, Report, located, some_of
-from ckptcodec.formats.common.table_file import OpenFile
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    ErrorHandler,
+    add_location,
+    some_of,
+)
+from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.formats.v3 import data
 from ckptcodec.storage.source import Source
 from ckptcodec.wire import slice_keys
@@ -34,44 +40,50 @@ class ListedSlice(Protocol):
 
 def truncated(
     source: Source,
-    cut: CheckpointError | None,
+    truncation_error: CheckpointError | None,
     lost: Sequence[ListedSlice],
     listed: Sequence[ListedSlice],
     *,
     is_stream: bool,
 ) -> CorruptCheckpointError:
-    fault = cut.args[0] if cut else f"the stream ends at {source.size} bytes, as if truncated"
-    least = sum(data.least_size(part.dtype, part.region.size) for part in listed)
+    message = (
+        truncation_error.args[0]
+        if truncation_error
+        else f"the stream ends at {source.size} bytes, as if truncated"
+    )
+    least = sum(data.min_size(part.dtype, part.region.size) for part in listed)
     if least > source.size:
-        fault += f"; its values take at least {least} bytes{'' if is_stream else ', uncompressed'}"
+        message += (
+            f"; its values take at least {least} bytes{'' if is_stream else ', uncompressed'}"
+        )
     names = list(dict.fromkeys(part.name for part in lost))
     if len(names) == 1:
-        fault += f"; tensor {names[0]!r} is lost, as its record is missing"
+        message += f"; tensor {names[0]!r} is lost, as its record is missing"
     elif names:
-        fault += f"; {len(names)} tensors are lost: {some_of(list(map(repr, names)))}"
+        message += f"; {len(names)} tensors are lost: {some_of(list(map(repr, names)))}"
     return CorruptCheckpointError(
-        fault if names else f"{fault}; no tensor is lost",
+        message if names else f"{message}; no tensor is lost",
         file=source.name,
-        offset=cut.offset if cut else source.size,
+        offset=truncation_error.offset if truncation_error else source.size,
         kind="truncated",
     )
 
 
-def no_record(file: str, tensor: str, region: Region, is_cut: bool) -> CorruptCheckpointError:
-    if is_cut:
-        fault = "its record is missing from the truncated file"
-        return CorruptCheckpointError(fault, file=file, tensor=tensor, kind="truncated")
-    fault = f"slice {region} is listed, but its record is missing"
-    return CorruptCheckpointError(fault, file=file, tensor=tensor)
+def no_record(file: str, tensor: str, region: Region, is_truncated: bool) -> CorruptCheckpointError:
+    if is_truncated:
+        message = "its record is missing from the truncated file"
+        return CorruptCheckpointError(message, file=file, tensor=tensor, kind="truncated")
+    message = f"slice {region} is listed, but its record is missing"
+    return CorruptCheckpointError(message, file=file, tensor=tensor)
 
 
-def contents_in_doubt(doubt: CheckpointError) -> CorruptCheckpointError:
+def damaged_contents(header_error: CheckpointError) -> CorruptCheckpointError:
     return CorruptCheckpointError(
         "the table of contents is in damaged bytes, so a tensor counts as intact only if its own "
         "records bear out its name, type, rank and size; the order of its dimensions is unchecked",
-        file=doubt.file,
-        offset=doubt.offset,
-        kind=doubt.kind,
+        file=header_error.file,
+        offset=header_error.offset,
+        kind=header_error.kind,
     )
 
 
@@ -86,14 +98,17 @@ def require_corroboration(record: Record, dtype: DType, region: Region, extents:
 
 
 def audit(
-    file: OpenFile, streamed: Mapping[bytes, Record], listed: Sequence[ListedSlice], report: Report
+    file: RecordFile,
+    streamed: Mapping[bytes, Record],
+    listed: Sequence[ListedSlice],
+    on_error: ErrorHandler,
 ) -> None:
     """Hold every record against the contents. Those that hold values are checked when read."""
     by_key = {part.key: part for part in listed}
     names = {part.name for part in listed}
     if file.table:
-        file.table.audit(report)
-    for key, record in file.table.records(report) if file.table else streamed.items():
+        file.table.audit(on_error)
+    for key, record in file.table.records(on_error) if file.table else streamed.items():
         try:
             if part := by_key.get(key):
                 _require_match(record, part)
@@ -101,7 +116,7 @@ def audit(
                 record.check()
                 raise _unlisted(key, names)
         except CheckpointError as error:
-            report(located(error, file=file.source.name, offset=record.file_offset))
+            on_error(add_location(error, file=file.source.name, offset=record.file_offset))
 
 
 def _require_match(record: Record, part: ListedSlice) -> None:

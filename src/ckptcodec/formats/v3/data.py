@@ -126,7 +126,7 @@ def starts_with_field(record: Record, field: str) -> bool:
     return found is not None and head.startswith(envelope.TAGS[field], found.tensor_at)
 
 
-def least_size(dtype: DType, count: int) -> int:
+def min_size(dtype: DType, count: int) -> int:
     """The fewest bytes that so many values can take."""
     return count if dtype.field in _VARINT_FIELDS else count * (dtype.itemsize or 1)
 

@@ -16,14 +16,14 @@ from ckptcodec.core.regions import Extents, Region, show_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
-    Report,
-    located,
-    refuse,
+    ErrorHandler,
+    add_location,
+    raise_error,
 )
 from ckptcodec.formats.common import messages
-from ckptcodec.formats.common.table_file import OpenFile
+from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.formats.v3 import contents, damage, data
-from ckptcodec.formats.v3.batch import read_images
+from ckptcodec.formats.v3.batch import read_batch
 from ckptcodec.formats.v3.contents import Layout
 from ckptcodec.proto import SavedTensorSliceMeta, SavedTensorSlices
 from ckptcodec.storage.source import CHUNK
@@ -35,8 +35,8 @@ from ckptcodec.wire import slice_keys
 class _File(NamedTuple):
     name: str
     find: Callable[[bytes], Record | None]
-    is_cut: bool
-    is_in_doubt: bool  # its table of contents is
+    is_truncated: bool
+    has_damaged_header: bool  # its table of contents is
 
 
 class _Slice(NamedTuple):
@@ -56,15 +56,15 @@ class _Slice(NamedTuple):
 
     def decoder(self) -> Decoder:
         record = self.record()
-        if self.owner.is_in_doubt:
+        if self.owner.has_damaged_header:
             damage.require_corroboration(record, self.dtype, self.region, self.extents)
         return data.decoder(record, self.dtype, self.region.size)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         try:
-            return located(error, file=self.owner.name, offset=self.record().file_offset)
+            return add_location(error, file=self.owner.name, offset=self.record().file_offset)
         except CheckpointError:
-            return located(error, file=self.owner.name)
+            return add_location(error, file=self.owner.name)
 
     def stored_size(self) -> int:
         return self.record().size
@@ -72,63 +72,67 @@ class _Slice(NamedTuple):
     def record(self) -> Record:
         record = self.owner.find(self.key)
         if record is None:
-            raise damage.no_record(self.owner.name, self.name, self.region, self.owner.is_cut)
+            raise damage.no_record(self.owner.name, self.name, self.region, self.owner.is_truncated)
         return record
 
 
-def read(file: OpenFile, *, verify: bool, report: Report) -> Contents:
+def read(file: RecordFile, *, verify: bool, on_error: ErrorHandler) -> Contents:
     try:
-        return _read(file, verify, report)
+        return _read(file, verify, on_error)
     except CheckpointError as error:
-        fault = file.cut or file.doubt or error
-        located(fault, file=file.source.name, offset=file.first.file_offset)
-        if file.cut and error.kind == "truncated":
+        cause = file.truncation_error or file.header_error or error
+        add_location(cause, file=file.source.name, offset=file.first.file_offset)
+        if file.truncation_error and error.kind == "truncated":
             raise
-        raise fault from None
+        raise cause from None
 
 
-def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
-    name, cut = file.source.name, file.cut
-    if file.doubt and not cut and report is refuse:
-        raise file.doubt
+def _read(file: RecordFile, verify: bool, on_error: ErrorHandler) -> Contents:
+    name, truncation_error = file.source.name, file.truncation_error
+    if file.header_error and not truncation_error and on_error is raise_error:
+        raise file.header_error
     meta = messages.parse(SavedTensorSlices, file.first.read()).meta
-    contents.require_room(meta, file.first.size, file.room)
+    contents.require_plausible(meta, file.first.size, file.capacity)
     records: dict[bytes, Record] = {}
     if not file.table:
-        cut = _index_stream(file, meta, verify, report, records) or cut
+        truncation_error = _index_stream(file, meta, verify, on_error, records) or truncation_error
     shared = _File(
         name,
         file.table.find if file.table else records.get,
-        is_cut=bool(cut) or not (file.table or file.doubt),
-        is_in_doubt=bool(file.doubt),
+        is_truncated=bool(truncation_error) or not (file.table or file.header_error),
+        has_damaged_header=bool(file.header_error),
     )
 
-    def report_here(error: CheckpointError) -> None:
-        report(located(error, file=name, offset=file.first.file_offset))
+    def on_error_here(error: CheckpointError) -> None:
+        on_error(add_location(error, file=name, offset=file.first.file_offset))
 
     layouts: dict[str, Layout] = {}
-    for tensor, layout in contents.decode(meta, report_here):
-        if file.doubt and 0 in layout.shape:
+    for tensor, layout in contents.decode(meta, on_error_here):
+        if file.header_error and 0 in layout.shape:
             continue  # it has no values by which to check what damaged contents say of it
         if (old := layouts.get(tensor)) is None:
             layouts[tensor] = layout
-        elif agree(tensor, old, layout, report_here):
+        elif agree(tensor, old, layout, on_error_here):
             layouts[tensor] = Layout(old.dtype, old.shape, old.slices + layout.slices)
 
     def slices_of(tensor: str) -> list[_Slice]:
-        dtype, spelt = layouts[tensor].dtype, layouts[tensor].slices
-        return [_Slice(tensor, dtype, region, extents, shared) for extents, region in spelt]
+        dtype, listed = layouts[tensor].dtype, layouts[tensor].slices
+        return [_Slice(tensor, dtype, region, extents, shared) for extents, region in listed]
 
     def all_slices() -> list[_Slice]:
         return [part for tensor in layouts for part in slices_of(tensor)]
 
     # Nothing but its missing records shows that a stream was cut between two of them.
-    if shared.is_cut:
+    if shared.is_truncated:
         lost = [part for part in all_slices() if part.region.size and _is_gone(part)]
-        if cut or lost:
-            report(damage.truncated(file.source, cut, lost, all_slices(), is_stream=not file.table))
-    if file.doubt and file.doubt is not cut:
-        report(damage.contents_in_doubt(file.doubt))
+        if truncation_error or lost:
+            on_error(
+                damage.truncated(
+                    file.source, truncation_error, lost, all_slices(), is_stream=not file.table
+                )
+            )
+    if file.header_error and file.header_error is not truncation_error:
+        on_error(damage.damaged_contents(file.header_error))
 
     if file.table:
         file.table.hold_checksums()
@@ -140,8 +144,8 @@ def _read(file: OpenFile, verify: bool, report: Report) -> Contents:
         file.format,
         [file.source],
         Catalog(layouts, lambda n, its: StoredTensor(n, its.dtype, its.shape, [*slices_of(n)])),
-        partial(read_images, {} if file.doubt else layouts, find),
-        lambda report: damage.audit(file, records, all_slices(), report),
+        partial(read_batch, {} if file.header_error else layouts, find),
+        lambda on_error: damage.audit(file, records, all_slices(), on_error),
     )
 
 
@@ -160,23 +164,23 @@ def _is_gone(part: _Slice) -> bool:
 
 
 def _index_stream(
-    file: OpenFile,
+    file: RecordFile,
     meta: SavedTensorSliceMeta,
     verify: bool,
-    report: Report,
+    on_error: ErrorHandler,
     records: dict[bytes, Record],
 ) -> CheckpointError | None:
     """Fill ``records``, and return the error of a stream that is cut short."""
     keys = contents.Keys(meta)
-    found = stream.walk(file.source, after=file.first, verify=verify, report=report)
+    found = stream.walk(file.source, after=file.first, verify=verify, on_error=on_error)
     try:
         for record in islice(found, len(keys) + limits.SPARE_RECORDS):
             try:
                 _add_record(records, keys, record)
             except CheckpointError as error:
-                report(located(error, file=file.source.name, offset=record.offset))
+                on_error(add_location(error, file=file.source.name, offset=record.offset))
         if next(found, None):
-            report(stream.too_many_records(file.source.name))
+            on_error(stream.too_many_records(file.source.name))
     except CorruptCheckpointError as error:
         if error.kind != "truncated":
             raise

@@ -19,7 +19,7 @@ from ckptcodec.wire import slice_keys
 #: Protobuf's parsers stop just short of 2 GiB. TensorFlow saves nothing as large as this, so
 #: whatever it can save, we write in one piece as it does.
 MAX_RECORD = (2 << 30) - 512
-_MOST_ELEMENT = 16  # bytes of a complex128, which is longer than any varint
+_MAX_ELEMENT = 16  # bytes of a complex128, which is longer than any varint
 
 
 def write(
@@ -29,10 +29,10 @@ def write(
 
     def records() -> Iterator[tuple[bytes, Value | bytes]]:
         yield b"", contents.encode(slices)
-        spelt = [planned.region.extents(planned.shape) for planned in slices]
-        keys = list(map(slice_keys.encode, [planned.name.encode() for planned in slices], spelt))
+        listed = [planned.region.extents(planned.shape) for planned in slices]
+        keys = list(map(slice_keys.encode, [planned.name.encode() for planned in slices], listed))
         for i in sorted(range(len(keys)), key=keys.__getitem__):
-            yield keys[i], data.encode(slices[i], spelt[i])
+            yield keys[i], data.encode(slices[i], listed[i])
 
     write_container(sink, records(), format, compression)
 
@@ -58,7 +58,7 @@ def fit_in_records(planned: PlannedSlice) -> list[PlannedSlice]:
     """The slice, or parts of it if its record would be too large."""
     count = math.prod(planned.region.shape)
     # Measuring may mean a pass over the values, so first see whether they could be too large.
-    if planned.dtype.itemsize and count * _MOST_ELEMENT <= MAX_RECORD // 2:
+    if planned.dtype.itemsize and count * _MAX_ELEMENT <= MAX_RECORD // 2:
         return [planned]
     size = Value.of(data.encode(planned, planned.region.extents(planned.shape))).size
     if size <= MAX_RECORD:
@@ -69,5 +69,5 @@ def fit_in_records(planned: PlannedSlice) -> list[PlannedSlice]:
             tensor=planned.name,
         )
     parts = size // (MAX_RECORD // 2) + 1
-    runs = planned.region.runs(-(-count // parts))
-    return [part for run in runs for part in fit_in_records(planned.part(run))]
+    chunks = planned.region.chunks(-(-count // parts))
+    return [part for chunk in chunks for part in fit_in_records(planned.part(chunk))]

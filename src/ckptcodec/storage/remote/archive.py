@@ -107,8 +107,8 @@ class Archive(files.Store):
         except _FAULTS as error:
             if isinstance(error, OSError) and error.errno:  # the system's, and not gzip's or bz2's
                 raise
-            fault = f"this is not a sound {self.address.scheme} archive ({type(error).__name__})"
-            raise UnknownFormatError(fault, file=self._whole.name) from None
+            message = f"this is not a sound {self.address.scheme} archive ({type(error).__name__})"
+            raise UnknownFormatError(message, file=self._whole.name) from None
 
 
 class _Window(Source):

@@ -13,7 +13,7 @@ import fsspec
 from ckptcodec.errors import UnsupportedError
 from ckptcodec.storage.address import Address
 from ckptcodec.storage.files import Store
-from ckptcodec.storage.remote.failures import AccessError, attempt, replaced
+from ckptcodec.storage.remote.failures import AccessError, replaced, with_retries
 from ckptcodec.storage.remote.ranged import RangedSource
 from ckptcodec.storage.source import Source
 
@@ -36,7 +36,7 @@ class Bucket(Store):
             options |= kind._get_kwargs_from_urls(
                 f"{address.scheme}://{address.login}@{address.host}"
             )
-        self.fs = attempt(address.root, lambda: kind(**options | dict(address.options)))
+        self.fs = with_retries(address.root, lambda: kind(**options | dict(address.options)))
         self._listings: dict[str, dict[str, Any] | None] = {}
         self._facts: dict[str, dict[str, Any]] = {}
         self._asked: Counter[str] = Counter()
@@ -87,7 +87,7 @@ class Bucket(Store):
 
     def _ask(self, key: str, question: Callable[[str], Any]) -> Any:
         try:
-            return attempt(self.url(key), lambda: question(self.url(key)))
+            return with_retries(self.url(key), lambda: question(self.url(key)))
         except FileNotFoundError:
             return None
         except AccessError as refusal:  # without the right to list, that is S3's "not there"

@@ -24,11 +24,11 @@ class ShortReplyError(OSError):
 
 
 def replaced(name: str) -> FileChangedError:
-    fault = "the file was replaced or removed after the checkpoint was opened; open it again"
-    return FileChangedError(fault, file=name)
+    message = "the file was replaced or removed after the checkpoint was opened; open it again"
+    return FileChangedError(message, file=name)
 
 
-def attempt(name: str, request: Callable[[], Result], *, retry: bool = True) -> Result:
+def with_retries(name: str, request: Callable[[], Result], *, retry: bool = True) -> Result:
     """Raises a plain FileNotFoundError, or one of our errors."""
     pauses = iter(PAUSES if retry else ())
     while True:
@@ -51,13 +51,15 @@ def _explain(name: str, error: Exception) -> tuple[Exception, bool]:
         return replaced(name), False
     if isinstance(error, PermissionError) or status in (401, 403) or "Credentials" in kind:
         cause = f"HTTP {status}" if status else "no credentials" if "Credentials" in kind else "403"
-        fault = f"access is denied ({cause}); check the credentials, or the link's expiry"
-        return AccessError(fault, file=name, kind="unreadable"), False
+        message = f"access is denied ({cause}); check the credentials, or the link's expiry"
+        return AccessError(message, file=name, kind="unreadable"), False
     if isinstance(error, TypeError | ValueError):
-        fault = f"the store's library does not take this URL or these storage_options ({kind})"
-        return CheckpointError(fault, file=name, kind="unreadable"), False
+        message = f"the store's library does not take this URL or these storage_options ({kind})"
+        return CheckpointError(message, file=name, kind="unreadable"), False
     cause = f"HTTP {status}" if status else kind
     if isinstance(error, ShortReplyError) or "Payload" in kind:
         cause = "its replies are cut short"
-    fault = f"the server failed or could not be reached ({cause}); check the address, or try later"
-    return UnavailableError(fault, file=name), not status or status in _PASSING
+    message = (
+        f"the server failed or could not be reached ({cause}); check the address, or try later"
+    )
+    return UnavailableError(message, file=name), not status or status in _PASSING

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Callable
 
 from ckptcodec.metrics import hooks
-from ckptcodec.storage.remote.failures import ShortReplyError, attempt, replaced
+from ckptcodec.storage.remote.failures import ShortReplyError, replaced, with_retries
 from ckptcodec.storage.source import Source
 
 #: Small reads come in crowds (a footer and its index, a trailer and the next header), so they
 #: fetch whole pages, which are kept. There is no other read-ahead.
 PAGE = 32 << 10
-_MOST_PAGES = 64
+_MAX_PAGES = 64
 _READ_SIZE = 8 << 20
 
 
@@ -42,7 +42,7 @@ class RangedSource(Source):
                 for number in absent:
                     at = (number - absent[0]) * PAGE
                     pages[number] = self._pages[number] = data[at : at + PAGE]
-                while len(self._pages) > _MOST_PAGES:
+                while len(self._pages) > _MAX_PAGES:
                     del self._pages[next(iter(self._pages))]
         return b"".join(pages.values())[offset % PAGE :][:size]
 
@@ -63,6 +63,6 @@ class RangedSource(Source):
 
         try:
             with hooks.transfer(stop - start):
-                return attempt(self.name, request)
+                return with_retries(self.name, request)
         except FileNotFoundError:
             raise replaced(self.name) from None

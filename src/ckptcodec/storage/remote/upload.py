@@ -15,7 +15,7 @@ from typing import Any, Self
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnsupportedError
 from ckptcodec.metrics import hooks
 from ckptcodec.storage import files, leftovers
-from ckptcodec.storage.remote.failures import attempt
+from ckptcodec.storage.remote.failures import with_retries
 from ckptcodec.storage.sink import Sink
 from ckptcodec.wire.crc import Bytes
 
@@ -61,15 +61,15 @@ class Upload:
         fs, superseded = self._store.fs, self._superseded()
         old = [] if self._is_single else list(filter(files.is_file, reversed(self._staged)))
         self._has_the_only_copy = bool(old)
-        placed = []
+        committed = []
         try:
             for path in old:
                 _request(path, partial(fs.rm_file, path))
             for path, place in self._staged.items():
                 _request(path, partial(fs.cp_file, place, path))
-                placed.append(path)
+                committed.append(path)
         except BaseException as error:
-            self._discard(*reversed(placed))
+            self._discard(*reversed(committed))
             if old:
                 error.add_note(f"The new checkpoint's files were kept, as {self.temporary}*")
             raise
@@ -93,8 +93,8 @@ class Upload:
 def writable(store: files.Store | None) -> Any:
     if not hasattr(store, "fs"):
         assert store is not None
-        fault = "web servers and archives can only be read; save to a folder or a bucket"
-        raise UnsupportedError(fault, file=store.address.root)
+        message = "web servers and archives can only be read; save to a folder or a bucket"
+        raise UnsupportedError(message, file=store.address.root)
     return store
 
 
@@ -123,7 +123,7 @@ def put(store: Any, path: str) -> Iterator[Sink]:
 
 def _request(path: str, request: Callable[[], Any], *, retry: bool = True) -> Any:
     try:
-        return attempt(path, request, retry=retry)
+        return with_retries(path, request, retry=retry)
     except FileNotFoundError:
         raise CheckpointNotFoundError(
             "there is no such bucket; create it first", file=path

@@ -11,11 +11,11 @@ from fsspec.implementations.http import HTTPFileSystem
 from ckptcodec.errors import UnsupportedError
 from ckptcodec.storage.address import Address
 from ckptcodec.storage.files import Store
-from ckptcodec.storage.remote.failures import AccessError, ShortReplyError, attempt, replaced
+from ckptcodec.storage.remote.failures import AccessError, ShortReplyError, replaced, with_retries
 from ckptcodec.storage.remote.ranged import PAGE, RangedSource
 from ckptcodec.storage.source import MemorySource, Source
 
-_MOST_WHOLE = 16 << 20  # what we take in one piece from a server that ignores Range
+_MAX_WHOLE = 16 << 20  # what we take in one piece from a server that ignores Range
 _FOLDER_SIGNS = ("checkpoint", "saved_model.pb", "variables/variables.index")
 _RANGE = re.compile(r"bytes ([0-9]+)-[0-9]+/([0-9]+)")
 
@@ -68,7 +68,9 @@ class WebServer(Store):
         """One request tells whether a file is there, its size, its version and how it starts."""
         if key not in self._heads:
             try:
-                self._heads[key] = attempt(self.address.root + key, lambda: self._get(key, 0, PAGE))
+                self._heads[key] = with_retries(
+                    self.address.root + key, lambda: self._get(key, 0, PAGE)
+                )
             except FileNotFoundError:
                 self._heads[key] = None
             except AccessError as refusal:  # which is how many servers say "not there"
@@ -91,7 +93,7 @@ class WebServer(Store):
                 raise _EmptyFileError
             response.raise_for_status()
             seen[:] = response.status, response.headers
-            is_small = (response.content_length or 0) <= _MOST_WHOLE
+            is_small = (response.content_length or 0) <= _MAX_WHOLE
             if response.status != 206 and not is_small:
                 response.close()
                 raise UnsupportedError(
