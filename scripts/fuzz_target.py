@@ -22,8 +22,8 @@ import ckptcodec as cc
 from ckptcodec.containers import stream, table, table_walk
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import Handle, TableWriter
+from ckptcodec.engine.target import is_utf8
 from ckptcodec.errors import ignore_error
-from ckptcodec.formats.capacity import is_utf8
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import MemorySource

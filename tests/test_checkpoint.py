@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import ckptcodec as cc
-from ckptcodec.tensors import assemble
+from ckptcodec.tensors import reader
 from tests import samples, strategies
 from tests.helpers import GOLDEN, assert_same, flip, peak_memory, write_slices
 from tests.samples import GRID, noise
@@ -46,7 +46,7 @@ def test_a_wrong_name_gets_suggestions(checkpoint, name):
 @pytest.mark.parametrize("copy", [True, False])
 @given(strategies.partitioned(), st.data())
 def test_a_partial_read_is_numpys_indexing(path, format, monkeypatch, copy, partitioned, data):
-    monkeypatch.setattr(assemble, "CHUNK", data.draw(st.sampled_from([8, 40, 1000])))
+    monkeypatch.setattr(reader, "CHUNK", data.draw(st.sampled_from([8, 40, 1000])))
     whole, slices = partitioned
     index = data.draw(npst.basic_indices(whole.shape, allow_newaxis=True))
     with cc.open(write_slices(path, slices, format)) as checkpoint:

@@ -68,7 +68,7 @@ def test_load_variable_sees_every_change_and_holds_no_file_open(path, format):
 
 def test_load_variable_in_a_loop_reads_the_contents_once(monkeypatch):
     tf.load_variable(GOLDEN / "bundle-slices", "ids")
-    monkeypatch.delattr("ckptcodec.checkpoint.open_whole")
+    monkeypatch.delattr("ckptcodec.engine.stored_set.open_checkpoint")
     assert_same(tf.load_variable(GOLDEN / "bundle-slices", "grid"), GRID)
 
 

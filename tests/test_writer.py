@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ckptcodec as cc
-from ckptcodec.tensors import planned
+from ckptcodec.tensors import lazy
 from tests import samples, strategies
 from tests.helpers import (
     arrays,
@@ -27,8 +27,8 @@ COMPRESSION = {"v3": "snappy", "v3-stream": "gzip", "bundle": "snappy"}
 
 @given(st.data(), st.booleans(), st.integers(1, 3))
 def test_what_is_written_is_read(path, format, monkeypatch, data, compress, shards):
-    monkeypatch.setattr(planned, "CHUNK", 48)
-    monkeypatch.setattr(planned, "_STRINGS_AT_A_TIME", 3)
+    monkeypatch.setattr(lazy, "CHUNK", 48)
+    monkeypatch.setattr(lazy, "_STRINGS_AT_A_TIME", 3)
     dtypes = samples.V3_DTYPES if format == "v3" else samples.BUNDLE_DTYPES
     typed = data.draw(strategies.checkpoints(dtypes))
     compression = COMPRESSION[format] if compress else None

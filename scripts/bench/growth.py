@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import ckptcodec as cc
+from ckptcodec.engine.loading import load
+from ckptcodec.tensors.sets import as_tensor_set
 from scripts.bench import bare
 from scripts.bench.memory import in_new_process, peak
 from scripts.bench.timing import medians
@@ -52,9 +54,11 @@ def _memory(job: str, case: str, format: str, path: str) -> None:
         return
     np.empty(0)
     with cc.open(path) as checkpoint:
+        tensors, names = as_tensor_set(checkpoint), list(checkpoint)
+        opened, threads = tensors.opened, tensors.threads
         # With its header, as malloc and NumPy lay an array out.
         size = sum(checkpoint.info(name).nbytes + 160 for name in checkpoint)
-        print(max(0, peak(lambda: checkpoint._read_many(checkpoint, copy=True)) - size / 2**20))
+        print(max(0, peak(lambda: load(opened, names, copy=True, threads=threads)) - size / 2**20))
 
 
 def _times(case: str, format: str, folder: str, rounds: str) -> None:

@@ -1,6 +1,6 @@
 """``python -m ckptcodec`` is ``ckpt-inspect``."""
 
-from ckptcodec.cli import main
+from ckptcodec.cli import program
 
 if __name__ == "__main__":
-    main()
+    program()

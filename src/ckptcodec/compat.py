@@ -7,25 +7,20 @@ and raise ckptcodec's errors.
 
 from __future__ import annotations
 
-import os
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
-from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.core import dtypes
 from ckptcodec.core.lazy_numpy import np
-from ckptcodec.core.regions import Shape
 from ckptcodec.discovery import state_file
 from ckptcodec.discovery.resolve import follow_state_file, locate
+from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.errors import CheckpointNotFoundError, warn
-from ckptcodec.formats.bundle.index import name_of
+from ckptcodec.formats.base import DebugEntry
 from ckptcodec.proto import DataType
-from ckptcodec.storage.address import parse
-from ckptcodec.storage.files import is_file, visiting
-from ckptcodec.storage.paths import AnyPath, absolute, display_name, portable
-from ckptcodec.storage.source import identity
-from ckptcodec.tensors.stored import StoredTensor
-from ckptcodec.wire import slice_keys
+from ckptcodec.storage.paths import AnyPath, resolve
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors import reader
 
 __all__ = [
     "NewCheckpointReader",
@@ -82,16 +77,21 @@ class DType:
 class CheckpointReader:
     """What ``load_checkpoint`` returns. Its files close when it is no longer referenced."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
-        self._tensors = {name: checkpoint._stored(name) for name in checkpoint}
+    def __init__(self, stored: StoredSet) -> None:
+        self._set = stored
+        self._tensors = {name: stored.stored(name) for name in sorted(stored)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_checkpoint, (self._set.first_file.address(),)
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
         return _text(tensor_str) in self._tensors
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
         """As in TensorFlow, a scalar comes as a NumPy scalar or ``bytes``, not as an array."""
-        array = self._checkpoint[_text(tensor_str)]
+        with self._set.reading():
+            tensor = self._set.stored(_text(tensor_str))
+            array = reader.read(tensor, ..., copy=True, threads=self._set.threads)
         return array if array.ndim else array[()]
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
@@ -102,36 +102,14 @@ class CheckpointReader:
 
     def debug_string(self) -> bytes:
         """A line for each tensor, sorted."""
-        describe = _bundle_lines if self._checkpoint.format == "bundle" else _v3_lines
-        lines = sorted(line for tensor in self._tensors.values() for line in describe(tensor))
-        return b"".join(key + rest.encode() + b"\n" for key, rest in lines)
-
-
-class _Recent(Checkpoint):
-    """Scripts call ``load_variable`` for each tensor, so its last table of contents is kept."""
-
-    _max_held = 0  # or a deleted checkpoint would go on taking up the disk
-    _last: ClassVar[tuple[CheckpointReader, object] | None] = None
-
-    @classmethod
-    def reader(cls, given: AnyPath) -> CheckpointReader:
-        if parse(given):
-            return CheckpointReader(cls(given))
-        path = absolute(given)
-        if last := cls._last:
-            files = last[0]._checkpoint.files
-            if files[0] == path and last[1] == _state(files):
-                return last[0]
-        before = _state((path,))
-        reader = CheckpointReader(cls(path))
-        state = _state(reader._checkpoint.files)
-        cls._last = (reader, state) if _state((path,)) == before else None  # no save came between
-        return reader
+        entries = self._set.opened.format.debug_entries
+        lines = [(e.key, _describe(t.dtype, e)) for t in self._tensors.values() for e in entries(t)]
+        return b"".join(key + rest.encode() + b"\n" for key, rest in sorted(lines))
 
 
 def load_checkpoint(ckpt_dir_or_file: AnyPath) -> CheckpointReader:
     """A reader for a checkpoint, or for the latest one in a folder."""
-    return CheckpointReader(Checkpoint(_first_file(ckpt_dir_or_file)))
+    return CheckpointReader(StoredSet(_first_file(ckpt_dir_or_file)))
 
 
 def NewCheckpointReader(filepattern: AnyPath) -> CheckpointReader:  # noqa: N802
@@ -146,7 +124,7 @@ def list_variables(ckpt_dir_or_file: AnyPath) -> list[tuple[str, list[int]]]:
 
 def load_variable(ckpt_dir_or_file: AnyPath, name: str) -> Any:
     """One tensor, whose name may end in ":0"."""
-    return _Recent.reader(_first_file(ckpt_dir_or_file)).get_tensor(name.removesuffix(":0"))
+    return _recent_reader(_first_file(ckpt_dir_or_file)).get_tensor(name.removesuffix(":0"))
 
 
 def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = None) -> str | None:
@@ -154,10 +132,9 @@ def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = Non
 
     Where TensorFlow gives up on a stale state file, this looks in the folder, and warns.
     """
-    path = os.path.join(display_name(checkpoint_dir), latest_filename or state_file.NAME)
+    path = resolve(checkpoint_dir) / (latest_filename or state_file.NAME)
     try:
-        with visiting(checkpoint_dir):
-            return follow_state_file(path).path if is_file(path) else None
+        return str(follow_state_file(path).path) if path.is_file() else None
     except CheckpointNotFoundError as error:
         warn(str(error))
         return None
@@ -173,49 +150,47 @@ train = SimpleNamespace(
 )
 
 
-def _first_file(path: AnyPath | None) -> AnyPath:
+def _first_file(path: AnyPath | None) -> StorePath:
     """A name for the checkpoint that TensorFlow would take ``path`` for, and for no other."""
     if path is None:
         raise TypeError(
             "the path is None, as latest_checkpoint gives for a folder with no state file"
         )
-    with visiting(path):
-        file = locate(path, as_tensorflow=True).files[0]
-    return portable(path, file) if parse(path) else file
+    return locate(resolve(path), as_tensorflow=True).files[0]
 
 
-def _state(files: tuple[str, ...]) -> object:
-    """Changes with the files, and with their folder, where a missing one may turn up."""
-    paths = (os.path.dirname(files[0]), *files)
-    return [identity(os.stat(path)) for path in paths if os.path.exists(path)]
+class _Recent(NamedTuple):
+    tensors: StoredSet
+    reader: CheckpointReader
+    folder_version: object  # which changes if a missing file turns up
+
+
+_recent: _Recent | None = None
+
+
+def _recent_reader(file: StorePath) -> CheckpointReader:
+    """Scripts call ``load_variable`` for each tensor, so the last table of contents is kept."""
+    global _recent
+    if not file.store.is_local:
+        return CheckpointReader(StoredSet(file))
+    file, recent = file.absolute(), _recent
+    folder_version = file.parent.stat()
+    is_same = recent and (recent.tensors.first_file, recent.folder_version) == (
+        file,
+        folder_version,
+    )
+    if not (recent and is_same and recent.tensors.opened.files.are_unchanged()):
+        # No file is held, or a deleted checkpoint would go on taking up the disk.
+        tensors = StoredSet(file, max_held=0)
+        _recent = recent = _Recent(tensors, CheckpointReader(tensors), folder_version)
+    return recent.reader
 
 
 def _text(name: str | bytes) -> str:
-    return name_of(name) if isinstance(name, bytes) else name
+    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
 
 
-def _v3_lines(tensor: StoredTensor) -> list[tuple[bytes, str]]:
-    count = f", {len(tensor.slices)} slices" if len(tensor.slices) > 1 else ""
-    return [
-        (
-            tensor.name.encode(errors="backslashreplace"),
-            _describe(tensor.dtype, tensor.shape) + count,
-        )
-    ]
-
-
-def _bundle_lines(tensor: StoredTensor) -> list[tuple[bytes, str]]:
-    """In place of a partitioned tensor, TensorFlow lists the raw keys of its slices."""
-    name = tensor.name.encode(errors="surrogateescape")
-    return [
-        (
-            name if part.region.shape == tensor.shape else slice_keys.encode(name, part.extents),
-            _describe(tensor.dtype, part.region.shape),
-        )
-        for part in tensor.slices
-    ]
-
-
-def _describe(dtype: dtypes.DType, shape: Shape) -> str:
+def _describe(dtype: dtypes.DType, entry: DebugEntry) -> str:
     name = "" if dtype.kind == "unknown" else DataType.Name(dtype.number)
-    return f" ({name}) [{','.join(map(str, shape))}]"
+    slices = f", {entry.slices} slices" if entry.slices > 1 else ""
+    return f" ({name}) [{','.join(map(str, entry.shape))}]{slices}"

@@ -126,6 +126,10 @@ class OutOfMemoryError(UnavailableError, LimitExceededError):
     kind: Kind | None = "limit"
 
 
+class _BadMediumError(CheckpointError, OSError):
+    """Known to users only as its two bases."""
+
+
 class CheckpointWarning(UserWarning):
     """The job was done, but on another checkpoint than the one named, or on an incomplete one."""
 
@@ -192,7 +196,9 @@ def unreadable(error: OSError, file: str | None = None) -> CheckpointError:
     message = (
         f"the system could not read it ({error.strerror or error}); check the disk, and try again"
     )
-    return CheckpointError(message, file=file, kind="unreadable")
+    described = _BadMediumError(message, file=file, kind="unreadable")
+    described.errno = error.errno
+    return described
 
 
 def add_location(
@@ -225,3 +231,10 @@ def some_of(items: Sequence[str], limit: int = 5) -> str:
     """A list for a message, cut short if it is long."""
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + rest
+
+
+def shell_word(path: str) -> str:
+    """A path in a command that we advise: no shell expands it, and it is not taken for a flag."""
+    import shlex  # only a mistake pays for the import
+
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)

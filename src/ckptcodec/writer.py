@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
-from ckptcodec.checkpoint import Checkpoint
-from ckptcodec.core.dtypes import DType
-from ckptcodec.core.regions import Occupancy, Region, Shape, coverage_fault
-from ckptcodec.engine.target import Target
-from ckptcodec.errors import CheckpointError, InvalidArgumentError, add_location
-from ckptcodec.storage.address import StorageOptions, addressed
-from ckptcodec.storage.paths import AnyPath, absolute, portable
+from ckptcodec.core.regions import Region, Shape
+from ckptcodec.engine import saving
+from ckptcodec.engine.target import choose_target, require_can_hold, whole_set
+from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.spool import Spool
-from ckptcodec.tensors import arrays
-from ckptcodec.tensors.assemble import ErrorContext
-from ckptcodec.tensors.planned import PlannedSlice, spool_slice
-from ckptcodec.tensors.reader import RunReader
-from ckptcodec.tensors.stored import StoredTensor
-
-_WORTH_PROVING = 1 << 26  # elements
+from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.sets import as_lazy_tensor, as_tensor_set
+from ckptcodec.tensors.spooled import PendingTensor
 
 
 def save(
@@ -44,27 +38,27 @@ def save(
     ``durable=False`` leaves out the fsync calls. An open ``Checkpoint`` is copied a piece at a
     time, and keeps its dtypes.
     """
-    path = addressed(path, storage_options)
-    if isinstance(tensors, Checkpoint):
-        target = Target.choose(whole_set(path, tensors), format, compression, shards, durable)
-        with tensors._reading():
-            copies = [plan_copy(tensors._stored(name)) for name in tensors]
-            return target.with_metadata(tensors._contents.metadata).write(copies)
-    target = Target.choose(path, format, compression, shards, durable)
-    if not hasattr(tensors, "items"):
-        raise TypeError(f"tensors must map names to arrays, not be a {type(tensors).__name__}")
-    if "dask.array" in sys.modules and target.format in ("v3", "v3-stream", "bundle"):
-        from ckptcodec.engine import dask_arrays
+    path = resolve(path, storage_options)
+    choose = partial(choose_target, format=format, compression=compression, durable=durable)
+    if not _may_have_dask_arrays(tensors):
+        given = as_tensor_set(tensors)
+        target = choose(whole_set(path, given), shards=shards).with_metadata(given.metadata)
+        with given.reading():
+            return saving.save(target, given)
 
-        if lazy := dask_arrays.lazy_among(tensors):
-            slices = [part for name in lazy for part in dask_arrays.plan(name, lazy[name])]
-            slices += [plan_array(name, tensors[name]) for name in tensors if name not in lazy]
-            if target.shards == 1:
-                target = Target.choose(
-                    path, format, compression, dask_arrays.shard_count(slices), durable
-                )
-            return target.write(slices, dask_arrays.on_workers)
-    return target.write(list(itertools.starmap(plan_array, tensors.items())))
+    from ckptcodec.engine import dask_arrays
+
+    target = choose(path, shards=shards)
+    lazy = dask_arrays.lazy_among(tensors) if target.writer.has_slices else {}
+    given = as_tensor_set(dict(tensors.items()) | lazy)
+    if lazy and target.shards == 1:
+        target = choose(path, shards=dask_arrays.shard_count(saving.plan(target, given)))
+    return saving.save(target, given, dask_arrays.on_workers if lazy else None)
+
+
+def _may_have_dask_arrays(tensors: object) -> bool:
+    is_of_values = hasattr(tensors, "items") and not hasattr(tensors, "__tensor_set__")
+    return is_of_values and "dask.array" in sys.modules
 
 
 class Writer:
@@ -84,21 +78,22 @@ class Writer:
         *,
         storage_options: StorageOptions = None,
     ) -> None:
-        self._target = Target.choose(
-            portable(addressed(path, storage_options)), format, compression, shards, durable
+        path = resolve(path, storage_options).absolute()
+        self._target = choose_target(
+            path, format, compression=compression, shards=shards, durable=durable
         )
-        self._spool: Spool | None = Spool(self._target.scratch)
-        self._tensors: dict[str, _Pending] = {}
+        self._spool: Spool | None = Spool(self._target.scratch_folder)
+        self._tensors: dict[str, PendingTensor] = {}
         self._written: str | None = None
         self._lock = threading.RLock()
 
     def add(self, name: str, array: object, dtype: object = None) -> None:
         """Add a whole tensor. ``dtype`` names the type to store, such as "qint8"."""
-        planned = self._plan(name, array, dtype)
+        values = self._checked(name, array, dtype)
         with self._lock:
             if name in self._tensors:
                 raise InvalidArgumentError("it has been added already", tensor=name)
-            self._keep(planned)
+            self._keep(name, values.shape, Region.whole(values.shape), values)
 
     def add_slice(
         self,
@@ -109,19 +104,18 @@ class Writer:
         dtype: object = None,
     ) -> None:
         """Add the part of a tensor of ``shape`` that has its first element at ``start``."""
-        planned = self._plan(name, array, dtype)
+        values = self._checked(name, array, dtype)
         whole = tuple(map(operator.index, shape))
-        region = Region(tuple(map(operator.index, start)), planned.shape)
-        if not len(whole) == len(region.start) == len(planned.shape) or not region.lies_within(
-            whole
-        ):
+        region = Region(tuple(map(operator.index, start)), values.shape)
+        has_one_rank = len(whole) == len(region.start) == len(region.shape)
+        if not has_one_rank or not region.lies_within(whole):
             raise InvalidArgumentError(
-                f"a slice of shape {list(planned.shape)} at {list(region.start)} does not fit in "
+                f"a slice of shape {list(region.shape)} at {list(region.start)} does not fit in "
                 f"shape {list(whole)}",
                 tensor=name,
             )
         with self._lock:
-            self._keep(replace(planned, shape=whole, region=region))
+            self._keep(name, whole, region, values)
 
     def close(self) -> str:
         """Write the checkpoint, unless that is done, and return the path that opens it."""
@@ -129,8 +123,8 @@ class Writer:
             if self._written is None:
                 self._open_spool()
                 try:
-                    slices = [part for held in self._tensors.values() for part in held.finish()]
-                    self._written = self._target.write(slices)
+                    tensors = {name: pending.finish() for name, pending in self._tensors.items()}
+                    self._written = saving.save(self._target, tensors)
                 finally:
                     self.abort()
             return self._written
@@ -150,83 +144,17 @@ class Writer:
             self.close()
         self.abort()
 
-    def _plan(self, name: str, array: object, dtype: object) -> PlannedSlice:
-        planned = plan_array(name, array, dtype)
-        self._target.check(name, planned.dtype)
-        return planned
+    def _checked(self, name: str, array: object, dtype: object) -> LazyTensor:
+        values = as_lazy_tensor(name, array, dtype)
+        require_can_hold(self._target.format, name, values.dtype)
+        return values
 
-    def _keep(self, planned: PlannedSlice) -> None:
-        spool = self._open_spool()
-        pending = self._tensors.get(planned.name) or _Pending(planned.dtype, planned.shape)
-        pending.require_room_for(planned)
-        pending.append(spool_slice(spool, planned))
-        self._tensors[planned.name] = pending
+    def _keep(self, name: str, shape: Shape, region: Region, values: LazyTensor) -> None:
+        pending = self._tensors.get(name) or PendingTensor(name, values.dtype, shape)
+        pending.add(self._open_spool(), shape, region, values)
+        self._tensors[name] = pending
 
     def _open_spool(self) -> Spool:
         if self._spool is None:
-            raise InvalidArgumentError("the writer is closed", file=self._target.path)
+            raise InvalidArgumentError("the writer is closed", file=str(self._target.path))
         return self._spool
-
-
-@dataclass
-class _Pending:
-    """The slices of one tensor that a Writer has so far."""
-
-    dtype: DType
-    shape: Shape
-    slices: list[PlannedSlice] = field(default_factory=list)
-    occupied: Occupancy = field(default_factory=Occupancy)
-
-    def require_room_for(self, new: PlannedSlice) -> None:
-        if (new.dtype, new.shape) != (self.dtype, self.shape):
-            raise InvalidArgumentError(
-                f"it was {self.dtype.name} {list(self.shape)} before, and is now "
-                f"{new.dtype.name} {list(new.shape)}",
-                tensor=new.name,
-            )
-        for old in self.occupied.overlapping(new.region):
-            raise InvalidArgumentError(
-                f"slices {old} and {new.region} overlap at {old.intersect(new.region)}",
-                tensor=new.name,
-            )
-
-    def append(self, new: PlannedSlice) -> None:
-        self.slices.append(new)
-        self.occupied.add(new.region)
-
-    def finish(self) -> list[PlannedSlice]:
-        """The slices to write. TensorFlow can't name an empty one, unless it is the tensor."""
-        first, whole = self.slices[0], Region.whole(self.shape)
-        if not whole.size:
-            return [replace(first, region=whole)]
-        if first.region == whole:
-            return [first]
-        if fault := coverage_fault(whole, (part.region for part in self.slices)):
-            raise InvalidArgumentError(f"{fault}; nothing was written", tensor=first.name)
-        return [part for part in self.slices if part.region.size]
-
-
-def plan_array(name: str, value: object, dtype: object = None) -> PlannedSlice:
-    try:
-        array, stored = arrays.prepare(value, dtype)
-    except CheckpointError as error:
-        add_location(error, tensor=name)
-        raise
-    shape = array.shape
-    return PlannedSlice(name, stored, shape, Region.whole(shape), array)
-
-
-def whole_set(path: AnyPath, source: Checkpoint) -> AnyPath:
-    """The source's shard pattern, if ``path`` is one of its shards: to save there is to replace."""
-    is_shard = source.format != "bundle" and absolute(path) in map(absolute, source.files)
-    return portable(path, source._path) if is_shard and len(source.files) > 1 else path
-
-
-def plan_copy(tensor: StoredTensor, threads: int = 1) -> PlannedSlice:
-    """A stored tensor whole, to be read a run at a time."""
-    whole = Region.whole(tensor.shape)
-    if whole.size > _WORTH_PROVING:
-        for part in tensor.slices:  # plans trust the shape, so see that the file has the values
-            with ErrorContext(tensor, part):
-                part.decoder()
-    return PlannedSlice(tensor.name, tensor.dtype, tensor.shape, whole, RunReader(tensor, threads))

@@ -12,10 +12,10 @@ shapes = npst.array_shapes(max_dims=3, max_side=5)
 
 
 @given(shapes, st.integers(1, 40))
-def test_runs_visit_every_element_once_and_in_order(shape, most):
+def test_chunks_visit_every_element_once_and_in_order(shape, most):
     region = Region((1,) * len(shape), shape)
     numbered = np.pad(np.arange(region.size).reshape(shape), 1)
-    runs = list(region.runs(most))
+    runs = list(region.chunks(most))
     assert [n for run in runs for n in numbered[run.slices].flat] == list(range(region.size))
     assert all(run.size <= most for run in runs)
     assert all(run.position_in(region) == numbered[run.start] for run in runs)

@@ -13,7 +13,7 @@ from ckptcodec.core.regions import Region, whole_extents
 from ckptcodec.formats.v3 import data, writer
 from ckptcodec.storage.source import FileSource, MemorySource
 from ckptcodec.tensors import varint_decoder
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.lazy import ArrayTensor, TensorSlice
 from ckptcodec.wire import slice_keys, varint
 from tests import samples, strategies
 from tests.helpers import (
@@ -55,8 +55,8 @@ def sized(number, payload):
 def test_the_direct_path_agrees_with_the_bindings(monkeypatch, typed, chunk):
     monkeypatch.setattr(varint_decoder, "_BYTES_AT_A_TIME", chunk)
     array, dtype = typed[0], dtypes.BY_NAME[typed[1]]
-    planned = PlannedSlice("w", dtype, array.shape, Region.whole(array.shape), array)
-    record = b"".join(Value.of(data.encode(planned, whole_extents(array.ndim))).chunks())
+    part = TensorSlice("w", array.shape, Region.whole(array.shape), ArrayTensor(array, dtype))
+    record = b"".join(Value.of(data.encode(part, whole_extents(array.ndim))).chunks())
 
     message = cc.proto.SavedTensorSlices.FromString(record)
     assert message.SerializeToString() == record

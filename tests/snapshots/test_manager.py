@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from ckptcodec.engine.target import Target
+from ckptcodec.engine import saving
 from ckptcodec.snapshots import manager as manager_module
 from tests.helpers import assert_same, corpus, snapshot
 
@@ -161,8 +161,8 @@ def test_the_manifest_of_version_1_opens_and_a_newer_one_is_refused(tmp_path):
 @pytest.fixture
 def gate(monkeypatch):
     """Writes wait until it is set."""
-    gate, write = threading.Event(), Target.write
-    monkeypatch.setattr(Target, "write", lambda *args: gate.wait(30) and write(*args))
+    gate, write = threading.Event(), saving.save
+    monkeypatch.setattr(saving, "save", lambda *args: gate.wait(30) and write(*args))
     yield gate
     gate.set()
 
@@ -187,7 +187,7 @@ def test_a_background_failure_comes_once_at_the_next_call(tmp_path, monkeypatch,
 
     manager = cc.SnapshotManager(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(Target, "write", full)
+        patch.setattr(saving, "save", full)
         assert manager.capture({}, background=True) == 1
         assert ids(manager) == []
     with pytest.raises(OSError, match="disk full"):
@@ -218,14 +218,14 @@ def test_the_command_lists_prunes_and_repairs(tmp_path, command):
 
 
 def test_a_capture_that_is_overtaken_may_be_pruned_at_once(tmp_path, monkeypatch):
-    manager, write = cc.SnapshotManager(tmp_path, keep_last=1), Target.write
+    manager, write = cc.SnapshotManager(tmp_path, keep_last=1), saving.save
 
     def overtaken(*args):
-        monkeypatch.setattr(Target, "write", write)
+        monkeypatch.setattr(saving, "save", write)
         assert cc.SnapshotManager(tmp_path).capture({}) == 2
         return write(*args)
 
-    monkeypatch.setattr(Target, "write", overtaken)
+    monkeypatch.setattr(saving, "save", overtaken)
     assert (manager.capture({}), ids(manager), list(tmp_path.glob("ckpt-1*"))) == (1, [2], [])
 
 

@@ -13,6 +13,7 @@ import pytest
 import ckptcodec as cc
 from ckptcodec.discovery import state_file
 from ckptcodec.storage.local import atomic
+from ckptcodec.storage.paths import resolve
 from tests.helpers import cut, flip
 
 DATA = ".data-00000-of-00001"
@@ -33,7 +34,7 @@ def training_folder(folder, count, named, more=""):
 
 
 def state_of(folder):
-    return state_file.read(str(folder / "checkpoint"))
+    return state_file.read(resolve(folder / "checkpoint"))
 
 
 DAMAGE = {
@@ -103,8 +104,28 @@ def test_without_a_state_file_the_latest_is_the_newest_that_opens(tmp_path):
 
 def test_the_checkpoint_that_tensorflow_would_resume_from_stays_so(tmp_path):
     training_folder(tmp_path, 3, [2, 3, 1])  # a new run has started to count afresh
-    assert ids(cc.SnapshotManager(tmp_path, keep_last=1).prune()) == [2]
+    manager = cc.SnapshotManager(tmp_path, keep_last=2)
+    assert manager.latest().id == 1
+    assert ids(manager.prune()) == [2]
     assert state_of(tmp_path).latest == "ckpt-1"
+    manager.capture({})
+    assert ids(manager) == [1, 4]
+
+
+@pytest.mark.parametrize("named", [[1, 2, 3], [3, 4, 1, 2]])
+def test_a_repair_does_not_change_what_is_pruned(tmp_path, command, named):
+    training_folder(tmp_path, 4, named)
+    words = ["snapshots", tmp_path, "--prune", "--keep-last", 1, "--repair", "--json"]
+    assert (
+        command(*words, "--dry-run").json["pruned"] == command(*words).json["pruned"] == named[:-1]
+    )
+
+
+def test_a_repair_passes_over_what_a_prune_has_found_damaged(tmp_path, command):
+    training_folder(tmp_path, 3, [1, 2, 3])
+    flip(tmp_path / f"ckpt-3{DATA}", 5)
+    command("snapshots", tmp_path, "--prune", "--keep-last", 1, "--repair")
+    assert cc.load(tmp_path)["w"][0] == 2
 
 
 def test_the_state_file_gains_only_a_capture_and_loses_the_pinned(tmp_path):

@@ -66,10 +66,14 @@ def commands() -> None:
     """
 
 
+def program() -> NoReturn:
+    """``ckpt-inspect`` as a process of its own, which Ctrl-C may therefore end outright."""
+    interrupt.set_deadline()
+    main()
+
+
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Run the command, and exit with its status."""
-    if argv is None:  # else the process is the caller's
-        interrupt.set_deadline()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
             stream.reconfigure(errors="backslashreplace")

@@ -6,20 +6,21 @@ import click
 
 from ckptcodec.cli import options, output, progress
 from ckptcodec.discovery.find import find_by_prefix
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import average as tool
 
 
 @click.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.argument("target")
+@options.path("sources", metavar="SOURCE...", nargs=-1, required=True)
+@options.path("target")
 @click.option("--weights", metavar="W1,W2,...", help="One for each source. By default all are 1.")
 @options.format("bundle for a bundle and v3 for the rest")
 @options.skip_unsupported
 @options.force
 @options.as_json
 def average(
-    sources: tuple[str, ...],
-    target: str,
+    sources: tuple[StorePath, ...],
+    target: StorePath,
     weights: str | None,
     format: str | None,
     skip_unsupported: bool,

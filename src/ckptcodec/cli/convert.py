@@ -9,13 +9,14 @@ from typing import Any
 import click
 
 from ckptcodec.cli import options, output, progress, rename_map
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import convert as tool
 from ckptcodec.tools.convert import ConvertReport
 
 
 @click.command()
-@click.argument("source")
-@click.argument("target")
+@options.path("source")
+@options.path("target")
 @options.format("bundle for a bundle and v3 for the rest")
 @options.filters
 @click.option(
@@ -34,7 +35,12 @@ from ckptcodec.tools.convert import ConvertReport
 @options.scheduler
 @options.as_json
 def convert(
-    source: str, target: str, rename: tuple[str, ...], force: bool, as_json: bool, **rest: Any
+    source: StorePath,
+    target: StorePath,
+    rename: tuple[str, ...],
+    force: bool,
+    as_json: bool,
+    **rest: Any,
 ) -> None:
     """Copy SOURCE to TARGET, in any format.
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
-from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import figures, options, output, progress
-from ckptcodec.storage.paths import display_name
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import diff as tool
 from ckptcodec.tools import optimizer
 from ckptcodec.tools.diff import Diff, TensorDiff
-from ckptcodec.tools.inputs import Input
+from ckptcodec.tools.inputs import opened
+from ckptcodec.tools.object_graph.roles import Objects
 
 _TITLES = [
     "Name",
@@ -30,8 +30,8 @@ _TITLES = [
 
 
 @click.command()
-@click.argument("old")
-@click.argument("new")
+@options.path("old")
+@options.path("new")
 @click.option("--atol", type=float, default=0.0, help="Ignore differences up to this.")
 @click.option("--rtol", type=float, default=0.0, help="And up to this share of the old value.")
 @click.option("--all", "show_all", is_flag=True, help="List the unchanged tensors too.")
@@ -40,8 +40,8 @@ _TITLES = [
 @options.scheduler
 @options.as_json
 def diff(
-    old: str,
-    new: str,
+    old: StorePath,
+    new: StorePath,
     atol: float,
     rtol: float,
     show_all: bool,
@@ -59,7 +59,7 @@ def diff(
       ckpt-inspect diff model.ckpt model.safetensors --atol 1e-6 --html diff.html
     """
     output.require_report_path(html, ".html", ".htm")
-    with Checkpoint(old) as before, Checkpoint(new) as after, progress.bar("Comparing") as advance:
+    with opened(old) as before, opened(new) as after, progress.bar("Comparing") as advance:
         found = tool.diff(
             before,
             after,
@@ -71,12 +71,7 @@ def diff(
             executor=executor,
         )
         if html:
-            _write_page(
-                html,
-                " \N{RIGHTWARDS ARROW} ".join(map(display_name, (old, new))),
-                found,
-                Input(after),
-            )
+            _write_page(html, f"{old} \N{RIGHTWARDS ARROW} {new}", found, Objects(after))
     if as_json:
         output.print_json(figures.for_json(asdict(found)))
     else:
@@ -112,10 +107,10 @@ def _row(tensor: TensorDiff) -> list[str]:
     ]
 
 
-def _write_page(path: str, title: str, found: Diff, new: Input) -> None:
+def _write_page(path: str, title: str, found: Diff, new: Objects) -> None:
     from ckptcodec.cli.html import page
 
-    rows, moved, variables, slots = [], [], new.variables, optimizer.state_of(new)
+    rows, moved, variables, slots = [], [], new.names, optimizer.state_of(new)
     for t in found.tensors:
         size = math.prod(t.new_shape or t.old_shape or ())
         distances = [t.max_abs_diff, t.mean_abs_diff, t.relative_l2, t.cosine_similarity]

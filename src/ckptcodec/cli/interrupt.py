@@ -18,7 +18,7 @@ _DEADLINE = 1.5  # seconds
 
 def set_deadline() -> None:
     """End this process soon after Ctrl-C, whatever it is doing. Saves are safe against a kill."""
-    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
+    if os.name != "posix":
         return
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)

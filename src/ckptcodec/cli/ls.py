@@ -14,6 +14,9 @@ from ckptcodec.cli import options, output
 from ckptcodec.core.regions import Region, coverage_fault
 from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import CheckpointError, warn
+from ckptcodec.storage.local.store import local_path
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.sets import as_tensor_set
 from ckptcodec.tools.inputs import matches
 from ckptcodec.tools.object_graph import roles
 
@@ -28,7 +31,7 @@ class _Entry(NamedTuple):
 
 
 @click.command()
-@click.argument("path")
+@options.path("path")
 @click.argument("patterns", metavar="[GLOB]...", nargs=-1)
 @click.option("--tree", is_flag=True, help="Group names by their slashes, with subtotals.")
 @click.option(
@@ -40,7 +43,7 @@ class _Entry(NamedTuple):
 @options.verify
 @options.as_json
 def ls(
-    path: str, patterns: tuple[str, ...], tree: bool, sort: str, verify: bool, as_json: bool
+    path: StorePath, patterns: tuple[str, ...], tree: bool, sort: str, verify: bool, as_json: bool
 ) -> None:
     """List the tensors, or those that match a GLOB.
 
@@ -52,7 +55,7 @@ def ls(
     with Checkpoint(path, verify) as checkpoint:
         entries = _entries(checkpoint, patterns)
         if patterns and not entries and all(map(os.path.exists, patterns)):  # a shell's glob
-            if any(locate(other) != locate(path) for other in patterns):
+            if any(locate(local_path(other)) != locate(path) for other in patterns):
                 raise click.UsageError("these paths are of several checkpoints; give one")
             entries = _entries(checkpoint, ())
     if patterns and not entries:
@@ -78,7 +81,7 @@ def ls(
 
 def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
     try:
-        variables = roles.describe(checkpoint) or {}
+        variables = roles.describe(checkpoint)
     except CheckpointError as error:
         warn(f"the variables' own names are not shown: {error}")
         variables = {}
@@ -154,7 +157,7 @@ def _print_totals(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:
         ]
 
     files = output.count(len(checkpoint.files), "file")
-    print(output.printable(f"{checkpoint._path}: {checkpoint.format}, {files}"))
+    print(output.printable(f"{as_tensor_set(checkpoint).path}: {checkpoint.format}, {files}"))
     print(", ".join(cells(_totals(entries))))
     if by_role := _totals_by_role(entries):
         labels = {"model": "model parameters", "optimizer": "optimizer state"}

@@ -5,15 +5,33 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 from ckptcodec.errors import CheckpointError, UnsupportedError
-from ckptcodec.storage.address import default_options
-from ckptcodec.tensors.stored import Format
+from ckptcodec.formats import registry
+from ckptcodec.storage.paths import resolve
+from ckptcodec.storage.store import StorePath
 
 Decorator = Callable[[Any], Any]
+
+_STORAGE_OPTIONS = "ckptcodec.storage_options"
+
+
+def resolved(path: str) -> StorePath:
+    """A path or a URL, with the options of the command that is running."""
+    return resolve(path, click.get_current_context().meta.get(_STORAGE_OPTIONS))
+
+
+def path(name: str, **details: Any) -> Decorator:
+    """An argument that reaches the command as a StorePath, or with ``nargs`` as several."""
+
+    def convert(context: click.Context, _: click.Parameter, given: str | tuple[str, ...]) -> Any:
+        return resolved(given) if isinstance(given, str) else tuple(map(resolved, given))
+
+    return click.argument(name, callback=convert, **details)
+
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 verify = click.option(
@@ -41,7 +59,7 @@ def filters(command: Any) -> Any:
 def format(default: str) -> Decorator:
     return click.option(
         "--format",
-        type=click.Choice(get_args(Format)),
+        type=click.Choice(list(registry.writable())),
         help=f"Of the target. By default its suffix decides, or else it is {default}.",
     )
 
@@ -80,8 +98,7 @@ def _set_storage_options(
         if options[key] in ("true", "false") or options[key].startswith("{"):
             with suppress(ValueError):
                 options[key] = json.loads(options[key])
-    token = default_options.set(options)
-    context.call_on_close(lambda: default_options.reset(token))
+    context.meta[_STORAGE_OPTIONS] = options
 
 
 storage = click.option(
@@ -89,6 +106,7 @@ storage = click.option(
     metavar="KEY=VALUE",
     multiple=True,
     expose_value=False,
+    is_eager=True,  # the paths need it
     callback=_set_storage_options,
     help="For URLs, such as anon=true; may be repeated.",
 )

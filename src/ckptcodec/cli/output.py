@@ -10,10 +10,10 @@ from collections.abc import Container, Sequence
 
 import click
 
+from ckptcodec.discovery.names import prefix_of
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats import naming
 from ckptcodec.storage.local.atomic import require_replaceable
-from ckptcodec.storage.paths import display_name
+from ckptcodec.storage.store import StorePath
 
 FOUND_SOMETHING = 1  # the exit status of a check
 
@@ -38,12 +38,12 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def is_a_choice(given: str, found: str) -> bool:
+def is_a_choice(given: StorePath, found: StorePath) -> bool:
     """Whether a path did not itself name the checkpoint, as a folder or a state file does not."""
-    return naming.prefix_of(display_name(given)) != naming.prefix_of(found)
+    return given.with_name(prefix_of(given.name)) != found.with_name(prefix_of(found.name))
 
 
-def note_choice(given: str, found: str) -> None:
+def note_choice(given: StorePath, found: StorePath) -> None:
     """For a command whose JSON has no place for it."""
     if is_a_choice(given, found):
         note(f"note: this is of {found}")

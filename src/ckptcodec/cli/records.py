@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import click
 
 from ckptcodec.cli import options, output
-from ckptcodec.tools.listing import ListedRecord, list_records
+from ckptcodec.formats.records.listing import ListedRecord
+from ckptcodec.tools.listing import list_records
 
 
 @click.command()
@@ -26,7 +27,7 @@ def records(path: str, verify: bool, as_json: bool) -> None:
       ckpt-inspect records model.ckpt
       cat weights.tfrecord.gz | ckpt-inspect records -
     """
-    found = list_records(sys.stdin.buffer if path == "-" else path, verify=verify)
+    found = list_records(sys.stdin.buffer if path == "-" else options.resolved(path), verify=verify)
     if as_json:
         output.print_json({"records": [_document(record) for record in found]})
         return

@@ -6,16 +6,19 @@ import click
 
 from ckptcodec.cli import options, output, progress
 from ckptcodec.cli.verify import document, print_problems
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import salvage as tool
 
 
 @click.command()
-@click.argument("source")
-@click.argument("target")
+@options.path("source")
+@options.path("target")
 @options.format("the source's")
 @options.force
 @options.as_json
-def salvage(source: str, target: str, format: str | None, force: bool, as_json: bool) -> None:
+def salvage(
+    source: StorePath, target: StorePath, format: str | None, force: bool, as_json: bool
+) -> None:
     """Copy the tensors that pass their checksums to TARGET, and list what is lost.
 
     SOURCE is never changed.

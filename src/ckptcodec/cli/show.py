@@ -16,6 +16,7 @@ from ckptcodec.cli import figures, options, output
 from ckptcodec.core import dtypes
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import some_of
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tools.object_graph import roles
 
 _LONGEST_STRING = 80  # bytes of each that are shown without --full
@@ -24,13 +25,15 @@ _NAME_WITH_INDEX = re.compile(r"(.*)(\[[^\[\]]*\])", re.DOTALL)
 
 # An index such as -1 is not an option.
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("path")
+@options.path("path")
 @click.argument("name")
 @click.argument("index", required=False)
 @click.option("--full", is_flag=True, help="Print every value, with all of its digits.")
 @options.verify
 @options.as_json
-def show(path: str, name: str, index: str | None, full: bool, verify: bool, as_json: bool) -> None:
+def show(
+    path: StorePath, name: str, index: str | None, full: bool, verify: bool, as_json: bool
+) -> None:
     """Print a tensor, or the part that a NumPy INDEX picks.
 
     NAME is a key, or a variable's own name as ls shows it.
@@ -68,7 +71,7 @@ def _key(checkpoint: Checkpoint, name: str) -> str:
         return name
     if name.startswith("--"):
         raise click.NoSuchOption(name)
-    variables = roles.describe(checkpoint) or {}
+    variables = roles.describe(checkpoint)
     keys = [key for key, variable in variables.items() if variable.name == name]
     if len(keys) > 1:
         raise click.BadParameter(f"several keys have that name: {some_of(list(map(repr, keys)))}")

@@ -17,8 +17,8 @@ from ckptcodec.snapshots.manager import SnapshotManager
 from ckptcodec.snapshots.manifest import Snapshot
 from ckptcodec.snapshots.pruning import Pruner
 from ckptcodec.snapshots.retention import Retention
-from ckptcodec.snapshots.survey import survey
-from ckptcodec.storage.paths import absolute
+from ckptcodec.snapshots.survey import is_complete, survey
+from ckptcodec.storage.local.store import local_path
 
 
 @click.command()
@@ -53,17 +53,19 @@ def snapshots(
     pruner, manager = Pruner(Retention(**keep)), SnapshotManager(directory, **keep)
     if keep["keep_best"] and len(manager) and manager.best() is None:
         raise click.BadParameter("no snapshot has this metric", param_hint="--metric")
-    folder = Folder(absolute(directory))
-    was_stale = state.is_stale(folder.path, state.newest_complete(list(manager)))
-    if repair and was_stale and not dry_run:
-        folder.repair()
+    folder = Folder(local_path(directory).absolute())
     pruned, damaged = folder.prune(pruner, dry_run=dry_run) if prune else ([], [])
     if damaged:
         warn(f"damaged, and so neither counted nor deleted: {_names(damaged)}")
+    best = state.best_to_resume_from(survey(folder.path), damaged)
+    was_stale = state.is_stale(folder.path, best)
+    if repair and was_stale and not dry_run:
+        folder.repair(damaged)
 
     now, stats = survey(folder.path), manager.stats()
-    found = list(now.snapshots.values())
-    is_stale = state.is_stale(folder.path, state.newest_complete(found))
+    found, is_stale = list(now.snapshots.values()), state.is_stale(folder.path, best)
+    if not damaged and (broken := [s for s in now.committed()[-1:] if not is_complete(s)]):
+        warn(f"the latest, {_names(broken)}, is damaged; `ckpt-inspect verify` says how")
     if uncommitted := [each for each in found if each.id in now.uncommitted]:
         warn(
             "TensorFlow is still writing these, or stopped before it had recorded them, so they "
@@ -90,7 +92,9 @@ def snapshots(
         done = "would be rewritten" if dry_run else "was rewritten"
         print(f"The state file {done if was_stale else 'needs no repair'}")
     elif is_stale:
-        warn("TensorFlow cannot find the newest snapshot by the state file; --repair mends that")
+        warn(
+            "TensorFlow cannot find the newest good snapshot by the state file; --repair mends that"
+        )
 
 
 def _names(snapshots: list[Snapshot]) -> str:

@@ -8,11 +8,12 @@ from typing import Any
 
 import click
 
-from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import optimizer
 from ckptcodec.tools import stats as tool
-from ckptcodec.tools.inputs import Input
+from ckptcodec.tools.inputs import opened
+from ckptcodec.tools.object_graph.roles import Objects
 from ckptcodec.tools.stats import TensorStats
 
 _TITLES = [
@@ -32,7 +33,7 @@ _TITLES = [
 
 
 @click.command()
-@click.argument("path")
+@options.path("path")
 @click.option(
     "--check", is_flag=True, help="List only tensors with NaN or Inf; exit with 1 if any."
 )
@@ -41,7 +42,7 @@ _TITLES = [
 @options.scheduler
 @options.as_json
 def stats(
-    path: str,
+    path: StorePath,
     check: bool,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
@@ -57,25 +58,26 @@ def stats(
       ckpt-inspect stats runs/bert/ --check
     """
     output.require_report_path(html, ".html", ".htm")
-    with Checkpoint(path) as checkpoint, progress.bar("Reading") as advance:
+    with opened(path) as tensors, progress.bar("Reading") as advance:
         found = tool.stats(
-            checkpoint, include=include, exclude=exclude, progress=advance, executor=executor
+            tensors, include=include, exclude=exclude, progress=advance, executor=executor
         )
+        read = tensors.path or path
         if html:
-            _write_page(html, checkpoint._path, found, Input(checkpoint))
+            _write_page(html, str(read), found, Objects(tensors))
     suspects = {name: s for name, s in found.items() if s.nan_count or s.inf_count}
     totals = _totals(found)
     if as_json:
-        tensors = [{"name": name} | asdict(each) for name, each in found.items()]
-        output.print_json(figures.for_json({"tensors": tensors, "totals": totals}))
-        output.note_choice(path, checkpoint._path)
+        described = [{"name": name} | asdict(each) for name, each in found.items()]
+        output.print_json(figures.for_json({"tensors": described, "totals": totals}))
+        output.note_choice(path, read)
     else:
         if listed := suspects if check else found:
             rows = [[*_row(name, s), figures.sparkline(s.histogram)] for name, s in listed.items()]
             output.print_table([list(map(str.upper, _TITLES)), *rows], right=range(3, 11))
             print()
-        if output.is_a_choice(path, checkpoint._path):
-            print(output.printable(f"{checkpoint._path}:"), end=" ")
+        if output.is_a_choice(path, read):
+            print(output.printable(f"{read}:"), end=" ")
         tensors_text, elements = (output.count(totals[f"{n}s"], n) for n in ("tensor", "element"))
         print(
             f"{tensors_text}, {elements}, {totals['nan_count']:,} NaN, {totals['inf_count']:,} Inf"
@@ -108,10 +110,10 @@ def _row(name: str, s: TensorStats) -> list[str]:
     ]
 
 
-def _write_page(path: str, title: str, found: dict[str, TensorStats], given: Input) -> None:
+def _write_page(path: str, title: str, found: dict[str, TensorStats], objects: Objects) -> None:
     from ckptcodec.cli.html import page
 
-    rows, sizes, variables, slots = [], [], given.variables, optimizer.state_of(given)
+    rows, sizes, variables, slots = [], [], objects.names, optimizer.state_of(objects)
     for name, s in found.items():
         size = math.prod(s.shape)
         keys = [None, None, size, s.min, s.max, s.mean, s.std, s.l2_norm, s.zero_fraction]

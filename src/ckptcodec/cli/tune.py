@@ -8,19 +8,20 @@ import click
 
 from ckptcodec.cli import options, output, profiling, progress
 from ckptcodec.core import tuning
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import tune as tool
 
 _SHOWN = ("throughput", "latency", "cpu_utilization", "io_wait_time", "peak_memory_usage")
 
 
 @click.command()
-@click.argument("path")
+@options.path("path")
 @click.option(
     "--mebibytes", type=click.IntRange(1), default=256, help="To read in each trial (256)."
 )
 @click.option("--warm", is_flag=True, help="Leave the files in the page cache.")
 @options.as_json
-def tune(path: str, mebibytes: int, warm: bool, as_json: bool) -> None:
+def tune(path: StorePath, mebibytes: int, warm: bool, as_json: bool) -> None:
     """Try thread counts and read sizes, and say which are best here.
 
     \b

@@ -9,7 +9,7 @@ import click
 
 from ckptcodec.cli import options, output, progress
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.storage.paths import display_name
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import verify as tool
 from ckptcodec.tools.verify import Problem, VerifyReport
 
@@ -18,10 +18,10 @@ _NO_CHECKSUMS = "has no checksums, so only its structure and size are checked, n
 
 
 @click.command()
-@click.argument("path")
+@options.path("path")
 @options.scheduler
 @options.as_json
-def verify(path: str, executor: Any, as_json: bool) -> None:
+def verify(path: StorePath, executor: Any, as_json: bool) -> None:
     """Check every checksum, and explain each fault. Exits with 1 if there is one.
 
     \b
@@ -30,13 +30,13 @@ def verify(path: str, executor: Any, as_json: bool) -> None:
       ckpt-inspect verify runs/bert/ --json
     """
     with progress.bar("Verifying") as advance:
-        opened, report = tool.verify_at(path, RunOptions(None, advance, executor))
-    checked, has_checksums = opened.location.path, opened.contents.has_checksums
+        opened, report = tool.verify_at(path, RunOptions(progress=advance, executor=executor))
+    checked, has_checksums = opened.location.path, opened.format.has_checksums
     if as_json:
         output.print_json(document(report))
         output.note_choice(path, checked)
         if not has_checksums:
-            output.note(f"note: {opened.contents.format} {_NO_CHECKSUMS}")
+            output.note(f"note: {opened.format.name} {_NO_CHECKSUMS}")
     else:
         print_problems(report.problems)
         summary = f"{'OK' if report.ok else 'DAMAGED'}, "
@@ -46,8 +46,8 @@ def verify(path: str, executor: Any, as_json: bool) -> None:
         if output.is_a_choice(path, checked):
             summary += f", in {checked}"
         if not has_checksums:
-            summary += f"; {opened.contents.format} {_NO_CHECKSUMS}"
-        print(output.printable(f"{display_name(path)}: {summary}"))
+            summary += f"; {opened.format.name} {_NO_CHECKSUMS}"
+        print(output.printable(f"{path}: {summary}"))
     if not report.ok:
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 

@@ -61,7 +61,7 @@ def walk(
         if _is_header(header := source.read(at, HEADER_SIZE)):
             end = start + int.from_bytes(header[:8], "little") + _TRAILER_SIZE
         else:
-            on_error(_bad_header(source.name, at))
+            on_error(bad_header(source.name, at))
             end = max(_next_header(source, start), start + _TRAILER_SIZE)
         if end > source.size:
             raise _cut_short(source, at, end)
@@ -102,7 +102,7 @@ def _next_size(pipe: Pipe) -> int:
     if len(header) < HEADER_SIZE:
         pipe.read(HEADER_SIZE)  # raises
     if not _is_header(header):
-        raise _bad_header(pipe.name, at)
+        raise bad_header(pipe.name, at)
     size = int.from_bytes(header[:8], "little")
     if size > limits.MAX_RECORD_BYTES:
         raise CorruptCheckpointError(
@@ -129,7 +129,7 @@ def _next_header(source: Source, start: int) -> int:
     return next((at for at in places if _is_header(source.read(at, HEADER_SIZE))), source.size)
 
 
-def _bad_header(file: str, offset: int) -> CorruptCheckpointError:
+def bad_header(file: str, offset: int) -> CorruptCheckpointError:
     return CorruptCheckpointError(
         "a record's size does not match its checksum", file=file, offset=offset, kind="checksum"
     )

@@ -44,6 +44,11 @@ class Selection:
         ascending = tuple(axis if axis.step > 0 else axis[::-1] for axis in axes)
         return cls(ascending, tuple(axis.step < 0 for axis in axes), tuple(result))
 
+    @classmethod
+    def of(cls, region: Region) -> Selection:
+        axes = tuple(range(start, stop) for start, stop in region.bounds)
+        return cls(axes, (False,) * len(axes), region.shape)
+
     @property
     def bounds(self) -> Region:
         """The smallest region around the selected elements, of which there must be some."""

@@ -72,6 +72,10 @@ class Region(NamedTuple):
     def lies_within(self, shape: Shape) -> bool:
         return all(0 <= a <= b <= n for (a, b), n in zip(self.bounds, shape, strict=True))
 
+    def require_within(self, shape: Shape) -> None:
+        if len(self.shape) != len(shape) or not self.lies_within(shape):
+            raise IndexError(f"the region {self} does not lie within shape {list(shape)}")
+
     def extents(self, shape: Shape) -> Extents:
         """How to spell this region of a tensor of ``shape``."""
         if self.shape == shape:
@@ -87,6 +91,18 @@ class Region(NamedTuple):
     def relative_to(self, outer: Region) -> Region:
         start = tuple(a - b for a, b in zip(self.start, outer.start, strict=True))
         return Region(start, self.shape)
+
+    def moved_into(self, outer: Region) -> Region:
+        """The opposite of ``relative_to``."""
+        start = tuple(a + b for a, b in zip(self.start, outer.start, strict=True))
+        return Region(start, self.shape)
+
+    def chunk_around(self, outer: Region) -> Region:
+        """The smallest region around this one whose elements follow each other in ``outer``."""
+        axis = next((i + 1 for i, length in enumerate(self.shape) if length > 1), len(self.shape))
+        return Region(
+            self.start[:axis] + outer.start[axis:], self.shape[:axis] + outer.shape[axis:]
+        )
 
     def position_in(self, outer: Region) -> int:
         """How many of ``outer``'s elements come before our first, in C order."""
@@ -114,11 +130,13 @@ class Region(NamedTuple):
 class Occupancy:
     """Regions, kept so that a new one need be tried only against those that start near it."""
 
-    def __init__(self) -> None:
+    def __init__(self, regions: Iterable[Region] = ()) -> None:
         self._regions: list[Region] = []
         # For each dimension, (start, index into _regions) in order, and the greatest length.
         self._starts: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
         self._longest: Counter[int] = Counter()
+        for region in sorted(regions):
+            self.add(region)
 
     def add(self, region: Region) -> None:
         for axis, (start, length) in enumerate(zip(*region, strict=True)):

@@ -1,76 +1,85 @@
-"""Opening the files at a location with the reader that their content calls for."""
+"""Opening the files at a location, each with the format that its content calls for."""
 
 from __future__ import annotations
 
-from ckptcodec.discovery.find import Location
+from ckptcodec.discovery.names import Location
 from ckptcodec.errors import (
     CheckpointError,
     CheckpointNotFoundError,
     CorruptCheckpointError,
     ErrorHandler,
     LimitExceededError,
+    add_location,
     is_bad_medium,
     raise_error,
     unreadable,
 )
-from ckptcodec.formats import naming, safetensors
-from ckptcodec.formats.bundle import reader as bundle_reader
-from ckptcodec.formats.common.table_file import open_file
-from ckptcodec.formats.detect import format_of_export
-from ckptcodec.formats.v3 import reader as v3_reader
-from ckptcodec.storage.source import OpenFiles
-from ckptcodec.tensors.stored import Contents
+from ckptcodec.formats import foreign, registry
+from ckptcodec.formats.base import Format
+from ckptcodec.formats.contents import Contents, merge
+from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.store import StorePath
 
 
 def read_contents(
-    location: Location, owner: OpenFiles, *, verify: bool, on_error: ErrorHandler = raise_error
-) -> Contents:
+    location: Location, files: OpenFiles, *, verify: bool, on_error: ErrorHandler = raise_error
+) -> tuple[Format, Contents]:
     """List what the files hold. Unless ``on_error`` raises, that is whatever is left of it."""
-    parts: list[Contents] = []
+    format: Format | None = None
+    shards: dict[str, Contents] = {}
     for path in location.files:
         try:
-            part = _read_file(path, location, owner, verify, on_error)
-            if parts and part.format != parts[0].format:
-                raise CorruptCheckpointError(
-                    f"this is {part.format}, but {parts[0].files[0]} is {parts[0].format}, so "
-                    "they are not shards of one checkpoint",
-                    file=path,
-                    kind="mismatched",
-                    advice="to open one alone, give it a name that is not a shard's",
-                )
-            parts.append(part)
+            detected = _detect(path, files)
+            if len(location.files) > 1:
+                _require_shard(path, detected, format)
+            with registry.needing_extra(detected):
+                shards[str(path)] = detected.open(path, files, verify=verify, on_error=on_error)
+            format = detected
         except CheckpointError as error:
-            on_error(error)
+            on_error(add_location(error, file=str(path)))
         except MemoryError:  # only lists are read here, so it is what the file claims that is large
-            on_error(LimitExceededError("there is not enough memory to read it", file=path))
+            on_error(LimitExceededError("there is not enough memory to read it", file=str(path)))
         except OSError as error:
-            if on_error is raise_error or not is_bad_medium(error):
+            if not is_bad_medium(error):
                 raise
-            on_error(unreadable(error, path))
-    has_several = len(location.files) > 1 or any(part.format == "bundle" for part in parts)
-    if has_several and not owner.are_of_one_save():
+            on_error(unreadable(error, str(path)))
+
+    # A save never has old and new files in place at once, so see that all these still are.
+    has_data_files = format is not None and bool(format.locate(location.files[0].name))
+    if (has_data_files or len(location.files) > 1) and not files.are_unchanged():
         raise CheckpointNotFoundError(
             "the checkpoint was replaced while it was being opened; try again",
-            file=location.path,
+            file=str(location.path),
             kind="unfinished",
         )
-    return Contents.merge(parts, on_error)
+    return format or registry.default(), merge(shards, on_error)
 
 
-def _read_file(
-    path: str, location: Location, owner: OpenFiles, verify: bool, on_error: ErrorHandler
-) -> Contents:
-    source = owner.open(path)
-    export = format_of_export(source)
-    if export == "safetensors":
-        return safetensors.read(source)
-    if export == "npz":
-        from ckptcodec.formats import npz  # zipfile is slow to import
+def is_complete(location: Location) -> bool:
+    """Whether all the files are there, at their full length. No values are read."""
+    try:
+        with OpenFiles(max_held=0) as files:
+            _, contents = read_contents(location, files, verify=True)
+            return not contents.unreadable_files
+    except (CheckpointError, OSError):
+        return False
 
-        return npz.read(source, verify=verify, on_error=on_error)
-    file = open_file(source, owner, verify=verify, on_error=on_error)
-    if file.format != "bundle":
-        return v3_reader.read(file, verify=verify, on_error=on_error)
-    if len(location.files) > 1 and not path.endswith(naming.INDEX):
-        raise CorruptCheckpointError("this is a bundle's index, in a set of v3 shards", file=path)
-    return bundle_reader.read(file, owner, verify=verify, on_error=on_error)
+
+def _detect(path: StorePath, files: OpenFiles) -> Format:
+    source = files.open(path)
+    if format := registry.detect(source):
+        return format
+    raise foreign.not_a_checkpoint(source)
+
+
+def _require_shard(path: StorePath, format: Format, others: Format | None) -> None:
+    namings = format.locate(path.name)
+    if namings and all(naming.index != path.name for naming in namings):
+        raise CorruptCheckpointError(f"this is a {format.name}'s index, in a set of shards")
+    if others and format is not others:
+        raise CorruptCheckpointError(
+            f"this is {format.name}, but the file before it is {others.name}, so they are not "
+            "shards of one checkpoint",
+            kind="mismatched",
+            advice="to open one alone, give it a name that is not a shard's",
+        )

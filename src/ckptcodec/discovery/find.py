@@ -2,103 +2,137 @@
 
 from __future__ import annotations
 
-import os
 from itertools import islice
-from typing import NamedTuple
 
-from ckptcodec.formats import naming
-from ckptcodec.formats.detect import format_of
-from ckptcodec.storage.files import (
-    can_list,
-    is_file,
-    list_folder,
-)
+from ckptcodec.discovery import names
+from ckptcodec.discovery.names import Location
+from ckptcodec.errors import CorruptCheckpointError, UnknownFormatError, is_bad_medium
+from ckptcodec.formats import registry
+from ckptcodec.formats.base import Format, Naming
+from ckptcodec.formats.common import shard_names
+from ckptcodec.storage.store import StorePath
 
 _MAX_GUESSED = 16  # shards in a set, where its folder cannot be listed
 
 
-class Location(NamedTuple):
-    """A checkpoint that has been found, but not opened."""
+def format_of(path: StorePath) -> Format | None:
+    """The format of a file, if it is a regular one and a checkpoint's, damaged or not."""
+    if not path.is_file():
+        return None
+    try:
+        with path.open() as source:
+            return registry.detect(source)
+    except (UnknownFormatError, CorruptCheckpointError, FileNotFoundError, PermissionError):
+        return None
+    except OSError as error:
+        if not is_bad_medium(error):
+            raise
+        return None
 
-    path: str  # what TensorFlow would be given: a file, a shard pattern or a prefix
-    files: tuple[str, ...]  # a v3 file, all the shards of a set, or a bundle's index
 
+def find_by_prefix(path: StorePath) -> list[Location]:
+    """The checkpoints of which ``path`` is the prefix, the shard pattern or one of the files.
 
-def find_by_prefix(name: str) -> list[Location]:
-    """The checkpoints of which ``name`` is the prefix, the shard pattern or one of the files.
-
-    A bundle comes before a v3 file, as in TensorFlow. Shard sets count only if there is neither.
+    One with an index comes before a file of that name, as in TensorFlow. Shard sets count only if
+    there is neither.
     """
-    prefix = naming.bundle_of_data_file(name)
-    if prefix is not None and (found := _bundle(prefix)):
-        return found  # unread, since values can look like anything
-    if found := _bundle(name) + (_file(name) if format_of(name) else []):
+    owner = names.owner_of(path.name)
+    if owner and owner.index != path.name and (found := _indexed(path, owner)):
+        return found  # a data file is not read, since values can look like anything
+
+    found = indexed_at(path)
+    if format := format_of(path):
+        found.append(_location_of(path, format))
+    if found:
         return found
-    if name.endswith(naming.INDEX) and (found := _bundle(name.removesuffix(naming.INDEX))):
+
+    if owner and (found := _indexed(path, owner)):
         return found  # though it is not an index: opening it will say what it is
-    stem = name.removesuffix(naming.GRAPH)
-    if not stem.endswith(naming.GRAPH) and stem != name and (found := find_by_prefix(stem)):
+    stem = path.name.removesuffix(names.GRAPH)
+    is_graph = stem != path.name and not stem.endswith(names.GRAPH)
+    if is_graph and (found := find_by_prefix(path.with_name(stem))):
         return found
-    prefix, count = naming.split_pattern(name) or naming.split_shard(name) or (name, None)
-    return shard_sets(name, None) or shard_sets(prefix, count)
+    if owner and owner.index != path.name:
+        return []
+    split = shard_names.split_pattern(path.name) or shard_names.split_shard(path.name)
+    return shard_sets(path) or (shard_sets(path.with_name(split[0]), split[1]) if split else [])
 
 
-def list_checkpoints(folder: str, limit: int | None = None) -> list[Location]:
-    """The checkpoints in ``folder``, a SavedModel's included, less unfinished files.
+def indexed_at(prefix: StorePath) -> list[Location]:
+    """The checkpoints with this prefix whose index is there."""
+    namings = (naming for naming in names.namings(prefix.name) if naming.prefix == prefix.name)
+    return [location for naming in namings for location in _indexed(prefix, naming)]
 
-    Only the first ``limit`` files are opened to see whether they are v3.
-    """
-    found = _bundle(os.path.join(folder, naming.SAVED_MODEL_PREFIX))
-    if not found:  # the first SavedModels were v3
-        found = shard_sets(os.path.join(folder, naming.SAVED_MODEL_PREFIX), None)
-    names = list_folder(folder)
-    with_data = {naming.bundle_of_data_file(name) for name in names}
-    for number, name in enumerate(names):
-        if naming.without_leftover_suffix(name) != name or naming.is_companion(name):
+
+def shard_sets(prefix: StorePath, count: int | None = None) -> list[Location]:
+    """Those of which any shard is there; with ``count``, only of so many shards."""
+    if names.owner_of_data(shard_names.shards(prefix.name, 1)[0]):
+        return []
+    if prefix.store.can_list:
+        shards = filter(None, map(shard_names.split_shard, prefix.parent.names()))
+        counts = {size for name, size in shards if name == prefix.name}
+    elif "?" in prefix.name or shard_names.split_shard(prefix.name):
+        counts = set()
+    else:
+        guesses = [count] if count else range(1, _MAX_GUESSED + 1)
+        counts = set(islice((n for n in guesses if _shard_set(prefix, n).files[0].is_file()), 1))
+    return [_shard_set(prefix, size) for size in sorted(counts) if count in (None, size)]
+
+
+def list_checkpoints(folder: StorePath, max_opened: int | None = None) -> list[Location]:
+    """TensorFlow's checkpoints in ``folder``, a SavedModel's included, less unfinished files."""
+    variables = names.saved_model_prefix(folder)
+    found = indexed_at(variables) or shard_sets(variables)  # the first SavedModels were v3
+    return found + _scan(folder, max_opened, of_tensorflow=True)
+
+
+def list_exports(folder: StorePath, max_opened: int | None = None) -> list[Location]:
+    """The checkpoints in other formats. A folder stands for one only if it has nothing else."""
+    return _scan(folder, max_opened, of_tensorflow=False)
+
+
+def _scan(folder: StorePath, max_opened: int | None, *, of_tensorflow: bool) -> list[Location]:
+    listed = [name for name in folder.names() if not names.is_litter(name)]
+    owners = {name: owner for name in listed if (owner := names.owner_of_data(name))}
+    # Other programs have ".index" files too; one with data files is ours even if it is damaged.
+    indexes = {owner.index for owner in owners.values()}
+
+    found = []
+    for number, name in enumerate(listed):
+        path = folder / name
+        format: Format | None
+        if name in indexes:
+            format = next(f for f in registry.formats() if _naming_of_index(f, name))
+        elif name not in owners and (max_opened is None or number < max_opened):
+            format = format_of(path)
+        else:
             continue
-        if naming.bundle_of_data_file(name) is not None:
+        if format is None or format.is_tensorflows != of_tensorflow:
             continue
-        path = os.path.join(folder, name)
-        if name.endswith(naming.INDEX):
-            # Other programs have ".index" files too; one with data files is ours even if damaged.
-            if name.removesuffix(naming.INDEX) in with_data or format_of(path):
-                found += _bundle(path.removesuffix(naming.INDEX))
-        elif (limit is None or number < limit) and format_of(path) in ("v3", "v3-stream"):
-            found += _file(path)
+        is_misnamed_index = format.locate(name) and not _naming_of_index(format, name)
+        if not is_misnamed_index and path.is_file():
+            found.append(_location_of(path, format))
     return list(dict.fromkeys(found))
 
 
-def exports_in(folder: str) -> list[Location]:
-    """The safetensors and .npz files. A folder stands for one only if it has nothing else."""
-    paths = (os.path.join(folder, name) for name in list_folder(folder))
-    finished = (path for path in paths if naming.without_leftover_suffix(path) == path)
-    data = (path for path in finished if naming.bundle_of_data_file(path) is None)
-    return [Location(path, (path,)) for path in data if format_of(path) in ("safetensors", "npz")]
+def _location_of(path: StorePath, format: Format) -> Location:
+    """The checkpoint that a file of this format is, or is a part of."""
+    if shard := shard_names.split_shard(path.name):
+        return _shard_set(path.with_name(shard[0]), shard[1])
+    if naming := _naming_of_index(format, path.name):
+        return Location(path.with_name(naming.prefix), (path,))
+    return Location(path, (path,))
 
 
-def _bundle(prefix: str) -> list[Location]:
-    index = prefix + naming.INDEX
-    return [Location(prefix, (index,))] if is_file(index) else []
+def _naming_of_index(format: Format, name: str) -> Naming | None:
+    return next((naming for naming in format.locate(name) if naming.index == name), None)
 
 
-def _file(path: str) -> list[Location]:
-    """The checkpoint that a recognised file is, or is a part of."""
-    if shard := naming.split_shard(path):
-        return [_shard_set(*shard)]
-    if path.endswith(naming.INDEX) and format_of(path) == "bundle":
-        return _bundle(path.removesuffix(naming.INDEX))
-    return [Location(path, (path,))]
+def _indexed(neighbour: StorePath, naming: Naming) -> list[Location]:
+    index = neighbour.with_name(naming.index)
+    return [Location(neighbour.with_name(naming.prefix), (index,))] if index.is_file() else []
 
 
-def shard_sets(prefix: str, count: int | None) -> list[Location]:
-    if prefix.endswith(naming.DATA):
-        return []
-    counts = set(naming.existing_shards(prefix).values())
-    if not can_list() and "?" not in prefix and not naming.split_shard(prefix):
-        guesses = [count] if count else range(1, _MAX_GUESSED + 1)
-        counts = set(islice((n for n in guesses if is_file(naming.shards(prefix, n)[0])), 1))
-    return [_shard_set(prefix, found) for found in sorted(counts) if count in (None, found)]
-
-
-def _shard_set(prefix: str, count: int) -> Location:
-    return Location(naming.shard_pattern(prefix, count), naming.shards(prefix, count))
+def _shard_set(prefix: StorePath, count: int) -> Location:
+    files = tuple(map(prefix.with_key, shard_names.shards(prefix.key, count)))
+    return Location(prefix.with_key(shard_names.pattern(prefix.key, count)), files)

@@ -8,19 +8,13 @@ tab, so we pick out the fields that we need and offer each reading of them.
 from __future__ import annotations
 
 import codecs
-import os
 import re
 from dataclasses import dataclass, field
 
+from ckptcodec.discovery.find import format_of
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats.detect import format_of
 from ckptcodec.proto import CheckpointState
-from ckptcodec.storage import leftovers
-from ckptcodec.storage.files import (
-    is_file,
-)
-from ckptcodec.storage.local.atomic import require_replaceable, write_file
-from ckptcodec.storage.source import open_source
+from ckptcodec.storage.store import StorePath
 
 NAME = "checkpoint"
 
@@ -34,17 +28,22 @@ _LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 _STRAY_QUOTES = "\"'\u201c\u201d\u2018\u2019 \t\u00a0"
 
 
-def is_state_file(path: str) -> bool:
+def is_state_file(path: StorePath) -> bool:
     """Whether a file that is no checkpoint is a state file. Those may have any name."""
-    if not is_file(path):
+    if not path.is_file():
         return False
-    return os.path.basename(path) == NAME or bool(_KEY.search(_read(path, 4096)))
+    return path.name == NAME or bool(_KEY.search(_read(path, 4096)))
 
 
-def latest(path: str, limit: int = _MAX_BYTES) -> list[str]:
+def latest(path: StorePath, limit: int = _MAX_BYTES) -> list[str]:
     """The readings of the path that the file names, the proper one first; none if it has none."""
     matches = _values(b"model_checkpoint_path", _read(path, limit))
     return _readings(*matches[-1]) if matches else []  # as in protobuf, the last one counts
+
+
+def base_name(recorded: str) -> str:
+    """Of a path in a state file, which may be another system's."""
+    return re.split(r"[/\\]", recorded)[-1]
 
 
 @dataclass
@@ -61,8 +60,8 @@ class State:
     last_preserved: float = 0.0
 
 
-def read(path: str) -> State:
-    if not is_file(path):
+def read(path: StorePath) -> State:
+    if not path.is_file():
         return State()
     text = _read(path, _MAX_BYTES)
     paths = [_readings(*value) for value in _values(b"all_model_checkpoint_paths", text)]
@@ -74,14 +73,10 @@ def read(path: str) -> State:
     return State(next(iter(latest(path)), None), managed, last_preserved)
 
 
-def write(path: str, state: State) -> None:
-    """With no latest checkpoint, there is to be no state file."""
+def write(path: StorePath, state: State) -> None:
     from google.protobuf import text_format
 
     require_writable(path)
-    if state.latest is None:
-        leftovers.remove(path)
-        return
     times = list(state.managed.values())
     message = CheckpointState(
         model_checkpoint_path=state.latest,
@@ -89,13 +84,15 @@ def write(path: str, state: State) -> None:
         all_model_checkpoint_timestamps=times if any(times) else None,
         last_preserved_timestamp=state.last_preserved,
     )
-    write_file(path, text_format.MessageToString(message, as_utf8=True).encode())
+    path.write(text_format.MessageToString(message, as_utf8=True).encode())
 
 
-def require_writable(path: str) -> None:
-    require_replaceable(path)
+def require_writable(path: StorePath) -> None:
+    path.store.require_replaceable(path.key)
     if format_of(path):
-        raise InvalidArgumentError("a checkpoint has the state file's name; rename it", file=path)
+        raise InvalidArgumentError(
+            "a checkpoint has the state file's name; rename it", file=str(path)
+        )
 
 
 def _values(key: bytes, text: bytes) -> list[tuple[bytes, bytes, bytes]]:
@@ -117,9 +114,9 @@ def _readings(double: bytes, single: bytes, bare: bytes) -> list[str]:
     return [reading for reading in dict.fromkeys(readings) if reading]
 
 
-def _read(path: str, limit: int) -> bytes:
+def _read(path: StorePath, limit: int) -> bytes:
     """The text as UTF-8, or in whatever eight-bit encoding it has, with plain line ends."""
-    with open_source(path) as source:
+    with path.open() as source:
         data = source.read(0, min(limit, source.size))
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()

@@ -6,126 +6,119 @@ import importlib
 import itertools
 import math
 import os
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.indexing import Index
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.core.regions import Region
-from ckptcodec.engine.shards import ShardJob, WrittenShard
+from ckptcodec.core.regions import Region, Shape
+from ckptcodec.engine.shards import ShardTask, WrittenShard
+from ckptcodec.engine.stored_set import CheckpointTensor, StoredSet
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError
-from ckptcodec.tensors import arrays
-from ckptcodec.tensors.planned import PlannedSlice
-from ckptcodec.tensors.stored import StoredTensor
+from ckptcodec.tensors import arrays, reader
+from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor, Read, TensorSlice
 
 _BYTES_A_SHARD = 256 << 20  # a worker holds a shard's chunks while it writes them
 
 
-class _Stored:
-    """What Dask slices. It opens the checkpoint where it is first read, not where it is made."""
-
-    def __init__(self, tensor: StoredTensor, reopen: Callable[[], Any]) -> None:
-        self.shape, self.ndim, self.dtype = tensor.shape, len(tensor.shape), tensor.dtype.numpy
-        self._name, self._reopen = tensor.name, reopen
-
-    @cached_property
-    def _checkpoint(self) -> Any:
-        return self._reopen()
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._checkpoint.read(self._name, index)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_checkpoint"}
-
-
-class _Chunk:
-    """Stands for the values of one chunk until a worker has computed them."""
-
-    def __init__(self, delayed: Any) -> None:
-        self.delayed = delayed
-
-    def __call__(self, run: Region) -> Array:
-        raise UnsupportedError("a chunk is too large for a v3 record; rechunk it, or save a bundle")
-
-
-def from_stored(tensor: StoredTensor, reopen: Callable[[], Any]) -> Any:
+def from_stored(tensors: StoredSet, name: str) -> Any:
     """Cut wherever a stored slice starts, so that each chunk lies in one."""
-    edges = (
-        sorted({0, size, *(part.region.start[axis] for part in tensor.slices)})
-        for axis, size in enumerate(tensor.shape)
-    )
-    chunks = tuple(tuple(b - a for a, b in itertools.pairwise(each)) or (0,) for each in edges)
+    stored, chunks = tensors.stored(name), []
+    for axis, size in enumerate(stored.shape):
+        edges = sorted({0, size, *(part.region.start[axis] for part in stored.slices)})
+        chunks.append(tuple(stop - start for start, stop in itertools.pairwise(edges)) or (0,))
     return _dask("dask.array").from_array(
-        _Stored(tensor, reopen),
-        chunks=chunks,
+        _Indexable(tensors.detached(name), tensors.threads),
+        chunks=tuple(chunks),
         name=f"ckptcodec-{os.urandom(16).hex()}",
         fancy=False,
-        meta=np.empty((0,) * len(tensor.shape), tensor.dtype.numpy),
+        meta=np.empty((0,) * len(stored.shape), stored.dtype.numpy),
     )
 
 
-def lazy_among(tensors: Mapping[str, Any]) -> dict[str, Any]:
+def lazy_among(values: Mapping[str, Any]) -> dict[str, LazyTensor]:
     """The Dask arrays of numbers. Any other is computed here, like any array-like."""
-    array_type = getattr(sys.modules.get("dask.array"), "Array", ())
-    found = (
-        {name: value for name, value in tensors.items() if isinstance(value, array_type)}
-        if array_type
-        else {}
-    )
+    array_type = _dask("dask.array").Array
     return {
-        name: array
-        for name, array in found.items()
-        if array.dtype.kind not in "OSUT" and array.size
+        name: _DaskTensor(name, value)
+        for name, value in values.items()
+        if isinstance(value, array_type) and value.dtype.kind not in "OSUT" and value.size
     }
 
 
-def plan(name: str, array: Any) -> list[PlannedSlice]:
-    """A slice for each chunk."""
-    if math.isnan(array.size):
-        raise InvalidArgumentError(
-            "its shape is not known; call compute_chunk_sizes()", tensor=name
-        )
-    dtype = arrays.prepare(np.empty(0, array.dtype))[1]
-    sides = [itertools.pairwise(itertools.accumulate(sizes, initial=0)) for sizes in array.chunks]
-    regions = map(Region.between, itertools.product(*sides))
-    chunks = zip(regions, np.ravel(array.to_delayed(optimize_graph=False)), strict=True)
-    return [
-        PlannedSlice(name, dtype, array.shape, r, _Chunk(chunk)) for r, chunk in chunks if r.size
-    ]
-
-
-def shard_count(slices: list[PlannedSlice]) -> int:
-    size = sum(each.region.size * each.dtype.itemsize for each in slices)
+def shard_count(slices: list[TensorSlice]) -> int:
+    size = sum(part.values.nbytes for part in slices)
     return min(len(slices), -(-size // _BYTES_A_SHARD))
 
 
-def on_workers(jobs: list[ShardJob], shards: list[list[PlannedSlice]]) -> list[WrittenShard]:
-    dask, tasks = _dask("dask"), []
-    for job, slices in zip(jobs, shards, strict=True):
-        is_lazy = [isinstance(each.values, _Chunk) for each in slices]
-        chunks = [each.values.delayed for each in slices if isinstance(each.values, _Chunk)]
-        bare = [
-            replace(s, values=np.empty(0)) if lazy else s
-            for s, lazy in zip(slices, is_lazy, strict=True)
-        ]
-        tasks.append(dask.delayed(partial(_write, job, bare, is_lazy), pure=False)(*chunks))
-    return list(dask.compute(*tasks))
+def on_workers(tasks: list[ShardTask]) -> list[WrittenShard]:
+    dask, delayed = _dask("dask"), []
+    for task in tasks:
+        chunks, slices = [], []
+        for part in task.slices:
+            if isinstance(part.values, _Chunk):  # it goes in the graph, and not in the task too
+                chunks.append(part.values.delayed)
+                part = replace(part, values=_Chunk(part.values.dtype, part.values.shape, None))
+            slices.append(part)
+        write = partial(_write, replace(task, slices=slices))
+        delayed.append(dask.delayed(write, pure=False)(*chunks))
+    return list(dask.compute(*delayed))
 
 
-def _write(
-    job: ShardJob, bare: list[PlannedSlice], is_lazy: list[bool], *chunks: Any
-) -> WrittenShard:
+def _write(task: ShardTask, *chunks: Any) -> WrittenShard:
     computed, slices = map(np.asarray, chunks), []
-    for each, lazy in zip(bare, is_lazy, strict=True):
-        if lazy:
-            each = replace(each, values=(values := next(computed)))
-            if values.shape != each.region.shape:
-                raise InvalidArgumentError("a chunk is not of its declared shape", tensor=each.name)
-        slices.append(each)
-    return job.run(slices)
+    for part in task.slices:
+        if isinstance(part.values, _Chunk):
+            part = replace(part, values=ArrayTensor(next(computed), part.values.dtype))
+            if part.values.shape != part.region.shape:
+                raise InvalidArgumentError("a chunk is not of its declared shape", tensor=part.name)
+        slices.append(part)
+    return replace(task, slices=slices).run()
+
+
+class _Indexable:
+    """What Dask slices."""
+
+    def __init__(self, tensor: CheckpointTensor, threads: int) -> None:
+        self.shape, self.ndim, self.dtype = tensor.shape, len(tensor.shape), tensor.dtype.numpy
+        self._tensor, self._threads = tensor, threads
+
+    def __getitem__(self, index: Index) -> Array:
+        return reader.read(self._tensor.stored(), index, copy=True, threads=self._threads)
+
+
+class _DaskTensor(LazyTensor):
+    """It is stored as a slice for each chunk."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        if math.isnan(array.size):
+            message = "its shape is not known; call compute_chunk_sizes()"
+            raise InvalidArgumentError(message, tensor=name)
+        self.dtype, self.shape = arrays.prepare(np.empty(0, array.dtype))[1], array.shape
+        self._array = array
+
+    def open(self, threads: int = 1) -> AbstractContextManager[Read]:
+        return nullcontext(lambda region: np.asarray(self._array[region.slices]))
+
+    def slices(self) -> list[tuple[Region, LazyTensor]]:
+        edges = (itertools.accumulate(sizes, initial=0) for sizes in self._array.chunks)
+        regions = map(Region.between, itertools.product(*map(itertools.pairwise, edges)))
+        chunks = zip(regions, np.ravel(self._array.to_delayed(optimize_graph=False)), strict=True)
+        return [(r, _Chunk(self.dtype, r.shape, chunk)) for r, chunk in chunks if r.size]
+
+
+class _Chunk(LazyTensor):
+    """Stands for the values of one chunk until a worker has computed them."""
+
+    def __init__(self, dtype: DType, shape: Shape, delayed: Any) -> None:
+        self.dtype, self.shape, self.delayed = dtype, shape, delayed
+
+    def open(self, threads: int = 1) -> AbstractContextManager[Read]:
+        raise UnsupportedError("a chunk is too large for a v3 record; rechunk it, or save a bundle")
 
 
 def _dask(module: str) -> Any:

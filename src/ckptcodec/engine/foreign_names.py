@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from fnmatch import fnmatchcase
 
 _KINDS = {
@@ -29,8 +28,8 @@ _KINDS = {
 }
 
 
-def expected_of(path: str) -> str | None:
+def expected_of(name: str) -> str | None:
     """What a file of this name would be taken for."""
-    name = os.path.basename(path).lower()
+    name = name.lower()
     matching = (kind for kind, globs in _KINDS.items() if any(fnmatchcase(name, g) for g in globs))
     return next(matching, None)

@@ -2,109 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.core import parallel, tuning
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.tensors.planned import PlannedSlice
-from ckptcodec.tools.inputs import Input
+from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.sets import TensorSet
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
+    from concurrent.futures import Executor  # slow to import
 
-Files = TypeVar("Files")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+#: The tensor of one name in each of several sets, or None where a set has none.
+Namesakes: TypeAlias = list[LazyTensor | None]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    threads: int | None
-    progress: Progress | None
+    threads: int | None = None
+    progress: Progress | None = None
     executor: Executor | None = None
 
 
-@dataclass(frozen=True)
-class Work(Generic[Files, Item, Result]):
-    """Both can be pickled, and hold paths but no values."""
+def run(
+    job: Callable[[Item, int, Meter], Result],
+    items: Sequence[Item],
+    sizes: Sequence[int],
+    options: RunOptions,
+) -> list[Result]:
+    """``job`` gets an item, a number of threads and a meter. For an executor, both must pickle."""
+    meter = Meter(options.progress, sum(sizes))
+    if options.executor is not None:
+        from ckptcodec.engine import executors
 
-    #: Takes the open files, an item, a number of threads and a meter.
-    job: Callable[[Files, Item, int, Meter], Result]
-    #: Opens the files again, on a worker.
-    reopen: Callable[[], AbstractContextManager[Files]]
-
-    def do(
-        self, files: Files, items: Sequence[Item], sizes: Sequence[int], options: RunOptions
-    ) -> list[Result]:
-        meter = Meter(options.progress, sum(sizes))
-        if options.executor is not None:
-            from ckptcodec.engine import executors
-
-            groups = [slice(r.start, r.stop) for r in executors.batches(sizes)]
-            tasks = [partial(self._on_a_worker, items[group], sizes[group]) for group in groups]
-            done = executors.run_all(
-                options.executor, tasks, lambda n: meter.advance(sum(sizes[groups[n]]))
-            )
-            return [result for results in done for result in results]
-
-        def run(i: int, threads: int) -> Result:
-            with meter.part(sizes[i]) as part:
-                return self.job(files, items[i], threads, part)
-
-        return parallel.parallel_map(
-            run, range(len(items)), sizes, tuning.thread_count(options.threads)
+        groups = [slice(batch.start, batch.stop) for batch in executors.batches(sizes)]
+        tasks = [partial(run, job, items[g], sizes[g], RunOptions(threads=1)) for g in groups]
+        done = executors.run_all(
+            options.executor, tasks, lambda number: meter.advance(sum(sizes[groups[number]]))
         )
+        return [result for results in done for result in results]
 
-    def _on_a_worker(self, items: Sequence[Item], sizes: Sequence[int]) -> list[Result]:
-        with self.reopen() as files:
-            return self.do(files, items, sizes, RunOptions(threads=1, progress=None))
+    def run_one(i: int, threads: int) -> Result:
+        with meter.part(sizes[i]) as part:
+            return job(items[i], threads, part)
+
+    threads = tuning.thread_count(options.threads)
+    return parallel.parallel_map(run_one, range(len(items)), sizes, threads)
 
 
-def for_each(
-    job: Callable[[str, list[PlannedSlice | None]], Result],
-    inputs: list[Input],
+def for_each_name(
+    job: Callable[[str, Namesakes], Result],
+    sets: Sequence[TensorSet],
     names: Sequence[str],
     options: RunOptions,
 ) -> list[Result]:
-    """``job`` gets a name, and the tensor of that name in each input that has one."""
-    sizes = [sum(each.nbytes(name) for each in inputs if name in each.tensors) for name in names]
-    reopen = reopener(inputs if options.executor else [])
+    if options.executor is not None:
+        require_stored(sets)
     if options.threads is None:
-        counts = [each.checkpoint._threads for each in inputs if each.checkpoint is not None]
-        options = RunOptions(max(counts, default=None), options.progress, options.executor)
-    return Work(partial(_on_tensors, job), reopen).do(inputs, names, sizes, options)
+        counts = [each.threads for each in sets if each.threads]
+        options = replace(options, threads=max(counts, default=None))
+    items = [(name, [each.get(name) for each in sets]) for name in names]
+    sizes = [sum(tensor.nbytes for tensor in tensors if tensor) for _, tensors in items]
+    return run(partial(_watching, job), items, sizes, options)
 
 
-def reopener(inputs: list[Input]) -> Callable[[], AbstractContextManager[list[Input]]]:
-    checkpoints = [each.checkpoint for each in inputs if each.checkpoint is not None]
-    if len(checkpoints) < len(inputs):
+def require_stored(sets: Sequence[TensorSet]) -> None:
+    """A task carries names and paths, never values."""
+    if any(each.path is None for each in sets):
         raise InvalidArgumentError("an executor's workers read from storage; save the arrays first")
-    return partial(_reopened, [checkpoint._arguments for checkpoint in checkpoints])
 
 
-@contextmanager
-def _reopened(arguments: list[Any]) -> Iterator[list[Input]]:
-    with ExitStack() as stack:
-        yield [Input(stack.enter_context(Checkpoint(*each))) for each in arguments]
-
-
-def _on_tensors(
-    job: Callable[[str, list[PlannedSlice | None]], Result],
-    inputs: list[Input],
-    name: str,
-    threads: int,
-    meter: Meter,
+def _watching(
+    job: Callable[[str, Namesakes], Result], item: tuple[str, Namesakes], threads: int, meter: Meter
 ) -> Result:
-    return job(
-        name,
-        [
-            meter.watch(each.plan(name, threads)) if name in each.tensors else None
-            for each in inputs
-        ],
-    )
+    name, tensors = item
+    for tensor in filter(None, tensors):
+        tensor.require_available()
+    return job(name, [tensor and meter.watch(tensor) for tensor in tensors])

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from ckptcodec.core.lazy_numpy import Array
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.core.regions import Region
+from ckptcodec.tensors.lazy import LazyTensor, Read
 
 #: Is given the bytes done and the bytes in all. It may be called on any thread, but on one at once.
 Progress: TypeAlias = Callable[[int, int], None]
@@ -29,14 +30,9 @@ class Meter:
                 self._done += size
                 self._progress(min(self._done, self._total), self._total)
 
-    def watch(self, tensor: PlannedSlice) -> PlannedSlice:
-        """The same tensor, which now advances this meter as it is read."""
-
-        def count(values: Array, is_first_pass: bool) -> Array:
-            self.advance(values.size * tensor.dtype.itemsize * is_first_pass)
-            return values
-
-        return tensor.mapped(count) if self._progress else tensor
+    def watch(self, tensor: LazyTensor, *, prefetch: bool = False) -> LazyTensor:
+        """The same tensor, for this process only, which advances this meter as it is read."""
+        return _Watched(tensor, self, prefetch) if self._progress or prefetch else tensor
 
     @contextmanager
     def part(self, size: int) -> Iterator[Meter]:
@@ -55,3 +51,25 @@ class Meter:
             yield part
         finally:
             part.advance(size)
+
+
+class _Watched(LazyTensor):
+    def __init__(self, tensor: LazyTensor, meter: Meter, prefetches: bool) -> None:
+        self.dtype, self.shape, self.prefetches = tensor.dtype, tensor.shape, prefetches
+        self._tensor, self._meter = tensor, meter
+        self._uncounted = tensor.nbytes  # a second pass over the values does not count
+
+    def require_available(self) -> None:
+        self._tensor.require_available()
+
+    @contextmanager
+    def open(self, threads: int = 1) -> Iterator[Read]:
+        def read_and_count(region: Region) -> Array:
+            values = read(region)
+            size = min(self._uncounted, region.size * self.dtype.itemsize)
+            self._uncounted -= size
+            self._meter.advance(size)
+            return values
+
+        with self._tensor.open(threads) as read:
+            yield read_and_count

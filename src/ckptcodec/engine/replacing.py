@@ -2,65 +2,77 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection
+from contextlib import suppress
 
-from ckptcodec.discovery import state_file
-from ckptcodec.discovery.find import Location, shard_sets
-from ckptcodec.engine.opening import is_complete_at
+from ckptcodec.discovery import names, state_file, unfinished
+from ckptcodec.discovery.contents import is_complete
+from ckptcodec.discovery.find import format_of, shard_sets
+from ckptcodec.discovery.names import Location
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats import naming
-from ckptcodec.formats.detect import format_of
-from ckptcodec.storage import leftovers
-from ckptcodec.storage.files import (
-    is_file,
-    is_taken,
-    visited,
-)
-from ckptcodec.storage.leftovers import NEW, OLD
+from ckptcodec.formats.base import Format
+from ckptcodec.storage.store import StorePath
+from ckptcodec.storage.temporary import NEW, OLD
 
 
-def bundle_with_member(path: str) -> str | None:
-    """The prefix of the existing bundle whose index or data file ``path`` names."""
-    prefix = naming.bundle_of_data_file(path)
-    if prefix is None and path.endswith(naming.INDEX):
-        prefix = path.removesuffix(naming.INDEX)
-    return prefix if prefix is not None and format_of(prefix + naming.INDEX) == "bundle" else None
-
-
-def refuse_companion(path: str) -> None:
-    """These paths open a checkpoint, but a v3 file written there would destroy something else."""
-    if (prefix := bundle_with_member(path)) is not None:
+def prefix_to_replace(path: StorePath, format: Format) -> StorePath:
+    """Saving to an index or a data file means its checkpoint, and only in that one's format."""
+    owner = names.owner_of(path.name)
+    existing = format_of(path.with_name(owner.index)) if owner else None
+    if owner is None or existing is None or not existing.locate(owner.index):
+        return path
+    prefix = path.with_name(owner.prefix)
+    if existing is not format:
         raise InvalidArgumentError(
-            f'this is a file of the bundle {prefix}; pass format="bundle" to replace that',
-            file=path,
+            f"this is a file of the {existing.name} {prefix}; "
+            f'pass format="{existing.name}" to replace that',
+            file=str(path),
         )
-    if not is_file(path) or format_of(path):
+    return prefix
+
+
+def refuse_companion(path: StorePath) -> None:
+    """These paths open a checkpoint, but a file written there would destroy something else."""
+    if not path.is_file() or format_of(path):
         return
-    if path.endswith(naming.GRAPH) or os.path.basename(path) in naming.SAVED_MODEL_FILES:
-        what = "belongs to a model's graph"
-    elif (visited() or os.access(path, os.R_OK)) and state_file.latest(path, limit=4096):
-        what = "is a state file"
-    else:
-        return
-    raise InvalidArgumentError(f"this {what}; save to the checkpoint's own prefix", file=path)
+    advice = "save to the checkpoint's own prefix"
+    if path.name.endswith(names.GRAPH) or path.name in names.SAVED_MODEL_FILES:
+        raise InvalidArgumentError(f"this belongs to a model's graph; {advice}", file=str(path))
+    with suppress(PermissionError, FileNotFoundError):  # another save may have moved it
+        if state_file.latest(path, limit=4096):
+            raise InvalidArgumentError(f"this is a state file; {advice}", file=str(path))
 
 
-def superseded(path: str, written: Collection[str], *, is_bundle: bool) -> list[str]:
-    """Left in place, the files of another number of shards could be opened instead of ours."""
-    if is_bundle:
-        return [file for file in naming.existing_shards(path + naming.DATA) if file not in written]
-    rivals = [Location(path, (path,)), *shard_sets(path, None)]
-    # A save that died during its renames may have left a part of a set.
-    saves = leftovers.in_folder(os.path.dirname(path), committing=True)
-    asides = (s + part for s in saves if leftovers.belongs_to(s, path) for part in (OLD, NEW))
-    torn = {len(each.files) for prefix in asides for each in shard_sets(prefix, None)}
-    old = (
-        r for r in rivals if r.files[0] not in written and (len(r.files) in torn - {1} or _is_v3(r))
-    )
-    return [file for each in old for file in each.files if is_taken(file)]
+def superseded_data(prefix: StorePath, written: Collection[StorePath]) -> list[StorePath]:
+    """The data files of another number of shards, which the new index knows nothing of."""
+    return [file for file in names.data_files(prefix) if file not in written]
 
 
-def _is_v3(location: Location) -> bool:
-    """Only what opens as a whole checkpoint may be removed: a data set has the same names."""
-    return format_of(location.files[0]) in ("v3", "v3-stream") and is_complete_at(location)
+def superseded_shards(prefix: StorePath, written: Collection[StorePath]) -> list[StorePath]:
+    """A file or a set of another number of shards, which could be opened instead of the new."""
+    torn_counts = _torn_shard_counts(prefix)
+    to_delete = []
+    for rival in (Location(prefix, (prefix,)), *shard_sets(prefix)):
+        if rival.files[0] in written:
+            continue
+        if len(rival.files) in torn_counts or _is_whole_checkpoint(rival):
+            to_delete += [file for file in rival.files if file.is_taken()]
+    return to_delete
+
+
+def _torn_shard_counts(prefix: StorePath) -> set[int]:
+    """A save that died during its renames may have left a part of a set, of these many shards."""
+    counts = set()
+    for save in unfinished.saves_to(prefix, committing=True):
+        for shard_set in (*shard_sets(save + OLD), *shard_sets(save + NEW)):
+            counts.add(len(shard_set.files))
+    return counts - {1}
+
+
+def _is_whole_checkpoint(location: Location) -> bool:
+    """Nothing else may be deleted: a data set, or another program's file, has the same names."""
+    first = location.files[0]
+    format = format_of(first)
+    if format is None or not format.is_tensorflows or format.locate(first.name):
+        return False
+    return is_complete(location)

@@ -1,37 +1,114 @@
-"""Writing one shard of a checkpoint, here or on a worker."""
+"""Dealing slices out to shards, and writing one, here or on a worker."""
 
 from __future__ import annotations
 
+import heapq
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from ckptcodec.storage import files
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.engine.progress import Meter, Progress
+from ckptcodec.engine.target import Target
+from ckptcodec.storage.sink import Sink
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.lazy import LazyTensor, Read, TensorSlice, Window
+from ckptcodec.tensors.tally import Tally
 
 if TYPE_CHECKING:
-    from ckptcodec.engine.target import Target
+    from concurrent.futures import Executor  # slow to import
 
 
 class WrittenShard(NamedTuple):
-    file: str
-    entries: list[bytes]  # for a bundle's index
+    key: str
+    entries: list[bytes]  # for the index
 
 
 @dataclass(frozen=True)
-class ShardJob:
+class ShardTask:
     """It can be pickled, and run twice: each run writes a file of its own, and one is adopted."""
 
     target: Target
     number: int
-    prefix: str
+    slices: list[TensorSlice]
+    prefix: StorePath
 
-    def run(self, slices: Sequence[PlannedSlice]) -> WrittenShard:
-        file = f"{self.prefix}.part{int.from_bytes(os.urandom(4))}"
-        with files.visiting(self.target.address), self.target.create(file) as sink:
-            return WrittenShard(file, self.target.write_shard(sink, self.number, slices))
+    def run(self) -> WrittenShard:
+        file = self.prefix + f".part{int.from_bytes(os.urandom(4))}"
+        with file.store.create(file.key, durable=self.target.durable) as sink:
+            return WrittenShard(file.key, write_shard(self.target, sink, self.number, self.slices))
 
 
-#: Runs each job somewhere, on the slices that go with it, and returns the results in order.
-Workers: TypeAlias = Callable[[list[ShardJob], list[list[PlannedSlice]]], list[WrittenShard]]
+#: Runs each task somewhere, and returns the results in order.
+Workers: TypeAlias = Callable[[list[ShardTask]], list[WrittenShard]]
+
+
+def deal(slices: list[TensorSlice], count: int) -> list[list[TensorSlice]]:
+    """Shards that weigh much the same, each with its slices in the order given."""
+    if count == 1:
+        return [slices]
+    sizes = [part.values.payload_size() for part in slices]
+    members: list[list[int]] = [[] for _ in range(count)]
+    lightest = [(0, shard) for shard in range(count)]
+    for i in sorted(range(len(slices)), key=lambda i: -sizes[i]):
+        weight, shard = lightest[0]
+        members[shard].append(i)
+        heapq.heapreplace(lightest, (weight + sizes[i], shard))
+    return [[slices[i] for i in sorted(shard)] for shard in members]
+
+
+def write_shard(target: Target, sink: Sink, number: int, slices: list[TensorSlice]) -> list[bytes]:
+    """When this returns, every checksum of what it has read has passed."""
+    with ExitStack() as stack:
+        slices = _sharing_readers(slices, stack)
+        return target.writer.write_shard(sink, number, slices, target.options)
+
+
+def on_executor(executor: Executor, progress: Progress | None, tally: Tally[str]) -> Workers:
+    """What the tensors count in ``tally`` on the workers comes back to it."""
+
+    def run(tasks: list[ShardTask]) -> list[WrittenShard]:
+        from ckptcodec.engine import executors
+
+        sizes = [sum(part.values.nbytes for part in task.slices) for task in tasks]
+        meter = Meter(progress, sum(sizes))
+        calls = [partial(_run_and_count, task, tally) for task in tasks]
+        results = executors.run_all(
+            executor, calls, lambda number: meter.advance(sizes[number]), are_writing=True
+        )
+        for _, counted in results:
+            tally.update(counted)
+        return [written for written, _ in results]
+
+    return run
+
+
+def _run_and_count(task: ShardTask, tally: Tally[str]) -> tuple[WrittenShard, Tally[str]]:
+    return task.run(), tally
+
+
+def _sharing_readers(slices: list[TensorSlice], stack: ExitStack) -> list[TensorSlice]:
+    """Opened for each of its windows, a tensor would be read through for its checksum each time."""
+    kept: dict[LazyTensor, _KeptOpen] = {}
+
+    def shared(window: Window) -> Window:
+        whole = kept.setdefault(window.whole, _KeptOpen(window.whole, stack))
+        return Window(whole, window.region)
+
+    return [replace(p, values=shared(p.values)) if type(p.values) is Window else p for p in slices]
+
+
+class _KeptOpen(LazyTensor):
+    """Its checksums are finished when ``stack`` closes, and not at each exit."""
+
+    def __init__(self, tensor: LazyTensor, stack: ExitStack) -> None:
+        self.dtype, self.shape, self.prefetches = tensor.dtype, tensor.shape, tensor.prefetches
+        self._tensor, self._stack = tensor, stack
+        self._read: Read | None = None
+
+    def open(self, threads: int = 1) -> AbstractContextManager[Read]:
+        if self._read is None:
+            self._read = self._stack.enter_context(self._tensor.open(threads))
+        return nullcontext(self._read)

@@ -74,7 +74,7 @@ def not_a_checkpoint(source: Source) -> UnknownFormatError:
     if what := describe(source):
         return UnknownFormatError(f"this {what}", file=source.name)
     return UnknownFormatError(
-        "this is neither a v3 file, a record stream, a bundle's index, safetensors nor .npz: its "
+        "this is neither a v3 file nor any other checkpoint that we read: its "
         f"{source.size} bytes start {source.read(0, min(24, source.size))!r}",
         file=source.name,
         advice="if it should be one, copy or download it again",

@@ -13,13 +13,12 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from ckptcodec.containers.record import Value
 from ckptcodec.core import dtypes, limits
-from ckptcodec.core.dtypes import DType
-from ckptcodec.core.regions import Extents, Region, whole_extents
+from ckptcodec.core.regions import Region
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -27,13 +26,15 @@ from ckptcodec.errors import (
     LimitExceededError,
     add_location,
 )
+from ckptcodec.formats.base import Format, FormatWriter, WriteOptions
 from ckptcodec.formats.common import messages
-from ckptcodec.storage.cursor import Cursor
+from ckptcodec.formats.contents import Contents
+from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import Source
-from ckptcodec.tensors.decoders import Decoder, RawDecoder
-from ckptcodec.tensors.planned import PlannedSlice
-from ckptcodec.tensors.stored import Contents, StoredTensor
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.lazy import TensorSlice
+from ckptcodec.tensors.stored import RawSlice, StoredTensor
 
 METADATA = "__metadata__"
 CODES = {
@@ -52,82 +53,87 @@ CODES = {
     }.items()
 }
 _BY_CODE = {code: dtype for dtype, code in CODES.items()}
+_START = re.compile(rb'(?s).{4}\0\0\0\0\{[\s"}]')
 _MAX_HEADER = 100_000_000  # the format's own limit
 
 
-class _Slice(NamedTuple):
-    source: Source
-    dtype: DType
-    region: Region
-    offset: int
-    size: int
+class SafetensorsWriter(FormatWriter):
+    dtypes = frozenset(CODES)
+    has_metadata = True
 
-    @property
-    def extents(self) -> Extents:
-        return whole_extents(len(self.region.shape))
+    def refusal_of(self, name: str) -> tuple[str, str] | None:
+        return ("this name", "rename it") if name == METADATA else None
 
-    @property
-    def file(self) -> str:
-        return self.source.name
-
-    def decoder(self) -> Decoder:
-        if self.offset + self.size > self.source.size:
-            message = "the file is truncated, and ends before these values do"
-            raise CorruptCheckpointError(message, kind="truncated")
-        cursor = Cursor(self.source, self.offset, self.size, None)
-        return RawDecoder(cursor, self.dtype, self.region.size)
-
-    def explain(self, error: CheckpointError) -> CheckpointError:
-        return add_location(error, file=self.source.name, offset=self.offset)
-
-    def stored_size(self) -> int:
-        return self.size
+    def write_shard(
+        self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
+    ) -> list[bytes]:
+        _write(sink, slices, options.metadata)
+        return []
 
 
-def read(source: Source) -> Contents:
-    try:
-        header, start = _read_header(source)
-        metadata = header.pop(METADATA, None) or {}
-        if not isinstance(metadata, dict) or not all(type(v) is str for v in metadata.values()):
-            raise CorruptCheckpointError("its metadata is not all text")
-        slices = {name: _read_entry(source, start, name, entry) for name, entry in header.items()}
-        end = start
-        for part in sorted(slices.values(), key=lambda part: (part.offset, part.size)):
-            if part.offset != end:
-                raise CorruptCheckpointError("its tensors overlap, or leave a gap", offset=end)
-            end += part.size
-    except CheckpointError as error:
-        add_location(error, file=source.name)
-        raise
+class Safetensors(Format):
+    name = "safetensors"
+    suffixes = (".safetensors",)
+    has_checksums = False
+    writer = SafetensorsWriter()
+
+    def detect(self, source: Source) -> bool:
+        return bool(_START.match(source.read(0, min(10, source.size))))
+
+    def open(
+        self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
+    ) -> Contents:
+        source = files.open(path)
+        try:
+            return _read(source)
+        except CheckpointError as error:
+            add_location(error, file=source.name)
+            raise
+
+
+FORMAT = Safetensors()
+
+
+def _read(source: Source) -> Contents:
+    header, start = _read_header(source)
+    metadata = header.pop(METADATA, None) or {}
+    if not isinstance(metadata, dict) or not all(type(v) is str for v in metadata.values()):
+        raise CorruptCheckpointError("its metadata is not all text")
+    slices = {name: _read_entry(source, start, name, entry) for name, entry in header.items()}
+    end = start
+    for part in sorted(slices.values(), key=lambda part: (part.offset, part.size)):
+        if part.offset != end:
+            raise CorruptCheckpointError("its tensors overlap, or leave a gap", offset=end)
+        end += part.size
 
     message = f"the file has {source.size} bytes, but should have {end}"
+    too_long = CorruptCheckpointError(message, file=source.name, offset=end, kind="size")
+    message += ", so it is truncated"
+    too_short = CorruptCheckpointError(message, file=source.name, kind="truncated")
     # Bytes that were added at the end do no harm, but converted line ends move the values.
-    if source.size > end and _has_only_crlf(source):
-        raise CorruptCheckpointError(message, file=source.name, offset=end, kind="size")
-    truncation_error = CorruptCheckpointError(
-        f"{message}, so it is truncated", file=source.name, kind="truncated"
-    )
-    unreadable_files = [truncation_error] if source.size < end else []
-    tensors = {n: StoredTensor(n, s.dtype, s.region.shape, [s]) for n, s in slices.items()}
+    if source.size > end and _has_only_crlf(source, end):
+        raise too_long
 
     def audit(on_error: ErrorHandler) -> None:
         if source.size > end:
-            on_error(CorruptCheckpointError(message, file=source.name, offset=end, kind="size"))
+            on_error(too_long)
 
-    found = Contents.of(
-        "safetensors", [source], tensors, audit=audit, unreadable_files=unreadable_files
+    return Contents(
+        {name: StoredTensor(name, s.dtype, s.region.shape, [s]) for name, s in slices.items()},
+        audit=audit,
+        unreadable_files=[too_short] if source.size < end else [],
+        metadata=metadata,
     )
-    return found._replace(metadata=metadata, has_checksums=False)
 
 
-def write(sink: Sink, tensors: Iterable[PlannedSlice], metadata: Mapping[str, str]) -> None:
+def _write(sink: Sink, tensors: Iterable[TensorSlice], metadata: Mapping[str, str]) -> None:
     """The widest types come first, which keeps every tensor aligned."""
-    ordered = sorted(tensors, key=lambda tensor: (-tensor.dtype.itemsize, tensor.name))
+    ordered = sorted(tensors, key=lambda tensor: (-tensor.values.dtype.itemsize, tensor.name))
     header: dict[str, object] = {METADATA: dict(sorted(metadata.items()))} if metadata else {}
     at = 0
     for tensor in ordered:
-        place = [at, at := at + tensor.nbytes()]
-        code = CODES[tensor.dtype]
+        place = [at, at := at + tensor.values.nbytes]
+        code = CODES[tensor.values.dtype]
         header[tensor.name] = {"dtype": code, "shape": tensor.shape, "data_offsets": place}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
@@ -136,7 +142,7 @@ def write(sink: Sink, tensors: Iterable[PlannedSlice], metadata: Mapping[str, st
     sink.reserve(8 + len(text) + at)
     sink.write(len(text).to_bytes(8, "little") + text)
     for tensor in ordered:
-        for chunk in Value.of(tensor.raw()).chunks():
+        for chunk in Value.of(tensor.values.raw()).chunks():
             sink.write(chunk)
 
 
@@ -155,11 +161,11 @@ def _read_header(source: Source) -> tuple[dict[str, Any], int]:
     return header, 8 + size
 
 
-def _has_only_crlf(source: Source) -> bool:
-    def has(pattern: bytes) -> bool:
-        return next(source.search(re.compile(pattern), 0), None) is not None
+def _has_only_crlf(source: Source, end: int) -> bool:
+    def comes_before_the_end(pattern: bytes) -> bool:
+        return next(source.search(re.compile(pattern), 0), end) < end
 
-    return not has(rb"[^\r]\n") and has(rb"\r\n")
+    return not comes_before_the_end(rb"[^\r]\n") and comes_before_the_end(rb"\r\n")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -168,7 +174,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _read_entry(source: Source, base: int, name: str, entry: object) -> _Slice:
+def _read_entry(source: Source, base: int, name: str, entry: object) -> RawSlice:
     match entry:
         case {
             "dtype": str(code),
@@ -178,5 +184,5 @@ def _read_entry(source: Source, base: int, name: str, entry: object) -> _Slice:
             dtype = _BY_CODE.get(code) or dtypes.unknown(code)
             region = Region.whole(messages.checked_shape(tuple(shape)))
             if not dtype.itemsize or stop - start == math.prod(shape) * dtype.itemsize:
-                return _Slice(source, dtype, region, base + start, stop - start)
+                return RawSlice(source, dtype, region, base + start, stop - start)
     raise CorruptCheckpointError("its entry in the header makes no sense", tensor=name)

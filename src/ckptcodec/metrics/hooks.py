@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 Item = TypeVar("Item")
 
 
-class Listener(Protocol):
-    def _finished(self, span: Span) -> None: ...
-
+Listener: TypeAlias = Callable[["Span"], None]
 
 listeners: ContextVar[tuple[Listener, ...]] = ContextVar("profiles", default=())
 _span: ContextVar[Span | None] = ContextVar("operation", default=None)
@@ -53,7 +51,7 @@ class Span:
         if failure is not StopIteration:
             self.error = failure.__name__ if failure else None
             for listener in listeners.get():
-                listener._finished(self)
+                listener(self)
 
 
 class _Transfer:

@@ -12,6 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from typing import Self
 
 from ckptcodec.core.tuning import usable_cores
 from ckptcodec.errors import InvalidArgumentError
@@ -138,6 +139,16 @@ class Profile:
         with open(path, "w", encoding="ascii") as file:
             file.write(text)
 
+    def __enter__(self) -> Self:
+        """Internal: ``profile`` starts it."""
+        self._token = hooks.listeners.set((*hooks.listeners.get(), self._finished))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        hooks.listeners.reset(self._token)
+        self._is_running = False
+        self._gauges.stop()
+
     def _finished(self, span: hooks.Span | Operation) -> None:
         """The sums wait until they are asked for, so as not to slow down what is measured."""
         if self._is_running:
@@ -175,14 +186,8 @@ def profile(max_operations: int = 10_000) -> Iterator[Profile]:
     """Measure what this thread does inside the block, and what our threads do for it."""
     if max_operations < 0:
         raise InvalidArgumentError(f"max_operations must be 0 or more, not {max_operations}")
-    running = Profile(max_operations)
-    token = hooks.listeners.set((*hooks.listeners.get(), running))
-    try:
+    with Profile(max_operations) as running:
         yield running
-    finally:
-        hooks.listeners.reset(token)
-        running._is_running = False
-        running._gauges.stop()
 
 
 def _ratio(part: float | None, whole: float) -> float | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,11 +21,11 @@ from ckptcodec.snapshots.manifest import Snapshot
 from ckptcodec.snapshots.names import CLAIM, family_of, files_by_name, id_of, name_of
 from ckptcodec.snapshots.pruning import Pruner, Pruning
 from ckptcodec.snapshots.survey import Survey, survey
-from ckptcodec.storage import leftovers
-from ckptcodec.storage.files import list_folder
-from ckptcodec.storage.local import lock
+from ckptcodec.storage import temporary
+from ckptcodec.storage.local import leftovers, lock
+from ckptcodec.storage.store import StorePath
 
-_LOCK = f"snapshots{leftovers.LOCK}"
+_LOCK = f"snapshots{temporary.LOCK}"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -34,19 +34,19 @@ class NoSuchSnapshotError(CheckpointNotFoundError, KeyError):
 
 
 class Folder:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: StorePath) -> None:
         self.path = path
 
     def find(self, id: int, now: Survey) -> Snapshot:
         if (snapshot := now.snapshots.get(id)) is None:
-            raise NoSuchSnapshotError(f"there is no snapshot {id!r}", file=self.path)
+            raise NoSuchSnapshotError(f"there is no snapshot {id!r}", file=str(self.path))
         return snapshot
 
     @contextmanager
-    def claim_next(self) -> Iterator[tuple[int, str]]:
+    def claim_next(self) -> Iterator[tuple[int, StorePath]]:
         """An id that nobody has had, and the path for it. On an error, what is there is removed."""
-        os.makedirs(self.path, exist_ok=True)
-        state_file.require_writable(os.path.join(self.path, state_file.NAME))
+        os.makedirs(self.path.key, exist_ok=True)
+        state_file.require_writable(self.path / state_file.NAME)
         with ExitStack() as claim:
             with self._locked() as now:
                 latest = next(reversed(now.snapshots.values()), None)
@@ -57,7 +57,7 @@ class Folder:
                     id += 1  # they are someone else's
                 claim.enter_context(lock.exclusive(self._claim_on(name)))
             try:
-                yield id, os.path.join(self.path, name)
+                yield id, self.path / name
             except BaseException:
                 with suppress(OSError), self._locked() as now:
                     self._sweep(now, [name])
@@ -68,7 +68,13 @@ class Folder:
         with self._locked() as now:
             now.snapshots[snapshot.id] = snapshot
             now.next_id = max(now.next_id, snapshot.id + 1)
-            newest = now.committed()[-1]  # another capture may have overtaken this one
+            # Other captures may have overtaken this one.
+            later = [
+                s.id for s in now.snapshots.values() if s.host is not None and s.id >= snapshot.id
+            ]
+            now.history = [id for id in now.history if id not in later] + sorted(later)
+            now.uncommitted -= {snapshot.id}
+            newest = now.snapshots[max(later)]
             now.resume_id = newest.id
             to_delete = pruner.plan(now, just_written=snapshot.id).to_delete
             self._record(now, added=snapshot, resume_from=newest)
@@ -97,11 +103,9 @@ class Folder:
         self._remove(pruning.to_delete)
         return pruning
 
-    def repair(self) -> None:
-        """Have TensorFlow resume from the newest snapshot that opens, committed or not."""
+    def repair(self, damaged: Collection[Snapshot]) -> None:
         with self._locked() as now:
-            newest = state.newest_complete(list(now.snapshots.values()))
-            state.update(self.path, now, resume_from=newest)
+            state.update(self.path, now, resume_from=state.best_to_resume_from(now, damaged))
 
     def _record(
         self, now: Survey, added: Snapshot | None = None, resume_from: Snapshot | None = None
@@ -162,19 +166,19 @@ class Folder:
             now.next_id = max(now.next_id, (id_of(name) or 0) + 1)
             if name not in listed:
                 leftovers.remove(*files.get(name, ()))
-        leftovers.remove_all(self.path, [*names, manifest.NAME, state_file.NAME])
+        leftovers.remove_all(self.path.key, [*names, manifest.NAME, state_file.NAME])
 
     def _claims(self) -> list[str]:
-        return [name.removesuffix(CLAIM) for name in list_folder(self.path) if name.endswith(CLAIM)]
+        return [name.removesuffix(CLAIM) for name in self.path.names() if name.endswith(CLAIM)]
 
     def _claim_on(self, name: str) -> str:
-        return os.path.join(self.path, name + CLAIM)
+        return os.path.join(self.path.key, name + CLAIM)
 
     @contextmanager
     def _locked(self) -> Iterator[Survey]:
         with ExitStack() as held:
             try:
-                held.enter_context(lock.exclusive(os.path.join(self.path, _LOCK)))
+                held.enter_context(lock.exclusive(os.path.join(self.path.key, _LOCK)))
             except OSError as error:  # if its file can't be made, nobody else holds it either
                 if error.errno not in _NO_ROOM:
                     raise

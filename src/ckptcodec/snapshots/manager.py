@@ -15,19 +15,19 @@ from typing import Any, Self
 
 from ckptcodec.checkpoint import load
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.engine.target import Target
+from ckptcodec.engine import saving
+from ckptcodec.engine.target import choose_target, require_can_hold_all
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats import capacity
+from ckptcodec.formats import registry
 from ckptcodec.snapshots.background import Background
 from ckptcodec.snapshots.folder import Folder, NoSuchSnapshotError
 from ckptcodec.snapshots.manifest import Snapshot
 from ckptcodec.snapshots.pruning import Pruner
 from ckptcodec.snapshots.retention import Retention, ranked
 from ckptcodec.snapshots.survey import Survey, survey
-from ckptcodec.storage.address import parse
-from ckptcodec.storage.paths import AnyPath, absolute
-from ckptcodec.tensors.planned import PlannedSlice
-from ckptcodec.tensors.stored import Format
+from ckptcodec.storage.paths import AnyPath, resolve
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
 from ckptcodec.tools.diff import Diff, diff
 from ckptcodec.tools.inputs import Tensors, opened
 
@@ -67,14 +67,17 @@ class SnapshotManager:
             keep_last, keep_best, metric, mode, keep_every, keep_interval, max_bytes
         )
         self._pruner = Pruner(self._retention)
-        if format not in ("v3", "bundle"):
-            raise InvalidArgumentError(f'a snapshot is "v3" or "bundle", not {format!r}')
-        self._format: Format = "v3" if format == "v3" else "bundle"
-        if parse(directory):
+        restorable = {f.name: f for f in registry.formats() if f.tensorflow_restores}
+        if format not in restorable:
+            known = " or ".join(f'"{name}"' for name in restorable)
+            raise InvalidArgumentError(f"a snapshot is {known}, not {format!r}")
+        self._format = restorable[format]
+        path = resolve(directory).absolute()
+        if not path.store.is_local:
             raise InvalidArgumentError("snapshots need a local folder, which can be locked")
-        self._folder = Folder(absolute(directory))
-        if os.path.isfile(self._folder.path):
-            raise InvalidArgumentError("this is a file, not a folder", file=self._folder.path)
+        if path.is_file():
+            raise InvalidArgumentError("this is a file, not a folder", file=str(path))
+        self._folder = Folder(path)
         self._is_background = background
         self._background = Background()
         self._list()  # a manifest that we can't read is refused now
@@ -100,21 +103,20 @@ class SnapshotManager:
         self._background.raise_failure()
         draft = _draft(step, metrics or {}, metadata or {}, pinned)
         with opened(tensors) as given:
-            slices = list(map(given.plan, given.tensors))
-            capacity.require_room_for_all(self._format, slices)
+            require_can_hold_all(self._format, given)
             if not is_background:
                 with self._folder.claim_next() as (id, path):
-                    self._write(replace(draft, id=id, path=path), slices)
+                    self._write(replace(draft, id=id), path, given)
                 return id
 
             def prepare() -> Callable[[], None]:
                 nonlocal id
-                copies, claim = list(map(_copied, slices)), ExitStack()
+                copies, claim = {name: _copied(each) for name, each in given.items()}, ExitStack()
                 id, path = claim.enter_context(self._folder.claim_next())
 
                 def write() -> None:
                     with claim:
-                        self._write(replace(draft, id=id, path=path), copies)
+                        self._write(replace(draft, id=id), path, copies)
 
                 return write
 
@@ -138,7 +140,7 @@ class SnapshotManager:
         """The tensors of a snapshot; by default, of the latest."""
         snapshot = self.latest() if id is None else self.get(id)
         if snapshot is None:
-            raise NoSuchSnapshotError("there is no snapshot here", file=self._folder.path)
+            raise NoSuchSnapshotError("there is no snapshot here", file=str(self._folder.path))
         return load(snapshot.path)
 
     def diff(self, old_id: int, new_id: int, atol: float = 0.0, rtol: float = 0.0) -> Diff:
@@ -198,11 +200,12 @@ class SnapshotManager:
     def _list(self) -> list[Snapshot]:
         return list(self._survey().snapshots.values())
 
-    def _write(self, snapshot: Snapshot, slices: list[PlannedSlice]) -> None:
-        target = Target.choose(snapshot.path, self._format, None, shards=1, durable=True)
-        target.write(slices)
-        size = sum(map(os.path.getsize, target.files))
-        self._folder.add(replace(snapshot, files=target.files, size=size), self._pruner)
+    def _write(self, draft: Snapshot, path: StorePath, tensors: Mapping[str, LazyTensor]) -> None:
+        target = choose_target(path, self._format.name)
+        saving.save(target, tensors)
+        files = tuple(file.key for file in target.files)
+        size = sum(map(os.path.getsize, files))
+        self._folder.add(replace(draft, path=path.key, files=files, size=size), self._pruner)
 
 
 def _draft(
@@ -224,6 +227,6 @@ def _plain(value: object) -> object:
     raise TypeError(f"it has a {type(value).__name__}")
 
 
-def _copied(tensor: PlannedSlice) -> PlannedSlice:
-    values = tensor.fetch(tensor.region)
-    return replace(tensor, values=values if callable(tensor.values) else values.copy())
+def _copied(tensor: LazyTensor) -> LazyTensor:
+    values = tensor.read_all()  # of the caller's array, that is a view
+    return ArrayTensor(values if values.flags.owndata else values.copy(), tensor.dtype)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ckptcodec.errors import CheckpointError, UnsupportedError
-from ckptcodec.storage.local.atomic import write_file
+from ckptcodec.storage.store import StorePath
 
 NAME = "snapshots.json"
 VERSION = 1
@@ -41,8 +41,8 @@ class Manifest:
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
 
 
-def read(folder: str) -> Manifest | None:
-    path = os.path.join(folder, NAME)
+def read(folder: StorePath) -> Manifest | None:
+    path = (folder / NAME).key
     try:
         with open(path, "rb") as file:
             document = json.load(file)
@@ -52,7 +52,7 @@ def read(folder: str) -> Manifest | None:
                 f"to {VERSION}; upgrade ckptcodec",
                 file=path,
             )
-        snapshots = [_decode(folder, entry) for entry in document["snapshots"]]
+        snapshots = [_decode(folder.key, entry) for entry in document["snapshots"]]
         return Manifest(_typed(document["next_id"], int), {each.id: each for each in snapshots})
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -65,11 +65,11 @@ def read(folder: str) -> Manifest | None:
         ) from None
 
 
-def write(folder: str, manifest: Manifest) -> None:
+def write(folder: StorePath, manifest: Manifest) -> None:
     snapshots = [encode(manifest.snapshots[id]) for id in sorted(manifest.snapshots)]
     document = {"version": VERSION, "next_id": manifest.next_id, "snapshots": snapshots}
     text = json.dumps(document, indent=1, allow_nan=False)
-    write_file(os.path.join(folder, NAME), f"{text}\n".encode())
+    (folder / NAME).write(f"{text}\n".encode())
 
 
 def encode(snapshot: Snapshot) -> dict[str, Any]:

@@ -6,12 +6,13 @@ import os
 import re
 from collections import defaultdict
 
-from ckptcodec.formats import naming
-from ckptcodec.storage import leftovers
-from ckptcodec.storage.files import list_folder
+from ckptcodec.discovery import state_file
+from ckptcodec.discovery.names import prefix_of
+from ckptcodec.storage import temporary
+from ckptcodec.storage.store import StorePath
 
 #: NAME + this is there while a snapshot is being written or deleted.
-CLAIM = f"{leftovers.MARK}-claim"
+CLAIM = f"{temporary.MARK}-claim"
 
 # "model.ckpt-5000", and "cp-0005.ckpt" too.
 _NUMBERED = re.compile(r"(.*?[-_])([0-9]{1,18})((?:\.[^.0-9][^.]*)?)", re.DOTALL)
@@ -19,12 +20,12 @@ _NUMBERED = re.compile(r"(.*?[-_])([0-9]{1,18})((?:\.[^.0-9][^.]*)?)", re.DOTALL
 
 def name_of(path: str) -> str:
     """The checkpoint's name, given any of its files."""
-    return naming.prefix_of(os.path.basename(path))
+    return prefix_of(os.path.basename(path))
 
 
 def recorded_name(path: str) -> str:
     """The same for a path in a state file, which may be another system's."""
-    return name_of(re.split(r"[/\\]", path)[-1])
+    return prefix_of(state_file.base_name(path))
 
 
 def id_of(name: str) -> int | None:
@@ -36,9 +37,9 @@ def family_of(name: str) -> tuple[str, str] | None:
     return (match[1], match[3]) if (match := _NUMBERED.fullmatch(name)) else None
 
 
-def files_by_name(folder: str) -> dict[str, list[str]]:
+def files_by_name(folder: StorePath) -> dict[str, list[str]]:
     """The files of each checkpoint, whole or not, with a Saver's graph."""
     found = defaultdict(list)
-    for file in list_folder(folder):
-        found[naming.prefix_of(file)].append(os.path.join(folder, file))
+    for file in folder.names():
+        found[prefix_of(file)].append((folder / file).key)
     return dict(found)

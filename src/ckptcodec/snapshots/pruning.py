@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from ckptcodec.errors import CheckpointNotFoundError
 from ckptcodec.snapshots.manifest import Snapshot
 from ckptcodec.snapshots.retention import Retention
 from ckptcodec.snapshots.survey import Survey, is_complete
-from ckptcodec.storage.source import identity
+from ckptcodec.storage.local.store import local_path
 from ckptcodec.tools.verify import verify
 
 
@@ -55,9 +54,8 @@ class _Remembered:
         self._passed: dict[int, object] = {}
 
     def __call__(self, snapshot: Snapshot) -> bool:
-        try:
-            version = [identity(os.stat(file)) for file in snapshot.files]
-        except FileNotFoundError:
+        version = [local_path(file).stat() for file in snapshot.files]
+        if None in version:
             return False
         if self._passed.get(snapshot.id) != version and self._check(snapshot):
             self._passed[snapshot.id] = version

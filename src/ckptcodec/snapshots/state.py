@@ -11,10 +11,12 @@ from ckptcodec.discovery.state_file import State
 from ckptcodec.snapshots.manifest import Snapshot
 from ckptcodec.snapshots.names import files_by_name, name_of, recorded_name
 from ckptcodec.snapshots.survey import Survey, is_complete
+from ckptcodec.storage.local import leftovers
+from ckptcodec.storage.store import StorePath
 
 
 def update(
-    folder: str,
+    folder: StorePath,
     now: Survey,
     *,
     deleted: Collection[Snapshot] = (),
@@ -22,7 +24,7 @@ def update(
     resume_from: Snapshot | None = None,
 ) -> None:
     """``now`` no longer has the ``deleted``. Only the ``added`` joins the list of the managed."""
-    path = os.path.join(folder, state_file.NAME)
+    path = folder / state_file.NAME
     old = state_file.read(path)  # only now, as TensorFlow takes no lock and may have written it
     snapshots = {name_of(each.path): each for each in now.snapshots.values()}
     present = files_by_name(folder).keys()
@@ -35,7 +37,7 @@ def update(
         if name in snapshots:
             return _relative(snapshots[name])
         may_exist = name in present or os.path.dirname(recorded)
-        return recorded if may_exist and find_by_prefix(os.path.join(folder, recorded)) else None
+        return recorded if may_exist and find_by_prefix(folder / recorded) else None
 
     managed = {new: time for each, time in old.managed.items() if (new := carried_over(each))}
     if added and added.id in now.snapshots:
@@ -45,27 +47,30 @@ def update(
             managed.pop(_relative(each), None)
 
     latest = _relative(resume_from) if resume_from else carried_over(old.latest)
-    if latest is None and (newest := newest_complete(now.committed())):
+    if latest is None and (newest := next(filter(is_complete, reversed(now.committed())), None)):
         latest = _relative(newest)
     if latest in managed:  # TensorFlow expects it last
         managed[latest] = managed.pop(latest)
     state = State(latest, managed, old.last_preserved)
-    if state != old or resume_from:
+    if latest is None:
+        state_file.require_writable(path)
+        leftovers.remove(path.key)
+    elif state != old or resume_from:
         state_file.write(path, state)
 
 
-def newest_complete(snapshots: list[Snapshot]) -> Snapshot | None:
-    return next(filter(is_complete, reversed(snapshots)), None)
+def best_to_resume_from(now: Survey, damaged: Collection[Snapshot] = ()) -> Snapshot | None:
+    """The newest that opens, committed or not, and that is not known to be ``damaged``."""
+    candidates = (each for each in reversed(now.oldest_first()) if each not in damaged)
+    return next(filter(is_complete, candidates), None)
 
 
-def is_stale(folder: str, newest: Snapshot | None) -> bool:
+def is_stale(folder: StorePath, newest: Snapshot | None) -> bool:
     """Whether TensorFlow, which takes the state file at its word, would miss ``newest``."""
     if newest is None:
         return False
-    latest = state_file.read(os.path.join(folder, state_file.NAME)).latest
-    if latest is None or "\0" in latest:
-        return True
-    return os.path.realpath(os.path.join(folder, latest)) != os.path.realpath(newest.path)
+    latest = state_file.read(folder / state_file.NAME).latest
+    return latest is None or (folder / latest).canonical() != os.path.realpath(newest.path)
 
 
 def _relative(snapshot: Snapshot) -> str:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from ckptcodec.discovery import state_file
-from ckptcodec.discovery.find import Location, find_by_prefix, list_checkpoints
-from ckptcodec.engine.opening import is_complete_at
+from ckptcodec.discovery import contents, state_file
+from ckptcodec.discovery.find import find_by_prefix, list_checkpoints
+from ckptcodec.discovery.names import Location
 from ckptcodec.snapshots import manifest
 from ckptcodec.snapshots.manifest import Manifest, Snapshot
 from ckptcodec.snapshots.names import CLAIM, family_of, files_by_name, id_of, name_of, recorded_name
-from ckptcodec.storage import leftovers
+from ckptcodec.storage.local.store import local_path
+from ckptcodec.storage.store import StorePath
 
 _CLEARLY_EARLIER = 10  # seconds; the files of a copied folder differ by less, in any order
 
@@ -25,12 +26,17 @@ class Survey(Manifest):
     #: The ids of TensorFlow's checkpoints that it may still be writing, or was killed in writing.
     uncommitted: frozenset[int] = frozenset()
 
+    #: The ids in the order in which they were saved. That is by id, unless a run was rolled back.
+    history: list[int] = field(default_factory=list)
+
+    def oldest_first(self) -> list[Snapshot]:
+        return [self.snapshots[id] for id in self.history if id in self.snapshots]
+
     def committed(self) -> list[Snapshot]:
-        """The oldest first."""
-        return [self.snapshots[id] for id in sorted(self.snapshots.keys() - self.uncommitted)]
+        return [each for each in self.oldest_first() if each.id not in self.uncommitted]
 
 
-def survey(folder: str) -> Survey:
+def survey(folder: StorePath) -> Survey:
     """Writes nothing. A snapshot whose files have all gone is no longer listed."""
     known, recorded = manifest.read(folder), _recorded(folder)
     files = files_by_name(folder)
@@ -38,13 +44,11 @@ def survey(folder: str) -> Survey:
     snapshots = {s.id: _refreshed(s, files) for s in listed if any(map(os.path.exists, s.files))}
     if known:  # then only the state file vouches for a newcomer
         names = (recorded.keys() & files.keys()) - {name_of(s.path) for s in snapshots.values()}
-        newcomers = [
-            each for name in sorted(names) for each in find_by_prefix(os.path.join(folder, name))
-        ]
+        newcomers = [each for name in sorted(names) for each in find_by_prefix(folder / name)]
     else:
         newcomers = _of_the_run(folder, recorded)
     for location in newcomers:
-        id = id_of(name := name_of(location.path))
+        id = id_of(name := name_of(location.path.name))
         if id is not None and id not in snapshots:
             with suppress(FileNotFoundError):  # it is being deleted, or has lost a shard
                 snapshots[id] = _adopted(id, location, files.get(name, []), recorded.get(name))
@@ -53,17 +57,19 @@ def survey(folder: str) -> Survey:
     next_id = max([known.next_id if known else 1, *(id + 1 for id in snapshots)])
     latest = next(reversed(recorded), None)
     resume_id = next((id for id, s in snapshots.items() if name_of(s.path) == latest), None)
-    return Survey(next_id, snapshots, resume_id, _uncommitted(snapshots, recorded, resume_id))
+    uncommitted = _uncommitted(snapshots, recorded, resume_id)
+    history = _history(snapshots, recorded, resume_id, uncommitted)
+    return Survey(next_id, snapshots, resume_id, uncommitted, history)
 
 
 def is_complete(snapshot: Snapshot) -> bool:
     """Whether it opens, with every file at its full length. No values are read."""
-    return any(is_complete_at(location) for location in find_by_prefix(snapshot.path)[:1])
+    return any(map(contents.is_complete, find_by_prefix(local_path(snapshot.path))[:1]))
 
 
-def _recorded(folder: str) -> dict[str, float]:
+def _recorded(folder: StorePath) -> dict[str, float]:
     """Each name in the state file, the latest last, with its time or 0."""
-    state = state_file.read(os.path.join(folder, state_file.NAME))
+    state = state_file.read(folder / state_file.NAME)
     found = {recorded_name(path): time for path, time in state.managed.items()}
     if state.latest is not None:
         latest = recorded_name(state.latest)
@@ -89,14 +95,29 @@ def _uncommitted(
     return frozenset(found)
 
 
-def _of_the_run(folder: str, recorded: dict[str, float]) -> list[Location]:
+def _history(
+    snapshots: dict[int, Snapshot],
+    recorded: dict[str, float],
+    resume_id: int | None,
+    uncommitted: frozenset[int],
+) -> list[int]:
+    """Those of TensorFlow's that the state file names take each other's places, in its order."""
+    theirs = {name_of(s.path): s.id for s in snapshots.values() if _is_tensorflows(s)}
+    as_recorded = [theirs[name] for name in recorded if name in theirs]
+    swaps = dict(zip(sorted(as_recorded), as_recorded, strict=True))
+    history = [swaps.get(id, id) for id in snapshots if id not in uncommitted]
+    if resume_id in swaps:
+        history.sort(key=lambda id: id == resume_id)
+    return history + sorted(uncommitted)
+
+
+def _of_the_run(folder: StorePath, recorded: dict[str, float]) -> list[Location]:
     """Those named like the latest. A folder may have others, such as a copy called "best-7"."""
-    present = {name_of(location.path): location for location in list_checkpoints(folder)}
+    present = {name_of(location.path.name): location for location in list_checkpoints(folder)}
     numbered = [
         name
         for name in present
-        if family_of(name)
-        and (name in recorded or not os.path.exists(os.path.join(folder, name + CLAIM)))
+        if family_of(name) and (name in recorded or not (folder / f"{name}{CLAIM}").exists())
     ]
     latest = next((name for name in reversed(recorded) if name in present), None)
     if latest is None:
@@ -107,7 +128,7 @@ def _of_the_run(folder: str, recorded: dict[str, float]) -> list[Location]:
 
     def is_abandoned(name: str) -> bool:
         """A run that was rolled back leaves older checkpoints with higher numbers."""
-        mine, its = (leftovers.modified(present[each].files[0]) / 1e9 for each in (name, latest))
+        mine, its = (present[each].files[0].modified() / 1e9 for each in (name, latest))
         is_higher = (id_of(name) or 0) > (id_of(latest) or 0)
         return is_higher and name not in recorded and mine < its - _CLEARLY_EARLIER
 
@@ -116,10 +137,9 @@ def _of_the_run(folder: str, recorded: dict[str, float]) -> list[Location]:
 
 
 def _adopted(id: int, location: Location, files: list[str], time: float | None) -> Snapshot:
-    modified = max(map(os.path.getmtime, location.files))
-    return _with_files(
-        Snapshot(id, location.path, (), 0, time or modified), files or [*location.files]
-    )
+    own = [file.key for file in location.files]
+    modified = max(map(os.path.getmtime, own))
+    return _with_files(Snapshot(id, location.path.key, (), 0, time or modified), files or own)
 
 
 def _refreshed(snapshot: Snapshot, files: dict[str, list[str]]) -> Snapshot:

@@ -12,16 +12,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ckptcodec.errors import InvalidArgumentError
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
-
-#: For URLs that come with none. The command sets this.
-default_options: ContextVar[StorageOptions] = ContextVar("storage_options", default=None)
 
 _IS_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://|\w+::.*://|(?:zip|tar)::")
 _CHAINED = re.compile(r"(?P<kind>zip|tar)://(?P<member>.*?)::(?P<archive>.+)", re.DOTALL)
@@ -34,6 +30,8 @@ _OTHER_CHAIN = re.compile(r"\w+(?:://[^:]*)?::.*://|(?:zip|tar)://", re.DOTALL)
 
 @dataclass(frozen=True)
 class Address:
+    """Pickled checkpoints hold one, so its place and its fields have to stay as they are."""
+
     scheme: str
     host: str  # or the bucket
     key: str
@@ -51,10 +49,6 @@ class Address:
     def __fspath__(self) -> str:
         return self.root + self.key
 
-    def beside(self, name: str) -> Address:
-        """Another file in the same place, by its public name."""
-        return replace(self, key=name.removeprefix(self.root))
-
 
 def parse(given: Any, options: StorageOptions = None) -> Address | None:
     """None if ``given`` is a local path."""
@@ -62,7 +56,7 @@ def parse(given: Any, options: StorageOptions = None) -> Address | None:
         return given
     if not isinstance(given, str) or not _IS_URL.match(given) or given.startswith("file://"):
         return None
-    options = dict(default_options.get() or {} if options is None else options)
+    options = dict(options or {})
     if found := _CHAINED.fullmatch(given) or _PUBLIC.fullmatch(given):
         local = os.path.abspath(os.path.expanduser(found["archive"].removeprefix("file://")))
         archive = parse(found["archive"], options) or local
@@ -85,8 +79,3 @@ def parse(given: Any, options: StorageOptions = None) -> Address | None:
     ):
         options = dict(options.get(scheme, {}))
     return Address(scheme, host, key, login, rest[len(key) :].partition("#")[0], options)
-
-
-def addressed(given: Any, options: StorageOptions) -> Any:
-    """A URL together with its options; anything else as it is."""
-    return parse(given, options) or given

@@ -1,46 +1,49 @@
-"""Paths as callers give them."""
+"""From a path or a URL, as a caller gives it, to a store and a key."""
 
 from __future__ import annotations
 
 import os
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
-from ckptcodec.storage.address import parse
+from ckptcodec.errors import UnsupportedError
+from ckptcodec.storage.address import Address, StorageOptions, parse
+from ckptcodec.storage.local.store import local_path
+from ckptcodec.storage.store import Store, StorePath
 
-AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | StorePath
 
 
-def display_name(given: AnyPath) -> str:
-    """Shells leave the tilde in ``--flag=~/x``. Whatever is really called ``~`` comes first.
+def is_path(given: object) -> TypeGuard[AnyPath]:
+    return isinstance(given, str | bytes | os.PathLike | StorePath)
 
-    Of a URL, this is the public name.
-    """
-    if address := parse(given):
-        return os.fspath(address)
+
+def resolve(given: AnyPath, options: StorageOptions = None) -> StorePath:
+    """Shells leave the tilde in ``--flag=~/x``. Whatever is really called ``~`` comes first."""
+    if isinstance(given, StorePath):
+        return given
+    if address := parse(given, options):
+        return StorePath(_connect(address), address.key)
     path = os.fsdecode(given).removeprefix("file://")
-    return path if os.path.lexists(path.split(os.sep)[0]) else os.path.expanduser(path)
+    is_literal = os.path.lexists(path.split(os.sep)[0])
+    return local_path(path if is_literal else os.path.expanduser(path))
 
 
-def absolute(given: AnyPath) -> str:
-    """A path that survives a change of folder. os.path.abspath would misread "link/../x"."""
-    path = display_name(given)
-    return path if os.path.isabs(path) or parse(given) else os.path.join(os.getcwd(), path)
+def _connect(address: Address) -> Store:
+    """fsspec and the archive modules are slow to import, so they wait for a URL."""
+    if address.archive is not None:
+        from ckptcodec.storage.remote.archive import Archive
 
+        return Archive(address, resolve(address.archive))
+    try:
+        if address.scheme in ("http", "https"):
+            from ckptcodec.storage.remote.web import WebServer
 
-def portable(given: AnyPath, name: str | None = None) -> AnyPath:
-    """What finds ``given``, or the file ``name`` beside it, from another folder or process."""
-    address = parse(given)
-    if address and name:
-        return address.beside(name)
-    return address or absolute(name or given)
+            return WebServer(address)
+        from ckptcodec.storage.remote.bucket import Bucket
 
-
-def folder_of(path: str) -> str:
-    return os.path.dirname(path) or os.curdir
-
-
-def shell_word(path: str) -> str:
-    """The path as a command's argument, which no shell expands and no program takes for a flag."""
-    import shlex  # only a fault pays for the import
-
-    return shlex.quote(f"./{path}" if path.startswith("-") else path)
+        return Bucket(address)
+    except ImportError as error:
+        raise UnsupportedError(
+            f"URLs need the extra ckptcodec[remote], and gs:// also gcsfs ({error})",
+            file=address.root,
+        ) from None

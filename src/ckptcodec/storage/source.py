@@ -6,24 +6,18 @@ import io
 import mmap
 import os
 import re
-import stat
-import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
-from typing import Self
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import ClassVar, Self
 
 from ckptcodec.errors import (
-    CheckpointError,
-    CheckpointNotFoundError,
     CorruptCheckpointError,
     FileChangedError,
 )
 from ckptcodec.metrics import hooks
-from ckptcodec.storage import files
-from ckptcodec.storage.paths import absolute
 from ckptcodec.storage.spool import SharedSpool
 from ckptcodec.wire.crc import Bytes
 
@@ -35,7 +29,6 @@ SMALL = 64 << 10
 
 _SEARCH_STEP = 64 << 10
 _LONGEST_MATCH = 32
-_DEFAULT_DESCRIPTORS = 8192  # Windows's limit, which cannot be asked for
 
 
 class Source(ABC):
@@ -124,6 +117,9 @@ class FileSource(Source):
     If it is overwritten in place, reads fail: new bytes would not go with those read before.
     """
 
+    #: All that are open in this process.
+    held: ClassVar[weakref.WeakSet[FileSource]] = weakref.WeakSet()
+
     def __init__(self, name: str, file: io.FileIO) -> None:
         status = os.fstat(file.fileno())
         self.name = name
@@ -134,7 +130,7 @@ class FileSource(Source):
         self._lock = threading.Lock()
         self._mapping: mmap.mmap | None = None
         self._release = weakref.finalize(self, file.close)
-        _open_sources.add(self)
+        self.held.add(self)
 
     def read(self, offset: int, size: int) -> bytes:
         self.require(offset, size)
@@ -174,7 +170,7 @@ class FileSource(Source):
 
     def close(self) -> None:
         self._release()
-        _open_sources.discard(self)
+        self.held.discard(self)
         self._mapping = None  # unmapped when the last view of it goes
 
     def _read_some(self, offset: int, buffer: memoryview) -> int:
@@ -196,49 +192,6 @@ class FileSource(Source):
         return CorruptCheckpointError(
             "the file has shrunk since it was opened", file=self.name, kind="truncated"
         )
-
-
-_open_sources: weakref.WeakSet[FileSource] = weakref.WeakSet()
-
-
-def _spare_descriptors() -> int:
-    """How many more files may be held open. All our checkpoints share half of the limit."""
-    limit = _DEFAULT_DESCRIPTORS
-    if sys.platform != "win32":
-        import resource
-
-        if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) == resource.RLIM_INFINITY:
-            return sys.maxsize
-    return limit // 2 - len(_open_sources)
-
-
-class ReopeningSource(Source):
-    """A file opened anew for each read, for checkpoints with more files than we may hold."""
-
-    def __init__(self, name: str) -> None:
-        status = os.stat(name)
-        self.name = name
-        self.size = status.st_size
-        self._path = absolute(name)
-        self._identity = identity(status)
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        self.require(offset, len(buffer))
-        file = _open(self._path)
-        with FileSource(self.name, file) as source:
-            status = os.fstat(file.fileno())
-            if identity(status) != self._identity:
-                raise FileChangedError(
-                    "the file was replaced after the checkpoint was opened; open it again",
-                    file=self.name,
-                )
-            source.read_into(offset, buffer)
-
-    def view(self, offset: int, size: int) -> memoryview | None:
-        return None  # a mapping holds a descriptor
-
-    def close(self) -> None:
-        """There is nothing to release."""
 
 
 class JoinedSource(Source):
@@ -265,64 +218,6 @@ class JoinedSource(Source):
         """The parts are their owner's to close."""
 
 
-class OpenFiles(ExitStack):
-    """The files of one checkpoint, which close together. ``stand_ins`` take some files' places."""
-
-    def __init__(
-        self,
-        max_held: int,
-        read_size: int | None = None,
-        stand_ins: Mapping[str, Source] | None = None,
-    ) -> None:
-        super().__init__()
-        self._stand_ins = stand_ins or {}
-        self._read_size = read_size
-        self._room = min(max_held, _spare_descriptors())
-        self._opened: dict[str, tuple[int, ...]] = {}
-
-    def has(self, path: str) -> bool:
-        return path in self._stand_ins or files.is_file(path)
-
-    def open(self, path: str) -> Source:
-        source = self._stand_ins.get(path) or self._open(path)
-        source.read_size = self._read_size or source.read_size
-        return source
-
-    def _open(self, path: str) -> Source:
-        if files.visited():  # where each read checks that the file is still the same
-            return open_source(path)
-        self._room -= 1
-        try:
-            status = os.stat(path)
-            if stat.S_ISREG(status.st_mode):
-                self._opened[path] = identity(status)
-                if self._room < 0:
-                    return ReopeningSource(path)
-        except FileNotFoundError:
-            raise missing(path) from None
-        return self.enter_context(open_source(path))
-
-    def are_of_one_save(self) -> bool:
-        """A save never has old and new files in place at once, so see that all these still are."""
-        try:
-            return all(identity(os.stat(path)) == was for path, was in self._opened.items())
-        except FileNotFoundError:
-            return False
-
-
-def open_source(path: str) -> Source:
-    """Open a file. A pipe is read to its end, into a temporary file."""
-    if store := files.visited():
-        if not files.is_file(path):
-            raise missing(path)
-        return store.source(store.key(path) or "")
-    file = _open(path)
-    if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-        return FileSource(path, file)
-    with file:
-        return spooled(path, iter(lambda: file.read(CHUNK), b""))
-
-
 def spooled(name: str, chunks: Iterable[Bytes]) -> Source:
     """Make bytes that can be had only in order readable anywhere, through a temporary file."""
     with closing(SharedSpool()) as spool:
@@ -331,27 +226,6 @@ def spooled(name: str, chunks: Iterable[Bytes]) -> Source:
         return FileSource(name, io.FileIO(os.dup(spool.fileno())))
 
 
-def identity(status: os.stat_result) -> tuple[int, ...]:
-    """Changes when a file is replaced or written to."""
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _open(path: str) -> io.FileIO:
-    try:
-        return io.FileIO(path)
-    except FileNotFoundError:
-        raise missing(path) from None
-
-
 def written_to(path: str) -> FileChangedError:
     message = "the file was written to after the checkpoint was opened; open it again"
     return FileChangedError(message, file=path)
-
-
-def missing(path: str) -> CheckpointError:
-    return files.refusal(path) or CheckpointNotFoundError(
-        f"{os.path.basename(path)} is missing",
-        file=path,
-        kind="missing",
-        advice="put it beside the checkpoint's other files",
-    )

@@ -32,6 +32,10 @@ class Spool:
         self._file.seek(offset)
         return self._file.read(size)
 
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        self._file.seek(offset)
+        self._file.readinto(buffer)
+
     def close(self) -> None:
         with suppress(OSError):  # flushing may fail on a full disk, but the bytes are unwanted
             self._file.close()

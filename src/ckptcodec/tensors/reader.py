@@ -1,100 +1,238 @@
-"""Reading a tensor front to back, a run at a time, in memory that does not grow with it."""
+"""Copying a tensor's stored slices into the array that was asked for, in any format."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import Self
 
+from ckptcodec.core import parallel
+from ckptcodec.core.indexing import Index, Selection
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.core.regions import Region, window
+from ckptcodec.core.regions import Occupancy, Region, coverage_fault, window
+from ckptcodec.errors import CheckpointError, add_location
 from ckptcodec.metrics import hooks
-from ckptcodec.tensors.assemble import ErrorContext, allocate, payload_size, require_coverage
-from ckptcodec.tensors.decoders import Decoder
-from ckptcodec.tensors.stored import StoredSlice, StoredTensor
+from ckptcodec.storage.source import CHUNK
+from ckptcodec.tensors.decoders import BytesDecoder, Decoder
+from ckptcodec.tensors.stored import ErrorContext, StoredSlice, StoredTensor
 
 
-@dataclass(slots=True)
-class _Open:
-    part: StoredSlice
-    decoder: Decoder
-    done: int = 0  # values
-
-    def read(self, first: int, out: Array, threads: int) -> None:
-        if first > self.done:
-            self.decoder.skip(first - self.done)
-        self.decoder.read_into(out.reshape(-1), threads)
-        self.done = first + out.size
-        if self.done == self.part.region.size:
-            self.decoder.finish()
+def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Array:
+    """What a NumPy index picks, checked. Without ``copy``, a view of the file where one can be."""
+    return _measured(tensor, lambda: _read(tensor, index, copy, threads))
 
 
-class RunReader:
-    """Takes runs of the whole tensor (see ``Region.chunks``), at least cost if they come in order.
+def read_into(tensor: StoredTensor, out: Array, threads: int) -> Array:
+    """All of a tensor that is in one piece."""
+    return _measured(tensor, lambda: _read_whole(tensor, threads, out))
 
-    The values in a run's share of a stored slice follow each other in that slice, however the
-    tensor is partitioned, so every slice is read once and forwards. Its checksum is checked with
-    its last value: what was read can be trusted once the end of the tensor has been read.
+
+def read_string(tensor: StoredTensor) -> bytes:
+    """Of a scalar, without NumPy, so that ``ls`` reads an object graph and yet starts quickly."""
+    tensor.require_coverage(Region.whole(()))
+    with ErrorContext(tensor, tensor.slices[0]):
+        decoder = tensor.slices[0].decoder()
+    assert isinstance(decoder, BytesDecoder)
+    return decoder.values[0]
+
+
+class TensorReader:
+    """Reads any regions, one after another. See ``LazyTensor.open``.
+
+    The values that a chunk (see ``Region.chunks``) has in a stored slice follow each other there,
+    however the tensor is partitioned. So for chunks in order, every slice is read once.
     """
 
-    def __init__(self, tensor: StoredTensor, threads: int = 1) -> None:
+    def __init__(self, tensor: StoredTensor, threads: int = 1, *, is_measured: bool = True) -> None:
+        self._is_measured = is_measured  # whether a profile counts these as reads
         self._tensor = tensor
         self._threads = threads
-        self._whole = Region.whole(tensor.shape)
-        self._position = self._whole.size
-        self._waiting: list[StoredSlice] = []  # the last to start comes first
-        self._open: list[_Open] = []
+        self._unfinished: dict[Region, _SliceReader] = {}
+        self._failure: BaseException | None = None
+        self._occupancy: Occupancy | None = None
+        self._slices: dict[Region, StoredSlice] = {}
+        self._is_covered = False
 
-    def __call__(self, chunk: Region) -> Array:
-        with hooks.operation("read", tensor=self._tensor.name) as span:
-            values = self._read(chunk)
-            if span:
-                span.tensor_sizes.append(payload_size(values))
-            return values
+    def __enter__(self) -> Self:
+        return self
 
-    def _read(self, chunk: Region) -> Array:
-        position = chunk.position_in(self._whole)
-        if position < self._position:
-            require_coverage(self._tensor, self._whole)
-            parts = (part for part in self._tensor.slices if part.region.size)
-            self._waiting = sorted(parts, key=lambda part: part.region.start, reverse=True)
-            self._open = []
-        self._position = position + chunk.size
-        if len(self._tensor.slices) == 1:
-            return self._from_one(chunk, position)
-        last = tuple(stop - 1 for _, stop in chunk.bounds)
-        while self._waiting and self._waiting[-1].region.start <= last:
-            part = self._waiting.pop()
-            with ErrorContext(self._tensor, part):
-                self._open.append(_Open(part, part.decoder()))
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        if failure is None:
+            if self._failure:  # which the caller has caught, but earlier values are unchecked
+                raise self._failure
+            for reader in self._unfinished.values():
+                reader.finish()
 
-        result = allocate(self._tensor, chunk.shape)
-        for each in self._open:
-            with ErrorContext(self._tensor, each.part):
-                self._fill(each, chunk, result)
-        self._open = [each for each in self._open if each.done < each.part.region.size]
+    def __call__(self, region: Region) -> Array:
+        if region.shape != self._tensor.shape or any(region.start):
+            region.require_within(self._tensor.shape)
+        if self._failure:
+            raise self._failure
+        try:
+            if not self._is_measured:
+                return self._read(region)
+            return _measured(self._tensor, lambda: self._read(region))
+        except BaseException as failure:
+            self._failure = failure
+            raise
+
+    def _read(self, region: Region) -> Array:
+        if not region.size:
+            return self._tensor.allocate(region.shape)
+        readers = [self._reader(part) for part in self._slices_in(region)]
+        result = self._tensor.allocate(region.shape)
+        if len(readers) == 1 and region.chunk_around(readers[0].region) == region:
+            readers[0].read(region, result, self._threads)  # the commonest case, at less cost
+        else:
+            selection = Selection.of(region)
+            for reader in readers:
+                reader.copy(selection, result, self._threads)
+        for reader in readers:
+            if reader.is_at_the_end:
+                self._unfinished.pop(reader.region).finish()
         return result
 
-    def _from_one(self, chunk: Region, position: int) -> Array:
-        """The same for a tensor that is not partitioned, at less cost."""
-        part = self._tensor.slices[0]
-        with ErrorContext(self._tensor, part):
-            if not self._open:
-                self._open = [_Open(part, part.decoder())]
-            result = allocate(self._tensor, chunk.shape)
-            self._open[0].read(position, result, self._threads)
-        if self._position == self._whole.size:
-            self._open = []
-        return result
+    def _reader(self, part: StoredSlice) -> _SliceReader:
+        if part.region not in self._unfinished:
+            self._unfinished[part.region] = _SliceReader(self._tensor, part)
+        return self._unfinished[part.region]
 
-    def _fill(self, each: _Open, chunk: Region, result: Array) -> None:
-        region = each.part.region
-        share = region.intersect(chunk)
-        if share is None:
-            if tuple(stop - 1 for _, stop in region.bounds) < chunk.start:
-                each.done = region.size  # the caller has jumped past it
-                each.decoder.finish()
+    def _slices_in(self, region: Region) -> list[StoredSlice]:
+        tensor = self._tensor
+        if tensor.is_one_piece:
+            return tensor.slices
+        if self._occupancy is None:
+            self._slices = {part.region: part for part in tensor.slices if part.region.size}
+            self._occupancy = Occupancy(self._slices)
+            regions = (part.region for part in tensor.slices)
+            self._is_covered = not coverage_fault(Region.whole(tensor.shape), regions)
+        tensor.dtype.require_known()
+        if not self._is_covered:
+            tensor.require_coverage(region)
+        return [self._slices[found] for found in self._occupancy.overlapping(region)]
+
+
+class _SliceReader:
+    """A slice's decoder, which only goes forwards, and how far it has come.
+
+    Making one proves that the file has room for the values, so that comes before any allocation.
+    """
+
+    __slots__ = ("_context", "_decoder", "_part", "_position", "region")
+
+    def __init__(self, tensor: StoredTensor, part: StoredSlice) -> None:
+        self.region = part.region
+        self._part = part
+        self._context = ErrorContext(tensor, part)
+        self._position = 0
+        with self._context:
+            self._decoder: Decoder = part.decoder()
+
+    @property
+    def is_at_the_end(self) -> bool:
+        return self._position == self.region.size
+
+    def copy(self, selection: Selection, target: Array, threads: int) -> None:
+        """Put the selected elements of this slice in their places in ``target``."""
+        match, wanted = selection.match(self.region), self.region.intersect(selection.bounds)
+        assert match is not None
+        assert wanted is not None
+        place, around = window(target, match[1]), wanted.chunk_around(self.region)
+        if place.size == around.size and place.flags.c_contiguous:
+            self.read(around, place, threads)
             return
-        place = window(result, share.relative_to(chunk).slices)
-        values = place if place.flags.c_contiguous else np.empty(share.shape, result.dtype)
-        each.read(share.position_in(region), values, self._threads)
-        if values is not place:
-            place[...] = values
+        scratch = np.empty(min(around.size, CHUNK // target.itemsize), target.dtype)
+        for chunk in around.chunks(scratch.size):
+            if match := selection.match(chunk):
+                values = scratch[: chunk.size].reshape(chunk.shape)
+                self.read(chunk, values, 1)
+                target[match[1]] = values[match[0]]
+
+    def read(self, chunk: Region, out: Array, threads: int) -> None:
+        """Fill a contiguous array with elements that follow each other in the slice."""
+        first = chunk.position_in(self.region)
+        with self._context:
+            if first < self._position:
+                self._decoder.finish()  # what it has given must not escape its checksum
+                self._decoder, self._position = self._part.decoder(), 0
+            if first > self._position:
+                self._decoder.skip(first - self._position)
+            self._decoder.read_into(out.reshape(-1), threads)
+        self._position = first + out.size
+
+    def finish(self) -> None:
+        with self._context:
+            self._decoder.finish()
+
+
+def _measured(tensor: StoredTensor, job: Callable[[], Array]) -> Array:
+    with hooks.operation("read", tensor=tensor.name) as span:
+        try:
+            array = job()
+        except CheckpointError as error:
+            add_location(error, tensor=tensor.name)
+            raise
+        if span:
+            is_strings = array.dtype == object
+            span.tensor_sizes.append(sum(map(len, array.flat)) if is_strings else array.nbytes)
+        return array
+
+
+def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array:
+    if index is ... and tensor.is_one_piece:
+        array = None if copy else _view(tensor, tensor.slices[0], threads)
+        return _read_whole(tensor, threads) if array is None else array
+
+    _require_numpy_can_hold(tensor)
+    selection = Selection.parse(index, tensor.shape)
+    if 0 in selection.shape:
+        return tensor.allocate(selection.shape)
+    tensor.require_coverage(selection.bounds)
+    needed = [part for part in tensor.slices if selection.match(part.region)]
+    view = _view(tensor, needed[0], threads) if len(needed) == 1 and not copy else None
+    if view is None:
+        return _gather(tensor, needed, selection, threads)
+    return selection.view(view, needed[0].region)
+
+
+def _read_whole(tensor: StoredTensor, threads: int, out: Array | None = None) -> Array:
+    """What ``_gather`` would do in the commonest case, at less cost."""
+    with ErrorContext(tensor, tensor.slices[0]):
+        decoder = tensor.slices[0].decoder()
+        result = tensor.allocate(tensor.shape) if out is None else out
+        decoder.read_into(result.reshape(-1), threads)
+        decoder.finish()
+    return result
+
+
+def _view(tensor: StoredTensor, part: StoredSlice, threads: int) -> Array | None:
+    with ErrorContext(tensor, part):
+        decoder = part.decoder()
+        values = decoder.view(threads)
+        if values is None:
+            return None
+        decoder.finish()
+    _require_numpy_can_hold(tensor)
+    return values.reshape(part.region.shape)
+
+
+def _gather(
+    tensor: StoredTensor, needed: list[StoredSlice], selection: Selection, threads: int
+) -> Array:
+    # Only the last reader is kept from before the allocation, as each may hold a block in memory.
+    for last in needed:
+        last_reader = _SliceReader(tensor, last)
+    result = tensor.allocate(selection.shape)
+    target = selection.in_tensor_order(result)
+
+    def copy(part: StoredSlice, threads: int) -> None:
+        reader = last_reader if part is last else _SliceReader(tensor, part)
+        reader.copy(selection, target, threads)
+        reader.finish()
+
+    sizes = [part.region.size * tensor.dtype.itemsize for part in needed]
+    parallel.parallel_map(copy, needed, sizes, threads)
+    return result
+
+
+def _require_numpy_can_hold(tensor: StoredTensor) -> None:
+    tensor.allocate((0,) * len(tensor.shape))  # fails if NumPy lacks the type or the rank

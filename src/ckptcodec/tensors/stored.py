@@ -1,31 +1,27 @@
-"""What a format's reader supplies: a list of tensors, and a way into each of their slices."""
+"""Tensors as files hold them: in slices, each of which is decoded from front to back."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import MappingProxyType
-from typing import Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol
 
 from ckptcodec.core.dtypes import DType
-from ckptcodec.core.regions import Extents, Region, Shape
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Region, Shape, coverage_fault
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    LimitExceededError,
+    add_location,
+)
+from ckptcodec.storage.cursor import Checksum, Cursor
 from ckptcodec.storage.source import Source
-from ckptcodec.tensors.decoders import Decoder
-from ckptcodec.wire.crc import Bytes
-
-Format = Literal["v3", "v3-stream", "bundle", "safetensors", "npz"]
-Row = TypeVar("Row")
+from ckptcodec.tensors.decoders import Decoder, RawDecoder
 
 
 class StoredSlice(Protocol):
     @property
     def region(self) -> Region: ...
-
-    @property
-    def extents(self) -> Extents:
-        """The region as the file spells it."""
 
     @property
     def file(self) -> str | None:
@@ -52,91 +48,74 @@ class StoredTensor(NamedTuple):
         """Of the array; 0 where elements vary in size."""
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def is_one_piece(self) -> bool:
+        """Whether it has values, of a known type, and one slice holds them all."""
+        is_whole = len(self.slices) == 1 and self.slices[0].region.shape == self.shape
+        return is_whole and 0 not in self.shape and self.dtype.kind != "unknown"
 
-class Catalog(Mapping[str, StoredTensor], Generic[Row]):
-    """Keeps a few plain values for each tensor, and makes its objects only when they are wanted."""
+    def require_coverage(self, wanted: Region) -> None:
+        if self.is_one_piece:
+            return
+        if message := coverage_fault(wanted, (part.region for part in self.slices)):
+            raise CorruptCheckpointError(message, tensor=self.name, kind="coverage")
 
-    def __init__(self, rows: dict[str, Row], make: Callable[[str, Row], StoredTensor]) -> None:
-        self._rows = rows
-        self._make = make
-
-    def __getitem__(self, name: str) -> StoredTensor:
-        return self._make(name, self._rows[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._rows
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rows)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-
-#: Makes the checks of a file that reading its tensors does not.
-Audit: TypeAlias = Callable[[ErrorHandler], None]
-
-#: A short cut for small tensors. Given names, it yields the name, type, shape and checked memory
-#: image of those that are small, raw and whole. Of any other, sound or not, it says nothing.
-BatchReader: TypeAlias = Callable[[Sequence[str]], Iterator[tuple[str, DType, Shape, Bytes]]]
+    def allocate(self, shape: Shape) -> Array:
+        try:
+            return np.empty(shape, self.dtype.numpy)
+        except MemoryError:
+            raise LimitExceededError(
+                f"there is not enough memory for shape {list(shape)}; read a part of it at a time"
+            ) from None
+        except ValueError as error:
+            raise LimitExceededError(f"NumPy cannot hold its shape: {error}") from None
 
 
-class Contents(NamedTuple):
-    format: Format
-    files: tuple[str, ...]
-    size: int  # of all the files
-    tensors: Mapping[str, StoredTensor]
-    batch: BatchReader
-    audits: list[Audit]
-    #: Why some of the tensors can be listed but not read.
-    unreadable_files: list[CheckpointError]
-    #: Text that goes with the tensors, which only safetensors has.
-    metadata: Mapping[str, str] = MappingProxyType({})
-    has_checksums: bool = True
+class ErrorContext:
+    """Makes our errors name the tensor, and the file and offset of the slice being read."""
 
-    @classmethod
-    def of(
-        cls,
-        format: Format,
-        files: Sequence[Source],
-        tensors: Mapping[str, StoredTensor],
-        batch: BatchReader = lambda names: iter(()),
-        audit: Audit = lambda on_error: None,
-        unreadable_files: Iterable[CheckpointError] = (),
-    ) -> Contents:
-        names, size = tuple(f.name for f in files), sum(f.size for f in files)
-        return cls(format, names, size, tensors, batch, [audit], list(unreadable_files))
+    __slots__ = ("_part", "_tensor")
 
-    @classmethod
-    def merge(cls, parts: Sequence[Contents], on_error: ErrorHandler) -> Contents:
-        """The contents of shards, among which one tensor's slices may be spread."""
-        if len(parts) == 1:
-            return parts[0]
-        tensors: dict[str, StoredTensor] = {}
-        homes: dict[str, int] = {}  # of those that lie in one shard
-        for number, part in enumerate(parts):
-            for name, tensor in part.tensors.items():
-                if name not in tensors:
-                    tensors[name], homes[name] = tensor, number
-                elif agree(name, tensors[name], tensor, on_error, part.files[0]):
-                    tensors[name].slices.extend(tensor.slices)
-                    homes.pop(name, None)
+    def __init__(self, tensor: StoredTensor, part: StoredSlice) -> None:
+        self._tensor = tensor
+        self._part = part
 
-        def batch(names: Sequence[str]) -> Iterator[tuple[str, DType, Shape, Bytes]]:
-            ordered = sorted(filter(homes.__contains__, names), key=homes.__getitem__)
-            for number, group in itertools.groupby(ordered, key=homes.__getitem__):
-                yield from parts[number].batch(list(group))
+    def __enter__(self) -> None:
+        pass
 
-        return cls(
-            parts[0].format if parts else "v3",
-            tuple(file for part in parts for file in part.files),
-            sum(part.size for part in parts),
-            tensors,
-            batch,
-            [audit for part in parts for audit in part.audits],
-            [error for part in parts for error in part.unreadable_files],
-            has_checksums=all(part.has_checksums for part in parts),
-        )
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, CheckpointError):
+            explained = add_location(self._part.explain(error), tensor=self._tensor.name)
+            if explained is not error:
+                raise explained from None
+
+
+class RawSlice(NamedTuple):
+    """Values that lie in a file as they would in memory."""
+
+    source: Source
+    dtype: DType
+    region: Region
+    offset: int
+    size: int
+    checksum: Checksum | None = None
+
+    @property
+    def file(self) -> str:
+        return self.source.name
+
+    def decoder(self) -> Decoder:
+        if self.offset + self.size > self.source.size:
+            message = "the file is truncated, and ends before these values do"
+            raise CorruptCheckpointError(message, kind="truncated")
+        cursor = Cursor(self.source, self.offset, self.size, self.checksum)
+        return RawDecoder(cursor, self.dtype, self.region.size)
+
+    def explain(self, error: CheckpointError) -> CheckpointError:
+        return add_location(error, file=self.source.name, offset=self.offset)
+
+    def stored_size(self) -> int:
+        return self.size
 
 
 class Typed(Protocol):
@@ -144,16 +123,3 @@ class Typed(Protocol):
     def dtype(self) -> DType: ...
     @property
     def shape(self) -> Shape: ...
-
-
-def agree(
-    name: str, old: Typed, new: Typed, on_error: ErrorHandler, file: str | None = None
-) -> bool:
-    """Whether two listings of one name can be slices of one tensor."""
-    if (old.dtype.name, old.shape) == (new.dtype.name, new.shape):
-        return True
-    before, now = (f"{t.dtype.name} {list(t.shape)}" for t in (old, new))
-    on_error(
-        CorruptCheckpointError(f"listed as {before}, and here as {now}", file=file, tensor=name)
-    )
-    return False

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
-from ckptcodec.storage.address import StorageOptions, addressed, parse
-from ckptcodec.storage.paths import AnyPath
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.storage.paths import AnyPath, is_path, resolve
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.lazy import LazyTensor, Read
+from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.tensors.tally import Tally
 from ckptcodec.tools import numbers, tables
-from ckptcodec.tools.inputs import Input, Tensors, opened
-from ckptcodec.tools.output import choose_target, writable, write
+from ckptcodec.tools.inputs import Tensors, opened
+from ckptcodec.tools.output import target_for, writable, write
+
+_OPPOSITE_INFINITIES = "the sum of opposite infinities"
 
 
 def average(
@@ -37,12 +40,12 @@ def average(
 
     Sums are taken in float64, and each tensor keeps its type. Weights need not add up to 1.
     """
-    if isinstance(sources, str | bytes | os.PathLike | Mapping):
+    if is_path(sources) or isinstance(sources, Mapping):
         raise TypeError("sources must be a list of checkpoints, not one")
     with opened_sources(sources, weights, storage_options) as terms:
         return write_mean(
             terms,
-            addressed(target, storage_options),
+            resolve(target, storage_options),
             format=format,
             skip_unsupported=skip_unsupported,
             overwrite=overwrite,
@@ -52,7 +55,7 @@ def average(
 
 class Term(NamedTuple):
     label: str
-    given: Input
+    tensors: TensorSet
     weight: float
 
 
@@ -64,45 +67,59 @@ def opened_sources(
 
     To repeat the very same name is to ask for it to count again.
     """
-    listed = [addressed(source, storage_options) for source in sources]
     with ExitStack() as stack:
-        inputs: dict[object, Input] = {}
-        spellings: dict[object, list[object]] = {}
-        identities = []
-        for number, source in enumerate(listed):
-            with ExitStack() as attempt:
-                given = attempt.enter_context(opened(source))
-                identity = _identity(source, given) or number
-                identities.append(identity)
-                spellings[identity] = [
-                    *spellings.pop(identity, []),
-                    source,
-                ]  # the last place counts
-                if identity not in inputs:
-                    inputs[identity] = given
-                    stack.push(attempt.pop_all())
-
-        merged = {key for key, named in spellings.items() if any(n != named[0] for n in named[1:])}
-        last_place = {identity: place for place, identity in enumerate(identities)}
-        counted = [k for i, k in enumerate(identities) if k not in merged or i == last_place[k]]
+        mentions = _open_each_once(sources, storage_options, stack)
         weights = None if weights is None else list(weights)
-        if weights is not None and len(weights) == len(identities):
-            counted = identities  # each was given a weight of its own
-        elif merged:
-            names = [_label(inputs[key], 0) for key in spellings if key in merged]
-            warn(
-                f"several of the paths lead to one checkpoint, which counts once: {some_of(names)}"
-            )
-        shares = _checked(weights, len(counted))
+        if weights is None or len(weights) != len(mentions):  # else each has a weight of its own
+            mentions = _merged(mentions)
+        shares = _checked(weights, len(mentions))
         yield [
-            Term(_label(inputs[key], number), inputs[key], share)
-            for number, (key, share) in enumerate(zip(counted, shares, strict=True), 1)
+            Term(str(each.tensors.path or f"source {number}"), each.tensors, share)
+            for number, (each, share) in enumerate(zip(mentions, shares, strict=True), 1)
         ]
+
+
+class _Mention(NamedTuple):
+    spelling: str | None  # None if it is no path
+    tensors: TensorSet  # the same object for all the paths to one checkpoint
+
+
+def _open_each_once(
+    sources: Iterable[Tensors], storage_options: StorageOptions, stack: ExitStack
+) -> list[_Mention]:
+    mentions = []
+    known: dict[object, TensorSet] = {}
+    for source in sources:
+        if not is_path(source):
+            mentions.append(_Mention(None, stack.enter_context(opened(source))))
+            continue
+        path = resolve(source, storage_options)
+        with ExitStack() as attempt:
+            tensors = attempt.enter_context(opened(path))
+            identity = tensors.files[0].canonical()
+            if identity not in known:
+                known[identity] = tensors
+                stack.push(attempt.pop_all())
+        mentions.append(_Mention(str(path), known[identity]))
+    return mentions
+
+
+def _merged(mentions: list[_Mention]) -> list[_Mention]:
+    """Of a checkpoint that is spelt in several ways, only the last mention stays."""
+    spellings, last = defaultdict(set), {}
+    for each in mentions:
+        spellings[id(each.tensors)].add(each.spelling)
+        last[id(each.tensors)] = each
+    merged = {key: last[key] for key, spelt in spellings.items() if len(spelt) > 1}
+    if merged:
+        paths = some_of([str(each.tensors.path) for each in merged.values()])
+        warn(f"several of the paths lead to one checkpoint, which counts once: {paths}")
+    return [each for each in mentions if merged.get(id(each.tensors), each) is each]
 
 
 def write_mean(
     terms: Sequence[Term],
-    target: AnyPath,
+    target: StorePath,
     *,
     format: str | None,
     skip_unsupported: bool,
@@ -110,48 +127,37 @@ def write_mean(
     progress: Progress | None,
 ) -> str:
     _require_alike(terms)
-    last = terms[-1].given
-    chosen = choose_target(last, target, format, 1, overwrite)
-    names = writable(chosen, {n: t.dtype for n, t in last.tensors.items()}, skip_unsupported)
+    last = terms[-1].tensors
+    chosen = target_for(last, target, format, overwrite=overwrite)
+    names = writable(chosen, {name: t.dtype for name, t in last.items()}, skip_unsupported)
     weighted = [term for term in terms if term.weight]
-    keys_of = tables.keyed_rows(last.tensors)
-    with_nan: defaultdict[str, set[str]] = defaultdict(set)
+    keys_of = tables.keyed_rows(last)
+    nans: Tally[tuple[str, str]] = Tally()
 
-    def in_last_order(term: Term, name: str) -> PlannedSlice:
-        if name not in keys_of or term.given is last:
-            return term.given.plan(name)
+    def in_last_order(term: Term, name: str) -> LazyTensor:
+        if name not in keys_of or term.tensors is last:
+            return term.tensors[name]
         keys = keys_of[name]
-        return tables.reordered(term.given.plan(name), term.given.plan(keys), last.plan(keys))
+        return tables.reordered(term.tensors[name], term.tensors[keys], last[keys], keys)
 
-    tensors = []
-    for name in names:
-        kind = last.tensors[name].dtype.kind
-        if kind in ("float", "complex"):
-            tensors.append(_mean([(in_last_order(t, name), t) for t in weighted], with_nan))
-            continue
-        if name in keys_of and kind in ("int", "uint") and name.endswith("-values"):
+    tensors = {name: last[name] for name in names}
+    for name, tensor in tensors.items():
+        if tensor.dtype.kind in ("float", "complex"):
+            parts = [_Part(term.label, in_last_order(term, name), term.weight) for term in weighted]
+            tensors[name] = _Mean(name, parts, nans)
+        elif tensor.dtype.kind in ("int", "uint") and name in keys_of and name.endswith("-values"):
             for term in weighted:
-                tables.require_same_ids(in_last_order(term, name), last.plan(name))
-        tensors.append(last.plan(name))
+                tables.check_ids(in_last_order(term, name), tensor, name)
 
     path = write(chosen, tensors, progress)
     if len(weighted) == 1:
         warn(f"only {weighted[0].label} counts, so the mean is a copy of it")
-    for label, spoiled in with_nan.items():
-        warn(f"{label} has NaN, and so has the mean, in {some_of(sorted(map(repr, spoiled)))}")
+    spoiled = defaultdict(list)
+    for label, name in nans.totals():
+        spoiled[label].append(repr(name))
+    for label, listed in spoiled.items():
+        warn(f"{label} has NaN, and so has the mean, in {some_of(sorted(listed))}")
     return path
-
-
-def _identity(source: Tensors, given: Input) -> str | None:
-    """What all the paths to one checkpoint have in common. None if ``source`` is no path."""
-    if given.checkpoint is None or given.checkpoint is source:
-        return None
-    first = given.checkpoint.files[0]
-    return first if parse(source) else os.path.realpath(first)
-
-
-def _label(given: Input, number: int) -> str:
-    return f"source {number}" if given.checkpoint is None else given.checkpoint._path
 
 
 def _checked(weights: Iterable[float] | None, count: int) -> list[float]:
@@ -170,12 +176,12 @@ def _checked(weights: Iterable[float] | None, count: int) -> list[float]:
 
 def _require_alike(terms: Sequence[Term]) -> None:
     def described(term: Term, name: str) -> str:
-        tensor = term.given.tensors.get(name)
+        tensor = term.tensors.get(name)
         return "absent" if tensor is None else f"{tensor.dtype.name} {list(tensor.shape)}"
 
     first = terms[0]
     for other in terms[1:]:
-        names = sorted({*first.given.tensors, *other.given.tensors})
+        names = sorted({*first.tensors, *other.tensors})
         pairs = ((name, described(first, name), described(other, name)) for name in names)
         if errors := [f"{name!r} ({a} against {b})" for name, a, b in pairs if a != b]:
             raise InvalidArgumentError(
@@ -183,31 +189,46 @@ def _require_alike(terms: Sequence[Term]) -> None:
             )
 
 
-def _mean(
-    parts: Sequence[tuple[PlannedSlice, Term]], with_nan: defaultdict[str, set[str]]
-) -> PlannedSlice:
-    """``with_nan`` collects the names of the tensors that have a NaN, by source."""
-    first, total = parts[0][0], math.fsum(term.weight for _, term in parts)
+class _Part(NamedTuple):
+    label: str
+    tensor: LazyTensor
+    weight: float
 
-    def weighted(tensor: PlannedSlice, term: Term, chunk: Region) -> Array:
-        values = _scaled(tensor.fetch(chunk), term.weight)
-        if np.isnan(values).any():
-            with_nan[term.label].add(tensor.name)
-        return values
 
-    def fetch(chunk: Region) -> Array:
+class _Mean(LazyTensor):
+    """NaNs are counted in ``nans``, by their source's label and the tensor's name."""
+
+    def __init__(self, name: str, parts: Sequence[_Part], nans: Tally[tuple[str, str]]) -> None:
+        self.dtype, self.shape = parts[0].tensor.dtype, parts[0].tensor.shape
+        self._name, self._parts, self._nans = name, parts, nans
+
+    def require_available(self) -> None:
+        for part in self._parts:
+            part.tensor.require_available()
+
+    @contextmanager
+    def open(self, threads: int = 1) -> Iterator[Read]:
+        with ExitStack() as stack:
+            reads = [stack.enter_context(part.tensor.open(threads)) for part in self._parts]
+            yield lambda region: self._read(reads, region)
+
+    def _read(self, reads: list[Read], region: Region) -> Array:
+        total, has_nan = None, False
         with np.errstate(all="ignore"):
-            result = weighted(*parts[0], chunk)
-            for part in parts[1:]:
-                result += weighted(*part, chunk)
-            result /= total
-            return result.astype(first.dtype.numpy)
+            for part, read in zip(self._parts, reads, strict=True):
+                values = numbers.widened(read(region))
+                has_nan |= self._note_nans(part.label, values, region)
+                if part.weight != 1:
+                    values *= part.weight
+                total = values if total is None else np.add(total, values, out=total)
+            assert total is not None
+            if not has_nan:
+                self._note_nans(_OPPOSITE_INFINITIES, total, region)
+            total /= math.fsum(part.weight for part in self._parts)
+            mean: Array = total.astype(self.dtype.numpy)
+        return mean
 
-    return replace(first, values=fetch)
-
-
-def _scaled(values: Array, share: float) -> Array:
-    wide = numbers.widened(values)
-    if share != 1:
-        wide *= share
-    return wide
+    def _note_nans(self, label: str, values: Array, region: Region) -> bool:
+        count = int(np.count_nonzero(np.isnan(values)))
+        self._nans.add((label, self._name), count, region, self.shape)
+        return count > 0

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
-from ckptcodec.checkpoint import OBJECT_GRAPH
 from ckptcodec.core.dtypes import BY_NAME, DType
-from ckptcodec.engine.jobs import reopener
+from ckptcodec.discovery.names import is_saved_models
+from ckptcodec.engine import jobs, saving
+from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
+from ckptcodec.engine.shards import on_executor
+from ckptcodec.engine.target import Target
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
-from ckptcodec.formats import naming
-from ckptcodec.storage.address import StorageOptions, addressed
-from ckptcodec.storage.paths import AnyPath
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors import arrays
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.cast import Cast
+from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.sets import as_lazy_tensor
+from ckptcodec.tensors.tally import Tally
 from ckptcodec.tools import numbers, optimizer, renaming
 from ckptcodec.tools.diff import are_identical
-from ckptcodec.tools.inputs import Globs, Input, Tensors, as_list, matches, opened, select
+from ckptcodec.tools.inputs import Globs, Tensors, as_list, matches, opened, select
 from ckptcodec.tools.object_graph import rewrite, roles
-from ckptcodec.tools.output import choose_target, writable, write
-from ckptcodec.tools.recipes import Recipe, on_workers
-from ckptcodec.writer import plan_array
+from ckptcodec.tools.object_graph.roles import Objects
+from ckptcodec.tools.output import target_for, writable, write
 
 
 @dataclass(frozen=True)
@@ -68,50 +70,57 @@ def convert(
     Whatever can be refused is refused before anything is written.
     """
     wanted = _floating_type(cast)
-    with opened(addressed(source, storage_options)) as given:
-        chosen = choose_target(given, addressed(target, storage_options), format, shards, overwrite)
-        dropped = _unwanted(given, include, exclude, strip_optimizer)
-        if readable_names and OBJECT_GRAPH in given.tensors and OBJECT_GRAPH not in dropped:
-            warn("the object graph is left out, as it does not go with readable names")
-            dropped[OBJECT_GRAPH] = "unsupported"
+    with opened(source, storage_options) as given:
+        path, objects = resolve(target, storage_options), Objects(given)
+        chosen = target_for(given, path, format, shards=shards, overwrite=overwrite)
+        dropped = _unwanted(objects, include, exclude, strip_optimizer)
         if readable_names:
-            dropped |= dict.fromkeys(_duplicates(given, dropped.keys()), "duplicate")
-        kept = sorted(given.tensors.keys() - dropped.keys())
-        names = _new_names(given, kept, rename, readable_names)
+            dropped |= _without_readable_names(objects, dropped)
+        kept = sorted(given.keys() - dropped.keys())
+        names = _new_names(objects, kept, rename, readable_names)
 
-        types = {key: given.tensors[key].dtype for key in kept}
-        types = {key: wanted if wanted and t.kind == "float" else t for key, t in types.items()}
-        fitting = set(writable(chosen, {names[key]: types[key] for key in kept}, skip_unsupported))
+        overflows: Tally[str] = Tally()
+        values = {key: _cast(given[key], wanted, overflows, key) for key in kept}
+        fitting = set(writable(chosen, {names[k]: values[k].dtype for k in kept}, skip_unsupported))
         dropped |= {key: "unsupported" for key in kept if names[key] not in fitting}
-        names, graph = _with_graph(given, {key: names[key] for key in kept if key not in dropped})
-
-        if (graph or wanted) and naming.is_saved_models(chosen.path):
+        names, graph = _with_graph(objects, {key: names[key] for key in kept if key not in dropped})
+        if graph:
+            values[OBJECT_GRAPH] = graph
+        if (graph or wanted) and is_saved_models(chosen.path):
             warn("the SavedModel's graph still expects the old variables, and may no longer load")
 
-        overflows: Counter[str] = Counter()
-        recipes = {
-            name: Recipe(key, name, types[key], graph if key == OBJECT_GRAPH else None)
-            for key, name in names.items()
-        }
-        tensors = [recipe.plan(given, overflows) for recipe in recipes.values()]
+        tensors = {name: values[key] for key, name in names.items()}
         if dry_run:
-            path = chosen.path
-            for tensor in (t for t in tensors if t.dtype is wanted):  # only to find any overflow
-                for _ in tensor.arrays(numbers.CHUNK_ELEMENTS):
-                    pass
+            written = _rehearse(chosen, tensors)
         elif executor:
-            workers = partial(on_workers, executor, reopener([given]), recipes, overflows, progress)
-            path = chosen.write(tensors, workers)
+            jobs.require_stored([given])
+            written = saving.save(chosen, tensors, on_executor(executor, progress, overflows))
         else:
-            path = write(chosen, tensors, progress)
-        stripped = sum(given.nbytes(key) for key, why in dropped.items() if why == "optimizer")
+            written = write(chosen, tensors, progress)
+        stripped = sum(given[key].nbytes for key, why in dropped.items() if why == "optimizer")
 
-    if overflows := +overflows:
-        where = some_of([f"{count} in {key!r}" for key, count in sorted(overflows.items())])
+    if counts := dict(sorted(overflows.totals().items())):
+        where = some_of([f"{count} in {key!r}" for key, count in counts.items()])
         warn(f"some values overflow {wanted and wanted.name}: {where}")
-    size = sum(tensor.region.size * tensor.dtype.itemsize for tensor in tensors)
+    size = sum(tensor.nbytes for tensor in tensors.values())
     dropped = dict(sorted(dropped.items()))
-    return ConvertReport(path, chosen.format, names, dropped, size, stripped, dict(overflows))
+    return ConvertReport(written, chosen.format.name, names, dropped, size, stripped, counts)
+
+
+def _cast(tensor: LazyTensor, dtype: DType | None, overflows: Tally[str], key: str) -> LazyTensor:
+    if dtype is None or tensor.dtype is dtype or tensor.dtype.kind != "float":
+        return tensor
+    return Cast(tensor, dtype, overflows, key)
+
+
+def _rehearse(target: Target, tensors: dict[str, LazyTensor]) -> str:
+    """Make a save's checks, and read what is cast, to find any overflow."""
+    saving.plan(target, tensors)
+    for tensor in tensors.values():
+        if isinstance(tensor, Cast):
+            for _ in tensor.chunks(numbers.CHUNK_ELEMENTS):
+                pass
+    return str(target.path)
 
 
 def _floating_type(cast: object) -> DType | None:
@@ -124,14 +133,16 @@ def _floating_type(cast: object) -> DType | None:
     raise InvalidArgumentError(f"cannot cast to {cast!r}; choose a floating type: {floats}")
 
 
-def _unwanted(given: Input, include: Globs, exclude: Globs, strip: bool) -> dict[str, str]:
+def _unwanted(objects: Objects, include: Globs, exclude: Globs, strip: bool) -> dict[str, str]:
     exclude = as_list(exclude)
-    dropped = dict.fromkeys(given.tensors.keys() - select([given], include, exclude), "filtered")
+    dropped = dict.fromkeys(
+        objects.tensors.keys() - select([objects.tensors], include, exclude), "filtered"
+    )
     if not any(matches(glob, OBJECT_GRAPH) for glob in exclude):
         dropped.pop(OBJECT_GRAPH, None)  # TensorFlow needs it to restore what is included
     if strip:
-        dropped = dict.fromkeys(optimizer.to_strip(given), "optimizer") | dropped
-    if exclude and (weights := sorted(optimizer.weights_keyed_as_state(given) & dropped.keys())):
+        dropped = dict.fromkeys(optimizer.to_strip(objects), "optimizer") | dropped
+    if exclude and (weights := sorted(optimizer.weights_keyed_as_state(objects) & dropped.keys())):
         warn(
             f"{len(weights)} of the excluded keys, such as {weights[0]!r}, hold the model's own "
             "weights; --strip-optimizer drops only the optimizer's"
@@ -139,27 +150,37 @@ def _unwanted(given: Input, include: Globs, exclude: Globs, strip: bool) -> dict
     return dropped
 
 
-def _duplicates(given: Input, dropped: Container[str]) -> list[str]:
+def _without_readable_names(objects: Objects, dropped: Container[str]) -> dict[str, str]:
+    """What else has to go: the object graph, and the second copies of weights."""
+    more = dict.fromkeys(_duplicates(objects, dropped), "duplicate")
+    if OBJECT_GRAPH in objects.tensors and OBJECT_GRAPH not in dropped:
+        warn("the object graph is left out, as it does not go with readable names")
+        more[OBJECT_GRAPH] = "unsupported"
+    return more
+
+
+def _duplicates(objects: Objects, dropped: Container[str]) -> Iterator[str]:
     """The keys of weights that are kept under another key too, with the same name and values."""
-    if not given.variables or given.graph is None:
-        return []
-    candidates = roles.duplicates(roles.in_graph(given.graph, given.tensors), given.tensors)
-
-    def is_copy(key: str, first: str) -> bool:
-        return first not in dropped and are_identical(given.plan(key), given.plan(first))
-
-    kept = (key for key in candidates if key not in dropped and given.tensors[key].dtype.itemsize)
-    return [key for key in kept if any(is_copy(key, first) for first in candidates[key])]
+    if not objects.names or objects.graph is None:
+        return
+    tensors = objects.tensors
+    for firsts, seconds in roles.duplicate_groups(objects.graph, objects.variables, tensors):
+        unpaired = [key for key in firsts if key not in dropped and tensors[key].dtype.itemsize]
+        for second in seconds:
+            same = (key for key in unpaired if are_identical(tensors[key], tensors[second]))
+            if second not in dropped and (first := next(same, None)):
+                unpaired.remove(first)
+                yield second
 
 
 def _new_names(
-    given: Input, keys: list[str], rename: renaming.Rename | None, is_readable: bool
+    objects: Objects, keys: list[str], rename: renaming.Rename | None, is_readable: bool
 ) -> dict[str, str]:
     names = {key: key for key in keys if key != OBJECT_GRAPH}
-    known = set(given.tensors).difference(names)
+    known = set(objects.tensors).difference(names)
     if is_readable:
-        names = renaming.readable(given, list(names))
-        known.update(given.variables.values())
+        names = renaming.readable(objects, list(names))
+        known.update(objects.names.values())
     if rename is not None:
         names = renaming.apply(rename, names, known)
     names = {key: names.get(key, key) for key in keys}
@@ -167,18 +188,20 @@ def _new_names(
     return names
 
 
-def _with_graph(given: Input, names: dict[str, str]) -> tuple[dict[str, str], PlannedSlice | None]:
+def _with_graph(
+    objects: Objects, names: dict[str, str]
+) -> tuple[dict[str, str], LazyTensor | None]:
     """The names as an object graph needs them, and that graph if it has to change."""
-    is_changed = len(names) < len(given.tensors) or any(old != new for old, new in names.items())
-    if OBJECT_GRAPH not in names or not is_changed or given.graph is None:
+    is_changed = len(names) < len(objects.tensors) or any(old != new for old, new in names.items())
+    if OBJECT_GRAPH not in names or not is_changed or objects.graph is None:
         return names, None
-    rewrite.require_registered_savers_whole(given.graph, given.tensors, names)
+    rewrite.require_registered_savers_whole(objects.graph, objects.tensors, names)
     names = rewrite.keep_marks(names)
     renaming.require_distinct(names)
-    graph = rewrite.rewritten(given.graph, given.tensors, names)
+    graph = rewrite.rewritten(objects.graph, objects.tensors, names)
     if any(old != new for old, new in names.items()):
         warn(
             "renaming changes the keys, but not the objects that TensorFlow restores them into: "
             "tf.train.Checkpoint goes by the object graph, and still needs the old attribute names"
         )
-    return names, plan_array(OBJECT_GRAPH, graph.SerializeToString())
+    return names, as_lazy_tensor(OBJECT_GRAPH, graph.SerializeToString())

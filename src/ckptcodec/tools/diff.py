@@ -10,12 +10,12 @@ from functools import partial
 from typing import Literal
 
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.engine.jobs import RunOptions, for_each
+from ckptcodec.engine.jobs import Namesakes, RunOptions, for_each_name
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.storage.address import StorageOptions, addressed
+from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.source import CHUNK
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tools import numbers
 from ckptcodec.tools.distance import Distance
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
@@ -84,21 +84,23 @@ def diff(
     """
     if not (atol >= 0 and rtol >= 0):
         raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
-    old, new = addressed(old, storage_options), addressed(new, storage_options)
-    with opened(old) as before, opened(new) as after:
+    with opened(old, storage_options) as before, opened(new, storage_options) as after:
         # An array can't say that it is quantized, so that is no change.
-        is_typed = before.checkpoint is not None and after.checkpoint is not None
+        is_typed = before.path is not None and after.path is not None
         compare = partial(_compare, float(atol), float(rtol), is_typed)
         names = select([before, after], include, exclude)
-        tensors = for_each(compare, [before, after], names, RunOptions(threads, progress, executor))
+        tensors = for_each_name(
+            compare,
+            [before, after],
+            names,
+            RunOptions(threads=threads, progress=progress, executor=executor),
+        )
     counts: Counter[str] = Counter(tensor.status for tensor in tensors)
     elements = sum(tensor.changed_elements for tensor in tensors)
     return Diff(tensors, DiffSummary(**counts, total_changed_elements=elements))
 
 
-def _compare(
-    atol: float, rtol: float, is_typed: bool, name: str, tensors: list[PlannedSlice | None]
-) -> TensorDiff:
+def _compare(atol: float, rtol: float, is_typed: bool, name: str, tensors: Namesakes) -> TensorDiff:
     old, new = tensors
     dtypes = [None if tensor is None else tensor.dtype.name for tensor in tensors]
     shapes = [None if tensor is None else tensor.shape for tensor in tensors]
@@ -110,7 +112,7 @@ def _compare(
 
     is_retyped = old.dtype is not new.dtype if is_typed else old.dtype.numpy != new.dtype.numpy
     if "bytes" in (old.dtype.kind, new.dtype.kind):
-        changed = old.region.size
+        changed = old.size
         if old.dtype.kind == new.dtype.kind:
             changed = sum(a != b for a, b in zip(old.strings(), new.strings(), strict=True))
         found = replace(same, changed_elements=changed)
@@ -121,7 +123,7 @@ def _compare(
     return replace(found, status="value_changed") if found.changed_elements or is_retyped else same
 
 
-def are_identical(old: PlannedSlice, new: PlannedSlice) -> bool:
+def are_identical(old: LazyTensor, new: LazyTensor) -> bool:
     """Bits are much cheaper to compare than numbers, and a changed tensor seldom starts alike."""
 
     def bits(values: Array) -> Array:
@@ -129,26 +131,26 @@ def are_identical(old: PlannedSlice, new: PlannedSlice) -> bool:
 
     max_elements = CHUNK // old.dtype.itemsize
     pairs = zip(
-        map(bits, old.arrays(max_elements)), map(bits, new.arrays(max_elements)), strict=True
+        map(bits, old.chunks(max_elements)), map(bits, new.chunks(max_elements)), strict=True
     )
     return all(itertools.starmap(np.array_equal, pairs))
 
 
 def _measured(
-    same: TensorDiff, old: PlannedSlice, new: PlannedSlice, atol: float, rtol: float
+    same: TensorDiff, old: LazyTensor, new: LazyTensor, atol: float, rtol: float
 ) -> TensorDiff:
     kinds = {old.dtype.kind, new.dtype.kind}
     distance = Distance(atol, rtol, whole_numbers=kinds <= {"int", "uint", "bool"})
     with np.errstate(all="ignore"):
         for pair in zip(
-            old.arrays(numbers.CHUNK_ELEMENTS), new.arrays(numbers.CHUNK_ELEMENTS), strict=True
+            old.chunks(numbers.CHUNK_ELEMENTS), new.chunks(numbers.CHUNK_ELEMENTS), strict=True
         ):
             distance.add(*pair)
     return replace(
         same,
         changed_elements=distance.changed,
         max_abs_diff=distance.largest,
-        mean_abs_diff=distance.total / max(1, old.region.size),
+        mean_abs_diff=distance.total / max(1, old.size),
         relative_l2=distance.relative_l2,
         cosine_similarity=distance.cosine,
         histogram=distance.binning.result(),

@@ -1,83 +1,32 @@
-"""What a tool works on: a path, an open checkpoint or arrays in memory, all made to look alike."""
+"""What a tool works on: a tensor set from any source, and the names that are chosen of it."""
 
 from __future__ import annotations
 
-import math
-import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
-from functools import cached_property
 from typing import TypeAlias
 
-from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
-from ckptcodec.core import dtypes
-from ckptcodec.core.regions import Region
-from ckptcodec.errors import CheckpointError, TensorNotFoundError, warn
-from ckptcodec.formats.common import messages
-from ckptcodec.proto import TrackableObjectGraph
-from ckptcodec.storage.paths import AnyPath
-from ckptcodec.tensors.planned import PlannedSlice
-from ckptcodec.tensors.stored import Typed
-from ckptcodec.tools.object_graph import roles
-from ckptcodec.writer import plan_array, plan_copy
+from ckptcodec.engine.stored_set import StoredSet
+from ckptcodec.errors import TensorNotFoundError, warn
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.storage.paths import AnyPath, is_path, resolve
+from ckptcodec.tensors.sets import TensorSet, as_tensor_set
+from ckptcodec.tools.object_graph.roles import Objects
 
 Tensors: TypeAlias = AnyPath | Mapping[str, object]
 Globs: TypeAlias = str | Iterable[str] | None
 
 
-class Input:
-    def __init__(self, given: Mapping[str, object]) -> None:
-        self.checkpoint = given if isinstance(given, Checkpoint) else None
-        self._arrays: dict[str, PlannedSlice] = {}
-        if self.checkpoint is None:
-            self._arrays = {name: plan_array(name, given[name]) for name in given}
-
-    @property
-    def tensors(self) -> Mapping[str, Typed]:
-        return self._arrays if self.checkpoint is None else self.checkpoint._tensors
-
-    def plan(self, name: str, threads: int = 1) -> PlannedSlice:
-        """The tensor, to be read from the start, a run at a time."""
-        if self.checkpoint is None:
-            return self._arrays[name]
-        return plan_copy(self.checkpoint._stored(name), threads)
-
-    def nbytes(self, name: str) -> int:
-        """Of the array; 0 where elements vary in size."""
-        tensor = self.tensors[name]
-        return math.prod(tensor.shape) * tensor.dtype.itemsize
-
-    @cached_property
-    def graph(self) -> TrackableObjectGraph | None:
-        if self.checkpoint is not None:
-            return self.checkpoint.object_graph()
-        held = self._arrays.get(OBJECT_GRAPH)
-        if held is None or held.shape or held.dtype is not dtypes.STRING:
-            return None
-        return messages.parse(TrackableObjectGraph, held.fetch(Region.whole(())).item())
-
-    @cached_property
-    def variables(self) -> dict[str, str]:
-        """The variables' own names, by key, where an object graph records them."""
-        try:
-            described = roles.in_graph(self.graph, self.tensors) if self.graph else {}
-        except CheckpointError as error:
-            warn(f"the variables' own names are not known: {error}")
-            return {}
-        return {key: variable.name for key, variable in described.items() if variable.name}
-
-
 @contextmanager
-def opened(given: Tensors) -> Iterator[Input]:
-    if isinstance(given, str | bytes | os.PathLike):
-        with Checkpoint(given) as checkpoint, checkpoint._reading():
-            yield Input(checkpoint)
-    elif isinstance(given, Checkpoint):
-        with given._reading():
-            yield Input(given)
+def opened(given: Tensors, storage_options: StorageOptions = None) -> Iterator[TensorSet]:
+    if is_path(given):
+        with closing(StoredSet(resolve(given, storage_options))) as stored, stored.reading():
+            yield stored
     elif hasattr(given, "items"):
-        yield Input(given)
+        tensors = as_tensor_set(given)
+        with tensors.reading():
+            yield tensors
     else:
         raise TypeError(f"give a path or a mapping of tensors, not a {type(given).__name__}")
 
@@ -90,17 +39,17 @@ def matches(glob: str, *names: str | None) -> bool:
     return any(name is not None and (name == glob or fnmatchcase(name, glob)) for name in names)
 
 
-def select(inputs: Iterable[Input], include: Globs, exclude: Globs) -> list[str]:
+def select(sets: Sequence[TensorSet], include: Globs, exclude: Globs) -> list[str]:
     """The sorted names that match an ``include``, if there is one, and no ``exclude``.
 
     A glob is tried against the key and against the variable's own name.
     """
-    inputs = list(inputs)
-    names = {name for each in inputs for name in each.tensors}
+    names = {name for each in sets for name in each}
     include, exclude = as_list(include), as_list(exclude)
     variables: dict[str, str] = {}
-    for each in inputs if include or exclude else ():
-        variables |= each.variables
+    if include or exclude:
+        for each in sets:
+            variables |= Objects(each).names
 
     found = {g: {n for n in names if matches(g, n, variables.get(n))} for g in include + exclude}
     if include and not any(found[glob] for glob in include):

@@ -2,58 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from typing import cast
 
-from ckptcodec.containers.record import Record
-from ckptcodec.core.regions import show_extents
-from ckptcodec.errors import CheckpointError, add_location
-from ckptcodec.formats import raw
-from ckptcodec.formats.bundle.index import name_of
-from ckptcodec.formats.v3 import data
-from ckptcodec.storage.paths import AnyPath
+from ckptcodec.engine.opening import files_with_records
+from ckptcodec.formats.records.listing import ListedRecord, list_file
+from ckptcodec.storage.paths import AnyPath, is_path, resolve
 from ckptcodec.storage.pipe import Readable
-from ckptcodec.tensors.stored import Format
-from ckptcodec.wire import slice_keys
-
-Kind = Literal["contents", "header", "tensor", "slice", "unknown"]
 
 
-class ListedRecord(NamedTuple):
-    file: str
-    offset: int  # of the value; of its block, if that is compressed
-    size: int  # of the value, uncompressed
-    kind: Kind
-    key: bytes | None  # a stream has no keys
-    name: str | None
-    slice: str | None
-
-
-def list_records(source: str | Readable, *, verify: bool) -> Iterator[ListedRecord]:
-    files: Sequence[AnyPath | Readable] = (
-        raw.files_of(source) if isinstance(source, str) else [source]
-    )
-    for file in files:
-        with raw.scan(file, verify=verify) as found:
-            for number, (key, record) in enumerate(found.records):
-                try:
-                    kind, name, part = _identify(found.format, number, key, record)
-                except CheckpointError as error:
-                    add_location(error, file=found.name, offset=record.file_offset)
-                    raise
-                yield ListedRecord(
-                    found.name, record.file_offset, record.size, kind, key, name, part
-                )
-
-
-def _identify(
-    format: Format, number: int, key: bytes | None, record: Record
-) -> tuple[Kind, str | None, str | None]:
-    if number == 0:
-        return "header" if format == "bundle" else "contents", None, None
-    if key is None:
-        name, extents = data.identify(record)
-        return "slice", name, show_extents(extents)
-    if decoded := slice_keys.decode(key):
-        return "slice", name_of(decoded[0]), show_extents(decoded[1])
-    return ("tensor", name_of(key), None) if format == "bundle" else ("unknown", None, None)
+def list_records(source: AnyPath | Readable, *, verify: bool) -> Iterator[ListedRecord]:
+    given = resolve(source) if is_path(source) else cast(Readable, source)
+    for file in files_with_records(given):
+        yield from list_file(file, verify=verify)

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from ckptcodec.checkpoint import OBJECT_GRAPH
+from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.tools import slots
-from ckptcodec.tools.inputs import Input
 from ckptcodec.tools.object_graph import roles
+from ckptcodec.tools.object_graph.roles import Objects
 
 
-def state_of(given: Input) -> set[str]:
-    return _find(given).state
+def state_of(objects: Objects) -> set[str]:
+    return _find(objects).state
 
 
-def to_strip(given: Input) -> set[str]:
+def to_strip(objects: Objects) -> set[str]:
     """The state, with warnings of what the user may not expect to go, or to stay."""
-    state, doubtful = _find(given)
-    if state and state >= given.tensors.keys() - {OBJECT_GRAPH}:
+    state, doubtful = _find(objects)
+    if state and state >= objects.tensors.keys() - {OBJECT_GRAPH}:
         raise InvalidArgumentError("all of it seems to be an optimizer's; choose with exclude")
     if doubtful:
         warn(
@@ -25,7 +25,7 @@ def to_strip(given: Input) -> set[str]:
         )
     elif not state:
         warn("there is no optimizer state to strip")
-    if state and given.graph is not None and roles.has_moving_averages(given.graph):
+    if state and objects.graph is not None and roles.has_moving_averages(objects.graph):
         warn(
             "the moving averages of the weights (use_ema) are the optimizer's, and go with it; "
             "the model has them only if fit() or finalize_variable_values() ran to its end"
@@ -33,15 +33,15 @@ def to_strip(given: Input) -> set[str]:
     return state
 
 
-def weights_keyed_as_state(given: Input) -> set[str]:
+def weights_keyed_as_state(objects: Objects) -> set[str]:
     """Keras 3 may reach a model's weights through its optimizer, and key them by that path."""
-    described = roles.in_graph(given.graph, given.tensors) if given.graph else {}
+    described = objects.variables
     return {k for k, v in described.items() if v.role == "model" and "/_trainable_variables/" in k}
 
 
-def _find(given: Input) -> slots.Findings:
-    if given.graph is None:
-        return slots.find(given.tensors)
-    described = roles.in_graph(given.graph, given.tensors)
+def _find(objects: Objects) -> slots.Findings:
+    if objects.graph is None:
+        return slots.find(objects.tensors)
+    described = objects.variables
     state = {key for key, variable in described.items() if variable.role == "optimizer"}
     return slots.Findings(state, doubtful=set())

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from ckptcodec.errors import InvalidArgumentError, TensorNotFoundError, some_of, warn
-from ckptcodec.tools.inputs import Input
+from ckptcodec.tools.object_graph.roles import Objects
 
 #: What ``re.sub`` takes: a pattern and its replacement.
 Rule: TypeAlias = tuple[str | re.Pattern[str], str]
@@ -19,10 +19,10 @@ _DEFAULT_NAME = re.compile(r"[Vv]ariable(?:_[0-9]+)?")  # TensorFlow's, and Kera
 _KEYS_ONLY = "it goes by the NAME column of `ckpt-inspect ls`, unless with --readable-names"
 
 
-def readable(given: Input, keys: Sequence[str]) -> dict[str, str]:
+def readable(objects: Objects, keys: Sequence[str]) -> dict[str, str]:
     """A variable's name if it was given a unique one, else its key without TensorFlow's marks."""
     plain = {key: _unmarked(key) for key in keys}
-    own = {key: name for key, name in given.variables.items() if not _DEFAULT_NAME.fullmatch(name)}
+    own = {key: name for key, name in objects.names.items() if not _DEFAULT_NAME.fullmatch(name)}
     wanted = {key: own.get(key, plain[key]) for key in keys}
     for fallback in (plain, dict(zip(keys, keys, strict=True))):
         counts = Counter(wanted.values())

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ckptcodec.checkpoint import Checkpoint
+from ckptcodec.discovery import names
+from ckptcodec.engine import saving
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.engine.opening import Opened, open_remains
+from ckptcodec.engine.opening import Handle, Opened, open_remains
 from ckptcodec.engine.progress import Meter, Progress
-from ckptcodec.engine.target import Target, format_by_suffix
+from ckptcodec.engine.stored_set import CheckpointTensor
+from ckptcodec.engine.target import Target, choose_target, is_utf8
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
     DamageLog,
     InvalidArgumentError,
     UnsupportedError,
+    ignore_error,
 )
-from ckptcodec.formats import naming
-from ckptcodec.formats.capacity import is_utf8
-from ckptcodec.storage.address import StorageOptions, addressed
-from ckptcodec.storage.paths import AnyPath, display_name
+from ckptcodec.formats import registry
+from ckptcodec.storage import temporary
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.storage.paths import AnyPath, resolve
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tools.verify import VerifyReport, examine, path_of
-from ckptcodec.writer import plan_copy
 
 
 @dataclass(frozen=True)
@@ -50,14 +54,14 @@ def salvage(
     changed. If it is damaged and nothing in it is intact, that is an error.
     """
     errors = DamageLog()
-    origin, target = addressed(path_of(source), storage_options), addressed(target, storage_options)
+    origin, target = path_of(source, storage_options), resolve(target, storage_options)
     opened = open_remains(origin, errors)
     with opened.files:
-        contents = opened.contents
-        format = format or format_by_suffix(display_name(target)) or contents.format
-        chosen = Target.choose(target, format, None, shards=1, durable=True, overwrite=overwrite)
-        chosen = chosen.with_metadata(contents.metadata)
-        _require_apart(chosen, display_name(origin), opened)
+        contents, own = opened.contents, opened.format
+        if format is None and not registry.by_suffix(target.name):
+            format = own.name if own.writer else own.default_target
+        chosen = choose_target(target, format, overwrite=overwrite).with_metadata(contents.metadata)
+        _require_apart(chosen, origin, opened)
 
         for name in contents.tensors:
             if not is_utf8(name):
@@ -66,29 +70,30 @@ def salvage(
 
         # The values are read twice, first to learn which tensors the new contents are to list.
         checking = progress and (lambda done, total: progress(done, 2 * total))
-        report = examine(origin, opened, errors, RunOptions(threads, checking))
+        report = examine(origin, opened, errors, RunOptions(threads=threads, progress=checking))
         problems = [
             replace(p, message=p.message.removesuffix(SALVAGE_ADVICE)) for p in report.problems
         ]
         if problems and not report.intact:
             raise CheckpointError(f"no tensor is intact, so nothing was written: {problems[0]}")
-        tensors = [contents.tensors[name] for name in report.intact]
-        size = sum(tensor.nbytes for tensor in tensors)
+        handle = Handle(partial(open_remains, origin, ignore_error), opened)
+        tensors = {n: CheckpointTensor.of(handle, contents.tensors[n]) for n in report.intact}
+        size = sum(tensor.nbytes for tensor in tensors.values())
         meter = Meter(progress, 2 * size, done=size)
-        path = chosen.write([meter.watch(plan_copy(tensor)) for tensor in tensors])
+        path = saving.save(chosen, {name: meter.watch(tensor) for name, tensor in tensors.items()})
     return SalvageReport(report.intact, problems, path)
 
 
-def _require_apart(target: Target, given: str, source: Opened) -> None:
+def _require_apart(target: Target, given: StorePath, source: Opened) -> None:
     """A save replaces or removes whatever shares its prefix, and that may be all there is."""
-    sources = _prefixes([given, *source.location.files, *source.contents.files])
+    sources = _prefixes([given, *source.location.files, *source.files.sources])
     if sources & _prefixes([target.path, *target.files]):
         raise InvalidArgumentError(
             "this is the source's own name, and the source is never changed; choose another",
-            file=target.path,
+            file=str(target.path),
         )
 
 
-def _prefixes(paths: Iterable[str]) -> set[str]:
-    forms = (str, naming.prefix_of, naming.without_leftover_suffix)
-    return {os.path.realpath(form(path)) for path in paths for form in forms}
+def _prefixes(paths: Iterable[StorePath]) -> set[object]:
+    forms = (str, names.prefix_of, temporary.finished_name)
+    return {path.with_name(form(path.name)).canonical() for path in paths for form in forms}

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.engine.jobs import RunOptions, for_each
+from ckptcodec.engine.jobs import Namesakes, RunOptions, for_each_name
 from ckptcodec.engine.progress import Progress
-from ckptcodec.storage.address import StorageOptions, addressed
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tools import numbers
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
 from ckptcodec.tools.numbers import Binning, Histogram
@@ -52,22 +51,27 @@ def stats(
     storage_options: StorageOptions = None,
 ) -> dict[str, TensorStats]:
     """Describe the values of each tensor of a checkpoint or a mapping, sorted by name."""
-    with opened(addressed(source, storage_options)) as given:
+    with opened(source, storage_options) as given:
         names = select([given], include, exclude)
-        found = for_each(_describe, [given], names, RunOptions(threads, progress, executor))
+        found = for_each_name(
+            _describe,
+            [given],
+            names,
+            RunOptions(threads=threads, progress=progress, executor=executor),
+        )
     return dict(zip(names, found, strict=True))
 
 
-def _describe(name: str, tensors: list[PlannedSlice | None]) -> TensorStats:
+def _describe(name: str, tensors: Namesakes) -> TensorStats:
     (tensor,) = tensors
     assert tensor is not None
     tally = _Tally(is_float=tensor.dtype.kind in ("float", "complex"))
-    if tensor.dtype.kind == "bytes" or not tensor.region.size:
+    if tensor.dtype.kind == "bytes" or not tensor.size:
         for _ in tensor.strings():  # there is nothing to say of them, but damage must show
             pass
         return TensorStats(tensor.dtype.name, tensor.shape)
     with np.errstate(all="ignore"):
-        for values in tensor.arrays(numbers.CHUNK_ELEMENTS):
+        for values in tensor.chunks(numbers.CHUNK_ELEMENTS):
             tally.add(values)
 
     def index(position: int | None) -> tuple[int, ...] | None:

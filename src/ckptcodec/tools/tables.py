@@ -8,11 +8,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
-from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.core.lazy_numpy import np
+from ckptcodec.errors import InvalidArgumentError, warn
+from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
 from ckptcodec.tensors.stored import Typed
 
 _VARIABLE = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -48,25 +47,29 @@ def keyed_rows(tensors: Mapping[str, Typed]) -> dict[str, str]:
     return found
 
 
-def reordered(values: PlannedSlice, keys: PlannedSlice, wanted: PlannedSlice) -> PlannedSlice:
+def reordered(values: LazyTensor, keys: LazyTensor, wanted: LazyTensor, name: str) -> LazyTensor:
     """``values``, whose rows go with ``keys``, in the order of the keys ``wanted``."""
-    order = _order(_rows(keys), _rows(wanted), keys.name)
-    if order is None:
-        return values
-    return replace(values, values=_whole(values)[order])
+    order = _order(_rows(keys), _rows(wanted), name)
+    return values if order is None else ArrayTensor(values.read_all()[order], values.dtype)
 
 
-def require_same_ids(values: PlannedSlice, wanted: PlannedSlice) -> None:
-    """A table of distinct integers is a vocabulary, and gives the rows of other tensors."""
-    ours, theirs = _whole(values), _whole(wanted)
-    if not np.array_equal(ours, theirs) and np.array_equal(
-        np.sort(ours, None), np.sort(theirs, None)
-    ):
+def check_ids(values: LazyTensor, wanted: LazyTensor, name: str) -> None:
+    """A table of distinct integers may be a vocabulary, which gives the rows of other tensors."""
+    ours, theirs = values.read_all().reshape(-1), wanted.read_all().reshape(-1)
+    if np.array_equal(ours, theirs):
+        return
+    has_moved = ours != theirs
+    ours, theirs = ours[has_moved], theirs[has_moved]
+    if np.unique(ours).size == ours.size and np.isin(ours, theirs).any():
         raise InvalidArgumentError(
             "the sources' lookup tables give the same words different ids, so the rows of their "
             "weights do not correspond",
-            tensor=values.name,
+            tensor=name,
         )
+    warn(
+        f"the sources differ in the lookup table {name!r}, and the last one's is kept; if it gives "
+        "the rows of a weight, the mean of that is wrong"
+    )
 
 
 def _order(keys: list[object], wanted: list[object], name: str) -> list[int] | None:
@@ -86,12 +89,6 @@ def _order(keys: list[object], wanted: list[object], name: str) -> list[int] | N
         ) from None
 
 
-def _rows(keys: PlannedSlice) -> list[object]:
-    array = _whole(keys)
+def _rows(keys: LazyTensor) -> list[object]:
+    array = keys.read_all()
     return list(map(tuple, array.reshape(len(array), -1).tolist())) if array.size else []
-
-
-def _whole(tensor: PlannedSlice) -> Array:
-    if not tensor.region.size:
-        return np.empty(tensor.shape, tensor.dtype.numpy)
-    return tensor.fetch(tensor.region)

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.core import parallel
 from ckptcodec.core.lazy_numpy import np
 from ckptcodec.core.regions import Region
 from ckptcodec.engine.progress import Meter, Progress
+from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.metrics.profile import profile
 from ckptcodec.metrics.records import PipelinePerformanceMetrics
-from ckptcodec.storage.address import StorageOptions, addressed
-from ckptcodec.storage.paths import AnyPath
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.source import CHUNK
-from ckptcodec.tensors.reader import RunReader
-from ckptcodec.tensors.stored import StoredTensor
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.reader import TensorReader
 
 _ROUNDS = 2  # of which the faster counts
 _AS_GOOD = 0.95  # a trial this close to the fastest wins if it asks for less
@@ -61,17 +61,17 @@ def tune(
     if not counts or not sizes or max_bytes < 1:
         raise InvalidArgumentError("there is nothing to try")
     sizes.insert(0, sizes.pop(len(sizes) // 2))  # the middle one is the one to start with
-    with Checkpoint(addressed(path, storage_options)) as checkpoint:
-        sample = _sample(checkpoint, max_bytes)
-        files, again = checkpoint.files, checkpoint._arguments[0]
+    with closing(StoredSet(resolve(path, storage_options))) as given:
+        sample = _sample(given, max_bytes)
     if not sample:
-        raise InvalidArgumentError("it has no numbers to read", file=files[0])
+        raise InvalidArgumentError("it has no numbers to read", file=str(given.files[0]))
     meter = Meter(progress, len(counts) + len(sizes) - 1)
     np.empty(0)  # or the first trial would pay for the import
 
     def trial(count: int, size: int) -> TuneTrial:
-        with Checkpoint(again, True, count, read_size=size) as checkpoint:
-            rounds = [_time(checkpoint, sample, files if cold else ()) for _ in range(_ROUNDS)]
+        afresh = resolve(given.first_file.address())  # a remote store keeps what it has read
+        with closing(StoredSet(afresh, threads=count, read_size=size)) as tensors:
+            rounds = [_time(tensors, sample, cold) for _ in range(_ROUNDS)]
         meter.advance(1)
         return TuneTrial(count, size, max(rounds, key=lambda metrics: metrics.throughput or 0))
 
@@ -85,11 +85,11 @@ def tune(
     return TuneReport(trials, "io" if waiting > 0.5 else "cpu", options, environment)
 
 
-def _sample(checkpoint: Checkpoint, budget: int) -> dict[str, Region]:
+def _sample(tensors: StoredSet, budget: int) -> dict[str, Region]:
     """The first tensors of numbers, the last of them in part."""
     sample = {}
-    for name in checkpoint:
-        tensor = checkpoint._stored(name)
+    for name in sorted(tensors):
+        tensor = tensors[name]
         if tensor.nbytes and budget > 0:
             max_elements = max(1, budget // tensor.dtype.itemsize)
             sample[name] = next(Region.whole(tensor.shape).chunks(max_elements))
@@ -97,20 +97,24 @@ def _sample(checkpoint: Checkpoint, budget: int) -> dict[str, Region]:
     return sample
 
 
-def _time(
-    checkpoint: Checkpoint, sample: dict[str, Region], evicted: Iterable[str]
-) -> PipelinePerformanceMetrics:
-    def read(tensor: StoredTensor, threads: int) -> None:
-        RunReader(tensor, threads)(sample[tensor.name])
+def _time(tensors: StoredSet, sample: dict[str, Region], cold: bool) -> PipelinePerformanceMetrics:
+    def read(name: str, threads: int) -> None:
+        # The values are not used, so the checksum of a tensor that is read in part is left open.
+        TensorReader(tensors.stored(name), threads)(sample[name])
 
-    tensors = list(map(checkpoint._stored, sample))
-    sizes = [sample[tensor.name].size * tensor.dtype.itemsize for tensor in tensors]
-    for file in evicted if hasattr(os, "posix_fadvise") else ():
-        with suppress(OSError), open(file, "rb") as opened:
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    sizes = [region.size * tensors[name].dtype.itemsize for name, region in sample.items()]
+    if cold:
+        for file in tensors.opened.files.sources:
+            _drop_from_the_page_cache(file)
     with profile(max_operations=0) as measured:
-        parallel.parallel_map(read, tensors, sizes, checkpoint._threads)
+        parallel.parallel_map(read, list(sample), sizes, tensors.threads)
     return measured.metrics
+
+
+def _drop_from_the_page_cache(file: StorePath) -> None:
+    if file.store.is_local and hasattr(os, "posix_fadvise"):
+        with suppress(OSError), open(file.key, "rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _best(trials: list[TuneTrial]) -> TuneTrial:

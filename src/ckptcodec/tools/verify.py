@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
+from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.core import tuning
 from ckptcodec.core.regions import Region
-from ckptcodec.engine.jobs import RunOptions, Work
-from ckptcodec.engine.opening import Opened, explainer, open_remains
+from ckptcodec.engine import jobs, object_graph
+from ckptcodec.engine.jobs import RunOptions
+from ckptcodec.engine.opening import Handle, Opened, explainer, open_remains
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import (
     CheckpointError,
@@ -29,11 +29,12 @@ from ckptcodec.errors import (
     within_memory,
 )
 from ckptcodec.metrics import hooks
-from ckptcodec.storage.address import StorageOptions, addressed, parse
-from ckptcodec.storage.paths import AnyPath, portable
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.source import written_to
-from ckptcodec.tensors import assemble
-from ckptcodec.tensors.stored import StoredSlice, StoredTensor
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors import reader
+from ckptcodec.tensors.stored import ErrorContext, StoredSlice, StoredTensor
 
 _STEP = 1 << 24  # values between two reports of progress
 
@@ -81,79 +82,89 @@ def verify(
     Damage is reported, not raised; a failure of this machine, such as a full disk, is raised.
     ``progress`` is called with the bytes done and in all.
     """
-    given = addressed(path_of(path), storage_options)
-    return verify_at(given, RunOptions(threads, progress, executor))[1]
+    options = RunOptions(threads=threads, progress=progress, executor=executor)
+    return verify_at(path_of(path, storage_options), options)[1]
 
 
-def verify_at(path: AnyPath, options: RunOptions) -> tuple[Opened, VerifyReport]:
-    """The report, and the checkpoint that it is of, closed."""
+def verify_at(path: StorePath, options: RunOptions) -> tuple[Opened, VerifyReport]:
+    """The checkpoint that the path leads to, closed, and its report."""
     errors = DamageLog()
     opened = open_remains(path, errors)
     with opened.files:
         return opened, examine(path, opened, errors, options)
 
 
-def path_of(source: AnyPath | Checkpoint) -> AnyPath:
-    return source._arguments[0] if isinstance(source, Checkpoint) else source
+def path_of(source: AnyPath | Checkpoint, storage_options: StorageOptions) -> StorePath:
+    """Of an open checkpoint, it is the files as they are now that are checked."""
+    if isinstance(source, Checkpoint):
+        return resolve(source.__tensor_set__().first_file.address())
+    return resolve(source, storage_options)
 
 
 def examine(
-    given: AnyPath, opened: Opened, errors: list[CheckpointError], options: RunOptions
+    path: StorePath, opened: Opened, errors: list[CheckpointError], options: RunOptions
 ) -> VerifyReport:
     """Check what is open, and report that along with the ``errors`` found in opening it."""
-    with hooks.operation("verify", path=opened.location.path) as span:
-        report = _examine(given, opened, errors, options)
+    name, tensors = str(opened.location.path), opened.contents.tensors
+    with hooks.operation("verify", path=name) as span:
+        errors = [*errors, *_check_structure(opened), *_check_all_values(path, opened, options)]
+        if errors and not opened.files.are_unchanged():
+            raise written_to(name)
+        problems = _problems(_explained(errors, path), name)
+        intact = sorted(tensors.keys() - {problem.tensor for problem in problems})
         if span:
-            span.tensor_sizes += (opened.contents.tensors[name].nbytes for name in report.intact)
-            span.metadata["problems"] = len(report.problems)
-        return report
+            span.tensor_sizes += (tensors[name].nbytes for name in intact)
+            span.metadata["problems"] = len(problems)
+        return VerifyReport(intact, problems)
 
 
-def _examine(
-    given: AnyPath, opened: Opened, errors: list[CheckpointError], options: RunOptions
-) -> VerifyReport:
-    contents, path = opened.contents, opened.location.path
-    errors = DamageLog([*errors, *contents.unreadable_files])
-    for audit in contents.audits:
-        errors += _faults_of(lambda: audit(errors), path)  # noqa: B023
+def _check_structure(opened: Opened) -> list[CheckpointError]:
+    contents, file = opened.contents, str(opened.location.path)
+    errors = DamageLog(contents.unreadable_files)
+    errors.extend(_errors_of(partial(contents.audit, errors), file))
+    for name in sorted(contents.tensors):
+        errors.extend(_errors_of(partial(_check_layout, contents.tensors[name]), file, name))
+    return errors
 
-    tensors = [contents.tensors[name] for name in sorted(contents.tensors)]
-    for tensor in tensors:
-        errors += _faults_of(lambda: _check_layout(tensor), path, tensor.name)  # noqa: B023
-    slices = [(t, i) for t in tensors for i, part in enumerate(t.slices) if part.region.size]
-    sizes = [t.slices[i].region.size * t.dtype.itemsize for t, i in slices]
-    options = replace(
-        options, threads=tuning.thread_count(options.threads, is_remote=bool(parse(given)))
+
+def _check_all_values(
+    path: StorePath, opened: Opened, options: RunOptions
+) -> list[CheckpointError]:
+    slices, sizes = [], []
+    for name in sorted(opened.contents.tensors):
+        tensor = opened.contents.tensors[name]
+        for number, part in enumerate(tensor.slices):
+            if part.region.size:
+                slices.append((name, number))
+                sizes.append(part.region.size * tensor.dtype.itemsize)
+    threads = tuning.thread_count(options.threads, is_remote=not path.store.is_local)
+    handle = Handle(partial(open_remains, path, ignore_error), opened)
+    found = jobs.run(
+        partial(_check_slice, handle), slices, sizes, replace(options, threads=threads)
     )
-    work = Work(_check_slice, partial(_reopened, portable(given)))
-    for found in work.do(opened, [(tensor.name, i) for tensor, i in slices], sizes, options):
-        errors += found
-    if errors and not opened.files.are_of_one_save():
-        raise written_to(path)
-    explained = DamageLog()
-    for fault in map(explainer(given), errors) if errors else ():
-        explained(fault)
-    problems = _problems(explained, path)
-    lost = {problem.tensor for problem in problems}
-    return VerifyReport([tensor.name for tensor in tensors if tensor.name not in lost], problems)
-
-
-@contextmanager
-def _reopened(path: AnyPath) -> Iterator[Opened]:
-    opened = open_remains(path, ignore_error)
-    with opened.files:
-        yield opened
+    return [error for errors in found for error in errors]
 
 
 def _check_slice(
-    opened: Opened, item: tuple[str, int], threads: int, meter: Meter
+    handle: Handle, item: tuple[str, int], threads: int, meter: Meter
 ) -> list[CheckpointError]:
+    opened = handle.get()
     tensor = opened.contents.tensors[item[0]]
     check = partial(_check_values, tensor, tensor.slices[item[1]], threads, meter)
-    return _faults_of(check, opened.location.path, tensor.name)
+    return _errors_of(check, str(opened.location.path), tensor.name)
 
 
-def _faults_of(
+def _explained(errors: list[CheckpointError], path: StorePath) -> list[CheckpointError]:
+    """Raises if one turns out to be no damage, such as an unreadable folder."""
+    explained = DamageLog()
+    if errors:
+        explain = explainer(path)
+        for error in errors:
+            explained(explain(error))
+    return explained
+
+
+def _errors_of(
     check: Callable[[], object], path: str, tensor: str | None = None
 ) -> list[CheckpointError]:
     try:
@@ -177,14 +188,14 @@ def _faults_of(
 
 def _check_layout(tensor: StoredTensor) -> None:
     tensor.dtype.require_known()
-    assemble.require_coverage(tensor, Region.whole(tensor.shape))
-    if tensor.name == OBJECT_GRAPH:
-        assemble.read_object_graph(tensor)
+    tensor.require_coverage(Region.whole(tensor.shape))
+    if tensor.name == object_graph.OBJECT_GRAPH:
+        object_graph.parse(tensor, partial(reader.read_string, tensor))
 
 
 def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: Meter) -> None:
     count, itemsize = part.region.size, tensor.dtype.itemsize
-    with assemble.ErrorContext(tensor, part), within_memory(None):
+    with ErrorContext(tensor, part), within_memory(None):
         tensor.dtype.require_known()
         try:
             decoder = part.decoder()

@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ckptcodec as cc
+from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
-from ckptcodec.storage.source import OpenFiles
 from scripts.crash import generation, number_of, outcome
 from tests.helpers import ROOT
 
@@ -131,7 +131,7 @@ def test_a_save_between_the_opening_of_two_files_is_noticed(path, format, monkey
     real, calls = OpenFiles.open, itertools.count()
 
     def overtaken(files, name):
-        if next(calls) == 1:
+        if name not in files.sources and next(calls) == 1:
             cc.save(path, generation(2, 4), format, shards=2)
         return real(files, name)
 

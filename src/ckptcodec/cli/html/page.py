@@ -15,7 +15,7 @@ from string import Template
 from typing import NamedTuple
 
 from ckptcodec.cli import figures, output
-from ckptcodec.storage.local.atomic import write_file
+from ckptcodec.storage.local.store import local_path
 from ckptcodec.tools.numbers import Histogram
 
 _MAX_BARS = 15
@@ -71,7 +71,7 @@ def write(
         head="".join(heads) + f"<th>{_text(titles[-1])}</th>",
         rows="\n".join(_row(row, numeric) for row in rows),
     )
-    write_file(path, page.encode())
+    local_path(path).write(page.encode())
 
 
 def _row(row: Row, numeric: set[int]) -> str:

@@ -5,21 +5,46 @@ from __future__ import annotations
 import errno
 import os
 
-from ckptcodec.discovery import state_file
+from ckptcodec.discovery import names, state_file
 from ckptcodec.errors import CheckpointNotFoundError, UnreadableFolderError
-from ckptcodec.formats import naming
-from ckptcodec.storage.files import list_folder
+from ckptcodec.formats import registry
+from ckptcodec.storage.store import StorePath
 
 
-def obstacle(path: str) -> CheckpointNotFoundError | None:
-    if "\0" in path:
+def obstacle(path: StorePath) -> CheckpointNotFoundError | None:
+    if "\0" in path.key:
         return None
-    for place in _places(path):
-        if error := _obstacle_at(place):
+    for place in (*_folders_above(path), path, *_files_meant(path)):
+        if error := _obstacle_at(place.key):
             return error
-    if os.path.isdir(path) and not _can_list(path):
-        return _unreadable(path)
+    if path.is_folder() and not _can_list(path.key):
+        return _unreadable(path.key)
     return None
+
+
+def _folders_above(path: StorePath) -> list[StorePath]:
+    """The outermost first."""
+    above, folder = [], path.parent
+    while folder != folder.parent:
+        above.append(folder)
+        folder = folder.parent
+    return above[::-1]
+
+
+def _files_meant(path: StorePath) -> list[StorePath]:
+    if path.is_folder():
+        variables = path / names.VARIABLES
+        files = [*path.children(), *variables.children()]
+        return [variables, *(file for file in files if _may_be_a_checkpoints(file.name))]
+    prefix = names.prefix_of(path.name)
+    siblings = [name for name in path.parent.names() if names.prefix_of(name) == prefix]
+    # Of a file that is named, only that file; of a prefix or a pattern, any that goes with it.
+    return [] if names.owner_of(path.name) else list(map(path.with_name, siblings))
+
+
+def _may_be_a_checkpoints(name: str) -> bool:
+    is_known = names.owner_of(name) or registry.by_suffix(name)
+    return bool(is_known) or name == state_file.NAME or "ckpt" in name
 
 
 def _can_list(folder: str) -> bool:
@@ -28,26 +53,6 @@ def _can_list(folder: str) -> bool:
     except PermissionError:
         return False
     return True
-
-
-def _places(path: str) -> list[str]:
-    """The folders above ``path``, the outermost first, and then the files that it may mean."""
-    above, folder = [], os.path.dirname(path)
-    while folder != os.path.dirname(folder):
-        above.append(folder)
-        folder = os.path.dirname(folder)
-    files = [path, path + naming.INDEX, *naming.existing_shards(naming.prefix_of(path))]
-    if os.path.isdir(path):
-        variables = os.path.join(path, os.path.dirname(naming.SAVED_MODEL_PREFIX))
-        for folder in (path, variables):
-            names = filter(_may_be_a_checkpoints, list_folder(folder))
-            files += [folder, *(os.path.join(folder, name) for name in names)]
-    return [*reversed(above), *files]
-
-
-def _may_be_a_checkpoints(name: str) -> bool:
-    suffixes = (naming.INDEX, ".safetensors", ".npz")
-    return name == state_file.NAME or "ckpt" in name or name.endswith(suffixes)
 
 
 def _obstacle_at(path: str) -> CheckpointNotFoundError | None:

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 
 from ckptcodec.discovery.diagnosis import trial
-from ckptcodec.storage.paths import shell_word
-from ckptcodec.storage.source import CHUNK, Source, open_source, spooled
+from ckptcodec.errors import shell_word
+from ckptcodec.storage.source import CHUNK, Source, spooled
+from ckptcodec.storage.store import StorePath
 
 _SAMPLE = 2 << 20
 _MAX_UNDONE = 1 << 30  # bytes that we copy, only to see whether the change can be undone
@@ -20,8 +21,8 @@ _CAUSE = "as a transfer in text mode or git's autocrlf does"
 _AGAIN = "that cannot be undone, so transfer it again in binary mode"
 
 
-def advice(file: str) -> str | None:
-    with open_source(file) as source:
+def advice(file: StorePath) -> str | None:
+    with file.open() as source:
         head = source.read(0, min(_SAMPLE, source.size))
         pairs = head.count(b"\r\n")
         if head.isascii():
@@ -34,8 +35,10 @@ def advice(file: str) -> str | None:
         if pairs < head.count(b"\n"):
             return None
         fault = f"its line ends went from LF to CRLF, {_CAUSE}"
-        if source.size <= _MAX_UNDONE and _can_be_undone(source):
-            return f"{fault}; undo that with: perl -pi.crlf -e 's/\\r\\n/\\n/' {shell_word(file)}"
+        if source.size <= _MAX_UNDONE and _can_be_undone(file, source):
+            return (
+                f"{fault}; undo that with: perl -pi.crlf -e 's/\\r\\n/\\n/' {shell_word(file.key)}"
+            )
     if len(set(re.findall(rb"(?s)(.)\r\n", head))) < _MIN_DISTINCT_BEFORE:
         return None
     return f"{fault}; transfer it again in binary mode"
@@ -48,10 +51,10 @@ def _should_have_pairs(data: bytes) -> bool:
     return expected >= _MIN_EXPECTED_PAIRS and len(followers) >= _MIN_DISTINCT_AFTER
 
 
-def _can_be_undone(source: Source) -> bool:
+def _can_be_undone(file: StorePath, source: Source) -> bool:
     """Not if the converter spared the CRLFs that were there already."""
     with spooled(source.name, _undone(source)) as undone:
-        return trial.attempt(source.name, {source.name: undone}) is not None
+        return trial.attempt(file, {file: undone}) is not None
 
 
 def _undone(source: Source) -> Iterator[bytes]:

@@ -5,62 +5,70 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ckptcodec.discovery import names
 from ckptcodec.discovery.contents import read_contents
-from ckptcodec.discovery.find import Location
+from ckptcodec.discovery.names import Location
 from ckptcodec.errors import CheckpointError
-from ckptcodec.formats import naming
-from ckptcodec.storage.source import OpenFiles, Source
-from ckptcodec.tensors.stored import Contents, StoredSlice
-
-_SAMPLE = 16  # slices
-_CHEAP = 16 << 20  # bytes of one
+from ckptcodec.formats.contents import Contents
+from ckptcodec.storage.local.store import LocalStore, local_path
+from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.source import Source
+from ckptcodec.storage.store import Stat, StorePath
 
 
 class Outcome(NamedTuple):
     #: The other files that the checkpoint still lacks, whole or in part.
-    lacking: list[str]
-    #: Whether the checksums of one file vouched for the bytes of another.
+    lacking: list[StorePath]
+    #: Whether the checksums in one file vouched for the bytes of another.
     is_cross_checked: bool
 
 
-def attempt(file: str, stand_ins: Mapping[str, Source]) -> Outcome | None:
-    """None unless ``file``'s stand-in has the right size, and passes a sample of checksums."""
-    prefix = naming.bundle_of_data_file(file)
-    first = file if prefix is None else prefix + naming.INDEX
+class _Overlay(LocalStore):
+    """The disk as it would be with some files replaced."""
+
+    def __init__(self, stand_ins: Mapping[StorePath, Source]) -> None:
+        self._stand_ins = {path.key: source for path, source in stand_ins.items()}
+
+    def stat(self, key: str) -> Stat | None:
+        if source := self._stand_ins.get(key):
+            return Stat("file", source.size)
+        return super().stat(key)
+
+    def open(self, key: str, *, hold: bool = True) -> Source:
+        return self._stand_ins.get(key) or super().open(key, hold=hold)
+
+
+def attempt(file: StorePath, stand_ins: Mapping[StorePath, Source]) -> Outcome | None:
+    """None unless ``file`` would have the right size, and pass every checksum that bears on it.
+
+    A sample would not do: two steps of a fine-tuning may differ in one tensor.
+    """
+    owner = names.owner_of(file.name)
+    first = StorePath(_Overlay(stand_ins), file.with_name(owner.index).key if owner else file.key)
     try:
-        with OpenFiles(max_held=0, stand_ins=stand_ins) as files:
-            contents = read_contents(Location(first, (first,)), files, verify=True)
-            if first.endswith(naming.INDEX) != (contents.format == "bundle"):
+        with OpenFiles(max_held=0) as files:
+            format, contents = read_contents(Location(first, (first,)), files, verify=True)
+            if bool(owner) != bool(format.locate(first.name)):
                 return None
             errors = list(contents.unreadable_files)
-            for audit in contents.audits:
-                audit(errors.append)
-            lacking = [fault.file for fault in errors if fault.file]
-            if file in lacking:
+            contents.audit(errors.append)
+            lacking = [error.file for error in errors if error.file]
+            if file.key in lacking:
                 return None
-            wanted = {file} if prefix is not None else set(contents.files).difference(lacking)
-            sample = _sample(contents, wanted)
-            for part in sample:
-                decoder = part.decoder()
-                decoder.check(part.region.size, 1)
-                decoder.finish()
+            opened = {path.key for path in files.sources}
+            wanted = opened.difference(lacking) if file.key == first.key else {file.key}
+            checked = _check_slices(contents, wanted)
     except CheckpointError:
         return None
-    return Outcome(lacking, bool(sample) and len(contents.files) > 1)
+    return Outcome(list(map(local_path, lacking)), checked > 0 and len(opened) > 1)
 
 
-def _sample(contents: Contents, files: set[str]) -> list[StoredSlice]:
-    """Spread over the files, since a part of one may be out of place."""
-    slices = [
-        (part.region.size * tensor.dtype.itemsize, part)
-        for tensor in contents.tensors.values()
-        for part in tensor.slices
-        if part.region.size and part.file in files and tensor.dtype.kind != "unknown"
-    ]
-    cheap = [part for size, part in slices if size <= _CHEAP]
-    sample = cheap[:: len(cheap) // _SAMPLE + 1]
-    # Scalars are often the same at every step, and so prove little.
-    costly = [each for each in slices if each[0] > _CHEAP]
-    if costly and not any(part.region.shape for part in sample):
-        sample.append(min(costly, key=lambda each: each[0])[1])
-    return sample
+def _check_slices(contents: Contents, files: set[str]) -> int:
+    """The smallest first, so that a wrong file fails soon. Returns how many there were."""
+    tensors = (tensor for tensor in contents.tensors.values() if tensor.dtype.kind != "unknown")
+    slices = [p for tensor in tensors for p in tensor.slices if p.region.size and p.file in files]
+    for part in sorted(slices, key=lambda part: part.region.size):
+        decoder = part.decoder()
+        decoder.check(part.region.size, 1)
+        decoder.finish()
+    return len(slices)

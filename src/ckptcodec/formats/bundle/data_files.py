@@ -14,14 +14,13 @@ from ckptcodec.errors import (
     UnknownFormatError,
     some_of,
 )
-from ckptcodec.formats import foreign, naming
+from ckptcodec.formats import foreign
+from ckptcodec.formats.bundle import names
 from ckptcodec.formats.bundle.index import Entry, Index, Row, name_of
 from ckptcodec.storage.cursor import Checksum, Cursor
-from ckptcodec.storage.files import (
-    refusal,
-    visited,
-)
-from ckptcodec.storage.source import OpenFiles, Source, missing
+from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.source import Source
+from ckptcodec.storage.store import StorePath
 from ckptcodec.wire import slice_keys
 
 # How the index is tried against a data file, once one checksum has failed.
@@ -35,13 +34,12 @@ _WIDEST_ALIGNMENT = 1 << 16
 class DataFiles:
     """Opened along with the index, so that a save over the bundle does not pull them away."""
 
-    def __init__(self, prefix: str, count: int, entries: Index, owner: OpenFiles) -> None:
-        self._paths = naming.data_files(prefix, count)
+    def __init__(self, prefix: StorePath, count: int, entries: Index, files: OpenFiles) -> None:
+        self._paths = list(map(prefix.with_key, names.data_files(prefix.key, count)))
         self._entries = entries
         self._sources = {
-            shard: owner.open(path) for shard, path in enumerate(self._paths) if owner.has(path)
+            shard: files.open(path) for shard, path in enumerate(self._paths) if path.is_file()
         }
-        self._refusals = {path: refusal(path) for path in self._paths if visited()}
         self._needed = self._measure(entries.rows.values())
         self._diagnoses: dict[int, CheckpointError | None] = {}
         self._placeholders = {
@@ -55,14 +53,14 @@ class DataFiles:
         return list(self._sources.values())
 
     def path(self, shard: int) -> str | None:
-        return self._paths[shard] if 0 <= shard < len(self._paths) else None
+        return str(self._paths[shard]) if 0 <= shard < len(self._paths) else None
 
     def source(self, shard: int, end: int) -> Source:
         """A data file, which has to reach ``end``."""
         source = self._sources.get(shard)
         if source is None:
-            if path := self.path(shard):
-                raise self._refusals.get(path) or missing(path)
+            if self.path(shard):
+                raise self._paths[shard].missing()
             raise CorruptCheckpointError(f"its entry names shard {shard} of {len(self._paths)}")
         if shard in self._placeholders:
             raise _foreign(source, foreign.describe_text(source))
@@ -85,8 +83,8 @@ class DataFiles:
         for shard, needed in sorted(self._needed.items()):
             source = self._sources.get(shard)
             if source is None:
-                if path := self.path(shard):
-                    yield missing(path)
+                if self.path(shard):
+                    yield self._paths[shard].missing()
             elif shard in self._placeholders:
                 yield _foreign(source, foreign.describe_text(source))
             elif source.size < needed:
@@ -97,10 +95,12 @@ class DataFiles:
         for shard, path in enumerate(self._paths):
             source, needed = self._sources.get(shard), self._needed.get(shard, 0)
             if source is None and not needed:
-                on_error(missing(path))
+                on_error(path.missing())
             elif source and self._has_extra(shard, source, needed):
                 message = f"the file has {source.size} bytes, but the index accounts for {needed}"
-                on_error(CorruptCheckpointError(message, file=path, offset=needed, kind="size"))
+                on_error(
+                    CorruptCheckpointError(message, file=source.name, offset=needed, kind="size")
+                )
 
     def _measure(self, rows: Iterable[Row]) -> dict[int, int]:
         """How long each file must be."""

@@ -9,8 +9,7 @@ from ckptcodec.containers.table import Table
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.regions import Extents, Shape
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, add_location
-from ckptcodec.formats import naming
-from ckptcodec.formats.common import messages
+from ckptcodec.formats.common import messages, shard_names
 from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.proto import BundleEntryProto, BundleHeaderProto, TensorShapeProto
 from ckptcodec.wire import native
@@ -40,7 +39,7 @@ def read_header(file: RecordFile) -> BundleHeaderProto:
     data = file.first.read()
     header = messages.parse(BundleHeaderProto, data)
     messages.check_versions(header.version)
-    if not 0 <= header.num_shards <= naming.MAX_SHARDS:
+    if not 0 <= header.num_shards <= shard_names.MAX_SHARDS:
         raise CorruptCheckpointError(f"the header claims {header.num_shards} data files")
     if header.endianness not in (BundleHeaderProto.LITTLE, BundleHeaderProto.BIG):
         raise CorruptCheckpointError(f"the header has the unknown byte order {header.endianness}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import os
 from functools import partial
 from typing import NamedTuple
 
@@ -17,17 +16,18 @@ from ckptcodec.errors import (
     UnsupportedError,
     add_location,
 )
-from ckptcodec.formats import naming
 from ckptcodec.formats.bundle.batch import read_batch
 from ckptcodec.formats.bundle.data_files import DataFiles
 from ckptcodec.formats.bundle.index import Entry, Index, name_of, read_header
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.formats.common.table_file import RecordFile
+from ckptcodec.formats.contents import Catalog, Contents
 from ckptcodec.proto import BundleHeaderProto
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
-from ckptcodec.storage.source import OpenFiles
+from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.decoders import BytesDecoder, Decoder, RawDecoder
-from ckptcodec.tensors.stored import Catalog, Contents, StoredSlice, StoredTensor
+from ckptcodec.tensors.stored import StoredSlice, StoredTensor
 from ckptcodec.wire import crc, slice_keys
 
 
@@ -88,7 +88,9 @@ class _Slice(NamedTuple):
         return self.entry
 
 
-def read(file: RecordFile, owner: OpenFiles, *, verify: bool, on_error: ErrorHandler) -> Contents:
+def read(
+    file: RecordFile, prefix: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
+) -> Contents:
     table, index = file.table, file.source.name
     assert table is not None
     errors = [error for error in (file.truncation_error, file.header_error) if error]
@@ -102,7 +104,7 @@ def read(file: RecordFile, owner: OpenFiles, *, verify: bool, on_error: ErrorHan
     try:
         header = read_header(file)
         entries = Index(table, note)
-        data = DataFiles(_prefix(index), header.num_shards, entries, owner)
+        data = DataFiles(prefix, header.num_shards, entries, files)
     except CheckpointError as error:
         add_location(error, file=index, offset=file.first.file_offset)
         raise
@@ -127,20 +129,20 @@ def read(file: RecordFile, owner: OpenFiles, *, verify: bool, on_error: ErrorHan
                     on_error(stray)
             data.audit(on_error)
 
-    return Contents.of(
-        "bundle",
-        [file.source, *data.present],
+    batched = keys if order == "little" else {}
+    return Contents(
         Catalog(keys, tensor),
-        partial(read_batch, entries, keys if order == "little" else {}, data, verify),
-        audit,
-        data.unreadable_files(),
+        read_batch=partial(read_batch, entries, batched, data, verify),
+        audit=audit,
+        unreadable_files=list(data.unreadable_files()),
     )
 
 
-def _prefix(index: str) -> str:
-    if index.endswith(naming.INDEX):
-        return index.removesuffix(naming.INDEX)
-    return os.path.splitext(index)[0]
+def key_of(tensor: StoredTensor, part: StoredSlice) -> bytes:
+    """The key of a slice's entry."""
+    assert isinstance(part, _Slice)
+    name = tensor.name.encode(errors="surrogateescape")
+    return name if part.region.shape == tensor.shape else slice_keys.encode(name, part.extents)
 
 
 def _names(

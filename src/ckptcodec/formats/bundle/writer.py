@@ -15,19 +15,50 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from ckptcodec.containers.table_writer import TableWriter
-from ckptcodec.core import dtypes
+from ckptcodec.core.dtypes import BY_NAME, RESOURCE, STRING, VARIANT, DType
 from ckptcodec.core.regions import Shape
 from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.formats.base import FormatWriter, WriteOptions
+from ckptcodec.formats.bundle import names
 from ckptcodec.formats.bundle.index import encode_header
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.proto import BundleEntryProto
 from ckptcodec.storage.sink import Sink
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.lazy import TensorSlice
 from ckptcodec.wire import crc, slice_keys
 
 
-def write_index(
-    sink: Sink, shards: Sequence[Sequence[PlannedSlice]], values: list[bytes], *, compress: bool
+class BundleWriter(FormatWriter):
+    dtypes = frozenset(BY_NAME.values()) - {RESOURCE}
+    compression = "snappy"  # of the index only
+    has_slices = True
+
+    def refusal_of(self, name: str) -> tuple[str, str] | None:
+        return None if name else ("an empty name", 'use format="v3"')
+
+    def shard_files(self, prefix: str, shards: int) -> tuple[str, ...]:
+        return names.data_files(prefix, shards)
+
+    def index_file(self, prefix: str) -> str:
+        return prefix + names.INDEX
+
+    def write_shard(
+        self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
+    ) -> list[bytes]:
+        return list(_write_data(sink, number, slices))
+
+    def write_index(
+        self,
+        sink: Sink,
+        shards: Sequence[Sequence[TensorSlice]],
+        entries: list[bytes],
+        options: WriteOptions,
+    ) -> None:
+        _write_index(sink, shards, entries, compress=bool(options.compression))
+
+
+def _write_index(
+    sink: Sink, shards: Sequence[Sequence[TensorSlice]], values: list[bytes], *, compress: bool
 ) -> None:
     """``values`` has the entry of each slice of ``shards``, in their order."""
     partitioned: dict[bytes, BundleEntryProto] = {}
@@ -49,38 +80,38 @@ def write_index(
     table.finish()
 
 
-def _list(planned: PlannedSlice, partitioned: dict[bytes, BundleEntryProto]) -> bytes:
+def _list(part: TensorSlice, partitioned: dict[bytes, BundleEntryProto]) -> bytes:
     """List a slice in its tensor's entry, and return the key of its own."""
-    name = planned.name.encode()
+    name = part.name.encode()
     if name not in partitioned:
         partitioned[name] = BundleEntryProto.FromString(
-            _type_and_shape(planned.dtype, planned.shape)
+            _type_and_shape(part.values.dtype, part.shape)
         )
-    extents = planned.region.extents(planned.shape)
+    extents = part.region.extents(part.shape)
     messages.write_extents(partitioned[name].slices.add(), extents)
     return slice_keys.encode(name, extents)
 
 
-def write_data(sink: Sink, shard: int, slices: Sequence[PlannedSlice]) -> Iterator[bytes]:
+def _write_data(sink: Sink, shard: int, slices: Sequence[TensorSlice]) -> Iterator[bytes]:
     """Write the values of each slice, and yield its entry."""
     place = BundleEntryProto(shard_id=shard)
-    for planned in slices:
+    for part in slices:
         place.offset = offset = sink.position
-        if planned.dtype is dtypes.STRING:
-            running = strings.write_strings(sink, planned.strings)
-        elif planned.dtype is dtypes.VARIANT:
-            running = strings.write_variants(sink, planned.strings())
-        elif isinstance(raw := planned.raw(), bytes):
+        if part.values.dtype is STRING:
+            running = strings.write_strings(sink, part.values.strings)
+        elif part.values.dtype is VARIANT:
+            running = strings.write_variants(sink, part.values.strings())
+        elif isinstance(raw := part.values.raw(), bytes):
             sink.write(raw)
             running = crc.extend(raw, 0)
         else:
             running = sink.write_summed(raw.chunks(), raw.size)
         place.size, place.crc32c = sink.position - offset, crc.mask(running)
-        yield _type_and_shape(planned.dtype, planned.region.shape) + place.SerializeToString()
+        yield _type_and_shape(part.values.dtype, part.region.shape) + place.SerializeToString()
 
 
 @lru_cache(maxsize=256)
-def _type_and_shape(dtype: dtypes.DType, shape: Shape) -> bytes:
+def _type_and_shape(dtype: DType, shape: Shape) -> bytes:
     entry = BundleEntryProto(dtype=dtype.number)  # type: ignore[arg-type]
     messages.write_shape(entry.shape, shape)
     return entry.SerializeToString()

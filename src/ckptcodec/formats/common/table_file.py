@@ -1,36 +1,41 @@
-"""Opening one file's container and finding its first record, past damage where that is wanted."""
+"""A sorted table whose first value, under the empty key, shows what kind of file it is."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
 from typing import NamedTuple
 
-from ckptcodec.containers import stream, table_walk
+from ckptcodec.containers import snappy, table_walk
 from ckptcodec.containers.record import Record
 from ckptcodec.containers.table import Table, has_footer
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, raise_error
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    ErrorHandler,
+    UnknownFormatError,
+    raise_error,
+    shell_word,
+)
 from ckptcodec.formats import foreign
-from ckptcodec.formats.detect import format_by_start, format_of_table, require_contents
-from ckptcodec.formats.v3 import contents
-from ckptcodec.storage.paths import shell_word
-from ckptcodec.storage.pipe import Pipe
-from ckptcodec.storage.source import OpenFiles, Source, spooled
-from ckptcodec.tensors.stored import Format
-from ckptcodec.wire.crc import Bytes
+from ckptcodec.formats.base import Format
+from ckptcodec.storage.source import Source
 
-_MIN_RECORD = 2  # bytes, however well compressed
+#: No record takes fewer bytes than this, however well compressed.
+MIN_RECORD = 2
+
+_HEAD = 256
+_FIRST_ENTRY = rb"\x00\x00[\x80-\xff]{0,4}[\x00-\x7f]"  # an empty key, and its value's size
 
 
 class RecordFile(NamedTuple):
-    """A checkpoint's file; of a bundle, the index."""
+    """A table or a stream, with its first record found."""
 
-    format: Format
     source: Source  # of a compressed stream, the unpacked bytes
     table: Table | None
     first: Record
-    #: Why ``first`` can't be trusted. Its reader decides what can be made of it, and reports this.
+    #: Why ``first`` can't be trusted. The reader decides what can be made of it, and reports this.
     header_error: CheckpointError | None = None
-    #: That the file has lost its end. Its reader can say what went with it, and reports this.
+    #: That the file has lost its end. The reader can say what went with it, and reports this.
     truncation_error: CheckpointError | None = None
 
     @property
@@ -39,69 +44,68 @@ class RecordFile(NamedTuple):
         first = self.first.size
         if self.table and self.first.compressed_at is not None:
             first = self.table.handles[0].size
-        return (self.source.size - first) // _MIN_RECORD
+        return (self.source.size - first) // MIN_RECORD
 
 
-def open_file(
-    source: Source, owner: OpenFiles, *, verify: bool, on_error: ErrorHandler
-) -> RecordFile:
-    pipe = Pipe.from_source(source)
-    unwrapped = stream.unwrap(pipe)
-    if unwrapped is pipe or (unwrapped is None and format_by_start(source) == "v3-stream"):
-        return _open_stream(source, verify, on_error)
-    if unwrapped is None:
-        return open_table(source, verify=verify, on_error=on_error)
+class TableFormat(Format):
+    is_tensorflows = tensorflow_restores = True
+    #: How the first value starts, as a regular expression.
+    first_value: bytes
 
-    truncations: list[CheckpointError] = []
-    with source as compressed:
-        source = owner.enter_context(
-            spooled(source.name, _unpack(compressed, truncations, on_error))
-        )
-    return _open_stream(source, verify, on_error)._replace(
-        truncation_error=next(iter(truncations), None)
-    )
+    def detect(self, source: Source) -> bool:
+        head, start = source.read(0, min(_HEAD, source.size)), _FIRST_ENTRY + self.first_value
+        return bool(re.match(start, head) or re.match(start, snappy.head(head)))
+
+    def open_table(
+        self, source: Source, *, verify: bool, on_error: ErrorHandler = raise_error
+    ) -> RecordFile:
+        """Goes on past a damaged index or a lost footer, unless ``on_error`` raises."""
+        if not has_footer(source) and foreign.describe(source):
+            raise foreign.not_a_checkpoint(source)
+        table, truncation_error = _with_an_index(source, verify, on_error)
+        first: Record | None = None
+        header_error: CheckpointError | None = None
+        try:
+            if found := table.find(b""):
+                found.check()
+            first = found
+        except CorruptCheckpointError as error:
+            header_error = error
+
+        if first is None and (header_error or table.is_rebuilt):
+            lost = CorruptCheckpointError("the first block is lost", file=source.name)
+            header_error = header_error or truncation_error or lost
+            first = table_walk.unchecked_first(source)
+            if first is None or not self.detect(source):
+                raise truncation_error or header_error
+        if first is None:
+            raise other_table(source)
+        return RecordFile(source, table, first, header_error, truncation_error)
 
 
-def open_table(source: Source, *, verify: bool, on_error: ErrorHandler = raise_error) -> RecordFile:
-    """Open what is not a stream, and so is a table or no checkpoint at all."""
-    if not has_footer(source) and (not format_by_start(source) or foreign.describe(source)):
-        raise foreign.not_a_checkpoint(source)
-    truncation_error = None
+def other_table(source: Source) -> UnknownFormatError:
+    return UnknownFormatError("this is a sorted table, but not a checkpoint's", file=source.name)
+
+
+def _with_an_index(
+    source: Source, verify: bool, on_error: ErrorHandler
+) -> tuple[Table, CheckpointError | None]:
+    """The table, with its index rebuilt if need be; and the error, if it is cut short."""
     try:
-        table = Table(source, verify=verify)
+        return Table(source, verify=verify), None
     except CorruptCheckpointError as error:
-        if error.kind == "truncated":
-            truncation_error = error
-        else:
-            on_error(error)
-        table = Table(source, verify=verify, index=table_walk.rebuild_index(source, on_error))
-        if (
-            truncation_error
-            and table.handles
-            and (size := table_walk.true_size(source, table.handles[-1]))
-        ):
-            on_error(_appended(source, size))
-            truncation_error = None
-
-    header_error = None
-    try:
-        first = table.find(b"")
-        if first is not None:
-            first.check()
-    except CorruptCheckpointError as error:
-        first, header_error = None, error
-    if first is None and (header_error or table.is_rebuilt):
-        header_error = (
-            header_error
-            or truncation_error
-            or CorruptCheckpointError("the first block is lost", file=source.name)
-        )
-        first = table_walk.unchecked_first(source)
-        if first is None or not format_by_start(source):
-            raise truncation_error or header_error
-    format = format_of_table(source, first)
-    assert first is not None
-    return RecordFile(format, source, table, first, header_error, truncation_error)
+        cause = error
+    lost_blocks: list[CheckpointError] = []
+    index = table_walk.rebuild_index(source, lost_blocks.append)
+    size = table_walk.true_size(source, index[-1][1]) if index else None
+    if size is not None and size < source.size:
+        cause = _appended(source, size)
+    truncation_error = cause if cause.kind == "truncated" else None
+    if not truncation_error:
+        on_error(cause)
+    for each in lost_blocks:
+        on_error(each)
+    return Table(source, verify=verify, index=index), truncation_error
 
 
 def _appended(source: Source, size: int) -> CorruptCheckpointError:
@@ -112,27 +116,3 @@ def _appended(source: Source, size: int) -> CorruptCheckpointError:
         kind="size",
         advice=f"cut them off with: truncate -s {size} {shell_word(source.name)}",
     )
-
-
-def _open_stream(source: Source, verify: bool, on_error: ErrorHandler) -> RecordFile:
-    first = next(stream.walk(source, verify=verify, on_error=on_error))
-    try:
-        first.check()
-        return RecordFile("v3-stream", source, None, require_contents(first))
-    except CorruptCheckpointError as error:
-        return RecordFile(
-            "v3-stream", source, None, first._replace(checksum=None), header_error=error
-        )
-
-
-def _unpack(
-    source: Source, truncations: list[CheckpointError], on_error: ErrorHandler
-) -> Iterator[Bytes]:
-    """As much of a compressed stream as makes sense, and as its contents account for."""
-    first = require_contents(next(stream.receive(Pipe.from_source(source).inflated())))
-    pipe = Pipe.from_source(source).inflated()
-    pipe.limit, max_records = contents.bounds(first, capacity=source.size // _MIN_RECORD)
-    try:
-        yield from stream.relay(pipe, max_records)
-    except CheckpointError as error:
-        (truncations.append if error.kind == "truncated" else on_error)(error)

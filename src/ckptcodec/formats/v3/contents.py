@@ -12,10 +12,17 @@ from functools import lru_cache
 from ckptcodec.containers.record import Record
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.regions import Extents, Region, Shape
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, add_location
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    ErrorHandler,
+    UnknownFormatError,
+    add_location,
+)
 from ckptcodec.formats.common import messages
+from ckptcodec.formats.v3 import envelope
 from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.lazy import TensorSlice
 from ckptcodec.wire import slice_keys, varint
 
 _FIRST_FIELD = b"\x0a"  # the tag of `meta`, of `tensor` in that, and of `name` in that
@@ -32,15 +39,15 @@ class Layout:
     slices: list[tuple[Extents, Region]]  # those in this file
 
 
-def encode(slices: Sequence[PlannedSlice]) -> bytes:
+def encode(slices: Sequence[TensorSlice]) -> bytes:
     """The record for ``slices``, which are sorted by name."""
     meta = bytearray()
     regions: list[Region] = []
-    for planned, following in itertools.zip_longest(slices, slices[1:]):
-        regions.append(planned.region)
-        if following is None or following.name != planned.name:
-            name = planned.name.encode()
-            meta += name.join(_around_name(len(name), planned.dtype, planned.shape, *regions))
+    for part, following in itertools.zip_longest(slices, slices[1:]):
+        regions.append(part.region)
+        if following is None or following.name != part.name:
+            name = part.name.encode()
+            meta += name.join(_around_name(len(name), part.values.dtype, part.shape, *regions))
             regions.clear()
     meta += SavedTensorSliceMeta(versions={"producer": messages.VERSION}).SerializeToString()
     return _FIRST_FIELD + varint.encode(len(meta)) + meta
@@ -156,3 +163,38 @@ class Keys:
         with suppress(KeyError, ValueError):
             return name, Region.from_extents(extents, self._shapes[name])
         return name, extents
+
+
+def require_contents(first: Record) -> Record:
+    """A stream's first record has to be a table of contents."""
+    if not is_contents(first):
+        raise UnknownFormatError(
+            "this is a TFRecord file of something else, such as a data set or an event log, with "
+            "no checkpoint's table of contents; tf.data.TFRecordDataset or TensorBoard opens it",
+            file=first.source.name,
+        )
+    return first
+
+
+def is_contents(record: Record) -> bool:
+    if _starts_with_a_tensor(record):
+        return True  # without parsing a list that may be very long
+    data = record.read()
+    try:
+        message = messages.parse(SavedTensorSlices, data)
+    except CheckpointError:
+        return False
+    # A tf.train.Example can parse as contents, but then nothing in it has a type.
+    tensors = message.meta.tensor
+    return message.HasField("meta") and (not tensors or any(tensor.type for tensor in tensors))
+
+
+def _starts_with_a_tensor(record: Record) -> bool:
+    head = record.cursor().peek(envelope.PEEK)
+    meta = envelope.field_to_end(head, 0, b"\x0a", record.size)
+    tensor = None if meta is None else envelope.bounds(head, meta, b"\x0a")
+    if tensor is None:
+        return False
+    _, after_name = envelope.field(head, tensor[0], b"\x0a")
+    _, after_shape = envelope.field(head, after_name, b"\x12")
+    return after_shape < tensor[1] and head.startswith(b"\x18", after_shape)  # its type

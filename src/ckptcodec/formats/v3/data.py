@@ -17,7 +17,7 @@ from ckptcodec.storage.cursor import Cursor
 from ckptcodec.storage.sink import coalesce
 from ckptcodec.storage.source import MemorySource
 from ckptcodec.tensors.decoders import BytesDecoder, Decoder, RawDecoder
-from ckptcodec.tensors.planned import PlannedSlice
+from ckptcodec.tensors.lazy import LazyTensor, TensorSlice
 from ckptcodec.tensors.varint_decoder import VarintDecoder
 from ckptcodec.wire import packed, varint
 
@@ -25,13 +25,14 @@ _CONTENT = "tensor_content"
 _VARINT_FIELDS = {"int_val", "int64_val", "bool_val", "half_val", "uint32_val", "uint64_val"}
 
 
-def encode(planned: PlannedSlice, extents: Extents) -> Value | bytes:
+def encode(part: TensorSlice, extents: Extents) -> Value | bytes:
     """The record as TensorFlow writes it: nothing in its TensorProto but the values."""
-    name, field = planned.name.encode(), planned.dtype.field
-    if planned.dtype.kind == "bytes":
-        strings = _repeated_bytes(planned, envelope.TAGS[field])
+    name, tensor = part.name.encode(), part.values
+    field = tensor.dtype.field
+    if tensor.dtype.kind == "bytes":
+        strings = _repeated_bytes(tensor, envelope.TAGS[field])
         return strings.framed(name.join(envelope.encode(len(name), extents, None, strings.size)))
-    values = _varints(planned) if field in _VARINT_FIELDS else planned.raw()
+    values = _varints(tensor) if field in _VARINT_FIELDS else tensor.raw()
     if isinstance(values, bytes):
         return name.join(envelope.encode(len(name), extents, field, len(values))) + values
     return values.framed(name.join(envelope.encode(len(name), extents, field, values.size)))
@@ -42,26 +43,26 @@ def is_raw(dtype: DType) -> bool:
     return bool(dtype.itemsize) and dtype.field not in _VARINT_FIELDS
 
 
-def _repeated_bytes(planned: PlannedSlice, tag: bytes) -> Value:
+def _repeated_bytes(tensor: LazyTensor, tag: bytes) -> Value:
     def pieces() -> Iterator[bytes]:
-        for value in planned.strings():
+        for value in tensor.strings():
             yield tag + varint.encode(len(value))
             yield value
 
     return Value(sum(map(len, pieces())), lambda: coalesce(pieces()))
 
 
-def _varints(planned: PlannedSlice) -> Value | bytes:
+def _varints(tensor: LazyTensor) -> Value | bytes:
     def integers() -> Iterator[Array]:
-        for array in planned.arrays(packed.best_count()):
-            if planned.dtype.kind == "float":
+        for array in tensor.chunks(packed.best_count()):
+            if tensor.dtype.kind == "float":
                 yield array.view(np.uint16)
-            elif planned.dtype.kind == "bool" or planned.dtype.bits < 8:
+            elif tensor.dtype.kind == "bool" or tensor.dtype.bits < 8:
                 yield array.astype(np.int8)
             else:
                 yield array
 
-    if planned.region.size <= packed.best_count():
+    if tensor.size <= packed.best_count():
         return b"".join([packed.encode(array).data for array in integers()])
     size = sum(map(packed.encoded_size, integers()))
     return Value(size, lambda: (packed.encode(array).data for array in integers()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -18,17 +18,17 @@ from ckptcodec.errors import (
     CorruptCheckpointError,
     ErrorHandler,
     add_location,
-    raise_error,
 )
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.common.table_file import RecordFile
+from ckptcodec.formats.contents import Catalog, Contents, agree
 from ckptcodec.formats.v3 import contents, damage, data
 from ckptcodec.formats.v3.batch import read_batch
 from ckptcodec.formats.v3.contents import Layout
 from ckptcodec.proto import SavedTensorSliceMeta, SavedTensorSlices
 from ckptcodec.storage.source import CHUNK
 from ckptcodec.tensors.decoders import Decoder
-from ckptcodec.tensors.stored import Catalog, Contents, StoredTensor, agree
+from ckptcodec.tensors.stored import StoredTensor
 from ckptcodec.wire import slice_keys
 
 
@@ -89,8 +89,6 @@ def read(file: RecordFile, *, verify: bool, on_error: ErrorHandler) -> Contents:
 
 def _read(file: RecordFile, verify: bool, on_error: ErrorHandler) -> Contents:
     name, truncation_error = file.source.name, file.truncation_error
-    if file.header_error and not truncation_error and on_error is raise_error:
-        raise file.header_error
     meta = messages.parse(SavedTensorSlices, file.first.read()).meta
     contents.require_plausible(meta, file.first.size, file.capacity)
     records: dict[bytes, Record] = {}
@@ -139,13 +137,18 @@ def _read(file: RecordFile, verify: bool, on_error: ErrorHandler) -> Contents:
     elif verify:  # each record's checksum was read as the stream was walked
         file.source.is_watched = False
 
-    find = file.table.small_values if file.table else partial(map, partial(_read_small, records))
-    return Contents.of(
-        file.format,
-        [file.source],
-        Catalog(layouts, lambda n, its: StoredTensor(n, its.dtype, its.shape, [*slices_of(n)])),
-        partial(read_batch, {} if file.header_error else layouts, find),
-        lambda on_error: damage.audit(file, records, all_slices(), on_error),
+    def find_small(keys: Iterable[bytes]) -> Iterable[memoryview | None]:
+        if file.table:
+            return file.table.small_values(keys)
+        return (_read_small(records, key) for key in keys)
+
+    def tensor_of(name: str, layout: Layout) -> StoredTensor:
+        return StoredTensor(name, layout.dtype, layout.shape, [*slices_of(name)])
+
+    return Contents(
+        Catalog(layouts, tensor_of),
+        read_batch=partial(read_batch, {} if file.header_error else layouts, find_small),
+        audit=lambda on_error: damage.audit(file, records, all_slices(), on_error),
     )
 
 

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from typing import TypeAlias
 
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
+from ckptcodec.core.dtypes import BY_NAME
 from ckptcodec.errors import LimitExceededError
+from ckptcodec.formats.base import FormatWriter, WriteOptions
 from ckptcodec.formats.v3 import contents, data
 from ckptcodec.storage.sink import Sink, gzipped
-from ckptcodec.tensors.planned import PlannedSlice
-from ckptcodec.tensors.stored import Format
+from ckptcodec.tensors.lazy import TensorSlice
 from ckptcodec.wire import slice_keys
+
+#: Each record's key and value.
+Records: TypeAlias = Iterable[tuple[bytes, Value | bytes]]
 
 #: Protobuf's parsers stop just short of 2 GiB. TensorFlow saves nothing as large as this, so
 #: whatever it can save, we write in one piece as it does.
@@ -22,52 +28,76 @@ MAX_RECORD = (2 << 30) - 512
 _MAX_ELEMENT = 16  # bytes of a complex128, which is longer than any varint
 
 
-def write(
-    sink: Sink, slices: Sequence[PlannedSlice], format: Format, compression: str | None
-) -> None:
-    """Write ``slices``, which are sorted by name and fit in a record each."""
+class V3Writer(FormatWriter):
+    has_slices = True
 
-    def records() -> Iterator[tuple[bytes, Value | bytes]]:
-        yield b"", contents.encode(slices)
-        listed = [planned.region.extents(planned.shape) for planned in slices]
-        keys = list(map(slice_keys.encode, [planned.name.encode() for planned in slices], listed))
-        for i in sorted(range(len(keys)), key=keys.__getitem__):
-            yield keys[i], data.encode(slices[i], listed[i])
+    def split(self, slices: list[TensorSlice]) -> list[TensorSlice]:
+        return [part for whole in slices for part in _fit_in_records(whole)]
 
-    write_container(sink, records(), format, compression)
+    def write_shard(
+        self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
+    ) -> list[bytes]:
+        self.write_records(sink, _records(slices), options.compression)
+        return []
+
+    @abstractmethod
+    def write_records(self, sink: Sink, records: Records, compression: str | None) -> None: ...
 
 
-def write_container(
-    sink: Sink,
-    records: Iterable[tuple[bytes, Value | bytes]],
-    format: Format,
-    compression: str | None,
-) -> None:
-    """Put records in a table, which needs them sorted by key, or in a stream."""
-    if format == "v3":
-        table = TableWriter(sink, compress=compression == "snappy")
+class V3TableWriter(V3Writer):
+    #: Those that TensorFlow's Save and Restore know.
+    dtypes = frozenset(
+        BY_NAME[name]
+        for family in (
+            ("float16", "float32", "float64", "complex64", "complex128", "bool", "string"),
+            ("int8", "int16", "int32", "int64", "uint8", "uint16", "qint8", "quint8", "qint32"),
+        )
+        for name in family
+    )
+    compression = "snappy"
+
+    def write_records(self, sink: Sink, records: Records, compression: str | None) -> None:
+        """The records have to be sorted by key."""
+        table = TableWriter(sink, compress=bool(compression))
         table.extend(records)
         table.finish()
-    else:
-        with gzipped(sink) if compression == "gzip" else nullcontext(sink) as out:
+
+
+class V3StreamWriter(V3Writer):
+    dtypes = frozenset(BY_NAME.values())
+    compression = "gzip"
+
+    def default_compression(self, name: str) -> str | None:
+        return self.compression if name.lower().endswith(".gz") else None
+
+    def write_records(self, sink: Sink, records: Records, compression: str | None) -> None:
+        with gzipped(sink) if compression else nullcontext(sink) as out:
             for _, value in records:
                 stream.write(out, value)
 
 
-def fit_in_records(planned: PlannedSlice) -> list[PlannedSlice]:
+def _records(slices: Sequence[TensorSlice]) -> Records:
+    yield b"", contents.encode(slices)
+    extents = [part.region.extents(part.shape) for part in slices]
+    keys = list(map(slice_keys.encode, [part.name.encode() for part in slices], extents))
+    for i in sorted(range(len(keys)), key=keys.__getitem__):
+        yield keys[i], data.encode(slices[i], extents[i])
+
+
+def _fit_in_records(part: TensorSlice) -> list[TensorSlice]:
     """The slice, or parts of it if its record would be too large."""
-    count = math.prod(planned.region.shape)
+    count = math.prod(part.region.shape)
     # Measuring may mean a pass over the values, so first see whether they could be too large.
-    if planned.dtype.itemsize and count * _MAX_ELEMENT <= MAX_RECORD // 2:
-        return [planned]
-    size = Value.of(data.encode(planned, planned.region.extents(planned.shape))).size
+    if part.values.dtype.itemsize and count * _MAX_ELEMENT <= MAX_RECORD // 2:
+        return [part]
+    size = Value.of(data.encode(part, part.region.extents(part.shape))).size
     if size <= MAX_RECORD:
-        return [planned]
+        return [part]
     if count <= 1:
         raise LimitExceededError(
             'one element is larger than the 2 GiB of a v3 record; use format="bundle"',
-            tensor=planned.name,
+            tensor=part.name,
         )
     parts = size // (MAX_RECORD // 2) + 1
-    chunks = planned.region.chunks(-(-count // parts))
-    return [part for chunk in chunks for part in fit_in_records(planned.part(chunk))]
+    chunks = part.region.chunks(-(-count // parts))
+    return [piece for chunk in chunks for piece in _fit_in_records(part.part(chunk))]

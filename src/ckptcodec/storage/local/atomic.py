@@ -12,10 +12,9 @@ from typing import Any, Self
 
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
 from ckptcodec.metrics import hooks
-from ckptcodec.storage import leftovers
-from ckptcodec.storage.local import lock
-from ckptcodec.storage.paths import folder_of
+from ckptcodec.storage.local import leftovers, lock
 from ckptcodec.storage.sink import FileSink, Sink
+from ckptcodec.storage.temporary import lock_of, new_name
 
 _BUFFER = 256 << 10
 
@@ -26,7 +25,7 @@ class _MeasuredFile(io.FileIO):
             return super().write(data)
 
 
-class Transaction:
+class FileTransaction:
     """Writes the file ``name`` under a temporary name, and renames it on a clean exit.
 
     ``superseded`` lists the files that are to go with the old one. It is asked at the last moment,
@@ -39,7 +38,7 @@ class Transaction:
         self._name = name
         self._durable = durable
         self._superseded = superseded
-        self.temporary = leftovers.new_name(name)
+        self.temporary = new_name(name)
 
     def __enter__(self) -> Self:
         return self
@@ -47,7 +46,7 @@ class Transaction:
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         try:
             if failure is None:
-                with lock.exclusive(leftovers.lock_of(self._name)) as is_alone:
+                with lock.exclusive(lock_of(self._name)) as is_alone:
                     self._commit()
                     self._clean_up()
                     if is_alone:
@@ -79,7 +78,7 @@ class Transaction:
 
     def _commit(self) -> None:
         superseded = self._superseded()
-        is_new, backup = not os.path.lexists(self._name), leftovers.new_name(self._name)
+        is_new, backup = not os.path.lexists(self._name), new_name(self._name)
         try:
             with suppress(OSError):  # without hard links there is no way back, but we can go on
                 os.link(self._name, backup)
@@ -88,7 +87,10 @@ class Transaction:
         except BaseException:
             if not os.path.lexists(self.temporary):
                 with suppress(OSError):
-                    os.unlink(self._name) if is_new else os.rename(backup, self._name)
+                    if is_new:
+                        os.unlink(self._name)
+                    else:
+                        os.rename(backup, self._name)
             raise
         finally:
             leftovers.remove(backup)
@@ -96,7 +98,7 @@ class Transaction:
 
     def _clean_up(self) -> None:
         leftovers.remove(self.temporary)
-        leftovers.remove_from(self.temporary)  # the rest of a set, and what was not adopted
+        leftovers.remove_save(self.temporary)  # the rest of a set, and what was not adopted
 
     def _sync(self) -> None:
         if self._durable:
@@ -117,11 +119,6 @@ def _keep_mode(old: str, new: str) -> None:
     """A private file stays private, and writable by its owner."""
     with suppress(OSError):
         os.chmod(new, stat.S_IMODE(os.stat(old).st_mode) | stat.S_IWUSR)
-
-
-def write_file(path: str, content: bytes) -> None:
-    with Transaction(path, durable=True) as transaction, transaction.create(path) as sink:
-        sink.write(content)
 
 
 def require_replaceable(path: str) -> None:
@@ -152,3 +149,7 @@ def _sync_folder(folder: str) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def folder_of(path: str) -> str:
+    return os.path.dirname(path) or os.curdir

@@ -11,11 +11,11 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ckptcodec.storage.leftovers import NEW, OLD
-from ckptcodec.storage.local.atomic import Transaction
+from ckptcodec.storage.local.atomic import FileTransaction
+from ckptcodec.storage.temporary import NEW, OLD
 
 
-class FileSetTransaction(Transaction):
+class FileSetTransaction(FileTransaction):
     """Takes paths that start with ``name``. The last made is the first out and the last in."""
 
     def __init__(

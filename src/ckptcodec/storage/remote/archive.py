@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import io
 import lzma
-import os
 import posixpath
 import struct
 import tarfile
@@ -18,16 +17,17 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
-from typing import IO
+from functools import cached_property, partial
+from typing import IO, Any, NamedTuple
 
 from ckptcodec.core import parallel
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnknownFormatError
-from ckptcodec.storage import files
 from ckptcodec.storage.address import Address
 from ckptcodec.storage.as_file import SourceFile
-from ckptcodec.storage.source import CHUNK, Source, open_source
+from ckptcodec.storage.remote.store import RemoteStore
+from ckptcodec.storage.source import CHUNK, Source
 from ckptcodec.storage.spool import SharedSpool
+from ckptcodec.storage.store import Stat, StorePath
 from ckptcodec.storage.zip_directory import require_whole_directory
 
 _FAULTS = (
@@ -36,39 +36,58 @@ _FAULTS = (
 )
 
 
-class Archive(files.Store):
-    def __init__(self, address: Address) -> None:
+class _Member(NamedTuple):
+    size: int
+    open: Callable[[str], Source]  # given the name to go by
+
+
+class Archive(RemoteStore):
+    def __init__(self, address: Address, file: StorePath) -> None:
         super().__init__(address)
-        assert address.archive is not None
-        name = os.fspath(address.archive)
-        with files.visiting(address.archive):
-            if not files.is_file(name):
-                raise files.refusal(name) or CheckpointNotFoundError("no such archive", file=name)
-            self._whole = open_source(name)
+        self._file = file
         self._lock = threading.Lock()  # a tar archive is one stream for all of its members
-        self._sources: dict[str, Source] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Archive, (self._address, self._file)
+
+    def canonical(self, key: str) -> object:
+        return self._file.canonical(), posixpath.normpath(f"/{key}")
+
+    def _stat(self, key: str) -> Stat | None:
+        if member := self._members.get(key):
+            return Stat("file", member.size)
+        return Stat("folder") if key in self._folders else None
+
+    def _names(self, key: str) -> list[str]:
+        return list(self._folders.get(key, ()))
+
+    def _open(self, key: str) -> Source:
         with self._unpacking():
-            members = self._zip_members() if address.scheme == "zip" else self._tar_members()
-            self._members = {posixpath.normpath(name).lstrip("/"): make for name, make in members}
+            return self._members[key].open(self.display_name(key))
 
-    def is_file(self, key: str) -> bool:
-        return key in self._members
+    @cached_property
+    def _whole(self) -> Source:
+        if not self._file.is_file():
+            absent = CheckpointNotFoundError("no such archive", file=str(self._file))
+            raise self._file.refusal() or absent
+        return self._file.open()
 
-    def is_folder(self, key: str) -> bool:
-        return not key or bool(self.names(key))
+    @cached_property
+    def _members(self) -> dict[str, _Member]:
+        with self._unpacking():
+            members = self._zip_members() if self._address.scheme == "zip" else self._tar_members()
+            return {posixpath.normpath(name).lstrip("/"): member for name, member in members}
 
-    def names(self, key: str) -> list[str]:
-        start = f"{key}/" if key else ""
-        below = (name.removeprefix(start) for name in self._members if name.startswith(start))
-        return list({name.partition("/")[0] for name in below})
+    @cached_property
+    def _folders(self) -> dict[str, set[str]]:
+        folders: dict[str, set[str]] = {"": set()}
+        for key in self._members:
+            while key:
+                key, _, name = key.rpartition("/")
+                folders.setdefault(key, set()).add(name)
+        return folders
 
-    def source(self, key: str) -> Source:
-        if key not in self._sources:
-            with self._unpacking():
-                self._sources[key] = self._members[key](self.address.root + key)
-        return self._sources[key]
-
-    def _zip_members(self) -> Iterator[tuple[str, Callable[[str], Source]]]:
+    def _zip_members(self) -> Iterator[tuple[str, _Member]]:
         archive = zipfile.ZipFile(SourceFile(self._whole))
         require_whole_directory(archive, self._whole)
 
@@ -79,9 +98,10 @@ class Archive(files.Store):
             more = sum(struct.unpack("<HH", self._whole.read(info.header_offset + 26, 4)))
             return _Window(name, self._whole, info.header_offset + 30 + more, info.file_size)
 
-        return ((i.filename, partial(make, i)) for i in archive.infolist() if not i.is_dir())
+        files = (info for info in archive.infolist() if not info.is_dir())
+        return ((info.filename, _Member(info.file_size, partial(make, info))) for info in files)
 
-    def _tar_members(self) -> Iterator[tuple[str, Callable[[str], Source]]]:
+    def _tar_members(self) -> Iterator[tuple[str, _Member]]:
         is_plain = self._whole.size > 262 and self._whole.read(257, 5) == b"ustar"
         file = SourceFile(self._whole)
         stream = file if is_plain else io.BufferedReader(file, self._whole.read_size)
@@ -95,7 +115,8 @@ class Archive(files.Store):
         members = archive.getmembers()
         while not is_plain and archive.fileobj.read(CHUNK):  # its checksum comes at the very end
             pass
-        return ((info.name, partial(make, info)) for info in members if info.isfile())
+        files = (info for info in members if info.isfile())
+        return ((info.name, _Member(info.size, partial(make, info))) for info in files)
 
     @contextmanager
     def _unpacking(self) -> Iterator[None]:
@@ -107,8 +128,8 @@ class Archive(files.Store):
         except _FAULTS as error:
             if isinstance(error, OSError) and error.errno:  # the system's, and not gzip's or bz2's
                 raise
-            message = f"this is not a sound {self.address.scheme} archive ({type(error).__name__})"
-            raise UnknownFormatError(message, file=self._whole.name) from None
+            message = f"this is not a sound {self._address.scheme} archive ({type(error).__name__})"
+            raise UnknownFormatError(message, file=str(self._file)) from None
 
 
 class _Window(Source):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import posixpath
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any
 
@@ -12,16 +13,19 @@ import fsspec
 
 from ckptcodec.errors import UnsupportedError
 from ckptcodec.storage.address import Address
-from ckptcodec.storage.files import Store
+from ckptcodec.storage.remote import upload
 from ckptcodec.storage.remote.failures import AccessError, replaced, with_retries
 from ckptcodec.storage.remote.ranged import RangedSource
+from ckptcodec.storage.remote.store import RemoteStore
+from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import Source
+from ckptcodec.storage.store import Stat, Transaction
 
 _WORTH_A_LISTING = 4  # questions about one folder
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "created")
 
 
-class Bucket(Store):
+class Bucket(RemoteStore):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         if address.scheme not in fsspec.available_protocols():
@@ -40,29 +44,42 @@ class Bucket(Store):
         self._listings: dict[str, dict[str, Any] | None] = {}
         self._facts: dict[str, dict[str, Any]] = {}
         self._asked: Counter[str] = Counter()
-        self._sources: dict[str, Source] = {}
 
-    def url(self, key: str) -> str:
-        return self.address.root + key
+    def require_writable(self) -> None:
+        return
 
-    def is_file(self, key: str) -> bool:
-        return self._info(key).get("type") == "file"
+    def transaction(
+        self,
+        prefix: str,
+        *,
+        is_single: bool,
+        durable: bool,
+        superseded: Callable[[], Sequence[str]],
+    ) -> Transaction:
+        return upload.Upload(self, prefix, is_single=is_single, superseded=superseded)
 
-    def is_folder(self, key: str) -> bool:
-        return not key or self._info(key).get("type") == "directory"
-
-    def names(self, key: str) -> list[str]:
-        return list(self._listing(key) or ())
-
-    def source(self, key: str) -> Source:
-        if key not in self._sources:
-            info = self._info(key)
-            self._sources[key] = RangedSource(self.url(key), info["size"], self._fetcher(key, info))
-        return self._sources[key]
+    def create(self, key: str, *, durable: bool) -> AbstractContextManager[Sink]:
+        return upload.put(self.fs, self.display_name(key))
 
     def forget(self) -> None:
+        """What was learnt, as the files are changing."""
         for known in (self._listings, self._facts, self._sources):
             known.clear()
+
+    def _stat(self, key: str) -> Stat | None:
+        if not key:
+            return Stat("folder")
+        info = self._info(key)
+        if info.get("type") == "file":
+            return Stat("file", info["size"])
+        return Stat("folder") if info.get("type") == "directory" else None
+
+    def _names(self, key: str) -> list[str]:
+        return list(self._listing(key) or ())
+
+    def _open(self, key: str) -> Source:
+        info = self._info(key)
+        return RangedSource(self.display_name(key), info["size"], self._fetcher(key, info))
 
     def _info(self, key: str) -> dict[str, Any]:
         if key not in self._facts:
@@ -77,7 +94,7 @@ class Bucket(Store):
     def _listing(self, key: str) -> dict[str, Any] | None:
         if key not in self._listings:
             found = self._ask(key, lambda url: self.fs.ls(url, detail=True))
-            itself = self.fs._strip_protocol(self.url(key)).strip("/")
+            itself = self.fs._strip_protocol(self.display_name(key)).strip("/")
             self._listings[key] = found and {
                 posixpath.basename(name): info
                 for info in found
@@ -87,11 +104,11 @@ class Bucket(Store):
 
     def _ask(self, key: str, question: Callable[[str], Any]) -> Any:
         try:
-            return with_retries(self.url(key), lambda: question(self.url(key)))
+            return with_retries(self.display_name(key), lambda: question(self.display_name(key)))
         except FileNotFoundError:
             return None
         except AccessError as refusal:  # without the right to list, that is S3's "not there"
-            self.refusals[key] = refusal
+            self._refusals[key] = refusal
             return None
 
     def _fetcher(self, key: str, opened: dict[str, Any]) -> Callable[[int, int], bytes]:
@@ -100,17 +117,17 @@ class Bucket(Store):
         def require_same(now: dict[str, Any]) -> None:
             field = next((f for f in _VERSIONS if opened.get(f) and now.get(f)), "size")
             if len({(each["size"], _version(each[field])) for each in (now, opened)}) > 1:
-                raise replaced(self.url(key))
+                raise replaced(self.display_name(key))
 
         def fetch(start: int, stop: int) -> bytes:
             if not self._checks_versions:
-                data: bytes = self.fs.cat_file(self.url(key), start, stop)
-                require_same(self.fs.info(self.url(key)))
+                data: bytes = self.fs.cat_file(self.display_name(key), start, stop)
+                require_same(self.fs.info(self.display_name(key)))
                 return data
             try:
                 file = idle.pop()
             except IndexError:
-                file = self.fs.open(self.url(key), "rb", cache_type="none")
+                file = self.fs.open(self.display_name(key), "rb", cache_type="none")
                 require_same(file.details)
             file.seek(start)
             data = bytes(file.read(stop - start))

@@ -1,34 +1,49 @@
 """Saving to an object store, where one object appears at once but there are no renames.
 
 One file is uploaded in place. Several go up under temporary names, and are then copied on the
-server in the order of ``storage.file_set``: the old ones out, the new ones in, a bundle's index
+server in the order of ``local.file_set``: the old ones out, the new ones in, a bundle's index
 last. Nothing keeps two saves to one name apart.
 """
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
-from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnsupportedError
+from ckptcodec.errors import CheckpointError, CheckpointNotFoundError
 from ckptcodec.metrics import hooks
-from ckptcodec.storage import files, leftovers
 from ckptcodec.storage.remote.failures import with_retries
 from ckptcodec.storage.sink import Sink
+from ckptcodec.storage.temporary import NEW, new_name
 from ckptcodec.wire.crc import Bytes
 
 _PART = 32 << 20  # S3 takes 10,000 parts, so an object may have 312 GiB
 
 
+class _Bucket(Protocol):
+    fs: Any
+
+    def display_name(self, key: str) -> str: ...
+    def is_taken(self, key: str) -> bool: ...
+    def names(self, key: str) -> list[str]: ...
+    def forget(self) -> None: ...
+
+
 class Upload:
     def __init__(
-        self, name: str, *, is_single: bool, superseded: Callable[[], Sequence[str]] = tuple
+        self,
+        bucket: _Bucket,
+        prefix: str,
+        *,
+        is_single: bool,
+        superseded: Callable[[], Sequence[str]],
     ) -> None:
-        self._store = writable(files.visited())
-        self._name, self._is_single, self._superseded = name, is_single, superseded
-        self.temporary = leftovers.new_name(name) + leftovers.NEW
+        self._bucket, self._url = bucket, bucket.display_name
+        self._prefix, self._is_single, self._superseded = prefix, is_single, superseded
+        self.temporary = new_name(prefix) + NEW
         self._staged: dict[str, str] = {}
         self._has_the_only_copy = False
 
@@ -36,42 +51,44 @@ class Upload:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
-        self._store.forget()
+        self._bucket.forget()
         try:
             if failure is None:
                 self._commit()
         finally:
-            self._store.forget()
+            self._bucket.forget()
             if not self._has_the_only_copy:
                 self._discard(*self._staged.values(), *self._strays())
-                self._store.forget()
+                self._bucket.forget()
 
     @contextmanager
-    def create(self, path: str) -> Iterator[Sink]:
-        place = path if self._is_single else self.temporary + path.removeprefix(self._name)
-        with put(self._store, place) as sink:
+    def create(self, key: str) -> Iterator[Sink]:
+        place = key if self._is_single else self.temporary + key.removeprefix(self._prefix)
+        with put(self._bucket.fs, self._url(place)) as sink:
             yield sink
-        if place != path:
-            self._staged[path] = place
+        if place != key:
+            self._staged[key] = place
 
-    def adopt(self, path: str, written: str) -> None:
-        self._staged[path] = written
+    def adopt(self, key: str, written: str) -> None:
+        self._staged[key] = written
 
     def _commit(self) -> None:
-        fs, superseded = self._store.fs, self._superseded()
-        old = [] if self._is_single else list(filter(files.is_file, reversed(self._staged)))
+        superseded = self._superseded()
+        old = [] if self._is_single else list(filter(self._bucket.is_taken, reversed(self._staged)))
         self._has_the_only_copy = bool(old)
         committed = []
         try:
-            for path in old:
-                _request(path, partial(fs.rm_file, path))
-            for path, place in self._staged.items():
-                _request(path, partial(fs.cp_file, place, path))
-                committed.append(path)
+            for key in old:
+                self._delete(key)
+            for key, place in self._staged.items():
+                copy = partial(self._bucket.fs.cp_file, self._url(place), self._url(key))
+                _request(self._url(key), copy)
+                committed.append(key)
         except BaseException as error:
             self._discard(*reversed(committed))
             if old:
-                error.add_note(f"The new checkpoint's files were kept, as {self.temporary}*")
+                kept = self._url(self.temporary)
+                error.add_note(f"The new checkpoint's files were kept, as {kept}*")
             raise
         self._has_the_only_copy = False
         self._discard(*superseded)
@@ -79,27 +96,22 @@ class Upload:
     def _strays(self) -> list[str]:
         """What tasks wrote whose results never came back."""
         with suppress(CheckpointError):
-            folder = self.temporary.rpartition("/")[0]
-            paths = (f"{folder}/{name}" for name in files.list_folder(folder))
-            return [path for path in paths if path.startswith(self.temporary)]
+            folder = posixpath.dirname(self.temporary)
+            keys = (posixpath.join(folder, name) for name in self._bucket.names(folder))
+            return [key for key in keys if key.startswith(self.temporary)]
         return []
 
-    def _discard(self, *paths: str) -> None:
-        for path in dict.fromkeys(paths):
+    def _delete(self, key: str) -> None:
+        _request(self._url(key), partial(self._bucket.fs.rm_file, self._url(key)))
+
+    def _discard(self, *keys: str) -> None:
+        for key in dict.fromkeys(keys):
             with suppress(CheckpointError):
-                _request(path, partial(self._store.fs.rm_file, path))
-
-
-def writable(store: files.Store | None) -> Any:
-    if not hasattr(store, "fs"):
-        assert store is not None
-        message = "web servers and archives can only be read; save to a folder or a bucket"
-        raise UnsupportedError(message, file=store.address.root)
-    return store
+                self._delete(key)
 
 
 @contextmanager
-def put(store: Any, path: str) -> Iterator[Sink]:
+def put(fs: Any, path: str) -> Iterator[Sink]:
     """The object appears on a clean exit. The store's library repeats a part that fails."""
 
     class Uploading:
@@ -107,7 +119,7 @@ def put(store: Any, path: str) -> Iterator[Sink]:
             with hooks.transfer(len(data)):
                 _request(path, lambda: file.write(data), retry=False)
 
-    file = _request(path, lambda: store.fs.open(path, "wb", block_size=_PART, autocommit=False))
+    file = _request(path, lambda: fs.open(path, "wb", block_size=_PART, autocommit=False))
     try:
         yield Sink(Uploading())
         with hooks.transfer(0):

@@ -10,10 +10,11 @@ from fsspec.implementations.http import HTTPFileSystem
 
 from ckptcodec.errors import UnsupportedError
 from ckptcodec.storage.address import Address
-from ckptcodec.storage.files import Store
 from ckptcodec.storage.remote.failures import AccessError, ShortReplyError, replaced, with_retries
 from ckptcodec.storage.remote.ranged import PAGE, RangedSource
+from ckptcodec.storage.remote.store import RemoteStore
 from ckptcodec.storage.source import MemorySource, Source
+from ckptcodec.storage.store import Stat
 
 _MAX_WHOLE = 16 << 20  # what we take in one piece from a server that ignores Range
 _FOLDER_SIGNS = ("checkpoint", "saved_model.pb", "variables/variables.index")
@@ -31,21 +32,36 @@ class _EmptyFileError(Exception):
     pass
 
 
-class WebServer(Store):
+class WebServer(RemoteStore):
     can_list = False
 
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._fs = HTTPFileSystem(**address.options)
         self._heads: dict[str, _Reply | None] = {}
-        self._sources: dict[str, Source] = {}
 
-    def is_file(self, key: str) -> bool:
-        return self._head(key) is not None and not self.is_folder(key)
+    def canonical(self, key: str) -> object:
+        """A query may choose among versions of a file."""
+        return super().canonical(key), self._address.query
 
-    def is_folder(self, key: str) -> bool:
+    def _stat(self, key: str) -> Stat | None:
+        if self._is_folder(key):
+            return Stat("folder")
+        return Stat("file", head.size) if (head := self._head(key)) else None
+
+    def _names(self, key: str) -> list[str]:
+        return []
+
+    def _open(self, key: str) -> Source:
+        head, name = self._head(key), self.display_name(key)
+        assert head is not None
+        if len(head.data) == head.size:
+            return MemorySource(name, head.data)
+        return RangedSource(name, head.size, partial(self._fetch, key, head), head.data)
+
+    def _is_folder(self, key: str) -> bool:
         """A folder answers with a page, or not at all; but it has one of a few known files."""
-        is_given = key == self.address.key.strip("/")
+        is_given = key == self._address.key.strip("/")
         if not is_given or key.endswith(".index") or "?????" in key:
             return False
         head = self._head(key)
@@ -53,34 +69,23 @@ class WebServer(Store):
             return False
         return any(self._head(f"{key}/{sign}".lstrip("/")) for sign in _FOLDER_SIGNS)
 
-    def names(self, key: str) -> list[str]:
-        return []
-
-    def source(self, key: str) -> Source:
-        head, name = self._head(key), self.address.root + key
-        assert head is not None
-        if len(head.data) == head.size:
-            return MemorySource(name, head.data)
-        fetch = partial(self._fetch, key, head)
-        return self._sources.setdefault(key, RangedSource(name, head.size, fetch, head.data))
-
     def _head(self, key: str) -> _Reply | None:
         """One request tells whether a file is there, its size, its version and how it starts."""
         if key not in self._heads:
             try:
                 self._heads[key] = with_retries(
-                    self.address.root + key, lambda: self._get(key, 0, PAGE)
+                    self.display_name(key), lambda: self._get(key, 0, PAGE)
                 )
             except FileNotFoundError:
                 self._heads[key] = None
             except AccessError as refusal:  # which is how many servers say "not there"
-                self._heads[key], self.refusals[key] = None, refusal
+                self._heads[key], self._refusals[key] = None, refusal
         return self._heads[key]
 
     def _fetch(self, key: str, head: _Reply, start: int, stop: int) -> bytes:
         reply = self._get(key, start, stop)
         if (reply.size, reply.version) != (head.size, head.version):
-            raise replaced(self.address.root + key)
+            raise replaced(self.display_name(key))
         return reply.data[start:stop] if len(reply.data) == reply.size else reply.data
 
     def _get(self, key: str, start: int, stop: int) -> _Reply:
@@ -99,10 +104,10 @@ class WebServer(Store):
                 raise UnsupportedError(
                     "this server ignores Range, and the file is too large to take whole; "
                     "download it first",
-                    file=self.address.root + key,
+                    file=self.display_name(key),
                 )
 
-        a = self.address
+        a = self._address
         url = f"{a.scheme}://{a.login and f'{a.login}@'}{a.host}/{key.replace('?', '%3F')}{a.query}"
         headers = {**a.options.get("headers", {}), "Accept-Encoding": "identity"}
         try:

@@ -9,10 +9,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from ckptcodec.checkpoint import OBJECT_GRAPH, Checkpoint
+from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
+from ckptcodec.errors import CheckpointError, warn
 from ckptcodec.proto import TrackableObjectGraph
+from ckptcodec.tensors.sets import TensorSet, as_tensor_set
 from ckptcodec.tensors.stored import Typed
 
 Role = Literal["model", "optimizer", "bookkeeping"]
@@ -30,7 +33,7 @@ _OPTIMIZER_SIGNS = (
 
 
 # A Keras 3 export lists the model's variables, and then those that its functions use.
-_EXPORTED, _EXPORTED_AGAIN = "variables/", "_all_variables/"
+_EXPORTED, _EXPORTED_AGAIN = "variables", "_all_variables"
 
 
 class Variable(NamedTuple):
@@ -38,10 +41,33 @@ class Variable(NamedTuple):
     role: Role
 
 
-def describe(checkpoint: Checkpoint) -> dict[str, Variable] | None:
-    """The name and role behind each key; None if the checkpoint is not object-based."""
-    graph = checkpoint.object_graph()
-    return None if graph is None else in_graph(graph, checkpoint._tensors)
+class Objects:
+    """What a set's object graph says, if it has one. Nothing is read before it is asked for."""
+
+    def __init__(self, tensors: TensorSet) -> None:
+        self.tensors = tensors
+
+    @cached_property
+    def graph(self) -> TrackableObjectGraph | None:
+        return graph_of(self.tensors)
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        """The name and role behind each key."""
+        return {} if self.graph is None else in_graph(self.graph, self.tensors)
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The variables' own names, by key. A damaged graph is only warned of."""
+        try:
+            return {key: each.name for key, each in self.variables.items() if each.name}
+        except CheckpointError as error:
+            warn(f"the variables' own names are not known: {error}")
+            return {}
+
+
+def describe(checkpoint: object) -> dict[str, Variable]:
+    return Objects(as_tensor_set(checkpoint)).variables
 
 
 def in_graph(graph: TrackableObjectGraph, tensors: Mapping[str, Typed]) -> dict[str, Variable]:
@@ -61,8 +87,9 @@ def in_graph(graph: TrackableObjectGraph, tensors: Mapping[str, Typed]) -> dict[
     for key in registered_saver_keys(graph, tensors):
         if _could_be_weights("", tensors[key]):
             described[key] = Variable(None, "model")
-    for key in duplicates(described, tensors):
-        described[key] = described[key]._replace(role="bookkeeping")
+    for firsts, seconds in duplicate_groups(graph, described, tensors):
+        for key in seconds[: len(firsts)]:
+            described[key] = described[key]._replace(role="bookkeeping")
     return described
 
 
@@ -76,24 +103,27 @@ def registered_saver_keys(graph: TrackableObjectGraph, stored: Iterable[str]) ->
     return {key for key in others if not key.startswith(prefixes)}
 
 
-def duplicates(
-    described: Mapping[str, Variable], tensors: Mapping[str, Typed]
-) -> dict[str, list[str]]:
-    """The second keys of weights that a Keras 3 export stored twice, with each one's likely first.
+def duplicate_groups(
+    graph: TrackableObjectGraph, described: Mapping[str, Variable], tensors: Mapping[str, Typed]
+) -> list[tuple[list[str], list[str]]]:
+    """The weights that a Keras 3 export may have stored twice, by their first and second keys.
 
-    Layers may share a name, so there can be several candidates.
+    Those of a group have one name, type and shape. Each first key has at most one second.
     """
+    nodes = graph.nodes
+    lists = _children(nodes, {0} if nodes else set(), _EXPORTED_AGAIN)
+    used = {child.node_id for i in lists for child in nodes[i].children}
+    used_keys = {a.checkpoint_key for i in used if 0 <= i < len(nodes) for a in nodes[i].attributes}
 
-    def signature(key: str) -> tuple[object, ...]:
-        return described[key].name, tensors[key].dtype, tensors[key].shape
-
-    named = [key for key, variable in described.items() if variable.name]
-    firsts = defaultdict(list)
-    for key in named:
-        if key.startswith(_EXPORTED):
-            firsts[signature(key)].append(key)
-    seconds = (key for key in named if key.startswith(_EXPORTED_AGAIN))
-    return {key: firsts[signature(key)] for key in seconds if signature(key) in firsts}
+    groups: defaultdict[object, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for key, variable in described.items():
+        if used_keys and variable.name:
+            firsts, seconds = groups[variable.name, tensors[key].dtype, tensors[key].shape]
+            if key.startswith(f"{_EXPORTED_AGAIN}/"):
+                seconds.append(key)
+            elif key.startswith(f"{_EXPORTED}/") and key not in used_keys:
+                firsts.append(key)
+    return [group for group in groups.values() if all(group)]
 
 
 def has_moving_averages(graph: TrackableObjectGraph) -> bool:

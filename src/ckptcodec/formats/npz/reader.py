@@ -1,4 +1,4 @@
-"""NumPy's .npz: a zip archive with a NAME.npy for each tensor. Nothing in it is ever unpickled."""
+"""Listing and decoding the members of an .npz."""
 
 from __future__ import annotations
 
@@ -8,15 +8,14 @@ import struct
 import sys
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from ckptcodec.containers.record import Value
 from ckptcodec.core import dtypes, parallel
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.core.regions import Extents, Region, whole_extents
+from ckptcodec.core.regions import Region
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -25,15 +24,14 @@ from ckptcodec.errors import (
     add_location,
 )
 from ckptcodec.formats.common import messages
-from ckptcodec.storage.as_file import SinkFile, SourceFile
-from ckptcodec.storage.sink import Sink
+from ckptcodec.formats.contents import Contents
+from ckptcodec.formats.npz import MEMBER_SUFFIX
+from ckptcodec.storage.as_file import SourceFile
 from ckptcodec.storage.source import CHUNK, Source
 from ckptcodec.storage.zip_directory import require_whole_directory
 from ckptcodec.tensors.decoders import BytesDecoder, Decoder
-from ckptcodec.tensors.planned import PlannedSlice
-from ckptcodec.tensors.stored import Contents, StoredTensor
+from ckptcodec.tensors.stored import StoredTensor
 
-_SUFFIX = ".npy"
 _MAGIC_SIZE = 8
 _LONGEST_HEADER = 1 << 16
 _BEST_RATIO = 1032  # of Deflate
@@ -52,10 +50,6 @@ class _Member(NamedTuple):
     stored: np.dtype[Any]
     is_transposed: bool
     header_size: int
-
-    @property
-    def extents(self) -> Extents:
-        return whole_extents(len(self.region.shape))
 
     def decoder(self) -> Decoder:
         count = self.region.size
@@ -137,7 +131,7 @@ def read(source: Source, *, verify: bool, on_error: ErrorHandler) -> Contents:
         on_error(error)
     tensors: dict[str, StoredTensor] = {}
     for info in archive.infolist():
-        name = info.filename.removesuffix(_SUFFIX)
+        name = info.filename.removesuffix(MEMBER_SUFFIX)
         try:
             if name in tensors:
                 raise CorruptCheckpointError("two members have this name")
@@ -145,23 +139,7 @@ def read(source: Source, *, verify: bool, on_error: ErrorHandler) -> Contents:
                 tensors[name] = _list(archive, source.name, name, info, verify)
         except CheckpointError as error:
             on_error(add_location(error, file=source.name, offset=info.header_offset, tensor=name))
-    return Contents.of("npz", [source], tensors)
-
-
-def write(sink: Sink, tensors: Iterable[PlannedSlice]) -> None:
-    """As numpy.savez does, but with no time of day, so that the bytes are repeatable."""
-    with zipfile.ZipFile(SinkFile(sink), "w") as archive:
-        for tensor in sorted(tensors, key=lambda tensor: tensor.name):
-            info = zipfile.ZipInfo(tensor.name + _SUFFIX)
-            header = {
-                "descr": tensor.dtype.numpy.str,
-                "fortran_order": False,
-                "shape": tensor.shape,
-            }
-            with archive.open(info, "w", force_zip64=True) as member:
-                np.lib.format.write_array_header_1_0(member, header)
-                for chunk in Value.of(tensor.raw()).chunks():
-                    member.write(chunk)
+    return Contents(tensors)
 
 
 def _list(
@@ -199,15 +177,6 @@ def _as_utf8(text: Array) -> Array:
     if code_points.max(initial=0) > sys.maxunicode:
         raise CorruptCheckpointError("its text is not Unicode")
     return np.char.encode(text, "utf-8")
-
-
-def require_distinct(names: Collection[str]) -> None:
-    """numpy.load tries a name as a member's first, so for "a.npy" it gives the values of "a"."""
-    for name in names:
-        if name + _SUFFIX in names:
-            raise UnsupportedError(
-                f"NumPy would take {name + _SUFFIX!r} for {name!r} in one .npz; rename one of them"
-            )
 
 
 def _dtype(stored: np.dtype[Any]) -> DType:

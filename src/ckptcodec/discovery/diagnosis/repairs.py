@@ -1,0 +1,182 @@
+"""Finding a lost file under another name, and the commands that put it back.
+
+No command overwrites or deletes anything.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple, TypeAlias
+
+from ckptcodec.discovery import names
+from ckptcodec.discovery.diagnosis import candidates, trial
+from ckptcodec.discovery.diagnosis.candidates import Candidate
+from ckptcodec.errors import shell_word
+from ckptcodec.formats.common import shard_names
+from ckptcodec.storage.source import JoinedSource, Source
+from ckptcodec.storage.store import StorePath
+
+_MAX_TRIALS = 20  # a hint is not worth a long search
+_COMPARED = 64 << 10  # bytes, at each end of a file that was cut short
+
+_StandIns: TypeAlias = dict[StorePath, Source]
+
+
+class _Repair(NamedTuple):
+    files: list[StorePath]  # one, or the parts of one
+    target: StorePath
+
+    def finding(self) -> str:
+        first, last = self.files[0].name, self.files[-1].name
+        if len(self.files) > 1:
+            return f"{first!r} to {last!r} are the parts of {self.target.name}"
+        if first == self.target.name:
+            return f"{first} is in the folder {self.files[0].parent}"
+        return f"{first!r} is {self.target.name} under another name"
+
+    def commands(self) -> Iterator[str]:
+        files, target = self.files, shell_word(self.target.key)
+        if self.target.is_taken():
+            free = (self.target + f".replaced{n or ''}" for n in itertools.count())
+            aside = next(path for path in free if not path.is_taken())
+            files = [aside if file == self.target else file for file in files]
+            yield f"mv {target} {shell_word(aside.key)}"
+        words = " ".join(shell_word(file.key) for file in files)
+        yield f"mv {words} {target}" if len(files) == 1 else f"cat {words} > {target}"
+
+
+def advice(file: StorePath) -> str | None:
+    """For a file that is missing, cut short or no checkpoint, or a prefix that leads nowhere."""
+    repairs = _repairs_of_all(_wanted(file))
+    if not repairs and file.is_file():
+        repairs = _repairs_made_from(file)
+    if repairs:
+        return _described(repairs)
+    return next(filter(None, map(candidates.remnant, _wanted(file))), None)
+
+
+def advice_for_folder(folder: StorePath) -> str | None:
+    for wanted in _missing_in(folder):
+        if repairs := _repairs_of_checkpoint(wanted):
+            return _described(repairs)
+    return None
+
+
+def _described(repairs: list[_Repair]) -> str:
+    findings = ", and ".join(repair.finding() for repair in repairs)
+    commands = " && ".join(command for repair in repairs for command in repair.commands())
+    return f"by size and content, {findings}. Mend it with: {commands}"
+
+
+def _wanted(file: StorePath) -> list[StorePath]:
+    if pattern := shard_names.split_pattern(file.name):
+        shards = map(file.with_name, shard_names.shards(pattern[0], pattern[1] or 0))
+        return [shard for shard in shards if not shard.exists()][:_MAX_TRIALS]
+    if file.exists() or _is_of_a_set(file):
+        return [file]
+    return [*map(file.with_name, names.indexes_for(file.name)), file]
+
+
+def _is_of_a_set(file: StorePath) -> bool:
+    return bool(names.owner_of(file.name) or shard_names.split_shard(file.name))
+
+
+def _missing_in(folder: StorePath) -> list[StorePath]:
+    missing = list(islice(candidates.missing_in(folder), _MAX_TRIALS))
+    listed = folder.names()
+    with_data = {owner.index for owner in map(names.owner_of_data, listed) if owner}
+    indexes = (name for name in listed if (owner := names.owner_of(name)) and owner.index == name)
+    for index in islice((name for name in indexes if name not in with_data), _MAX_TRIALS):
+        if outcome := trial.attempt(folder / index, {}):
+            missing += outcome.lacking[:1]
+    return missing
+
+
+def _repairs_of_all(wanted: list[StorePath]) -> list[_Repair]:
+    return [repair for file in wanted for repair in _repairs_of_checkpoint(file)]
+
+
+def _repairs_made_from(file: StorePath) -> list[_Repair]:
+    """The file that was given may itself be a part or a copy of what is missing."""
+    for wanted in _missing_in(file.parent):
+        repairs = _repairs_of_checkpoint(wanted, among=file)
+        involved = (path for repair in repairs for path in (*repair.files, repair.target))
+        if names.prefix_of(file.name) in {names.prefix_of(path.name) for path in involved}:
+            return repairs
+    return []
+
+
+def _repairs_of_checkpoint(file: StorePath, among: StorePath | None = None) -> list[_Repair]:
+    """What puts ``file`` in place, and then the other files that its checkpoint lacks."""
+    found = _search(file, {}, among)
+    if found is None:
+        index = _misnamed_index(file)
+        return _repairs_of_checkpoint(index, among) if index else []
+    repair, outcome = found
+    if reverse := _to_the_shorter_prefix(repair):
+        return reverse
+    stand_ins = {file: _joined(repair.files, file)}
+    others = (_search(other, stand_ins) for other in outcome.lacking[:_MAX_TRIALS])
+    return [repair, *(other[0] for other in others if other)]
+
+
+def _search(
+    file: StorePath, stand_ins: _StandIns, among: StorePath | None = None
+) -> tuple[_Repair, trial.Outcome] | None:
+    def attempt(files: list[StorePath]) -> trial.Outcome | None:
+        return trial.attempt(file, stand_ins | {file: _joined(files, file)})
+
+    for candidate in islice(candidates.for_file(file, among), _MAX_TRIALS):
+        outcome = attempt(candidate.files)
+        if outcome is None or not (outcome.is_cross_checked or _is_plausible(candidate, file)):
+            continue
+        if len(candidate.files) > 1 and attempt(candidate.files[:1]):
+            continue  # they are no parts, but the checkpoints of several steps
+        return _Repair(candidate.files, file), outcome
+    return None
+
+
+def _is_plausible(candidate: Candidate, file: StorePath) -> bool:
+    """For a file that nothing else vouches for."""
+    if not candidate.is_named_alike:
+        return False
+    if not file.is_file():
+        return len(candidate.files) > 1 or _is_of_a_set(file)  # else it opens under any name
+    short, whole = file.open(hold=False), _joined(candidate.files, file)
+    size = min(short.size, _COMPARED)
+    ends = (0, short.size - size)
+    return short.size < whole.size and all(short.read(a, size) == whole.read(a, size) for a in ends)
+
+
+def _joined(files: list[StorePath], name: StorePath) -> Source:
+    return JoinedSource(name.key, [file.open(hold=False) for file in files])
+
+
+def _misnamed_index(data_file: StorePath) -> StorePath | None:
+    """An index that was opened by a name such as m.index.txt has looked for m.index.data-*."""
+    owner = names.owner_of_data(data_file.name)
+    if owner is None or data_file.with_name(owner.index).exists():
+        return None
+    guesses = names.lacking_indexes(data_file.parent)
+    if (outer := names.owner_of(owner.prefix)) and outer.index == owner.prefix:
+        guesses.insert(0, owner.prefix)
+    return data_file.with_name(guesses[0]) if guesses else None
+
+
+def _to_the_shorter_prefix(repair: _Repair) -> list[_Repair]:
+    """Where an index and its data go by two prefixes, it is the longer that has gained a mark."""
+    source, target = repair.files[0], repair.target
+    ours, theirs = names.owner_of(target.name), names.owner_of(source.name)
+    if not ours or not theirs or len(theirs.prefix) >= len(ours.prefix) or len(repair.files) > 1:
+        return []
+    if source.name.removeprefix(theirs.prefix) != target.name.removeprefix(ours.prefix):
+        return []
+    files = [target.with_name(ours.index), *names.data_files(target.with_name(ours.prefix))]
+    reverse = [
+        _Repair([file], file.with_name(theirs.prefix + file.name.removeprefix(ours.prefix)))
+        for file in files
+        if file.is_file()
+    ]
+    return [] if any(each.target.is_taken() for each in reverse) else reverse

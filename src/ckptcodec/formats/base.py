@@ -1,0 +1,137 @@
+"""The interface of a format. docs/architecture.md says how to add one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.regions import Shape
+from ckptcodec.errors import ErrorHandler
+from ckptcodec.formats.common import shard_names
+from ckptcodec.formats.contents import Contents
+from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.sink import Sink
+from ckptcodec.storage.source import Source
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.lazy import TensorSlice
+from ckptcodec.tensors.stored import StoredTensor
+
+
+@dataclass(frozen=True, slots=True)
+class Naming:
+    """The names of a checkpoint that has an index and data files."""
+
+    prefix: str
+    index: str
+
+
+class DebugEntry(NamedTuple):
+    """A line of TensorFlow's ``debug_string``."""
+
+    key: bytes
+    shape: Shape
+    slices: int = 1
+
+
+class Format(ABC):
+    """Only ``name``, ``detect`` and ``open`` are needed to read a format of one file."""
+
+    name: str
+    #: A target whose name ends in one of these is of this format. Reading never goes by them.
+    suffixes: tuple[str, ...] = ()
+    has_checksums = True
+    #: A folder stands for a checkpoint of another format only if it has none of TensorFlow's.
+    is_tensorflows = False
+    tensorflow_restores = False
+    #: What a checkpoint of this format is converted to, if nothing else says.
+    default_target = "v3"
+
+    @abstractmethod
+    def detect(self, source: Source) -> bool:
+        """Whether the file starts like one of ours, though it be damaged further on.
+
+        This is asked of many files, so it reads little and imports nothing slow. It may raise an
+        UnknownFormatError that says what the file is instead.
+        """
+
+    def guess(self, source: Source) -> bool:
+        """Whether a file that no format has detected is ours, with a damaged or unusual start."""
+        return False
+
+    def locate(self, name: str) -> list[Naming]:
+        """If we have data files: the checkpoints that ``name`` would be a file or the prefix of.
+
+        This goes by the name alone. The likeliest comes first, and none need exist.
+        """
+        return []
+
+    @abstractmethod
+    def open(
+        self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
+    ) -> Contents:
+        """List the tensors of a detected file. It, and any data files, are opened by ``files``.
+
+        Damage that the rest of the file survives goes to ``on_error``, and any other is raised.
+        """
+
+    @property
+    def writer(self) -> FormatWriter | None:
+        return None
+
+    def debug_entries(self, tensor: StoredTensor) -> list[DebugEntry]:
+        key = tensor.name.encode(errors="backslashreplace")
+        return [DebugEntry(key, tensor.shape, len(tensor.slices))]
+
+
+class WriteOptions(NamedTuple):
+    compression: str | None
+    metadata: Mapping[str, str]
+
+
+class FormatWriter(ABC):
+    dtypes: frozenset[DType]
+    #: The one kind that it knows.
+    compression: str | None = None
+    #: Whether it can store a tensor as slices, and a checkpoint as shards.
+    has_slices = False
+    has_metadata = False
+
+    def default_compression(self, name: str) -> str | None:
+        return None
+
+    def refusal_of(self, name: str) -> tuple[str, str] | None:
+        """If it can't hold a tensor of this name: why not, and what to do."""
+        return None
+
+    def require_distinct(self, names: Collection[str]) -> None:
+        """Refuse names that differ, but that the format's own reader can't tell apart."""
+        return
+
+    def shard_files(self, prefix: str, shards: int) -> tuple[str, ...]:
+        return shard_names.shards(prefix, shards) if shards > 1 else (prefix,)
+
+    def index_file(self, prefix: str) -> str | None:
+        return None
+
+    def split(self, slices: list[TensorSlice]) -> list[TensorSlice]:
+        """The same values, in slices that are small enough for the format."""
+        return slices
+
+    @abstractmethod
+    def write_shard(
+        self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
+    ) -> list[bytes]:
+        """Write ``slices``, which are sorted by name. Returns what the index needs of each."""
+
+    def write_index(
+        self,
+        sink: Sink,
+        shards: Sequence[Sequence[TensorSlice]],
+        entries: list[bytes],
+        options: WriteOptions,
+    ) -> None:
+        """Called only if there is an ``index_file``."""
+        raise NotImplementedError

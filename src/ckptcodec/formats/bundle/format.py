@@ -1,0 +1,60 @@
+"""Which files make a bundle, and how its index is known."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from ckptcodec.containers.table import Table, has_footer
+from ckptcodec.errors import CorruptCheckpointError, ErrorHandler, LimitExceededError
+from ckptcodec.formats.base import DebugEntry, FormatWriter, Naming
+from ckptcodec.formats.bundle import names, reader
+from ckptcodec.formats.common.table_file import TableFormat
+from ckptcodec.formats.contents import Contents
+from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.source import Source
+from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.stored import StoredTensor
+
+_HEADER_TAGS = (b"\x08", b"\x10", b"\x1a")  # num_shards, endianness, version
+
+
+class Bundle(TableFormat):
+    name = default_target = "bundle"
+    first_value = rb"\x08[\x80-\xff]{0,2}[\x01-\x7f][\x10\x1a]"  # num_shards, and another field
+
+    def guess(self, source: Source) -> bool:
+        try:
+            first = Table(source, verify=False).find(b"") if has_footer(source) else None
+        except (CorruptCheckpointError, LimitExceededError, MemoryError):
+            return False
+        return first is not None and first.cursor().peek(1) in _HEADER_TAGS
+
+    def locate(self, name: str) -> list[Naming]:
+        prefixes = [name]
+        if name.endswith(names.INDEX):
+            prefixes.insert(0, name.removesuffix(names.INDEX))
+        elif (prefix := names.prefix_of_data(name)) is not None:
+            prefixes.insert(0, prefix)
+        return [Naming(prefix, prefix + names.INDEX) for prefix in prefixes]
+
+    def open(
+        self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
+    ) -> Contents:
+        index = self.open_table(files.open(path), verify=verify, on_error=on_error)
+        prefix = path.with_name(names.prefix_of_index(path.name))
+        return reader.read(index, prefix, files, verify=verify, on_error=on_error)
+
+    @cached_property
+    def writer(self) -> FormatWriter:
+        from ckptcodec.formats.bundle.writer import BundleWriter
+
+        return BundleWriter()
+
+    def debug_entries(self, tensor: StoredTensor) -> list[DebugEntry]:
+        """In place of a partitioned tensor, TensorFlow lists the raw keys of its slices."""
+        return [
+            DebugEntry(reader.key_of(tensor, part), part.region.shape) for part in tensor.slices
+        ]
+
+
+FORMAT = Bundle()

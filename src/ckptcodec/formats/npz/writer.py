@@ -1,0 +1,55 @@
+"""Writing an .npz as numpy.savez does, but with no time of day, so that the bytes repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from ckptcodec.containers.record import Value
+from ckptcodec.core.dtypes import BY_NAME
+from ckptcodec.core.lazy_numpy import np
+from ckptcodec.errors import UnsupportedError
+from ckptcodec.formats.base import FormatWriter, WriteOptions
+from ckptcodec.formats.npz import MEMBER_SUFFIX
+from ckptcodec.storage.as_file import SinkFile
+from ckptcodec.storage.sink import Sink
+from ckptcodec.tensors.lazy import TensorSlice
+
+_MAX_NAME = 65_000  # bytes in a zip archive's names
+
+
+class NpzWriter(FormatWriter):
+    # NumPy would pickle strings, or drop their trailing NULs, and forget what the others are.
+    dtypes = frozenset(
+        t for t in BY_NAME.values() if t.module == "numpy" and t.itemsize and not t.is_quantized
+    )
+
+    def refusal_of(self, name: str) -> tuple[str, str] | None:
+        is_unfit = "\0" in name or len(name.encode()) > _MAX_NAME
+        return ("this name", "rename it") if is_unfit else None
+
+    def require_distinct(self, names: Collection[str]) -> None:
+        """numpy.load first takes a name for a member's, so for "a.npy" it gives "a"."""
+        for name in names:
+            if (member := name + MEMBER_SUFFIX) in names:
+                raise UnsupportedError(
+                    f"NumPy would take {member!r} for {name!r} in one .npz; rename one of them"
+                )
+
+    def write_shard(
+        self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
+    ) -> list[bytes]:
+        import zipfile  # slow to import
+
+        with zipfile.ZipFile(SinkFile(sink), "w") as archive:
+            for part in slices:
+                info = zipfile.ZipInfo(part.name + MEMBER_SUFFIX)
+                header = {
+                    "descr": part.values.dtype.numpy.str,
+                    "fortran_order": False,
+                    "shape": part.shape,
+                }
+                with archive.open(info, "w", force_zip64=True) as member:
+                    np.lib.format.write_array_header_1_0(member, header)
+                    for chunk in Value.of(part.values.raw()).chunks():
+                        member.write(chunk)
+        return []
