@@ -7,7 +7,7 @@ other module is internal and may change.
 import importlib
 from typing import TYPE_CHECKING
 
-from ckptcodec import compat, proto
+from ckptcodec import proto
 from ckptcodec.checkpoint import Checkpoint, TensorInfo, load, open
 from ckptcodec.errors import (
     CheckpointError,
@@ -19,8 +19,6 @@ from ckptcodec.errors import (
     UnknownFormatError,
     UnsupportedError,
 )
-from ckptcodec.records import iter_records, write_records
-from ckptcodec.writer import Writer, save
 
 __version__ = "0.1.0"
 
@@ -68,8 +66,10 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from ckptcodec import compat
     from ckptcodec.metrics.profile import profile
     from ckptcodec.metrics.records import OperationContext, PipelinePerformanceMetrics
+    from ckptcodec.records import iter_records, write_records
     from ckptcodec.snapshots.manager import SnapshotManager, StateSnapshotStats
     from ckptcodec.snapshots.manifest import Snapshot
     from ckptcodec.tools.average import average
@@ -79,11 +79,13 @@ if TYPE_CHECKING:
     from ckptcodec.tools.stats import TensorStats, stats
     from ckptcodec.tools.tune import TuneReport, tune
     from ckptcodec.tools.verify import Problem, VerifyReport, verify
+    from ckptcodec.writer import Writer, save
 else:
     # These are imported on first use, so that reading a checkpoint does not wait for them.
     _LATER = {
         "metrics.profile": ["profile"],
         "metrics.records": ["OperationContext", "PipelinePerformanceMetrics"],
+        "records": ["iter_records", "write_records"],
         "snapshots.manager": ["SnapshotManager", "StateSnapshotStats"],
         "snapshots.manifest": ["Snapshot"],
         "tools.average": ["average"],
@@ -93,9 +95,12 @@ else:
         "tools.stats": ["TensorStats", "stats"],
         "tools.tune": ["TuneReport", "tune"],
         "tools.verify": ["Problem", "VerifyReport", "verify"],
+        "writer": ["Writer", "save"],
     }
 
     def __getattr__(name: str) -> object:
+        if name == "compat":
+            return importlib.import_module(f"{__name__}.compat")
         for module, names in _LATER.items():
             if name in names:
                 return getattr(importlib.import_module(f"{__name__}.{module}"), name)

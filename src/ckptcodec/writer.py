@@ -107,8 +107,7 @@ class Writer:
         values = self._checked(name, array, dtype)
         whole = tuple(map(operator.index, shape))
         region = Region(tuple(map(operator.index, start)), values.shape)
-        has_one_rank = len(whole) == len(region.start) == len(region.shape)
-        if not has_one_rank or not region.lies_within(whole):
+        if not region.lies_within(whole):
             raise InvalidArgumentError(
                 f"a slice of shape {list(region.shape)} at {list(region.start)} does not fit in "
                 f"shape {list(whole)}",

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ckptcodec import compat
 from ckptcodec.cli import output
 from ckptcodec.core.lazy_numpy import np
 
 if TYPE_CHECKING:
     import argparse
+
+    from ckptcodec import compat
 
 _FLAG = re.compile(r"--(file|tensor_|all_|count_|printoptions)")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -30,6 +31,8 @@ def is_meant(args: Sequence[str]) -> bool:
 
 
 def run(args: Sequence[str]) -> None:
+    from ckptcodec import compat  # the other commands need not wait for it
+
     flags = _parser().parse_args(args)
     reader = compat.load_checkpoint(flags.file_name)
     with _print_options(dict(flags.printoptions)):

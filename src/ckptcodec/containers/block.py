@@ -30,6 +30,7 @@ class BlockBuilder:
         self._encode = native.core.encode_entry if native.is_in_use else _encode_entry
         self._buffer = bytearray()
         self._restarts = [0]
+        self._trailer_size = 8  # the restarts, and their count
         self._last_key = b""
         self.count = 0
 
@@ -37,11 +38,12 @@ class BlockBuilder:
         """Returns the size of the block, were it finished now."""
         if self.count and not self.count % self._interval:
             self._restarts.append(len(self._buffer))
+            self._trailer_size += 4
             self._last_key = b""
         self._buffer += self._encode(self._last_key, key, value)
         self._last_key = key
         self.count += 1
-        return len(self._buffer) + 4 * len(self._restarts) + 4
+        return len(self._buffer) + self._trailer_size
 
     def finish(self) -> Value:
         self._buffer += _restart_array(self._restarts)

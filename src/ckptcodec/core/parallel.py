@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import queue
 import threading
 import time
 from collections import deque
@@ -106,6 +105,8 @@ def parallel_map(
 
 def prefetch(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, which are never None, each made on another thread while the last is used."""
+    import queue  # only a conversion needs it
+
     requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
     replies: queue.SimpleQueue[Item | BaseException | None] = queue.SimpleQueue()
 

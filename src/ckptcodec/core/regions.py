@@ -67,13 +67,16 @@ class Region(NamedTuple):
 
     @property
     def slices(self) -> tuple[slice, ...]:
-        return tuple(slice(a, b) for a, b in self.bounds)
+        return tuple(map(slice, self.start, map(operator.add, self.start, self.shape)))
 
     def lies_within(self, shape: Shape) -> bool:
-        return all(0 <= a <= b <= n for (a, b), n in zip(self.bounds, shape, strict=True))
+        if len(self.start) != len(shape) or len(self.shape) != len(shape):
+            return False
+        stops = map(operator.add, self.start, self.shape)
+        return min(self.start + self.shape, default=0) >= 0 and all(map(operator.le, stops, shape))
 
     def require_within(self, shape: Shape) -> None:
-        if len(self.shape) != len(shape) or not self.lies_within(shape):
+        if not self.lies_within(shape):
             raise IndexError(f"the region {self} does not lie within shape {list(shape)}")
 
     def extents(self, shape: Shape) -> Extents:
@@ -99,6 +102,8 @@ class Region(NamedTuple):
 
     def chunk_around(self, outer: Region) -> Region:
         """The smallest region around this one whose elements follow each other in ``outer``."""
+        if self.shape[1:] == outer.shape[1:]:
+            return self
         axis = next((i + 1 for i, length in enumerate(self.shape) if length > 1), len(self.shape))
         return Region(
             self.start[:axis] + outer.start[axis:], self.shape[:axis] + outer.shape[axis:]

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region
+from ckptcodec.storage.source import SMALL
 from ckptcodec.tensors.lazy import LazyTensor, Read
 
 #: Is given the bytes done and the bytes in all. It may be called on any thread, but on one at once.
@@ -32,6 +33,7 @@ class Meter:
 
     def watch(self, tensor: LazyTensor, *, prefetch: bool = False) -> LazyTensor:
         """The same tensor, for this process only, which advances this meter as it is read."""
+        prefetch = prefetch and tensor.nbytes > SMALL
         return _Watched(tensor, self, prefetch) if self._progress or prefetch else tensor
 
     @contextmanager

@@ -36,6 +36,7 @@ def save(target: Target, tensors: Mapping[str, LazyTensor], workers: Workers | N
 
 def plan(target: Target, tensors: Mapping[str, LazyTensor]) -> list[TensorSlice]:
     """What is to be written, sorted by name and place, once it is known that it can be."""
+    tensors = dict(tensors.items())  # a set may make its tensors anew each time
     require_can_hold_all(target.format, tensors)
     slices, has_slices = [], target.writer.has_slices
     for name in sorted(tensors):

@@ -154,10 +154,14 @@ def require_can_hold(format: Format, name: str, dtype: DType) -> None:
 
 def require_can_hold_all(format: Format, tensors: Mapping[str, Typed]) -> None:
     assert format.writer is not None
-    dtypes, refusal_of = format.writer.dtypes, format.writer.refusal_of
-    for name, tensor in tensors.items():
-        is_plain = type(name) is str and name.isascii() and tensor.dtype in dtypes
-        if not is_plain or refusal_of(name):
+    are_plain = (  # asked of all at once, since there may be very many
+        set(map(type, tensors)) <= {str}
+        and "".join(tensors).isascii()
+        and not any(map(format.writer.refusal_of, tensors))
+        and {tensor.dtype for tensor in tensors.values()} <= format.writer.dtypes
+    )
+    if not are_plain:
+        for name, tensor in tensors.items():
             require_can_hold(format, name, tensor.dtype)
     format.writer.require_distinct(tensors)
 

@@ -30,10 +30,11 @@ class Sink:
         self.position = 0
 
     def write(self, data: Bytes) -> None:
-        self.position += len(data)
+        size = len(data)
+        self.position += size
         # An unbuffered stream may take only a part.
-        while (count := self._file.write(data)) is not None and count < len(data):
-            data = memoryview(data)[count:]
+        while (count := self._file.write(data)) is not None and count < size:
+            data, size = memoryview(data)[count:], size - count
 
     def write_summed(self, chunks: Iterable[Bytes], size: int) -> int:
         """Write ``chunks``, which come to ``size`` bytes, and return their CRC."""

@@ -63,9 +63,9 @@ class LazyTensor(ABC):
 
     def chunks(self, max_elements: int) -> Iterator[Array]:
         """The values in order, as flat, native arrays. They can be trusted once they run out."""
-        chunks = self._chunks(max_elements)
-        is_worth_a_thread = self.prefetches and self.size > 2 * max_elements
-        return parallel.prefetch(chunks) if is_worth_a_thread else chunks
+        if self.prefetches and self.size > 2 * max_elements:
+            return parallel.prefetch(self._chunks(max_elements))
+        return self._chunks(max_elements)
 
     def strings(self) -> Iterator[bytes]:
         """The elements of a type of varying size."""
@@ -90,7 +90,7 @@ class LazyTensor(ABC):
         return self.nbytes if self.dtype.itemsize else sum(map(len, self.strings()))
 
     def _chunks(self, max_elements: int) -> Iterator[Array]:
-        if not self.size:
+        if 0 in self.shape:
             return
         with self.open() as read:
             for region in Region.whole(self.shape).chunks(max_elements):

@@ -18,12 +18,12 @@ from ckptcodec.tensors.stored import ErrorContext, StoredSlice, StoredTensor
 
 def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Array:
     """What a NumPy index picks, checked. Without ``copy``, a view of the file where one can be."""
-    return _measured(tensor, lambda: _read(tensor, index, copy, threads))
+    return _measured(tensor, _read, tensor, index, copy, threads)
 
 
 def read_into(tensor: StoredTensor, out: Array, threads: int) -> Array:
     """All of a tensor that is in one piece."""
-    return _measured(tensor, lambda: _read_whole(tensor, threads, out))
+    return _measured(tensor, _read_whole, tensor, threads, out)
 
 
 def read_string(tensor: StoredTensor) -> bytes:
@@ -45,6 +45,8 @@ class TensorReader:
     def __init__(self, tensor: StoredTensor, threads: int = 1, *, is_measured: bool = True) -> None:
         self._is_measured = is_measured  # whether a profile counts these as reads
         self._tensor = tensor
+        self._whole = Region.whole(tensor.shape)
+        self._is_one_piece = tensor.is_one_piece
         self._threads = threads
         self._unfinished: dict[Region, _SliceReader] = {}
         self._failure: BaseException | None = None
@@ -63,19 +65,21 @@ class TensorReader:
                 reader.finish()
 
     def __call__(self, region: Region) -> Array:
-        if region.shape != self._tensor.shape or any(region.start):
+        if region != self._whole:
             region.require_within(self._tensor.shape)
         if self._failure:
             raise self._failure
         try:
             if not self._is_measured:
                 return self._read(region)
-            return _measured(self._tensor, lambda: self._read(region))
+            return _measured(self._tensor, self._read, region)
         except BaseException as failure:
             self._failure = failure
             raise
 
     def _read(self, region: Region) -> Array:
+        if self._is_one_piece and region == self._whole:
+            return _read_whole(self._tensor, self._threads)
         if not region.size:
             return self._tensor.allocate(region.shape)
         readers = [self._reader(part) for part in self._slices_in(region)]
@@ -98,13 +102,13 @@ class TensorReader:
 
     def _slices_in(self, region: Region) -> list[StoredSlice]:
         tensor = self._tensor
-        if tensor.is_one_piece:
+        if self._is_one_piece:
             return tensor.slices
         if self._occupancy is None:
             self._slices = {part.region: part for part in tensor.slices if part.region.size}
             self._occupancy = Occupancy(self._slices)
             regions = (part.region for part in tensor.slices)
-            self._is_covered = not coverage_fault(Region.whole(tensor.shape), regions)
+            self._is_covered = not coverage_fault(self._whole, regions)
         tensor.dtype.require_known()
         if not self._is_covered:
             tensor.require_coverage(region)
@@ -164,10 +168,10 @@ class _SliceReader:
             self._decoder.finish()
 
 
-def _measured(tensor: StoredTensor, job: Callable[[], Array]) -> Array:
+def _measured(tensor: StoredTensor, job: Callable[..., Array], *arguments: object) -> Array:
     with hooks.operation("read", tensor=tensor.name) as span:
         try:
-            array = job()
+            array = job(*arguments)
         except CheckpointError as error:
             add_location(error, tensor=tensor.name)
             raise

@@ -57,11 +57,21 @@ def as_tensor_set(given: object) -> TensorSet:
         return found
     if not hasattr(given, "items"):
         raise TypeError(f"tensors must map names to arrays, not be a {type(given).__name__}")
-    return TensorSet({name: as_lazy_tensor(name, value) for name, value in given.items()})
+    tensors: dict[str, LazyTensor] = {}
+    ndarray, plain = np.ndarray, None
+    for name, value in given.items():
+        # There may be very many arrays, and most are of the same type as the one before.
+        if plain and type(value) is ndarray and value.dtype is plain.numpy:
+            tensors[name] = ArrayTensor(value, plain)
+            continue
+        tensor = tensors[name] = as_lazy_tensor(name, value)
+        if tensor.dtype.itemsize and not tensor.dtype.is_quantized:
+            plain = tensor.dtype
+    return TensorSet(tensors)
 
 
 def as_lazy_tensor(name: str, value: object, dtype: object = None) -> LazyTensor:
-    if type(value) is not np.ndarray and isinstance(value, LazyTensor):  # the first is quicker
+    if isinstance(value, LazyTensor):
         return value
     try:
         return ArrayTensor(*arrays.prepare(value, dtype))

@@ -11,7 +11,7 @@ The entry of a partitioned tensor has no values; it lists slices, each with an e
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from ckptcodec.containers.table_writer import TableWriter
@@ -45,7 +45,7 @@ class BundleWriter(FormatWriter):
     def write_shard(
         self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
     ) -> list[bytes]:
-        return list(_write_data(sink, number, slices))
+        return _write_data(sink, number, slices)
 
     def write_index(
         self,
@@ -69,7 +69,7 @@ def _write_index(
     ]
     keys += partitioned
     values = values + [entry.SerializeToString() for entry in partitioned.values()]
-    if len(set(keys)) < len(keys):
+    if partitioned and len(set(keys)) < len(keys):
         key = Counter(keys).most_common(1)[0][0]
         raise InvalidArgumentError(f"the name {key!r} is also the key of a slice; choose another")
 
@@ -92,22 +92,23 @@ def _list(part: TensorSlice, partitioned: dict[bytes, BundleEntryProto]) -> byte
     return slice_keys.encode(name, extents)
 
 
-def _write_data(sink: Sink, shard: int, slices: Sequence[TensorSlice]) -> Iterator[bytes]:
-    """Write the values of each slice, and yield its entry."""
-    place = BundleEntryProto(shard_id=shard)
+def _write_data(sink: Sink, shard: int, slices: Sequence[TensorSlice]) -> list[bytes]:
+    """Write the values of each slice, and return their entries."""
+    entries, place = [], BundleEntryProto(shard_id=shard)
     for part in slices:
-        place.offset = offset = sink.position
-        if part.values.dtype is STRING:
-            running = strings.write_strings(sink, part.values.strings)
-        elif part.values.dtype is VARIANT:
-            running = strings.write_variants(sink, part.values.strings())
-        elif isinstance(raw := part.values.raw(), bytes):
+        values, offset = part.values, sink.position
+        if values.dtype is STRING:
+            running = strings.write_strings(sink, values.strings)
+        elif values.dtype is VARIANT:
+            running = strings.write_variants(sink, values.strings())
+        elif isinstance(raw := values.raw(), bytes):
             sink.write(raw)
             running = crc.extend(raw, 0)
         else:
             running = sink.write_summed(raw.chunks(), raw.size)
-        place.size, place.crc32c = sink.position - offset, crc.mask(running)
-        yield _type_and_shape(part.values.dtype, part.region.shape) + place.SerializeToString()
+        place.offset, place.size, place.crc32c = offset, sink.position - offset, crc.mask(running)
+        entries.append(_type_and_shape(values.dtype, values.shape) + place.SerializeToString())
+    return entries
 
 
 @lru_cache(maxsize=256)

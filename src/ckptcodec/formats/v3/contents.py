@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -42,13 +41,16 @@ class Layout:
 def encode(slices: Sequence[TensorSlice]) -> bytes:
     """The record for ``slices``, which are sorted by name."""
     meta = bytearray()
-    regions: list[Region] = []
-    for part, following in itertools.zip_longest(slices, slices[1:]):
-        regions.append(part.region)
-        if following is None or following.name != part.name:
-            name = part.name.encode()
-            meta += name.join(_around_name(len(name), part.values.dtype, part.shape, *regions))
-            regions.clear()
+    partitioned: list[Region] = []
+    for number, part in enumerate(slices, 1):
+        name, dtype = part.name.encode(), part.values.dtype
+        if part.region.shape == part.shape:
+            meta += name.join(_around_name(len(name), dtype, part.shape))
+            continue
+        partitioned.append(part.region)
+        if number == len(slices) or slices[number].name != part.name:
+            meta += name.join(_around_name(len(name), dtype, part.shape, *partitioned))
+            partitioned.clear()
     meta += SavedTensorSliceMeta(versions={"producer": messages.VERSION}).SerializeToString()
     return _FIRST_FIELD + varint.encode(len(meta)) + meta
 
@@ -57,9 +59,10 @@ def encode(slices: Sequence[TensorSlice]) -> bytes:
 def _around_name(
     name_size: int, dtype: dtypes.DType, shape: Shape, *regions: Region
 ) -> tuple[bytes, bytes]:
+    """With no ``regions``, it is whole."""
     tensor = SavedSliceMeta(type=dtype.number)  # type: ignore[arg-type]
     messages.write_shape(tensor.shape, shape)
-    for region in regions:
+    for region in regions or [Region.whole(shape)]:
         messages.write_extents(tensor.slice.add(), region.extents(shape))
     before = _FIRST_FIELD + varint.encode(name_size) if name_size else b""
     after = tensor.SerializeToString()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,8 @@ from typing import TypeAlias
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
-from ckptcodec.core.dtypes import BY_NAME
+from ckptcodec.core.dtypes import BY_NAME, DType
+from ckptcodec.core.regions import Shape
 from ckptcodec.errors import LimitExceededError
 from ckptcodec.formats.base import FormatWriter, WriteOptions
 from ckptcodec.formats.v3 import contents, data
@@ -32,6 +34,9 @@ class V3Writer(FormatWriter):
     has_slices = True
 
     def split(self, slices: list[TensorSlice]) -> list[TensorSlice]:
+        layouts = {(part.values.dtype, part.values.shape) for part in slices}  # there are few
+        if not any(itertools.starmap(_may_be_too_large, layouts)):
+            return slices
         return [part for whole in slices for part in _fit_in_records(whole)]
 
     def write_shard(
@@ -84,12 +89,16 @@ def _records(slices: Sequence[TensorSlice]) -> Records:
         yield keys[i], data.encode(slices[i], extents[i])
 
 
+def _may_be_too_large(dtype: DType, shape: Shape) -> bool:
+    """Measuring may mean a pass over the values, so this is asked first."""
+    return not dtype.itemsize or math.prod(shape) * _MAX_ELEMENT > MAX_RECORD // 2
+
+
 def _fit_in_records(part: TensorSlice) -> list[TensorSlice]:
     """The slice, or parts of it if its record would be too large."""
-    count = math.prod(part.region.shape)
-    # Measuring may mean a pass over the values, so first see whether they could be too large.
-    if part.values.dtype.itemsize and count * _MAX_ELEMENT <= MAX_RECORD // 2:
+    if not _may_be_too_large(part.values.dtype, part.region.shape):
         return [part]
+    count = part.region.size
     size = Value.of(data.encode(part, part.region.extents(part.shape))).size
     if size <= MAX_RECORD:
         return [part]
