@@ -66,7 +66,7 @@ class CheckpointError(Exception):
         return twin
 
     def __str__(self) -> str:
-        return with_location(message_of(self), self.file, self.offset, self.tensor)
+        return with_location(f"{self.args[0]}{self._advice}", self.file, self.offset, self.tensor)
 
 
 class CheckpointNotFoundError(CheckpointError, FileNotFoundError):
@@ -157,14 +157,19 @@ class DamageLog(list[CheckpointError]):
 
 def with_advice(error: CheckpointError, advice: str) -> CheckpointError:
     """A copy of ``error`` with a better next step than the usual one."""
-    better = error.__copy__()
-    better._advice = f"; {advice}"
-    return better
+    return type(error)(
+        error.args[0],
+        file=error.file,
+        offset=error.offset,
+        tensor=error.tensor,
+        kind=error.kind,
+        advice=advice,
+    )
 
 
 def message_of(error: CheckpointError) -> str:
     """The cause and the next step, without the place."""
-    return f"{error.args[0]}{error._advice}"
+    return str(error).removeprefix(with_location("", error.file, error.offset, error.tensor))
 
 
 def with_location(message: str, file: str | None, offset: int | None, tensor: str | None) -> str:

@@ -7,9 +7,8 @@ from itertools import islice
 from ckptcodec.discovery import names
 from ckptcodec.discovery.names import Location
 from ckptcodec.errors import CorruptCheckpointError, UnknownFormatError, is_bad_medium
-from ckptcodec.formats import registry
+from ckptcodec.formats import registry, shard_names
 from ckptcodec.formats.base import Format, Naming
-from ckptcodec.formats.common import shard_names
 from ckptcodec.storage.store import StorePath
 
 _MAX_GUESSED = 16  # shards in a set, where its folder cannot be listed

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ckptcodec.errors import some_of
-from ckptcodec.formats import registry
+from ckptcodec.formats import registry, shard_names
 from ckptcodec.formats.base import Naming
-from ckptcodec.formats.common import shard_names
 from ckptcodec.storage import temporary
 from ckptcodec.storage.store import StorePath
 

@@ -14,7 +14,7 @@ from ckptcodec.discovery.contents import is_complete
 from ckptcodec.discovery.find import find_by_prefix, list_checkpoints
 from ckptcodec.discovery.names import Location
 from ckptcodec.errors import CheckpointNotFoundError, some_of
-from ckptcodec.formats.common import shard_names
+from ckptcodec.formats import shard_names
 from ckptcodec.storage import temporary
 from ckptcodec.storage.store import StorePath
 

@@ -11,7 +11,7 @@ from ckptcodec.engine import shards
 from ckptcodec.engine.shards import ShardTask, Workers
 from ckptcodec.engine.target import Target, require_can_hold_all
 from ckptcodec.errors import warn
-from ckptcodec.formats.common import shard_names
+from ckptcodec.formats import shard_names
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.store import Transaction
 from ckptcodec.tensors.lazy import LazyTensor, TensorSlice

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 from ckptcodec.core.dtypes import DType
 from ckptcodec.engine import foreign_names, replacing
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
-from ckptcodec.formats import registry
+from ckptcodec.formats import registry, shard_names
 from ckptcodec.formats.base import Format, FormatWriter, WriteOptions
-from ckptcodec.formats.common import shard_names
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.stored import Typed

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Shape
 from ckptcodec.errors import ErrorHandler
-from ckptcodec.formats.common import shard_names
+from ckptcodec.formats import shard_names
 from ckptcodec.formats.contents import Contents
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink

@@ -136,7 +136,7 @@ class Store(ABC):
     ) -> Transaction:
         """For the file ``prefix`` if ``is_single``, and else for keys that start with it.
 
-        ``superseded`` gives the other keys that are to go. It is asked at the last moment.
+        ``superseded`` gives the other such keys that are to go. It is asked at the last moment.
         """
         raise self._read_only()
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ckptcodec.discovery import names
 from ckptcodec.discovery.find import format_of
 from ckptcodec.errors import shell_word
-from ckptcodec.formats.common import shard_names
+from ckptcodec.formats import shard_names
 from ckptcodec.storage.store import StorePath
 
 _MAX_SUBFOLDERS = 50
@@ -66,7 +66,7 @@ def parts_of(whole: StorePath) -> list[StorePath]:
 
 
 def missing_in(folder: StorePath) -> Iterator[StorePath]:
-    """The files that are not there, though the names of others suggest that they should be."""
+    """The files that the names of others suggest are lost, or are only the first of parts."""
     listed = _listed(folder)
     wanted = names.lacking_indexes(folder)
     for name in listed:
@@ -77,7 +77,10 @@ def missing_in(folder: StorePath) -> Iterator[StorePath]:
         if part := _ANY_PART.fullmatch(group[0]):
             wanted.append(part["whole"])
     present = set(listed)
-    return (folder / name for name in dict.fromkeys(wanted) if name not in present)
+    absent = [name for name in wanted if name not in present]
+    parts = filter(None, map(_ANY_PART.fullmatch, listed))
+    first_parts = [part["whole"] for part in parts if part["whole"] in present]
+    return (folder / name for name in dict.fromkeys(absent + first_parts))
 
 
 def remnant(file: StorePath) -> str | None:

@@ -14,7 +14,7 @@ from ckptcodec.discovery import names
 from ckptcodec.discovery.diagnosis import candidates, trial
 from ckptcodec.discovery.diagnosis.candidates import Candidate
 from ckptcodec.errors import shell_word
-from ckptcodec.formats.common import shard_names
+from ckptcodec.formats import shard_names
 from ckptcodec.storage.source import JoinedSource, Source
 from ckptcodec.storage.store import StorePath
 
@@ -134,6 +134,8 @@ def _search(
             continue
         if len(candidate.files) > 1 and attempt(candidate.files[:1]):
             continue  # they are no parts, but the checkpoints of several steps
+        if file.is_file() and attempt([file]):
+            return None  # nothing is wrong with the file that is there
         return _Repair(candidate.files, file), outcome
     return None
 

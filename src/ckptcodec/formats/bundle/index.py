@@ -9,7 +9,8 @@ from ckptcodec.containers.table import Table
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.regions import Extents, Shape
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, add_location
-from ckptcodec.formats.common import messages, shard_names
+from ckptcodec.formats import shard_names
+from ckptcodec.formats.common import messages
 from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.proto import BundleEntryProto, BundleHeaderProto, TensorShapeProto
 from ckptcodec.wire import native

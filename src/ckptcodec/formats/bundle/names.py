@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ckptcodec.formats.common import shard_names
+from ckptcodec.formats import shard_names
 
 INDEX = ".index"
 _DATA = ".data"

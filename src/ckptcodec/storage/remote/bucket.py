@@ -56,6 +56,8 @@ class Bucket(RemoteStore):
         durable: bool,
         superseded: Callable[[], Sequence[str]],
     ) -> Transaction:
+        # fsspec's memory:// shows a file from the moment that it is opened, so that is staged.
+        is_single = is_single and self._address.scheme != "memory"
         return upload.Upload(self, prefix, is_single=is_single, superseded=superseded)
 
     def create(self, key: str, *, durable: bool) -> AbstractContextManager[Sink]:
