@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ckptcodec as cc
@@ -31,10 +32,10 @@ def bundle(folder):
 
 def split(file, suffixes):
     data = file.read_bytes()
+    file.unlink()
     size = -(-len(data) // len(suffixes))
     for i, suffix in enumerate(suffixes):
         Path(f"{file}{suffix}").write_bytes(data[i * size :][:size])
-    file.unlink()
 
 
 def assert_mended(command, given, path):
@@ -77,7 +78,11 @@ def test_a_renamed_file_of_a_bundle_is_found(folder, bundle, command, renames, g
     assert_mended(command, paths[given], bundle)
 
 
-@pytest.mark.parametrize("suffixes", [(".partaa", ".partab"), [f".{n}" for n in range(1, 12)]])
+@pytest.mark.parametrize(
+    "suffixes",
+    [(".partaa", ".partab"), [f".{n}" for n in range(1, 12)], ("", ".1")],
+    ids=lambda s: s[1],
+)
 @pytest.mark.parametrize("format", ["bundle", "v3", "safetensors"])
 @pytest.mark.parametrize("by_folder", [False, True])
 def test_the_parts_of_a_split_file_are_found(folder, command, suffixes, format, by_folder):
@@ -86,16 +91,56 @@ def test_the_parts_of_a_split_file_are_found(folder, command, suffixes, format, 
     assert_mended(command, folder if by_folder else path, path)
 
 
-def test_a_renamed_shard_is_found(folder, command):
-    path = cc.save(folder / "m", TENSORS, shards=2)
-    (folder / "m-00001-of-00002").rename(folder / "m-00001-of-00002 (1)")
-    assert_mended(command, path, path)
+def test_renamed_shards_are_found(folder, command):
+    path = cc.save(folder / "m", TENSORS, shards=3)
+    for shard in ("m-00001-of-00003", "m-00002-of-00003"):
+        (folder / shard).rename(folder / f"{shard} (1)")
+    subprocess.run(command("ls", path).err.partition("with: ")[2], shell=True, check=True)
+    assert_same(cc.load(path), TENSORS)
+
+
+@pytest.mark.parametrize("suffixes", [("aa", "ab"), (".a", ".b"), ("_aaa.part", "_aab.part")])
+def test_parts_as_split_names_them(folder, bundle, command, suffixes):
+    split(folder / DATA, suffixes)
+    assert_mended(command, bundle, bundle)
+
+
+def test_a_file_in_a_subfolder_or_among_many_is_found(folder, bundle, command):
+    for number in range(300):
+        (folder / f"a{number}.log").touch()
+    (folder / "below").mkdir()
+    for place in (f"below/{DATA}", "m.ckpt (1).data-00000-of-00001"):
+        (folder / DATA).rename(folder / place)
+        assert_mended(command, bundle, bundle)
 
 
 def test_a_second_download_is_found_beside_one_that_was_cut(folder, bundle, command):
     shutil.copy(folder / DATA, folder / f"{DATA} (1)")
     cut(folder / DATA, 100)
     assert_mended(command, bundle, bundle)
+    assert (folder / f"{DATA}.replaced").stat().st_size == 100
+
+
+@pytest.mark.parametrize("other", ["m.ckpt.safetensors", "m.ckpt.old", "m.ckpt.1"])
+@pytest.mark.parametrize("state", ["foreign", "cut", "absent"])
+def test_an_unrelated_checkpoint_with_a_longer_name_is_not_offered(folder, command, other, state):
+    cc.save(folder / other, {name: -array for name, array in TENSORS.items()}, "safetensors")
+    if state == "foreign":
+        (folder / "m.ckpt").write_bytes(b"\x89HDF\r\n\x1a\n")
+    elif state == "cut":
+        cut(cc.save(folder / "m.ckpt", TENSORS, "safetensors"), 10_000)
+    result = command("verify", folder / "m.ckpt")
+    assert result.status
+    assert "mv " not in result.out + result.err
+
+
+def test_the_data_of_a_step_that_differs_in_one_tensor_is_not_offered(folder, command):
+    frozen = {f"frozen{i}": np.ones(4) for i in range(100)}
+    for step in (1, 2):
+        cc.save(folder / f"ckpt-{step}", frozen | {"frozen50/head": [step]}, "bundle")
+    (folder / "ckpt-1.index").unlink()
+    cut(folder / "ckpt-2.data-00000-of-00001", -4)
+    assert "mv " not in command("verify", folder / "ckpt-2").out
 
 
 @pytest.mark.parametrize("lost", [DATA, INDEX])

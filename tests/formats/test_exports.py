@@ -208,3 +208,10 @@ def test_shards_of_different_formats_are_not_one_set(tmp_path, other):
     with pytest.raises(cc.CorruptCheckpointError, match="not shards of one checkpoint"):
         cc.load(tmp_path / "m")
     assert kinds(cc.verify(tmp_path / "m")) == {"mismatched"}
+
+
+def test_a_line_end_appended_to_safetensors_does_no_harm(tmp_path):
+    with open(path := cc.save(tmp_path / "m.safetensors", {"w": 1.0}), "ab") as file:
+        file.write(b"\r\n")
+    assert cc.load(path)["w"] == 1
+    assert kinds(cc.verify(path)) == {"size"}

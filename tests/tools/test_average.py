@@ -120,5 +120,13 @@ def test_a_tables_rows_are_averaged_by_key(path, keys, values, a, b, c):
 def test_vocabularies_must_give_the_same_ids(path):
     first = {"words-keys": [b"a", b"b"], "words-values": [0, 1], "embedding": [1.0, 2.0]}
     cc.average([first, first | {"words-keys": [b"b", b"a"], "words-values": [1, 0]}], path)
-    with pytest.raises(ValueError, match="different ids"):
-        cc.average([first, first | {"words-values": [1, 0]}], path)
+    for ids in ([1, 0], [1, 2]):
+        with pytest.raises(ValueError, match="different ids"):
+            cc.average([first, first | {"words-values": ids}], path)
+    with pytest.warns(cc.CheckpointWarning, match="differ in the lookup table"):
+        cc.average([first, first | {"words-values": [0, 7]}], path)
+
+
+def test_a_nan_that_the_sum_makes_is_told_of_too(path):
+    with pytest.warns(cc.CheckpointWarning, match="opposite infinities"):
+        cc.average([{"w": np.inf}, {"w": -np.inf}], path)

@@ -21,7 +21,11 @@ def strip(path, shapes):
     [
         {"dense/kernel/AdamWeightDecayOptimizer": (4, 8), "dense/kernel/LAMBOptimizer_1": (4, 8)},
         {"dense/kernel/MyOwnOptimizer": (4, 8)},
-        {"dense/kernel/Unheard": (4, 8), "dense/kernel/Unheard_1": (4, 8)},
+        {
+            f"dense/{w}/Unheard{n}": MODEL[f"dense/{w}"]
+            for w in ("kernel", "bias")
+            for n in ("", "_1")
+        },
         {"dense/kernel_slot_vr": (4,), "dense/kernel_slot_vc": (8,), "dense/bias_slot_v": (8,)},
         {"train/dense/kernel/Adafactor": (4,), "train/dense/kernel/Adafactor_1": (8,)},
         {"cudnn_lstm/opaque_kernel/Adam": (99,), "beta1_power": ()},
@@ -41,6 +45,8 @@ def test_slots_go_by_their_kind(path, state):
     [
         {"dense/kernel/mask": (4, 8)},
         {"dense/kernel/Unheard": (4, 8)},
+        {"dense/kernel/Mask": (4, 8), "dense/kernel/Mask_1": (4, 8)},
+        {"dense/kernel_slot_keys": (4, 8)},
         {"orphan/Adam": (4, 8)},
         {"orphan_slot_v": (4, 8)},
         {"dense/kernel_slot_v": (5, 5)},
@@ -52,7 +58,7 @@ def test_slots_go_by_their_kind(path, state):
     ids=str,
 )
 def test_what_only_looks_like_a_slot_is_kept_and_named(path, doubtful):
-    with pytest.warns(cc.CheckpointWarning, match=f"kept: {next(iter(doubtful))!r};"):
+    with pytest.warns(cc.CheckpointWarning, match=f"kept: {next(iter(doubtful))!r}"):
         assert strip(path, MODEL | doubtful) == set()
 
 
@@ -61,6 +67,7 @@ def test_averages_and_weights_with_similar_names_stay_without_a_word(path):
     names = ["dense/bias/ExponentialMovingAverage", "dense/bias/ExponentialMovingAverage_1"]
     names += ["dense/bias/adam_ema", "lambda/kernel", "adapter/kernel", "million/kernel"]
     weights = dict.fromkeys(names, (8,)) | {"norm/momentum": (), "Attention/scale": ()}
+    weights |= {"dense/bias/momentum": (), "MomentumEncoder/temperature": ()}
     assert strip(path, MODEL | weights | {"dense/bias/Adam": (8,)}) == {"dense/bias/Adam"}
 
 
@@ -78,3 +85,10 @@ def test_it_is_said_that_the_moving_averages_go(path):
     )
     with pytest.warns(cc.CheckpointWarning, match="use_ema"):
         assert len(cc.convert(source, path, strip_optimizer=True).dropped) == 1
+
+
+@pytest.mark.parametrize("scope", ["Generator", "MomentumEncoder"])
+def test_the_scalars_of_a_model_that_counts_its_steps_stay(path, scope):
+    model = {f"{scope}/w": (4,), f"{scope}/gamma": (), f"{scope}/iteration": ()}
+    slots = {f"{scope}/w/Adam": (4,), f"{scope}/gamma/Adam": ()}
+    assert strip(path, model | slots) == set(slots)

@@ -13,6 +13,7 @@ Moving averages are no slots: they are the weights that many models are served w
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]+")
 _NUMBER = re.compile(r"_[0-9]+$")  # by which TensorFlow makes a name unique
 _PARTITION = re.compile(r"/(?:part|t)_[0-9]+$")  # each part of a variable has its own slots
 _CUDNN = re.compile(r"(?:.*/)?opaque_kernel(?:_[0-9]+)?")  # is stored as the layers' own weights
-_MESH = re.compile(r"(?P<variable>.+)_(?:slot_[a-z0-9]+|momentum_v)")
+_MESH = re.compile(r"(?P<variable>.+)_(?:slot_[a-z]{1,2}|momentum_v)")
 _KERAS_SLOT = re.compile(
     r"m|v|vhat|u|rms|mg|moment|momentum|velocity|linear|(?:delta_)?accum(?:ulator|_grad|_var)?"
 )
@@ -59,6 +60,7 @@ class _Finder:
     def __init__(self, shapes: dict[str, Shape]) -> None:
         self._shapes = shapes
         self._weight_shapes = {s for n, s in shapes.items() if not _KERAS_UNNAMED.fullmatch(n)}
+        self._unheard_of = self._optimizers_unheard_of()
 
     def is_slot(self, name: str) -> bool:
         return (
@@ -71,14 +73,19 @@ class _Finder:
 
     def counters(self, slots: set[str]) -> set[str]:
         """Powers of beta, and the scalars in the scope of a Keras optimizer."""
-        scalars = [name for name, shape in self._shapes.items() if not shape]
+        others = self._shapes.keys() - slots
+        trained = {slot.rpartition("/")[0] for slot in slots}
+        scalars = [name for name in others - trained if not self._shapes[name]]
         found = set(filter(_COUNTER.fullmatch, scalars)) if slots else set()
-        with_slots = {part for slot in slots for part in slot.split("/")[:-1]}
+
+        keras_slots = (s for s in slots if self._is_keras_slot(s) or _KERAS_UNNAMED.fullmatch(s))
+        with_slots = {label for slot in keras_slots for label in slot.split("/")[:-1]}
+        with_weights = {part for n in others if self._shapes[n] for part in n.split("/")[:-1]}
         for name in scalars:
             scope = name.rpartition("/")[0]
             label = scope.rpartition("/")[2]
-            has_signs = _is_optimizer_class(label), label in with_slots, self._counts_steps(scope)
-            if _CLASS_NAME.match(label) and sum(has_signs) >= 2:
+            signs = _is_optimizer_class(label), label in with_slots, self._counts_steps(scope)
+            if _CLASS_NAME.match(label) and label not in with_weights and sum(signs) >= 2:
                 found.add(name)
         return found
 
@@ -87,7 +94,7 @@ class _Finder:
         shape = self._shapes[name]
         if not shape or _AVERAGE.search(last):
             return False
-        if _OPTIMIZER.search(name) or _MESH.fullmatch(name) or _KERAS_UNNAMED.fullmatch(name):
+        if _OPTIMIZER.search(name) or "_slot_" in last or _KERAS_UNNAMED.fullmatch(name):
             return True
         return parent in self._shapes and _fits(shape, self._shapes[parent])
 
@@ -95,15 +102,28 @@ class _Finder:
         variable, _, label = name.rpartition("/")
         if not variable or _AVERAGE.search(label):
             return False
-        if _OPTIMIZER.search(label):
-            is_directly_below = variable in self._shapes or _CUDNN.fullmatch(variable)
-            return bool(is_directly_below) or self._belongs_to(name, variable)
-        # An optimizer that we have not heard of, with two slots: NAME and NAME_1.
-        label = _NUMBER.sub("", label)
-        pair = (f"{variable}/{label}", f"{variable}/{label}_1")
-        if not _CLASS_NAME.fullmatch(label) or label == "Variable" or variable not in self._shapes:
-            return False
-        return all(self._shapes.get(each) == self._shapes[variable] for each in (name, *pair))
+        if not _OPTIMIZER.search(label):
+            return _NUMBER.sub("", label) in self._unheard_of and self._has_its_shape(
+                name, variable
+            )
+        if variable in self._shapes:  # a lower-case "momentum" may well be a layer's own setting
+            return bool(_CLASS_NAME.match(label)) or self._has_its_shape(name, variable)
+        return bool(_CUDNN.fullmatch(variable)) or self._belongs_to(name, variable)
+
+    def _has_its_shape(self, slot: str, variable: str) -> bool:
+        return variable in self._shapes and self._shapes.get(slot) == self._shapes[variable]
+
+    def _optimizers_unheard_of(self) -> set[str]:
+        """Those that keep two slots, Name and Name_1, for most of the weights."""
+        pairs: Counter[str] = Counter()
+        weights = 0
+        for name, shape in self._shapes.items():
+            variable, _, label = name.rpartition("/")
+            if variable not in self._shapes:
+                weights += bool(shape)
+            elif _CLASS_NAME.fullmatch(label) and label != "Variable":
+                pairs[label] += all(self._has_its_shape(s, variable) for s in (name, f"{name}_1"))
+        return {label for label, count in pairs.items() if count > max(1, weights / 2)}
 
     def _is_mesh_slot(self, name: str) -> bool:
         match = _MESH.fullmatch(name)

@@ -79,3 +79,12 @@ def test_other_changes_are_allowed(with_saver, path):
     assert "stack/rows" in cc.convert(with_saver, path, exclude="w").written
     report = cc.convert(with_saver, path, exclude=GRAPH, rename=("^", "x/"))
     assert report.written["stack/rows"] == "x/stack/rows"
+
+
+def test_each_first_copy_accounts_for_only_one_second(path, command):
+    towers = {
+        key: (KERNEL, [0.0, 0.0]) for key in ("variables/0", "_all_variables/0", "_all_variables/1")
+    }
+    source = cc.save(path, object_based(towers))
+    assert command("ls", source, "--json").json["roles"]["model"]["elements"] == 4
+    assert len(readable(source, path.with_name("out")).written) == 2
