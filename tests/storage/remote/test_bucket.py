@@ -110,3 +110,13 @@ def test_any_other_file_system_of_fsspecs(tmp_path):
     url = cc.save(f"memory://{tmp_path.name}/m", large(), "bundle", shards=2)
     for path in (url, url.removesuffix("m")):
         assert_same(cc.load(path), large())
+
+
+def test_the_guards_hold_for_urls_too(tmp_path, command):
+    fsspec = pytest.importorskip("fsspec", reason="the extra `remote` is not installed")
+    root = f"memory://{tmp_path.name}"
+    sources = [cc.save(f"{root}/m{i}", {"w": 1.0}, "bundle") for i in range(3)]
+    assert "the last argument is the TARGET" in command("average", *sources).err
+    fsspec.filesystem("memory").pipe(f"{root}/saved_model.pb", b"\x08\x01")
+    with pytest.warns(cc.CheckpointWarning, match="SavedModel's graph"):
+        cc.convert(sources[0], f"{root}/variables/variables", cast="float16")

@@ -115,3 +115,15 @@ def test_secrets_stay_out_of_errors_output_and_traces(web, command, fault, messa
 def test_it_cannot_be_written_to(web):
     with pytest.raises(cc.UnsupportedError, match="only be read"):
         cc.save(f"{web.url}/m", {})
+
+
+def test_urls_that_differ_in_their_query_are_different_checkpoints(web, command):
+    cc.save(web.folder / "m", {"w": 1.0})
+    result = command("average", f"{web.url}/m?v=1", f"{web.url}/m?v=2", web.folder / "mean")
+    assert "the mean of 2 checkpoints" in result.out
+
+
+def test_an_outage_is_not_damage(web, command):
+    cc.save(web.folder / "m", large(), "bundle")
+    web.fault = lambda path: 503 if len(web.log) > 4 else None
+    assert command("verify", f"{web.url}/m").status == 2
