@@ -11,7 +11,7 @@ from typing import Self
 
 from ckptcodec.core.regions import Region, Shape
 from ckptcodec.engine import saving
-from ckptcodec.engine.target import choose_target, require_can_hold, whole_set
+from ckptcodec.engine.target import choose_target, expand_shard, require_can_hold
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
@@ -42,7 +42,7 @@ def save(
     choose = partial(choose_target, format=format, compression=compression, durable=durable)
     if not _may_have_dask_arrays(tensors):
         given = as_tensor_set(tensors)
-        target = choose(whole_set(path, given), shards=shards).with_metadata(given.metadata)
+        target = choose(expand_shard(path, given), shards=shards).with_metadata(given.metadata)
         with given.reading():
             return saving.save(target, given)
 

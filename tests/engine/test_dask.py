@@ -10,11 +10,13 @@ import pytest
 
 import ckptcodec as cc
 from ckptcodec.engine import dask_arrays
+from ckptcodec.formats.v3 import writer as v3_writer
 from tests import samples
 from tests.helpers import assert_same, flip, snapshot, write_slices
 from tests.tools.test_verify import large, spoil
 
 distributed = pytest.importorskip("distributed", reason="the extra `dask` is not installed")
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 pytestmark = [
     pytest.mark.xdist_group("cluster"),
@@ -149,3 +151,11 @@ def test_workers_write_to_a_bucket(bucket, pair):
         url = cc.convert(pair[0], f"{bucket.url}/m", shards=2, executor=executor, **bucket.via).path
         assert not cc.diff(pair[0], url, executor=executor, **bucket.via).summary.has_changes()
     assert len(snapshot(bucket.folder)) == 3
+
+
+def test_a_chunk_that_has_to_be_measured_or_cut_is_saved_all_the_same(path, monkeypatch):
+    monkeypatch.setattr(v3_writer, "MAX_RECORD", 500)
+    values = np.arange(1000, dtype=np.int16)
+    with dask.config.set(scheduler="synchronous"):
+        cc.save(path, {"w": da.from_array(values, ((100, 900),))})
+    assert_same(cc.load(path)["w"], values)

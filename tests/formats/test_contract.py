@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from tests.formats import toy
 from tests.helpers import assert_same, cut, flip, snapshot
 
 TOYS = ("toy", "pair")
+#: How to make a file of each format that we only read.
+SAVERS = {name: partial(toy.save, format=name) for name in TOYS}
 TENSORS = {
     "a/large": np.arange(200_000, dtype=np.float32),
     "b": np.float32([1.5, -2]),
@@ -37,8 +40,8 @@ def format(request, with_the_toys):
 
 def save(path, format, tensors=TENSORS):
     path.parent.mkdir(exist_ok=True)
-    if format.name in TOYS:
-        return toy.save(path, tensors, format.name)
+    if format.writer is None:
+        return SAVERS[format.name](path, tensors)
     return cc.save(path, tensors, format.name, durable=False)
 
 
@@ -128,7 +131,7 @@ def test_workers_take_it(saved, tmp_path):
 def test_the_commands_take_it(saved, format, command):
     assert command("ls", saved, "--json").json["format"] == format.name
     assert command("show", saved, "b", "--json").json["values"] == [1.5, -2]
-    assert command("records", saved).status == (0 if format.is_tensorflows else 2)
+    assert command("records", saved).status == (0 if format.is_tf_format else 2)
 
 
 def test_a_flipped_bit_loses_only_its_tensor(saved, format, tmp_path):
@@ -138,6 +141,7 @@ def test_a_flipped_bit_loses_only_its_tensor(saved, format, tmp_path):
         assert cc.verify(saved).ok
         return
     assert cc.verify(saved).lost == ["d/large"]
+    assert np.count_nonzero(cc.load(saved, verify=False)["d/large"] != TENSORS["d/large"]) == 1
     before = snapshot(tmp_path)
     with pytest.raises(cc.CorruptCheckpointError, match="d/large"):
         cc.convert(saved, tmp_path / "out")
@@ -172,6 +176,8 @@ def test_a_file_of_a_read_only_format_is_not_written_over(tmp_path):
     toy.save(tmp_path / "m", TENSORS, "pair")
     with pytest.raises(ValueError, match="a file of the pair"):
         cc.save(tmp_path / "m.values", TENSORS)
+    cc.convert(tmp_path / "m", tmp_path / "m", "bundle")
+    assert_same(cc.load(tmp_path / "m.list"), TENSORS)
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

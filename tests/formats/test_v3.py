@@ -13,7 +13,8 @@ from ckptcodec.core.regions import Region, whole_extents
 from ckptcodec.formats.v3 import data, writer
 from ckptcodec.storage.source import FileSource, MemorySource
 from ckptcodec.tensors import varint_decoder
-from ckptcodec.tensors.lazy import ArrayTensor, TensorSlice
+from ckptcodec.tensors.lazy import ArrayTensor
+from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.wire import slice_keys, varint
 from tests import samples, strategies
 from tests.helpers import (

@@ -12,7 +12,7 @@ from pathlib import Path
 from ckptcodec.core.dtypes import BY_NAME
 from ckptcodec.core.regions import Region
 from ckptcodec.errors import CorruptCheckpointError
-from ckptcodec.formats.base import Format, Naming
+from ckptcodec.formats.base import Format, IndexedName
 from ckptcodec.formats.contents import Contents
 from ckptcodec.storage.cursor import Checksum
 from ckptcodec.tensors.stored import RawSlice, StoredTensor
@@ -21,7 +21,7 @@ from ckptcodec.wire import crc
 FLOAT = BY_NAME["float32"]
 
 
-def contents(listed, source, base):
+def contents(listed, source, base, verify):
     try:
         entries = json.loads(listed)
     except ValueError:
@@ -29,7 +29,7 @@ def contents(listed, source, base):
     tensors = {}
     for name, (offset, count, expected) in entries.items():
         start, size = base + offset, 4 * count
-        checksum = Checksum(start, start + size, expected)
+        checksum = Checksum(start, start + size, expected) if verify else None
         part = RawSlice(source, FLOAT, Region.whole((count,)), start, size, checksum)
         tensors[name] = StoredTensor(name, FLOAT, (count,), [part])
     return Contents(tensors)
@@ -38,6 +38,7 @@ def contents(listed, source, base):
 class Toy(Format):
     name = "toy"
     suffixes = (".toy",)
+    has_checksums = True
 
     def detect(self, source):
         return source.size >= 8 and source.read(0, 4) == b"TOY!"
@@ -45,23 +46,24 @@ class Toy(Format):
     def open(self, path, files, *, verify, on_error):
         source = files.open(path)
         size = int.from_bytes(source.read(4, 4), "little")
-        return contents(source.read(8, size), source, 8 + size)
+        return contents(source.read(8, size), source, 8 + size, verify)
 
 
 class Pair(Format):
     name = "pair"
+    has_checksums = has_index = True
 
     def detect(self, source):
         return source.size >= 4 and source.read(0, 4) == b"PAIR"
 
     def locate(self, name):
         prefixes = dict.fromkeys([name.removesuffix(".list").removesuffix(".values"), name])
-        return [Naming(prefix, f"{prefix}.list") for prefix in prefixes]
+        return [IndexedName(prefix, f"{prefix}.list") for prefix in prefixes]
 
     def open(self, path, files, *, verify, on_error):
         index = files.open(path)
         values = files.open(path.with_name(self.locate(path.name)[0].prefix + ".values"))
-        return contents(index.read(4, index.size - 4), values, 0)
+        return contents(index.read(4, index.size - 4), values, 0, verify)
 
 
 class NeedsAnExtra(Toy):

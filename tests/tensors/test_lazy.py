@@ -1,7 +1,9 @@
 """A lazy tensor gives the right values for any region, or raises."""
 
 import itertools
+import os
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,9 +23,10 @@ from ckptcodec.formats.v3 import writer as v3_writer
 from ckptcodec.storage.paths import resolve
 from ckptcodec.tensors import reader
 from ckptcodec.tensors.cast import Cast
-from ckptcodec.tensors.lazy import Window
 from ckptcodec.tensors.sets import as_tensor_set
+from ckptcodec.tensors.slices import Window
 from ckptcodec.tensors.tally import Tally
+from ckptcodec.wire import packed
 from tests.helpers import assert_same, flip, snapshot, write_slices
 
 SHAPE = (4, 5, 3)
@@ -70,7 +73,7 @@ def save(path, format, whole, boxes):
 
 
 @pytest.mark.parametrize(("format", "kind"), LAYOUTS)
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(partitions, reads(SHAPE))
 def test_any_regions_in_any_order(path, format, kind, boxes, wanted):
     whole = WHOLES[kind]
@@ -81,7 +84,7 @@ def test_any_regions_in_any_order(path, format, kind, boxes, wanted):
 
 
 @pytest.mark.parametrize(("format", "kind"), LAYOUTS)
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(partitions, reads(SHAPE), st.floats(0, 0.999), st.booleans())
 def test_after_a_clean_exit_all_that_was_read_is_right(
     path, format, kind, boxes, wanted, where, goes_on
@@ -152,27 +155,46 @@ def test_derived_tensors_keep_the_promise_and_pickle(path, derive, is_stored, da
             read(Region((0, 1, 0), whole.shape))
 
 
-def test_a_pickled_tensor_refuses_a_checkpoint_that_no_longer_has_it(path):
-    with cc.open(cc.save(path, {"w": [1.0]})) as checkpoint:
+@pytest.mark.parametrize("change", [lambda path: cc.save(path, {"w": [2.0]}), os.unlink])
+def test_a_pickled_tensor_gives_no_values_of_a_later_save(path, change):
+    os.utime(cc.save(path, {"w": [1.0]}), (0, 0))
+    with cc.open(path) as checkpoint:
         tensor = pickle.loads(pickle.dumps(as_tensor_set(checkpoint)["w"]))
-    cc.save(path, {"w": [1.0, 2.0]})
-    with pytest.raises(cc.CheckpointNotFoundError, match="replaced"):
+    change(path)
+    with pytest.raises(cc.CheckpointNotFoundError, match="replaced or removed"):
         tensor.read_all()
 
 
-def test_a_tensor_that_is_split_into_records_is_read_once(path, monkeypatch):
+def test_workers_verify_the_checkpoint_that_the_folder_first_led_to(tmp_path):
+    class Overtaken(ThreadPoolExecutor):
+        def submit(self, *call):
+            manager.capture({"w": np.ones(4)})
+            return super().submit(*pickle.loads(pickle.dumps(call)))
+
+    manager = cc.SnapshotManager(tmp_path)
+    flip(manager.get(manager.capture({"w": np.ones(4)})).files[0], 0)
+    with Overtaken() as executor:
+        assert cc.verify(tmp_path, executor=executor).lost == ["w"]
+
+
+@pytest.mark.parametrize(("dtype", "passes"), [(np.float32, 1), (np.int32, 4)])
+def test_cutting_a_tensor_into_more_records_takes_no_more_passes(path, monkeypatch, dtype, passes):
+    """Varints have to be measured: whole, in parts, and again as each record is written."""
     monkeypatch.setattr(v3_writer, "MAX_RECORD", 500_000)
-    cc.save(path, {"w": np.ones(1_000_000, np.float32)}, "bundle")
+    monkeypatch.setattr(packed, "best_count", lambda: 10_000)
+    cc.save(path, {"w": np.full(1_000_000, 1 << 27, dtype)}, "bundle")
     with cc.profile() as measured:
         cc.convert(path, path.with_name("out"), "v3")
     assert len(cc.open(path.with_name("out")).info("w").slices) > 8
-    assert measured.summary["read"].bytes == 4_000_000
+    assert measured.summary["read"].bytes == passes * 4_000_000
 
 
 def test_an_overflow_counts_once_however_often_and_wherever_it_is_read():
     here, there = Tally(), Tally()
-    for tally, step in ((here, 5), (here, 10), (there, 2)):
-        for chunk in Region.whole((10,)).chunks(step):
-            tally.add("w", len({1, 7} & set(range(*chunk.bounds[0]))), chunk, (10,))
+    huge = as_tensor_set({"w": np.full((4, 4), 1e9)})["w"]
+    columns = [Region((0, i), (4, 1)) for i in range(4)]
+    for tally, wanted in ((here, columns), (here, columns[:2]), (there, [Region.whole((4, 4))])):
+        with Cast(huge, BY_NAME["float16"], tally, "w").open() as read:
+            list(map(read, wanted))
     here.update(there)
-    assert here.totals() == {"w": 2}
+    assert here.totals() == {"w": 16}

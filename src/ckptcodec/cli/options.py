@@ -59,7 +59,7 @@ def filters(command: Any) -> Any:
 def format(default: str) -> Decorator:
     return click.option(
         "--format",
-        type=click.Choice(list(registry.writable())),
+        type=click.Choice(registry.writable()),
         help=f"Of the target. By default its suffix decides, or else it is {default}.",
     )
 

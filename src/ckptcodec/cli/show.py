@@ -19,7 +19,7 @@ from ckptcodec.errors import some_of
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools.object_graph import roles
 
-_LONGEST_STRING = 80  # bytes of each that are shown without --full
+_MAX_STRING = 80  # bytes of each that are shown without --full
 _NAME_WITH_INDEX = re.compile(r"(.*)(\[[^\[\]]*\])", re.DOTALL)
 
 
@@ -98,9 +98,9 @@ def _parse(text: str) -> tuple[int | slice | EllipsisType | None, ...]:
 
 def _text(array: Array, full: bool) -> str:
     def string(value: Any) -> str:
-        if full or len(value) <= _LONGEST_STRING:
+        if full or len(value) <= _MAX_STRING:
             return repr(value)
-        return f"{value[:_LONGEST_STRING]!r}... ({len(value):,} bytes)"
+        return f"{value[:_MAX_STRING]!r}... ({len(value):,} bytes)"
 
     return np.array2string(
         array,

@@ -109,7 +109,7 @@ def _row(snapshot: Snapshot) -> list[str]:
         _clock(snapshot.time),
         snapshot.host or "",
         output.size(snapshot.size),
-        "yes" * snapshot.pinned,
+        "yes" if snapshot.pinned else "",
         " ".join(f"{name}={figures.number(value)}" for name, value in snapshot.metrics.items()),
     ]
 

@@ -20,7 +20,7 @@ from ckptcodec.storage.source import MemorySource, Source
 from ckptcodec.wire import native, varint
 
 _WINDOW = 4096  # read at a time when looking for entries, so that large values are stepped over
-_LONGEST_HEADER = 3 * varint.MAX_SIZE
+_MAX_HEADER = 3 * varint.MAX_SIZE
 _MAX_KEY_GROWTH = 256  # a restart every 16 entries bounds it at 16
 
 
@@ -97,7 +97,7 @@ def _parse_entries(
     entries: dict[bytes, tuple[int, int]] = {}
     key, window, base, at = b"", b"", start, start
     while at < stop:
-        if min(at + _LONGEST_HEADER, stop) > base + len(window):
+        if min(at + _MAX_HEADER, stop) > base + len(window):
             window, base = source.read(at, min(_WINDOW, stop - at)), at
         shared, i = varint.decode(window, at - base)
         unshared, i = varint.decode(window, i)
@@ -127,7 +127,7 @@ def measure(source: Source, start: int) -> int:
     """
     window, base, at = b"", start, start
     while True:
-        if at + _LONGEST_HEADER > base + len(window):
+        if at + _MAX_HEADER > base + len(window):
             window, base = source.read(at, min(_WINDOW, max(4, source.size - at))), at
         if window.startswith(bytes(4), at - base):
             break

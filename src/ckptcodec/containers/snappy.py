@@ -14,7 +14,7 @@ from ckptcodec.wire.crc import Bytes
 
 _BEST_RATIO = 22  # three bytes can stand for 64, and no fewer for more
 _WINDOW = 4096
-_LONGEST_TAG = 5
+_MAX_TAG = 5
 _HEAD = 16
 
 
@@ -70,9 +70,9 @@ def measure(source: Source, start: int) -> int:
     size, at = varint.decode(window, 0)
     made = 0
     while made < size:
-        if at + _LONGEST_TAG > len(window):  # a block's trailer is as long, so there is room
+        if at + _MAX_TAG > len(window):  # a block's trailer is as long, so there is room
             base, at = base + at, 0
-            window = source.read(base, min(_WINDOW, max(_LONGEST_TAG, source.size - base)))
+            window = source.read(base, min(_WINDOW, max(_MAX_TAG, source.size - base)))
         length, distance, at = _element(window, at)
         if distance is not None and not 0 < distance <= made:
             break

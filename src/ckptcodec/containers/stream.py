@@ -50,7 +50,7 @@ def walk(
 ) -> Iterator[Record]:
     """Find the records, stepping over their payloads.
 
-    After a damaged header, the record is taken to run up to the next sound one. Its own checksum
+    After a damaged header, the record is taken to run up to the next valid one. Its own checksum
     will tell whether that is so.
     """
     at = after.offset + after.size + _TRAILER_SIZE if after else 0

@@ -123,7 +123,7 @@ class Table:
         return None
 
     def small_values(self, keys: Iterable[bytes]) -> Iterator[memoryview | None]:
-        """For each key its checked value, if that is sound and in a block that is read whole."""
+        """For each key its checked value, if that is intact and in a block that is read whole."""
         found, is_measured = Block({}, self.source, None, None), hooks.is_on()
         for key in keys:
             if key not in found.entries:

@@ -17,7 +17,7 @@ from ckptcodec.errors import LimitExceededError
 
 Shape = tuple[int, ...]
 
-# A slice as files spell it: (start, length) for each dimension, or WHOLE.
+# A slice as files encode it: (start, length) for each dimension, or WHOLE.
 Extents = tuple[tuple[int, int], ...]
 WHOLE = (0, -1)
 
@@ -80,7 +80,7 @@ class Region(NamedTuple):
             raise IndexError(f"the region {self} does not lie within shape {list(shape)}")
 
     def extents(self, shape: Shape) -> Extents:
-        """How to spell this region of a tensor of ``shape``."""
+        """How to encode this region of a tensor of ``shape``."""
         if self.shape == shape:
             return whole_extents(len(shape))
         sides = zip(self.start, self.shape, shape, strict=True)

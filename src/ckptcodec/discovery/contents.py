@@ -45,8 +45,8 @@ def read_contents(
             on_error(unreadable(error, str(path)))
 
     # A save never has old and new files in place at once, so see that all these still are.
-    has_data_files = format is not None and bool(format.locate(location.files[0].name))
-    if (has_data_files or len(location.files) > 1) and not files.are_unchanged():
+    has_several = len(location.files) > 1 or (format is not None and format.has_index)
+    if has_several and not files.are_unchanged():
         raise CheckpointNotFoundError(
             "the checkpoint was replaced while it was being opened; try again",
             file=str(location.path),
@@ -73,8 +73,7 @@ def _detect(path: StorePath, files: OpenFiles) -> Format:
 
 
 def _require_shard(path: StorePath, format: Format, others: Format | None) -> None:
-    namings = format.locate(path.name)
-    if namings and all(naming.index != path.name for naming in namings):
+    if format.has_index and all(indexed.index != path.name for indexed in format.locate(path.name)):
         raise CorruptCheckpointError(f"this is a {format.name}'s index, in a set of shards")
     if others and format is not others:
         raise CorruptCheckpointError(

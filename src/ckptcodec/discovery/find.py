@@ -8,7 +8,7 @@ from ckptcodec.discovery import names
 from ckptcodec.discovery.names import Location
 from ckptcodec.errors import CorruptCheckpointError, UnknownFormatError, is_bad_medium
 from ckptcodec.formats import registry, shard_names
-from ckptcodec.formats.base import Format, Naming
+from ckptcodec.formats.base import Format, IndexedName
 from ckptcodec.storage.store import StorePath
 
 _MAX_GUESSED = 16  # shards in a set, where its folder cannot be listed
@@ -59,8 +59,10 @@ def find_by_prefix(path: StorePath) -> list[Location]:
 
 def indexed_at(prefix: StorePath) -> list[Location]:
     """The checkpoints with this prefix whose index is there."""
-    namings = (naming for naming in names.namings(prefix.name) if naming.prefix == prefix.name)
-    return [location for naming in namings for location in _indexed(prefix, naming)]
+    indexed_names = (
+        indexed for indexed in names.indexed_names(prefix.name) if indexed.prefix == prefix.name
+    )
+    return [location for indexed in indexed_names for location in _indexed(prefix, indexed)]
 
 
 def shard_sets(prefix: StorePath, count: int | None = None) -> list[Location]:
@@ -91,7 +93,7 @@ def list_exports(folder: StorePath, max_opened: int | None = None) -> list[Locat
 
 
 def _scan(folder: StorePath, max_opened: int | None, *, of_tensorflow: bool) -> list[Location]:
-    listed = [name for name in folder.names() if not names.is_litter(name)]
+    listed = [name for name in folder.names() if not names.is_ignored(name)]
     owners = {name: owner for name in listed if (owner := names.owner_of_data(name))}
     # Other programs have ".index" files too; one with data files is ours even if it is damaged.
     indexes = {owner.index for owner in owners.values()}
@@ -101,14 +103,14 @@ def _scan(folder: StorePath, max_opened: int | None, *, of_tensorflow: bool) -> 
         path = folder / name
         format: Format | None
         if name in indexes:
-            format = next(f for f in registry.formats() if _naming_of_index(f, name))
+            format = names.format_of_index(name)
         elif name not in owners and (max_opened is None or number < max_opened):
             format = format_of(path)
         else:
             continue
-        if format is None or format.is_tensorflows != of_tensorflow:
+        if format is None or format.is_tf_format != of_tensorflow:
             continue
-        is_misnamed_index = format.locate(name) and not _naming_of_index(format, name)
+        is_misnamed_index = format.has_index and not _as_index(format, name)
         if not is_misnamed_index and path.is_file():
             found.append(_location_of(path, format))
     return list(dict.fromkeys(found))
@@ -118,18 +120,18 @@ def _location_of(path: StorePath, format: Format) -> Location:
     """The checkpoint that a file of this format is, or is a part of."""
     if shard := shard_names.split_shard(path.name):
         return _shard_set(path.with_name(shard[0]), shard[1])
-    if naming := _naming_of_index(format, path.name):
-        return Location(path.with_name(naming.prefix), (path,))
+    if indexed := _as_index(format, path.name):
+        return Location(path.with_name(indexed.prefix), (path,))
     return Location(path, (path,))
 
 
-def _naming_of_index(format: Format, name: str) -> Naming | None:
-    return next((naming for naming in format.locate(name) if naming.index == name), None)
+def _as_index(format: Format, name: str) -> IndexedName | None:
+    return next((indexed for indexed in format.locate(name) if indexed.index == name), None)
 
 
-def _indexed(neighbour: StorePath, naming: Naming) -> list[Location]:
-    index = neighbour.with_name(naming.index)
-    return [Location(neighbour.with_name(naming.prefix), (index,))] if index.is_file() else []
+def _indexed(neighbour: StorePath, indexed: IndexedName) -> list[Location]:
+    index = neighbour.with_name(indexed.index)
+    return [Location(neighbour.with_name(indexed.prefix), (index,))] if index.is_file() else []
 
 
 def _shard_set(prefix: StorePath, count: int) -> Location:

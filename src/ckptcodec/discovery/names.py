@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckptcodec.errors import some_of
 from ckptcodec.formats import registry, shard_names
-from ckptcodec.formats.base import Naming
+from ckptcodec.formats.base import Format, IndexedName
 from ckptcodec.storage import temporary
 from ckptcodec.storage.store import StorePath
 
@@ -23,26 +23,31 @@ class Location(NamedTuple):
     files: tuple[StorePath, ...]  # one file, all the shards of a set, or an index
 
 
-def namings(name: str) -> list[Naming]:
+def indexed_names(name: str) -> list[IndexedName]:
     """The checkpoints with data files that ``name`` would be a file or the prefix of."""
-    return [naming for format in registry.formats() for naming in format.locate(name)]
+    return [indexed for format in registry.formats() for indexed in format.locate(name)]
 
 
-def owner_of(name: str) -> Naming | None:
+def owner_of(name: str) -> IndexedName | None:
     """The checkpoint whose index or data file this would be."""
-    if is_companion(name):
+    if is_os_metadata(name):
         return None
-    return next((naming for naming in namings(name) if naming.prefix != name), None)
+    return next((indexed for indexed in indexed_names(name) if indexed.prefix != name), None)
 
 
-def owner_of_data(name: str) -> Naming | None:
+def owner_of_data(name: str) -> IndexedName | None:
     owner = owner_of(name)
     return owner if owner and owner.index != name else None
 
 
+def format_of_index(name: str) -> Format:
+    """Of a name that ``indexes_for`` or ``owner_of`` has given."""
+    return next(f for f in registry.formats() if any(each.index == name for each in f.locate(name)))
+
+
 def indexes_for(prefix: str) -> list[str]:
     """What the index of a checkpoint with this prefix would be called."""
-    return [naming.index for naming in namings(prefix) if naming.prefix == prefix]
+    return [indexed.index for indexed in indexed_names(prefix) if indexed.prefix == prefix]
 
 
 def prefix_of(name: str) -> str:
@@ -53,13 +58,13 @@ def prefix_of(name: str) -> str:
     return split[0] if split else name.removesuffix(GRAPH)
 
 
-def is_companion(name: str) -> bool:
+def is_os_metadata(name: str) -> bool:
     """Whether an operating system has put this file beside another, to hold its attributes."""
     return name.startswith("._") or name.endswith(("Zone.Identifier", ".DS_Store"))
 
 
-def is_litter(name: str) -> bool:
-    return is_companion(name) or temporary.finished_name(name) != name
+def is_ignored(name: str) -> bool:
+    return is_os_metadata(name) or temporary.finished_name(name) != name
 
 
 def data_files(prefix: StorePath) -> list[StorePath]:
@@ -90,5 +95,5 @@ def saved_model_prefix(folder: StorePath) -> StorePath:
     return folder / VARIABLES / VARIABLES
 
 
-def is_saved_models(prefix: StorePath) -> bool:
+def is_saved_model_prefix(prefix: StorePath) -> bool:
     return prefix.name == prefix.parent.name == VARIABLES and has_saved_model(prefix.parent.parent)

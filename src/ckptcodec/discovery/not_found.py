@@ -21,7 +21,7 @@ _MAX_SUBFOLDERS = 50
 _MAX_OPENED = 100
 
 
-def not_one(
+def none_or_several(
     subject: str, found: list[Location], folder: StorePath, verb: str = "holds"
 ) -> CheckpointNotFoundError:
     if found:
@@ -38,9 +38,10 @@ def nothing_at(path: StorePath) -> CheckpointNotFoundError:
     wanted = names.indexes_for(names.prefix_of(path.name))
     if lacking := [name for name in names.lacking_indexes(folder) if name in wanted]:
         index = path.with_name(lacking[0])
+        format = names.format_of_index(index.name)
         graph = "a graph holds no values, and " if is_graph else ""
         return CheckpointNotFoundError(
-            f"the index is missing: {graph}a bundle's data means nothing without {index}",
+            f"the index is missing: {graph}a {format.name}'s data means nothing without {index}",
             file=str(index),
             kind="missing",
             advice="put it beside the data",
@@ -71,7 +72,7 @@ def _hint(folder: StorePath) -> tuple[str, Kind]:
 
 
 def _lookalike(path: StorePath) -> str | None:
-    is_harmless = path.name.endswith((".json", ".html", ".xml")) or names.is_companion(path.name)
+    is_harmless = path.name.endswith((".json", ".html", ".xml")) or names.is_os_metadata(path.name)
     if is_harmless or not path.is_file():
         return None
     with suppress(OSError, CheckpointError):

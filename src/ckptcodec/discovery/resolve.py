@@ -13,7 +13,7 @@ from ckptcodec.discovery.find import (
     list_exports,
 )
 from ckptcodec.discovery.names import Location
-from ckptcodec.discovery.not_found import not_one, nothing_at
+from ckptcodec.discovery.not_found import none_or_several, nothing_at
 from ckptcodec.errors import CheckpointNotFoundError, some_of, warn
 from ckptcodec.storage import temporary
 from ckptcodec.storage.store import StorePath
@@ -28,7 +28,7 @@ def locate(path: StorePath, *, as_tensorflow: bool = False, whole: bool = True) 
     """
     if not str(path):
         raise CheckpointNotFoundError("the path is empty")
-    if found := _literal(path, as_tensorflow) or _matching(path):
+    if found := _locate_exact(path, as_tensorflow) or _locate_glob(path):
         if whole:
             _require_all_shards(found)
         return found
@@ -51,13 +51,13 @@ def follow_state_file(path: StorePath) -> Location:
             warn(f"{path} names {exact.path}, which is used, and not {nearby.path} beside it")
         return exact
 
-    fault = f"names {readings[0]!r}, which is not there" if readings else "names no checkpoint"
+    cause = f"names {readings[0]!r}, which is not there" if readings else "names no checkpoint"
     found = [nearby] if nearby else list_checkpoints(folder)
     if not found and named and named.is_file() and named.canonical() != path.canonical():
         return Location(named, (named,))  # opening it will say what it is instead
     if len(found) != 1:
-        raise not_one(f"{path} {fault}, and its folder", found, folder)
-    warn(f"{path} {fault}; using {found[0].path}")
+        raise none_or_several(f"{path} {cause}, and its folder", found, folder)
+    warn(f"{path} {cause}; using {found[0].path}")
     return found[0]
 
 
@@ -84,20 +84,22 @@ def _require_all_shards(location: Location) -> None:
         )
 
 
-def _literal(path: StorePath, as_tensorflow: bool) -> Location | None:
+def _locate_exact(path: StorePath, as_tensorflow: bool) -> Location | None:
     if path.is_folder():
         chosen = _in_folder(path)
         for rival in indexed_at(path):
             if path.name and rival.files[0] not in chosen.files:
-                warn(f"using the folder {path}; for the bundle beside it, open {rival.files[0]}")
+                index = rival.files[0]
+                warn(f"using the folder {path}; for the {_kind(rival)} beside it, open {index}")
         return chosen
-    if found := _finished(path):
+    if found := _target_of_leftover(path):
         warn(f"{path} is left over from an unfinished save; using {found.path}")
         return found
 
     candidates = find_by_prefix(path)
     if len(candidates) == 2 and path in candidates[1].files and not as_tensorflow:
-        warn(f"using the file {path}; for the bundle of that name, open {candidates[0].files[0]}")
+        rival = candidates[0]
+        warn(f"using the file {path}; for the {_kind(rival)} of that name, open {rival.files[0]}")
         return candidates[1]
     if found := _choose(path, candidates):
         return found
@@ -113,7 +115,7 @@ def _literal(path: StorePath, as_tensorflow: bool) -> Location | None:
     return None
 
 
-def _finished(path: StorePath) -> Location | None:
+def _target_of_leftover(path: StorePath) -> Location | None:
     """The whole checkpoint that a leftover was to replace. Those of a commit open themselves."""
     finished, leftover = temporary.finished_name(path.name), temporary.parse(path.name)
     if finished == path.name or (leftover and leftover.is_of_a_commit):
@@ -138,7 +140,7 @@ def _in_folder(folder: StorePath) -> Location:
         found = list_exports(folder)
     if len(found) == 1:
         return found[0]
-    raise not_one(f"the folder {folder}", found, folder)
+    raise none_or_several(f"the folder {folder}", found, folder)
 
 
 def _saved_model(folder: StorePath) -> Location:
@@ -161,16 +163,20 @@ def _beside(folder: StorePath, named: str) -> Location | None:
     return None
 
 
-def _matching(pattern: StorePath) -> Location | None:
+def _locate_glob(pattern: StorePath) -> Location | None:
     """Take a path that is not there for a glob."""
     if pattern.exists() or not {"*", "?"} & set(pattern.key) or "\0" in pattern.key:
         return None
     paths = map(pattern.with_key, pattern.store.glob(pattern.key))
-    finished = (path for path in paths if not names.is_litter(path.name))
+    finished = (path for path in paths if not names.is_ignored(path.name))
     found = list(dict.fromkeys(location for path in finished for location in find_by_prefix(path)))
     if len(found) > 1:
-        raise not_one(f"the pattern {pattern}", found, pattern.parent, "matches")
+        raise none_or_several(f"the pattern {pattern}", found, pattern.parent, "matches")
     return found[0] if found else None
+
+
+def _kind(location: Location) -> str:
+    return names.format_of_index(location.files[0].name).name
 
 
 def _by_prefix(path: StorePath) -> Location | None:
@@ -180,5 +186,5 @@ def _by_prefix(path: StorePath) -> Location | None:
 def _choose(path: StorePath, candidates: list[Location]) -> Location | None:
     """Pick among what ``find_by_prefix`` found. Between sets of shards, nothing decides."""
     if len(candidates) > 1 and candidates[0].path != path:
-        raise not_one(f"the name {path}", candidates, path.parent, "matches")
+        raise none_or_several(f"the name {path}", candidates, path.parent, "matches")
     return candidates[0] if candidates else None

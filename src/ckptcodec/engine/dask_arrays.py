@@ -20,7 +20,8 @@ from ckptcodec.engine.shards import ShardTask, WrittenShard
 from ckptcodec.engine.stored_set import CheckpointTensor, StoredSet
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError
 from ckptcodec.tensors import arrays, reader
-from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor, Read, TensorSlice
+from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor, Read
+from ckptcodec.tensors.slices import TensorSlice
 
 _BYTES_A_SHARD = 256 << 20  # a worker holds a shard's chunks while it writes them
 
@@ -118,7 +119,8 @@ class _Chunk(LazyTensor):
         self.dtype, self.shape, self.delayed = dtype, shape, delayed
 
     def open(self, threads: int = 1) -> AbstractContextManager[Read]:
-        raise UnsupportedError("a chunk is too large for a v3 record; rechunk it, or save a bundle")
+        """Only for a chunk so large that a writer has to measure it or cut it first."""
+        return ArrayTensor(np.asarray(self.delayed.compute()), self.dtype).open()
 
 
 def _dask(module: str) -> Any:

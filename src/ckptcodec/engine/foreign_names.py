@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 
+#: A tool takes a target with one of these for a request to convert to that, and refuses it.
+MODEL_SUFFIXES = (".h5", ".hdf5", ".keras", ".pt", ".pth", ".onnx", ".npy", ".gguf", ".tflite")
+
 _KINDS = {
     "a PyTorch file": (
         "pytorch_model*.bin",

@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 #: The tensor of one name in each of several sets, or None where a set has none.
-Namesakes: TypeAlias = list[LazyTensor | None]
+SameName: TypeAlias = list[LazyTensor | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ def run(
 
 
 def for_each_name(
-    job: Callable[[str, Namesakes], Result],
+    job: Callable[[str, SameName], Result],
     sets: Sequence[TensorSet],
     names: Sequence[str],
     options: RunOptions,
@@ -69,17 +69,17 @@ def for_each_name(
         options = replace(options, threads=max(counts, default=None))
     items = [(name, [each.get(name) for each in sets]) for name in names]
     sizes = [sum(tensor.nbytes for tensor in tensors if tensor) for _, tensors in items]
-    return run(partial(_watching, job), items, sizes, options)
+    return run(partial(_with_progress, job), items, sizes, options)
 
 
 def require_stored(sets: Sequence[TensorSet]) -> None:
     """A task carries names and paths, never values."""
-    if any(each.path is None for each in sets):
+    if not all(each.is_stored for each in sets):
         raise InvalidArgumentError("an executor's workers read from storage; save the arrays first")
 
 
-def _watching(
-    job: Callable[[str, Namesakes], Result], item: tuple[str, Namesakes], threads: int, meter: Meter
+def _with_progress(
+    job: Callable[[str, SameName], Result], item: tuple[str, SameName], threads: int, meter: Meter
 ) -> Result:
     name, tensors = item
     for tensor in filter(None, tensors):

@@ -9,7 +9,7 @@ from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.formats.common import messages
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tensors.stored import Typed
+from ckptcodec.tensors.stored import HasDtypeAndShape
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -21,7 +21,7 @@ def graph_of(tensors: TensorSet) -> TrackableObjectGraph | None:
         return parse(tensors[OBJECT_GRAPH], tensors[OBJECT_GRAPH].string)
 
 
-def parse(tensor: Typed, read: Callable[[], bytes]) -> TrackableObjectGraph:
+def parse(tensor: HasDtypeAndShape, read: Callable[[], bytes]) -> TrackableObjectGraph:
     if tensor.shape or tensor.dtype.kind != "bytes":
         raise CorruptCheckpointError("the object graph is not a string scalar")
     data = read()

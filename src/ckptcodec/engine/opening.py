@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ckptcodec.core import tuning
 from ckptcodec.discovery import unfinished
@@ -31,25 +30,6 @@ class Opened(NamedTuple):
     files: OpenFiles
 
 
-class Handle:
-    """An open checkpoint that pickles as the way to open it, and opens again when it is used."""
-
-    def __init__(self, reopen: Callable[[], Opened], opened: Opened | None = None) -> None:
-        self._reopen = reopen
-        self._opened = opened
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, (self._reopen,)
-
-    def get(self) -> Opened:
-        """The files of one that was opened here close when nothing refers to it."""
-        with self._lock:
-            if self._opened is None:
-                self._opened = self._reopen()
-            return self._opened
-
-
 def open_checkpoint(
     path: StorePath, *, verify: bool, read_size: int | None = None, max_held: int = MAX_HELD
 ) -> Opened:
@@ -67,10 +47,10 @@ def open_checkpoint(
             raise found.error if found else explainer(path)(error) from None
 
 
-def open_remains(path: StorePath, on_error: ErrorHandler) -> Opened:
+def open_damaged(path: StorePath, on_error: ErrorHandler) -> Opened:
     """Open whatever is left of a checkpoint. Raises only if the path leads to no trace of one."""
     try:
-        location = _locate_remains(state_file_target(path), on_error)
+        location = _locate_damaged(state_file_target(path), on_error)
     except CheckpointError as error:
         raise explainer(path)(error) from None
     with hooks.operation("open", path=str(location.path)):
@@ -90,22 +70,22 @@ def files_with_records(source: StorePath | Readable) -> Sequence[StorePath | Rea
     return locate(source).files if isinstance(source, StorePath) else [source]
 
 
-def _locate_remains(path: StorePath, on_error: ErrorHandler) -> Location:
+def _locate_damaged(path: StorePath, on_error: ErrorHandler) -> Location:
     try:
         return _retry_during_commit(path, lambda: locate(path))
     except CheckpointNotFoundError as error:
         if found := _unfinished(path, error):
             on_error(found.error)
-            return found.remains or _incomplete(path)
+            return found.remains or _locate_partial(path)
         if error.kind != "missing":
             raise
-        location = _incomplete(path)
+        location = _locate_partial(path)
         if not location.files:  # else each missing file will be reported in its turn
             on_error(error)
         return location
 
 
-def _incomplete(path: StorePath) -> Location:
+def _locate_partial(path: StorePath) -> Location:
     try:
         return locate(path, whole=False)
     except CheckpointNotFoundError:

@@ -19,7 +19,7 @@ def prefix_to_replace(path: StorePath, format: Format) -> StorePath:
     """Saving to an index or a data file means its checkpoint, and only in that one's format."""
     owner = names.owner_of(path.name)
     existing = format_of(path.with_name(owner.index)) if owner else None
-    if owner is None or existing is None or not existing.locate(owner.index):
+    if owner is None or existing is None or not existing.has_index:
         return path
     prefix = path.with_name(owner.prefix)
     if existing is not format:
@@ -31,7 +31,7 @@ def prefix_to_replace(path: StorePath, format: Format) -> StorePath:
     return prefix
 
 
-def refuse_companion(path: StorePath) -> None:
+def refuse_graph_or_state_file(path: StorePath) -> None:
     """These paths open a checkpoint, but a file written there would destroy something else."""
     if not path.is_file() or format_of(path):
         return
@@ -43,9 +43,16 @@ def refuse_companion(path: StorePath) -> None:
             raise InvalidArgumentError(f"this is a state file; {advice}", file=str(path))
 
 
-def superseded_data(prefix: StorePath, written: Collection[StorePath]) -> list[StorePath]:
+def superseded_data(
+    prefix: StorePath, format: Format, written: Collection[StorePath]
+) -> list[StorePath]:
     """The data files of another number of shards, which the new index knows nothing of."""
-    return [file for file in names.data_files(prefix) if file not in written]
+
+    def is_this_formats(file: StorePath) -> bool:
+        return any(each.prefix == prefix.name for each in format.locate(file.name))
+
+    others = (file for file in names.data_files(prefix) if file not in written)
+    return list(filter(is_this_formats, others))
 
 
 def superseded_shards(prefix: StorePath, written: Collection[StorePath]) -> list[StorePath]:
@@ -71,8 +78,7 @@ def _torn_shard_counts(prefix: StorePath) -> set[int]:
 
 def _is_whole_checkpoint(location: Location) -> bool:
     """Nothing else may be deleted: a data set, or another program's file, has the same names."""
-    first = location.files[0]
-    format = format_of(first)
-    if format is None or not format.is_tensorflows or format.locate(first.name):
+    format = format_of(location.files[0])
+    if format is None or not format.is_tf_format or format.has_index:
         return False
     return is_complete(location)

@@ -14,7 +14,8 @@ from ckptcodec.errors import warn
 from ckptcodec.formats import shard_names
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.store import Transaction
-from ckptcodec.tensors.lazy import LazyTensor, TensorSlice
+from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.slices import TensorSlice
 
 
 def save(target: Target, tensors: Mapping[str, LazyTensor], workers: Workers | None = None) -> str:
@@ -23,14 +24,14 @@ def save(target: Target, tensors: Mapping[str, LazyTensor], workers: Workers | N
     with hooks.operation("write", path=str(target.path)) as span, transaction(target) as files:
         if span:
             span.tensor_sizes += (part.values.payload_size() for part in slices)
-        dealt = shards.deal(target.writer.split(slices), target.shards)
+        by_shard = shards.assign(target.writer.split(slices), target.shards)
         if workers:
-            entries = _write_on_workers(target, dealt, files, workers)
+            entries = _write_on_workers(target, by_shard, files, workers)
         else:
-            entries = _write_here(target, dealt, files)
+            entries = _write_here(target, by_shard, files)
         if index := target.index_file:  # it is made last, and so is put in place last
             with files.create(index.key) as sink:
-                target.writer.write_index(sink, dealt, entries, target.options)
+                target.writer.write_index(sink, by_shard, entries, target.options)
     return warn_if_shadowed(target)
 
 
@@ -82,19 +83,21 @@ def warn_if_shadowed(target: Target) -> str:
     return shard_names.pattern(str(path), target.shards)
 
 
-def _write_here(target: Target, dealt: list[list[TensorSlice]], files: Transaction) -> list[bytes]:
+def _write_here(
+    target: Target, by_shard: list[list[TensorSlice]], files: Transaction
+) -> list[bytes]:
     entries = []
     for number, file in enumerate(target.shard_files):
         with files.create(file.key) as sink:
-            entries += shards.write_shard(target, sink, number, dealt[number])
+            entries += shards.write_shard(target, sink, number, by_shard[number])
     return entries
 
 
 def _write_on_workers(
-    target: Target, dealt: list[list[TensorSlice]], files: Transaction, workers: Workers
+    target: Target, by_shard: list[list[TensorSlice]], files: Transaction, workers: Workers
 ) -> list[bytes]:
     prefix = target.path.with_key(files.temporary).absolute()
-    tasks = [ShardTask(target, number, slices, prefix) for number, slices in enumerate(dealt)]
+    tasks = [ShardTask(target, number, slices, prefix) for number, slices in enumerate(by_shard)]
     entries = []
     for file, written in zip(target.shard_files, workers(tasks), strict=True):
         files.adopt(file.key, written.key)

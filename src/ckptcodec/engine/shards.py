@@ -1,12 +1,11 @@
-"""Dealing slices out to shards, and writing one, here or on a worker."""
+"""Assigning slices to shards, and writing one, here or on a worker."""
 
 from __future__ import annotations
 
 import heapq
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -14,7 +13,7 @@ from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.target import Target
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors.lazy import LazyTensor, Read, TensorSlice, Window
+from ckptcodec.tensors.slices import TensorSlice, sharing_readers
 from ckptcodec.tensors.tally import Tally
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ class ShardTask:
 Workers: TypeAlias = Callable[[list[ShardTask]], list[WrittenShard]]
 
 
-def deal(slices: list[TensorSlice], count: int) -> list[list[TensorSlice]]:
+def assign(slices: list[TensorSlice], count: int) -> list[list[TensorSlice]]:
     """Shards that weigh much the same, each with its slices in the order given."""
     if count == 1:
         return [slices]
@@ -61,9 +60,8 @@ def deal(slices: list[TensorSlice], count: int) -> list[list[TensorSlice]]:
 
 def write_shard(target: Target, sink: Sink, number: int, slices: list[TensorSlice]) -> list[bytes]:
     """When this returns, every checksum of what it has read has passed."""
-    with ExitStack() as stack:
-        slices = _sharing_readers(slices, stack)
-        return target.writer.write_shard(sink, number, slices, target.options)
+    with sharing_readers(slices) as shared:
+        return target.writer.write_shard(sink, number, shared, target.options)
 
 
 def on_executor(executor: Executor, progress: Progress | None, tally: Tally[str]) -> Workers:
@@ -87,28 +85,3 @@ def on_executor(executor: Executor, progress: Progress | None, tally: Tally[str]
 
 def _run_and_count(task: ShardTask, tally: Tally[str]) -> tuple[WrittenShard, Tally[str]]:
     return task.run(), tally
-
-
-def _sharing_readers(slices: list[TensorSlice], stack: ExitStack) -> list[TensorSlice]:
-    """Opened for each of its windows, a tensor would be read through for its checksum each time."""
-    kept: dict[LazyTensor, _KeptOpen] = {}
-
-    def shared(window: Window) -> Window:
-        whole = kept.setdefault(window.whole, _KeptOpen(window.whole, stack))
-        return Window(whole, window.region)
-
-    return [replace(p, values=shared(p.values)) if type(p.values) is Window else p for p in slices]
-
-
-class _KeptOpen(LazyTensor):
-    """Its checksums are finished when ``stack`` closes, and not at each exit."""
-
-    def __init__(self, tensor: LazyTensor, stack: ExitStack) -> None:
-        self.dtype, self.shape, self.prefetches = tensor.dtype, tensor.shape, tensor.prefetches
-        self._tensor, self._stack = tensor, stack
-        self._read: Read | None = None
-
-    def open(self, threads: int = 1) -> AbstractContextManager[Read]:
-        if self._read is None:
-            self._read = self._stack.enter_context(self._tensor.open(threads))
-        return nullcontext(self._read)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from ckptcodec.core import tuning
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Shape
 from ckptcodec.discovery import names
-from ckptcodec.engine.opening import Handle, explainer, open_checkpoint
+from ckptcodec.engine.handle import Handle
+from ckptcodec.engine.opening import explainer, open_checkpoint
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
-    FileChangedError,
     InvalidArgumentError,
     TensorNotFoundError,
     add_location,
@@ -33,7 +33,7 @@ from ckptcodec.tensors.lazy import LazyTensor, Read
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.stored import ErrorContext, StoredTensor
 
-_WORTH_PROVING = 1 << 26  # elements
+_MIN_ELEMENTS_TO_PRECHECK = 1 << 26
 
 
 class CheckpointTensor(LazyTensor):
@@ -58,7 +58,7 @@ class CheckpointTensor(LazyTensor):
         return reader.TensorReader(self.stored(), threads)
 
     def require_available(self) -> None:
-        if self.size > _WORTH_PROVING:
+        if self.size > _MIN_ELEMENTS_TO_PRECHECK:
             stored = self.stored()
             for part in stored.slices:
                 with ErrorContext(stored, part):
@@ -69,21 +69,14 @@ class CheckpointTensor(LazyTensor):
 
     def stored(self) -> StoredTensor:
         if self._stored is None:
-            opened = self._handle.get()
-            found = opened.contents.tensors.get(self._name)
-            if found is None or (found.dtype.name, found.shape) != (self.dtype.name, self.shape):
-                raise FileChangedError(
-                    "the checkpoint has been replaced by one without this tensor",
-                    file=str(opened.location.path),
-                    tensor=self._name,
-                )
-            self._stored = found
+            self._stored = self._handle.get().contents.tensors[self._name]
         return self._stored
 
 
 class StoredSet(TensorSet):
     path: StorePath
     threads: int
+    is_stored = True
 
     def __init__(
         self,
@@ -101,8 +94,7 @@ class StoredSet(TensorSet):
         self.metadata = self.opened.contents.metadata
         #: Opens this checkpoint and no other, from any folder.
         self.first_file = self.files[0].absolute()
-        reopen = partial(open_checkpoint, self.first_file, verify=verify, read_size=read_size)
-        self._handle = handle = Handle(reopen, self.opened)
+        self._handle = handle = Handle.of(self.opened, verify=verify)
         self._is_closed = False
         stored = self.opened.contents.tensors
         super().__init__(Catalog(stored, lambda _, tensor: CheckpointTensor.of(handle, tensor)))

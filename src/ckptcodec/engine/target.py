@@ -10,16 +10,10 @@ from ckptcodec.core.dtypes import DType
 from ckptcodec.engine import foreign_names, replacing
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
 from ckptcodec.formats import registry, shard_names
-from ckptcodec.formats.base import Format, FormatWriter, WriteOptions
+from ckptcodec.formats.base import Format, FormatWriter, Obstacle, WriteOptions
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tensors.stored import Typed
-
-
-class CannotHoldError(UnsupportedError):
-    """Known to users only as its base."""
-
-    remedy: str
+from ckptcodec.tensors.stored import HasDtypeAndShape
 
 
 @dataclass(frozen=True)
@@ -46,8 +40,9 @@ class Target:
 
     @property
     def index_file(self) -> StorePath | None:
-        name = self.writer.index_file(self.path.name)
-        return None if name is None else self.path.with_name(name)
+        name = self.path.name
+        indexes = (each.index for each in self.format.locate(name) if each.prefix == name)
+        return next(map(self.path.with_name, indexes), None)
 
     @property
     def files(self) -> list[StorePath]:
@@ -59,14 +54,13 @@ class Target:
 
     def superseded(self) -> list[StorePath]:
         """The files that the save deletes, beside those that it replaces."""
-        find = replacing.superseded_data if self.index_file else replacing.superseded_shards
-        return find(self.path, set(self.files))
+        if self.format.has_index:
+            return replacing.superseded_data(self.path, self.format, set(self.files))
+        return replacing.superseded_shards(self.path, set(self.files))
 
     def with_metadata(self, metadata: Mapping[str, str]) -> Target:
         if metadata and not self.writer.has_metadata:
-            holders = (
-                n for n, f in registry.writable().items() if f.writer and f.writer.has_metadata
-            )
+            holders = (format.name for format, writer in registry.writers() if writer.has_metadata)
             warn(
                 f"only {' or '.join(holders)} holds metadata, so this is left out: "
                 f"{dict(metadata)!r:.200}"
@@ -96,8 +90,8 @@ def choose_target(
     _require_compression(chosen, writer, compression)
     compression = compression or writer.default_compression(path.name)
     target = Target(replacing.prefix_to_replace(path, chosen), chosen, compression, shards, durable)
-    if not target.index_file:
-        replacing.refuse_companion(target.path)
+    if not chosen.has_index:
+        replacing.refuse_graph_or_state_file(target.path)
     if not target.path.name:
         raise InvalidArgumentError(f"give the checkpoint a name, not just a folder: {str(path)!r}")
     if shards > 1 and not writer.has_slices:
@@ -121,7 +115,7 @@ def choose_format(name: str, format: str | None) -> tuple[Format, FormatWriter]:
     return chosen, chosen.writer
 
 
-def whole_set(path: StorePath, source: TensorSet) -> StorePath:
+def expand_shard(path: StorePath, source: TensorSet) -> StorePath:
     """The source's shard pattern, if ``path`` is one of its shards: to save there is to replace."""
     if source.path is None or len(source.files) < 2:
         return path
@@ -130,33 +124,32 @@ def whole_set(path: StorePath, source: TensorSet) -> StorePath:
 
 
 def require_can_hold(format: Format, name: str, dtype: DType) -> None:
+    if isinstance(name, str) and not is_utf8(name):
+        raise InvalidArgumentError("its name is not valid UTF-8", tensor=name)
+    if obstacle := obstacle_to(format, name, dtype):
+        message = f'format "{format.name}" cannot hold {obstacle.what}; {obstacle.remedy}'
+        raise UnsupportedError(message, tensor=name)
+
+
+def obstacle_to(format: Format, name: str, dtype: DType) -> Obstacle | None:
+    """Why the format can't hold a tensor, if it can't."""
     assert format.writer is not None
     if not isinstance(name, str):
         raise TypeError(f"a tensor's name must be a str, not {name!r}")
     if not is_utf8(name):
-        raise InvalidArgumentError("its name is not valid UTF-8", tensor=name)
-    if dtype not in format.writer.dtypes:
-        others = registry.writable().values()
-        holders = [f'"{f.name}"' for f in others if f.writer and dtype in f.writer.dtypes]
-        what, remedy = (
-            dtype.name,
-            f"use format={' or '.join(holders)}" if holders else "leave it out",
-        )
-    elif refusal := format.writer.refusal_of(name):
-        what, remedy = refusal
-    else:
-        return
-    error = CannotHoldError(f'format "{format.name}" cannot hold {what}; {remedy}', tensor=name)
-    error.remedy = remedy
-    raise error
+        return Obstacle("this name", "rename it")
+    if dtype in format.writer.dtypes:
+        return format.writer.obstacle_in_name(name)
+    holders = [f'"{other.name}"' for other, writer in registry.writers() if dtype in writer.dtypes]
+    return Obstacle(dtype.name, f"use format={' or '.join(holders)}" if holders else "leave it out")
 
 
-def require_can_hold_all(format: Format, tensors: Mapping[str, Typed]) -> None:
+def require_can_hold_all(format: Format, tensors: Mapping[str, HasDtypeAndShape]) -> None:
     assert format.writer is not None
     are_plain = (  # asked of all at once, since there may be very many
         set(map(type, tensors)) <= {str}
         and "".join(tensors).isascii()
-        and not any(map(format.writer.refusal_of, tensors))
+        and not any(map(format.writer.obstacle_in_name, tensors))
         and {tensor.dtype for tensor in tensors.values()} <= format.writer.dtypes
     )
     if not are_plain:
@@ -172,9 +165,7 @@ def is_utf8(name: str) -> bool:
 
 def _require_compression(format: Format, writer: FormatWriter, compression: str | None) -> None:
     if compression not in (None, writer.compression):
-        kinds = (
-            (name, f.writer and f.writer.compression) for name, f in registry.writable().items()
-        )
+        kinds = ((other.name, its.compression) for other, its in registry.writers())
         known = ", ".join(f'"{kind}" is for "{name}"' for name, kind in kinds if kind)
         raise InvalidArgumentError(
             f'format "{format.name}" has no compression {compression!r}; {known}'
@@ -191,7 +182,7 @@ def _require_new(target: Target) -> None:
 def _warn_of_the_name(target: Target) -> None:
     path, format = target.path, target.format
     shard = shard_names.split_shard(path.name)
-    if shard and shard[1] > 1 and not target.index_file and path.exists():
+    if shard and shard[1] > 1 and not format.has_index and path.exists():
         prefix = path.with_name(shard[0])
         warn(f"{path} is one shard, and the others stay; to replace all, save to {prefix}")
     by_suffix = registry.by_suffix(path.name)
@@ -200,5 +191,5 @@ def _warn_of_the_name(target: Target) -> None:
             f'{path} will be a checkpoint in format "{format.name}", and not {expected}, '
             "whatever its name says; most other programs read .safetensors"
         )
-    elif by_suffix and by_suffix is not format and not by_suffix.is_tensorflows:
+    elif by_suffix and by_suffix is not format and not by_suffix.is_tf_format:
         warn(f'{path} will be in format "{format.name}", and not "{by_suffix.name}"')

@@ -16,12 +16,12 @@ from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import Source
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors.lazy import TensorSlice
+from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.tensors.stored import StoredTensor
 
 
 @dataclass(frozen=True, slots=True)
-class Naming:
+class IndexedName:
     """The names of a checkpoint that has an index and data files."""
 
     prefix: str
@@ -42,10 +42,12 @@ class Format(ABC):
     name: str
     #: A target whose name ends in one of these is of this format. Reading never goes by them.
     suffixes: tuple[str, ...] = ()
-    has_checksums = True
+    has_checksums = False
+    #: Whether a checkpoint is an index with data files, and not one file. See ``locate``.
+    has_index = False
     #: A folder stands for a checkpoint of another format only if it has none of TensorFlow's.
-    is_tensorflows = False
-    tensorflow_restores = False
+    is_tf_format = False
+    tf_can_restore = False
     #: What a checkpoint of this format is converted to, if nothing else says.
     default_target = "v3"
 
@@ -61,8 +63,8 @@ class Format(ABC):
         """Whether a file that no format has detected is ours, with a damaged or unusual start."""
         return False
 
-    def locate(self, name: str) -> list[Naming]:
-        """If we have data files: the checkpoints that ``name`` would be a file or the prefix of.
+    def locate(self, name: str) -> list[IndexedName]:
+        """With an index: the checkpoints that ``name`` would be a file or the prefix of.
 
         This goes by the name alone. The likeliest comes first, and none need exist.
         """
@@ -91,6 +93,13 @@ class WriteOptions(NamedTuple):
     metadata: Mapping[str, str]
 
 
+class Obstacle(NamedTuple):
+    """What a format cannot hold, and what to do about that."""
+
+    what: str
+    remedy: str
+
+
 class FormatWriter(ABC):
     dtypes: frozenset[DType]
     #: The one kind that it knows.
@@ -102,8 +111,7 @@ class FormatWriter(ABC):
     def default_compression(self, name: str) -> str | None:
         return None
 
-    def refusal_of(self, name: str) -> tuple[str, str] | None:
-        """If it can't hold a tensor of this name: why not, and what to do."""
+    def obstacle_in_name(self, name: str) -> Obstacle | None:
         return None
 
     def require_distinct(self, names: Collection[str]) -> None:
@@ -112,9 +120,6 @@ class FormatWriter(ABC):
 
     def shard_files(self, prefix: str, shards: int) -> tuple[str, ...]:
         return shard_names.shards(prefix, shards) if shards > 1 else (prefix,)
-
-    def index_file(self, prefix: str) -> str | None:
-        return None
 
     def split(self, slices: list[TensorSlice]) -> list[TensorSlice]:
         """The same values, in slices that are small enough for the format."""
@@ -133,5 +138,5 @@ class FormatWriter(ABC):
         entries: list[bytes],
         options: WriteOptions,
     ) -> None:
-        """Called only if there is an ``index_file``."""
+        """Called only if the format has an index."""
         raise NotImplementedError

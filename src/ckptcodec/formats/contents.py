@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Shape
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler
-from ckptcodec.tensors.stored import StoredTensor, Typed
+from ckptcodec.tensors.stored import HasDtypeAndShape, StoredTensor
 from ckptcodec.wire.crc import Bytes
 
 Row = TypeVar("Row")
@@ -84,7 +84,11 @@ def merge(shards: Mapping[str, Contents], on_error: ErrorHandler) -> Contents:
 
 
 def agree(
-    name: str, old: Typed, new: Typed, on_error: ErrorHandler, file: str | None = None
+    name: str,
+    old: HasDtypeAndShape,
+    new: HasDtypeAndShape,
+    on_error: ErrorHandler,
+    file: str | None = None,
 ) -> bool:
     """Whether two listings of one name can be slices of one tensor."""
     if (old.dtype.name, old.shape) == (new.dtype.name, new.shape):

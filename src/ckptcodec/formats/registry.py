@@ -9,12 +9,12 @@ from functools import cache
 from typing import NamedTuple
 
 from ckptcodec.errors import UnsupportedError
-from ckptcodec.formats.base import Format
+from ckptcodec.formats.base import Format, FormatWriter
 from ckptcodec.storage.source import Source
 
 
 class Row(NamedTuple):
-    #: "module:NAME" of the Format, which is imported when it is first needed.
+    #: "module:NAME" of an instance of Format, which is imported when it is first needed.
     target: str
     #: The extra with the packages that its ``open`` imports.
     extra: str | None = None
@@ -35,9 +35,18 @@ def formats() -> list[Format]:
     return [_load(row.target) for row in ROWS]
 
 
-def writable() -> dict[str, Format]:
-    """By name, sorted."""
-    return dict(sorted((format.name, format) for format in formats() if format.writer))
+def writers() -> list[tuple[Format, FormatWriter]]:
+    """In the order in which they are offered: the default, TensorFlow's others, and the rest."""
+
+    def rank(format: Format) -> tuple[bool, ...]:
+        return format.name == _DEFAULT, format.tf_can_restore, format.is_tf_format
+
+    ordered = sorted(formats(), key=rank, reverse=True)
+    return [(format, format.writer) for format in ordered if format.writer]
+
+
+def writable() -> list[str]:
+    return [format.name for format, _ in writers()]
 
 
 def default() -> Format:

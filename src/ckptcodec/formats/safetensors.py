@@ -26,14 +26,14 @@ from ckptcodec.errors import (
     LimitExceededError,
     add_location,
 )
-from ckptcodec.formats.base import Format, FormatWriter, WriteOptions
+from ckptcodec.formats.base import Format, FormatWriter, Obstacle, WriteOptions
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.contents import Contents
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import Source
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors.lazy import TensorSlice
+from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.tensors.stored import RawSlice, StoredTensor
 
 METADATA = "__metadata__"
@@ -61,8 +61,8 @@ class SafetensorsWriter(FormatWriter):
     dtypes = frozenset(CODES)
     has_metadata = True
 
-    def refusal_of(self, name: str) -> tuple[str, str] | None:
-        return ("this name", "rename it") if name == METADATA else None
+    def obstacle_in_name(self, name: str) -> Obstacle | None:
+        return Obstacle("this name", "rename it") if name == METADATA else None
 
     def write_shard(
         self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
@@ -74,7 +74,6 @@ class SafetensorsWriter(FormatWriter):
 class Safetensors(Format):
     name = "safetensors"
     suffixes = (".safetensors",)
-    has_checksums = False
     writer = SafetensorsWriter()
 
     def detect(self, source: Source) -> bool:
@@ -156,7 +155,7 @@ def _read_header(source: Source) -> tuple[dict[str, Any], int]:
     try:
         header = json.loads(source.read(8, size).decode(), object_pairs_hook=_unique)
     except (ValueError, RecursionError) as error:
-        raise CorruptCheckpointError(f"its header is not sound JSON ({error})") from None
+        raise CorruptCheckpointError(f"its header is not valid JSON ({error})") from None
     limits.require_slices(len(header))
     return header, 8 + size
 

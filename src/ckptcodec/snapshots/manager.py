@@ -67,7 +67,7 @@ class SnapshotManager:
             keep_last, keep_best, metric, mode, keep_every, keep_interval, max_bytes
         )
         self._pruner = Pruner(self._retention)
-        restorable = {f.name: f for f in registry.formats() if f.tensorflow_restores}
+        restorable = {f.name: f for f in registry.formats() if f.tf_can_restore}
         if format not in restorable:
             known = " or ".join(f'"{name}"' for name in restorable)
             raise InvalidArgumentError(f"a snapshot is {known}, not {format!r}")

@@ -26,7 +26,7 @@ class Retention:
                 raise InvalidArgumentError(f"{name} must be over 0, not {value}")
         if self.keep_best and not self.metric:
             raise InvalidArgumentError("keep_best needs a metric to go by")
-        ranked([], "", self.mode)
+        _require_mode(self.mode)
 
     def surplus(self, snapshots: Sequence[Snapshot]) -> list[Snapshot]:
         """Those that are not to be kept."""
@@ -56,11 +56,15 @@ class Retention:
 
 def ranked(snapshots: Sequence[Snapshot], metric: str, mode: str) -> list[Snapshot]:
     """The best first, and of equals the newer. Those without a number are left out."""
-    if mode not in ("min", "max"):
-        raise InvalidArgumentError(f'mode must be "min" or "max", not {mode!r}')
+    _require_mode(mode)
     rated = [each for each in snapshots if not math.isnan(each.metrics.get(metric, math.nan))]
     sign = 1 if mode == "min" else -1
     return sorted(rated, key=lambda each: (sign * each.metrics[metric], -each.id))
+
+
+def _require_mode(mode: str) -> None:
+    if mode not in ("min", "max"):
+        raise InvalidArgumentError(f'mode must be "min" or "max", not {mode!r}')
 
 
 def _every(snapshots: Sequence[Snapshot], period: int) -> list[Snapshot]:

@@ -77,7 +77,7 @@ def _recorded(folder: StorePath) -> dict[str, float]:
     return found
 
 
-def _is_tensorflows(snapshot: Snapshot) -> bool:
+def _written_by_tf(snapshot: Snapshot) -> bool:
     return snapshot.host is None
 
 
@@ -87,7 +87,7 @@ def _uncommitted(
     """TensorFlow commits a save by naming it in the state file. Without one, the files must do."""
     found = set()
     for snapshot in reversed(snapshots.values()):
-        if not _is_tensorflows(snapshot) or name_of(snapshot.path) in recorded:
+        if not _written_by_tf(snapshot) or name_of(snapshot.path) in recorded:
             break
         if resume_id is None and is_complete(snapshot):
             break
@@ -102,7 +102,7 @@ def _history(
     uncommitted: frozenset[int],
 ) -> list[int]:
     """Those of TensorFlow's that the state file names take each other's places, in its order."""
-    theirs = {name_of(s.path): s.id for s in snapshots.values() if _is_tensorflows(s)}
+    theirs = {name_of(s.path): s.id for s in snapshots.values() if _written_by_tf(s)}
     as_recorded = [theirs[name] for name in recorded if name in theirs]
     swaps = dict(zip(sorted(as_recorded), as_recorded, strict=True))
     history = [swaps.get(id, id) for id in snapshots if id not in uncommitted]
@@ -145,7 +145,7 @@ def _adopted(id: int, location: Location, files: list[str], time: float | None) 
 def _refreshed(snapshot: Snapshot, files: dict[str, list[str]]) -> Snapshot:
     """TensorFlow may have been in the middle of its save when the manifest was written."""
     present = files.get(name_of(snapshot.path), [])
-    if _is_tensorflows(snapshot) and present:
+    if _written_by_tf(snapshot) and present:
         with suppress(FileNotFoundError):
             return _with_files(snapshot, present)
     return snapshot

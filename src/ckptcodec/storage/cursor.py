@@ -78,7 +78,7 @@ class Cursor:
         if view is None:
             return None
 
-        def run(start: int, stop: int, running: int) -> int:
+        def extend_crc(start: int, stop: int, running: int) -> int:
             for at in range(start, stop, _MAPPED_STEP):
                 parallel.stop_if_interrupted()
                 running = crc.extend(view[at : min(at + _MAPPED_STEP, stop)], running)
@@ -86,7 +86,7 @@ class Cursor:
 
         self._sum_up_to(self.position)
         if self._checksum:
-            self._in_parts(len(view), threads, run)
+            self._in_parts(len(view), threads, extend_crc)
         self._summed = self.position = self._stop
         return view
 
@@ -108,7 +108,7 @@ class Cursor:
         """Read bytes into the CRC, and into ``buffer`` if they are to be kept."""
         step = self.source.read_size
 
-        def run(start: int, stop: int, running: int) -> int:
+        def extend_crc(start: int, stop: int, running: int) -> int:
             space = buffer or memoryview(bytearray(min(stop - start, step)))
             for at in range(start, stop, step):
                 parallel.stop_if_interrupted()
@@ -118,17 +118,19 @@ class Cursor:
                     running = crc.extend(chunk, running)
             return running
 
-        self._in_parts(size, threads, run)
+        self._in_parts(size, threads, extend_crc)
 
-    def _in_parts(self, size: int, threads: int, run: Callable[[int, int, int], int]) -> None:
-        """Have ``run(start, stop, crc)`` extend the CRC, over a part on each thread if it pays."""
+    def _in_parts(
+        self, size: int, threads: int, extend_crc: Callable[[int, int, int], int]
+    ) -> None:
+        """Call ``extend_crc(start, stop, crc)``, for a part on each thread if it pays."""
         threads = min(threads, size // min(CHUNK, self.source.read_size))
         if threads < 2:
-            self._crc = run(0, size, self._crc)
+            self._crc = extend_crc(0, size, self._crc)
             return
         parts = list(itertools.pairwise(size * i // threads for i in range(threads + 1)))
         sizes = [stop - start for start, stop in parts]
-        sums = parallel.parallel_map(lambda part, _: run(*part, 0), parts, sizes, threads)
+        sums = parallel.parallel_map(lambda part, _: extend_crc(*part, 0), parts, sizes, threads)
         for found, length in zip(sums, sizes, strict=True):
             self._crc = crc.combine(self._crc, found, length)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import ExitStack
+from typing import TypeAlias
 
 from ckptcodec.storage.source import FileSource, Source
 from ckptcodec.storage.store import StorePath
@@ -12,23 +13,29 @@ MAX_HELD = 64  # descriptors for one checkpoint; some systems allow a process on
 
 _WINDOWS_DESCRIPTORS = 8192  # its limit, which cannot be asked for
 
+#: A file's size and time, which every machine that sees the file agrees on.
+Stamp: TypeAlias = tuple[int, int]
+
 
 class OpenFiles(ExitStack):
     def __init__(self, max_held: int = MAX_HELD, read_size: int | None = None) -> None:
         super().__init__()
-        self._read_size = read_size
+        self.read_size = read_size
         self._max_held = min(max_held, _spare_descriptors())
         self._versions: dict[StorePath, object] = {}
         #: In the order in which they were opened.
         self.sources: dict[StorePath, Source] = {}
+        self.stamps: list[Stamp] = []
 
     def open(self, path: StorePath) -> Source:
         """The same source, however often it is asked for."""
         if path not in self.sources:
-            if (found := path.stat()) and found.kind == "file" and found.version is not None:
-                self._versions[path.absolute()] = found.version
+            if (found := path.stat()) and found.kind == "file":
+                self.stamps.append((found.size, found.modified))
+                if found.version is not None:
+                    self._versions[path.absolute()] = found.version
             source = self.enter_context(path.open(hold=len(self.sources) < self._max_held))
-            source.read_size = self._read_size or source.read_size
+            source.read_size = self.read_size or source.read_size
             self.sources[path] = source
         return self.sources[path]
 

@@ -28,7 +28,7 @@ CHUNK = 2 << 20
 SMALL = 64 << 10
 
 _SEARCH_STEP = 64 << 10
-_LONGEST_MATCH = 32
+_MAX_MATCH = 32
 
 
 class Source(ABC):
@@ -64,7 +64,7 @@ class Source(ABC):
     def search(self, pattern: re.Pattern[bytes], start: int) -> Iterator[int]:
         """Each offset from ``start`` at which a short pattern matches, overlaps included."""
         for base in range(start, self.size, _SEARCH_STEP):
-            window, at = self.read(base, min(_SEARCH_STEP + _LONGEST_MATCH, self.size - base)), 0
+            window, at = self.read(base, min(_SEARCH_STEP + _MAX_MATCH, self.size - base)), 0
             while (match := pattern.search(window, at)) and match.start() < _SEARCH_STEP:
                 yield base + match.start()
                 at = match.start() + 1

@@ -27,7 +27,7 @@ class Cast(LazyTensor):
     def open(self, threads: int = 1) -> Iterator[Read]:
         def read_cast(region: Region) -> Array:
             values, count = arrays.rounded(read(region), self._source.dtype, self.dtype)
-            self._overflows.add(self._name, count, region, self.shape)
+            self._overflows.add(self._name, region, count)
             return values
 
         with self._source.open(threads) as read:

@@ -65,10 +65,10 @@ class RawDecoder(Decoder):
         return None if mapped is None else np.frombuffer(mapped, self._dtype.numpy)
 
 
-class BytesDecoder(Decoder):
-    """Strings or variants, which their format has already read and checked."""
+class MemoryDecoder(Decoder):
+    """Values that their format has already read and checked, such as strings."""
 
-    def __init__(self, values: list[bytes], count: int) -> None:
+    def __init__(self, values: list[bytes] | Array, count: int) -> None:
         if len(values) != count:
             raise CorruptCheckpointError(f"{len(values)} values are stored, not {count}")
         self.values = values

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from typing import TypeAlias
 
@@ -23,7 +22,10 @@ _STRINGS_AT_A_TIME = 4096
 
 
 class LazyTensor(ABC):
-    """Stored, in memory, or derived from others. It never changes, and it can be pickled."""
+    """Stored, in memory, or derived from others. It never changes.
+
+    It pickles, unless it is bound to this process: to a progress meter, or a ``Writer``'s spool.
+    """
 
     __slots__ = ()
 
@@ -120,38 +122,3 @@ class ArrayTensor(LazyTensor):
     def _read(self, region: Region) -> Array:
         region.require_within(self.shape)
         return window(self.array, region.slices)
-
-
-class Window(LazyTensor):
-    """A region of another tensor."""
-
-    def __init__(self, whole: LazyTensor, region: Region) -> None:
-        if isinstance(whole, Window):
-            region = region.moved_into(whole.region)
-            whole = whole.whole
-        self.whole: LazyTensor = whole
-        self.region: Region = region
-        self.dtype, self.shape, self.prefetches = whole.dtype, region.shape, whole.prefetches
-
-    @contextmanager
-    def open(self, threads: int = 1) -> Iterator[Read]:
-        def read_part(region: Region) -> Array:
-            region.require_within(self.shape)
-            return read(region.moved_into(self.region))
-
-        with self.whole.open(threads) as read:
-            yield read_part
-
-
-@dataclass(slots=True)
-class TensorSlice:
-    """All of a tensor, or a part of it, as a format's writer takes it."""
-
-    name: str
-    shape: Shape  # of the whole tensor
-    region: Region
-    values: LazyTensor  # of the region
-
-    def part(self, region: Region) -> TensorSlice:
-        values = Window(self.values, region.relative_to(self.region))
-        return TensorSlice(self.name, self.shape, region, values)

@@ -12,7 +12,7 @@ from ckptcodec.core.regions import Occupancy, Region, coverage_fault, window
 from ckptcodec.errors import CheckpointError, add_location
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.source import CHUNK
-from ckptcodec.tensors.decoders import BytesDecoder, Decoder
+from ckptcodec.tensors.decoders import Decoder, MemoryDecoder
 from ckptcodec.tensors.stored import ErrorContext, StoredSlice, StoredTensor
 
 
@@ -31,8 +31,8 @@ def read_string(tensor: StoredTensor) -> bytes:
     tensor.require_coverage(Region.whole(()))
     with ErrorContext(tensor, tensor.slices[0]):
         decoder = tensor.slices[0].decoder()
-    assert isinstance(decoder, BytesDecoder)
-    return decoder.values[0]
+    values = decoder.values if isinstance(decoder, MemoryDecoder) else _read_whole(tensor, 1).flat
+    return bytes(values[0])
 
 
 class TensorReader:
@@ -59,7 +59,7 @@ class TensorReader:
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         if failure is None:
-            if self._failure:  # which the caller has caught, but earlier values are unchecked
+            if self._failure:  # the caller swallowed it, but the earlier values are unchecked
                 raise self._failure
             for reader in self._unfinished.values():
                 reader.finish()
@@ -222,7 +222,8 @@ def _view(tensor: StoredTensor, part: StoredSlice, threads: int) -> Array | None
 def _gather(
     tensor: StoredTensor, needed: list[StoredSlice], selection: Selection, threads: int
 ) -> Array:
-    # Only the last reader is kept from before the allocation, as each may hold a block in memory.
+    # See that the file has every slice before allocating for them. A reader may hold a block in
+    # memory, so only the last is kept, which spares a second start where there is just one.
     for last in needed:
         last_reader = _SliceReader(tensor, last)
     result = tensor.allocate(selection.shape)

@@ -14,8 +14,10 @@ from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
 
 
 class TensorSet(Mapping[str, LazyTensor]):
-    """The attributes are what a set can tell of where it comes from. These are of arrays."""
+    """The attributes tell where a set comes from. The defaults are for arrays."""
 
+    #: Whether its tensors have their stored types, and pickle without their values.
+    is_stored = False
     path: StorePath | None = None
     #: The files that ``path`` stands for: one, a set of shards, or an index.
     files: tuple[StorePath, ...] = ()
@@ -58,15 +60,15 @@ def as_tensor_set(given: object) -> TensorSet:
     if not hasattr(given, "items"):
         raise TypeError(f"tensors must map names to arrays, not be a {type(given).__name__}")
     tensors: dict[str, LazyTensor] = {}
-    ndarray, plain = np.ndarray, None
+    ndarray, previous = np.ndarray, None
     for name, value in given.items():
         # There may be very many arrays, and most are of the same type as the one before.
-        if plain and type(value) is ndarray and value.dtype is plain.numpy:
-            tensors[name] = ArrayTensor(value, plain)
+        if previous and type(value) is ndarray and value.dtype is previous.numpy:
+            tensors[name] = ArrayTensor(value, previous)
             continue
         tensor = tensors[name] = as_lazy_tensor(name, value)
         if tensor.dtype.itemsize and not tensor.dtype.is_quantized:
-            plain = tensor.dtype
+            previous = tensor.dtype
     return TensorSet(tensors)
 
 

@@ -118,7 +118,7 @@ class RawSlice(NamedTuple):
         return self.size
 
 
-class Typed(Protocol):
+class HasDtypeAndShape(Protocol):
     @property
     def dtype(self) -> DType: ...
     @property

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, ItemsView
 from typing import Generic, TypeVar
 
-from ckptcodec.core.regions import Region, Shape
+from ckptcodec.core.regions import Occupancy, Region
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -14,29 +14,27 @@ Key = TypeVar("Key", bound=Hashable)
 class Tally(Generic[Key]):
     """Each element counts once, though a writer go over it twice or a worker repeat its task.
 
-    So counts are kept by the span of elements that they were found in.
+    So a count is ignored if its region meets one that has been counted.
     """
 
     def __init__(self) -> None:
-        self._spans: dict[Key, list[tuple[int, int, int]]] = {}  # first, last and count, in order
+        self._counts: dict[tuple[Key, Region], int] = {}
+        self._counted: defaultdict[Key, Occupancy] = defaultdict(Occupancy)
 
-    def add(self, key: Key, count: int, chunk: Region, shape: Shape) -> None:
-        if count:
-            first = chunk.position_in(Region.whole(shape))
-            self._add(key, (first, first + chunk.size - 1, count))
+    def add(self, key: Key, region: Region, count: int) -> None:
+        if count and not any(True for _ in self._counted[key].overlapping(region)):
+            self._counted[key].add(region)
+            self._counts[key, region] = count
 
     def update(self, other: Tally[Key]) -> None:
-        for key, spans in list(other._spans.items()):
-            for span in list(spans):
-                self._add(key, span)
+        for (key, region), count in list(other.counts()):
+            self.add(key, region, count)
+
+    def counts(self) -> ItemsView[tuple[Key, Region], int]:
+        return self._counts.items()
 
     def totals(self) -> dict[Key, int]:
-        return {key: sum(count for _, _, count in spans) for key, spans in self._spans.items()}
-
-    def _add(self, key: Key, span: tuple[int, int, int]) -> None:
-        spans = self._spans.setdefault(key, [])
-        at = bisect_left(spans, span)
-        meets_earlier = at > 0 and spans[at - 1][1] >= span[0]
-        meets_later = at < len(spans) and spans[at][0] <= span[1]
-        if not meets_earlier and not meets_later:
-            spans.insert(at, span)
+        totals: defaultdict[Key, int] = defaultdict(int)
+        for (key, _), count in self.counts():
+            totals[key] += count
+        return dict(totals)

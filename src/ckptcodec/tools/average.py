@@ -18,7 +18,7 @@ from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.lazy import LazyTensor, Read
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.tally import Tally
-from ckptcodec.tools import numbers, tables
+from ckptcodec.tools import lookup_tables, numbers
 from ckptcodec.tools.inputs import Tensors, opened
 from ckptcodec.tools.output import target_for, writable, write
 
@@ -105,12 +105,12 @@ def _open_each_once(
 
 
 def _merged(mentions: list[_Mention]) -> list[_Mention]:
-    """Of a checkpoint that is spelt in several ways, only the last mention stays."""
+    """Of a checkpoint that is named in several ways, only the last mention stays."""
     spellings, last = defaultdict(set), {}
     for each in mentions:
         spellings[id(each.tensors)].add(each.spelling)
         last[id(each.tensors)] = each
-    merged = {key: last[key] for key, spelt in spellings.items() if len(spelt) > 1}
+    merged = {key: last[key] for key, given in spellings.items() if len(given) > 1}
     if merged:
         paths = some_of([str(each.tensors.path) for each in merged.values()])
         warn(f"several of the paths lead to one checkpoint, which counts once: {paths}")
@@ -131,14 +131,14 @@ def write_mean(
     chosen = target_for(last, target, format, overwrite=overwrite)
     names = writable(chosen, {name: t.dtype for name, t in last.items()}, skip_unsupported)
     weighted = [term for term in terms if term.weight]
-    keys_of = tables.keyed_rows(last)
+    keys_of = lookup_tables.keyed_rows(last)
     nans: Tally[tuple[str, str]] = Tally()
 
     def in_last_order(term: Term, name: str) -> LazyTensor:
         if name not in keys_of or term.tensors is last:
             return term.tensors[name]
         keys = keys_of[name]
-        return tables.reordered(term.tensors[name], term.tensors[keys], last[keys], keys)
+        return lookup_tables.reordered(term.tensors[name], term.tensors[keys], last[keys], keys)
 
     tensors = {name: last[name] for name in names}
     for name, tensor in tensors.items():
@@ -147,7 +147,7 @@ def write_mean(
             tensors[name] = _Mean(name, parts, nans)
         elif tensor.dtype.kind in ("int", "uint") and name in keys_of and name.endswith("-values"):
             for term in weighted:
-                tables.check_ids(in_last_order(term, name), tensor, name)
+                lookup_tables.check_ids(in_last_order(term, name), tensor, name)
 
     path = write(chosen, tensors, progress)
     if len(weighted) == 1:
@@ -230,5 +230,5 @@ class _Mean(LazyTensor):
 
     def _note_nans(self, label: str, values: Array, region: Region) -> bool:
         count = int(np.count_nonzero(np.isnan(values)))
-        self._nans.add((label, self._name), count, region, self.shape)
+        self._nans.add((label, self._name), region, count)
         return count > 0

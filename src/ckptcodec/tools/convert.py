@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ckptcodec.core.dtypes import BY_NAME, DType
-from ckptcodec.discovery.names import is_saved_models
+from ckptcodec.discovery.names import is_saved_model_prefix
 from ckptcodec.engine import jobs, saving
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
@@ -86,12 +86,12 @@ def convert(
         names, graph = _with_graph(objects, {key: names[key] for key in kept if key not in dropped})
         if graph:
             values[OBJECT_GRAPH] = graph
-        if (graph or wanted) and is_saved_models(chosen.path):
+        if (graph or wanted) and is_saved_model_prefix(chosen.path):
             warn("the SavedModel's graph still expects the old variables, and may no longer load")
 
         tensors = {name: values[key] for key, name in names.items()}
         if dry_run:
-            written = _rehearse(chosen, tensors)
+            written = _dry_run(chosen, tensors)
         elif executor:
             jobs.require_stored([given])
             written = saving.save(chosen, tensors, on_executor(executor, progress, overflows))
@@ -113,7 +113,7 @@ def _cast(tensor: LazyTensor, dtype: DType | None, overflows: Tally[str], key: s
     return Cast(tensor, dtype, overflows, key)
 
 
-def _rehearse(target: Target, tensors: dict[str, LazyTensor]) -> str:
+def _dry_run(target: Target, tensors: dict[str, LazyTensor]) -> str:
     """Make a save's checks, and read what is cast, to find any overflow."""
     saving.plan(target, tensors)
     for tensor in tensors.values():

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Literal
 
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.engine.jobs import Namesakes, RunOptions, for_each_name
+from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.storage.address import StorageOptions
@@ -86,7 +86,7 @@ def diff(
         raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
     with opened(old, storage_options) as before, opened(new, storage_options) as after:
         # An array can't say that it is quantized, so that is no change.
-        is_typed = before.path is not None and after.path is not None
+        is_typed = before.is_stored and after.is_stored
         compare = partial(_compare, float(atol), float(rtol), is_typed)
         names = select([before, after], include, exclude)
         tensors = for_each_name(
@@ -100,7 +100,7 @@ def diff(
     return Diff(tensors, DiffSummary(**counts, total_changed_elements=elements))
 
 
-def _compare(atol: float, rtol: float, is_typed: bool, name: str, tensors: Namesakes) -> TensorDiff:
+def _compare(atol: float, rtol: float, is_typed: bool, name: str, tensors: SameName) -> TensorDiff:
     old, new = tensors
     dtypes = [None if tensor is None else tensor.dtype.name for tensor in tensors]
     shapes = [None if tensor is None else tensor.shape for tensor in tensors]

@@ -1,4 +1,4 @@
-"""How far apart two tensors of numbers are, worked out a run at a time."""
+"""How far apart two tensors of numbers are, worked out a chunk at a time."""
 
 from __future__ import annotations
 

@@ -6,15 +6,14 @@ import os
 from collections.abc import Mapping
 
 from ckptcodec.core.dtypes import DType
-from ckptcodec.engine import saving
+from ckptcodec.engine import foreign_names, saving
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.target import (
-    CannotHoldError,
     Target,
     choose_target,
-    require_can_hold,
-    whole_set,
+    expand_shard,
+    obstacle_to,
 )
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, some_of, warn
 from ckptcodec.formats import registry
@@ -23,7 +22,6 @@ from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 
 _MAX_NAMED = 20
-_OTHERS_SUFFIXES = (".h5", ".hdf5", ".keras", ".pt", ".pth", ".onnx", ".npy", ".gguf", ".tflite")
 
 
 def target_for(
@@ -31,12 +29,12 @@ def target_for(
 ) -> Target:
     """With no ``format`` the suffix decides, and else the source."""
     if format is None and not registry.by_suffix(path.name):
-        if (suffix := os.path.splitext(path.name)[1].lower()) in _OTHERS_SUFFIXES:
+        if (suffix := os.path.splitext(path.name)[1].lower()) in foreign_names.MODEL_SUFFIXES:
             raise InvalidArgumentError(
                 f"we do not write {suffix} files; name it .safetensors or .npz, or give a format"
             )
         format = source.default_target
-    target = choose_target(whole_set(path, source), format, shards=shards, overwrite=overwrite)
+    target = choose_target(expand_shard(path, source), format, shards=shards, overwrite=overwrite)
     return target.with_metadata(source.metadata)
 
 
@@ -44,12 +42,8 @@ def writable(target: Target, dtypes: Mapping[str, DType], skip: bool) -> list[st
     """The names that the target can hold. Unless ``skip``, all must be, bar the object graph."""
     remedies: dict[str, str] = {}
     for name, dtype in dtypes.items():
-        try:
-            require_can_hold(target.format, name, dtype)
-        except CannotHoldError as error:
-            remedies[name] = error.remedy
-        except InvalidArgumentError:
-            remedies[name] = "rename it"
+        if obstacle := obstacle_to(target.format, name, dtype):
+            remedies[name] = obstacle.remedy
     others = [name for name in remedies if name != OBJECT_GRAPH]
     listed = [f"{name!r} ({dtypes[name].name})" for name in others]
     message = f'format "{target.format.name}" cannot hold {some_of(listed, _MAX_NAMED)}'

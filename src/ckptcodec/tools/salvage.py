@@ -1,16 +1,16 @@
-"""Copying what is left of a damaged checkpoint into a sound one."""
+"""Copying what is left of a damaged checkpoint into a valid one."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.discovery import names
 from ckptcodec.engine import saving
+from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.engine.opening import Handle, Opened, open_remains
+from ckptcodec.engine.opening import Opened, open_damaged
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.stored_set import CheckpointTensor
 from ckptcodec.engine.target import Target, choose_target, is_utf8
@@ -20,7 +20,6 @@ from ckptcodec.errors import (
     DamageLog,
     InvalidArgumentError,
     UnsupportedError,
-    ignore_error,
 )
 from ckptcodec.formats import registry
 from ckptcodec.storage import temporary
@@ -55,7 +54,7 @@ def salvage(
     """
     errors = DamageLog()
     origin, target = path_of(source, storage_options), resolve(target, storage_options)
-    opened = open_remains(origin, errors)
+    opened = open_damaged(origin, errors)
     with opened.files:
         contents, own = opened.contents, opened.format
         if format is None and not registry.by_suffix(target.name):
@@ -76,7 +75,7 @@ def salvage(
         ]
         if problems and not report.intact:
             raise CheckpointError(f"no tensor is intact, so nothing was written: {problems[0]}")
-        handle = Handle(partial(open_remains, origin, ignore_error), opened)
+        handle = Handle.of(opened)
         tensors = {n: CheckpointTensor.of(handle, contents.tensors[n]) for n in report.intact}
         size = sum(tensor.nbytes for tensor in tensors.values())
         meter = Meter(progress, 2 * size, done=size)

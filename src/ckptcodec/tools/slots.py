@@ -18,7 +18,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ckptcodec.core.regions import Shape
-from ckptcodec.tensors.stored import Typed
+from ckptcodec.tensors.stored import HasDtypeAndShape
 
 _FAMILIES = (
     "[nr]?adam(?:ax|w)?|amsgrad|ada(?:grad|delta|factor|belief|bound)|momentumw?|rmsprop|ftrl|"
@@ -49,7 +49,7 @@ class Findings(NamedTuple):
     doubtful: set[str]
 
 
-def find(tensors: Mapping[str, Typed]) -> Findings:
+def find(tensors: Mapping[str, HasDtypeAndShape]) -> Findings:
     finder = _Finder({name: tensor.shape for name, tensor in tensors.items()})
     slots = set(filter(finder.is_slot, tensors))
     state = slots | finder.counters(slots)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.engine.jobs import Namesakes, RunOptions, for_each_name
+from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
 from ckptcodec.engine.progress import Progress
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tools import numbers
@@ -62,35 +62,35 @@ def stats(
     return dict(zip(names, found, strict=True))
 
 
-def _describe(name: str, tensors: Namesakes) -> TensorStats:
+def _describe(name: str, tensors: SameName) -> TensorStats:
     (tensor,) = tensors
     assert tensor is not None
-    tally = _Tally(is_float=tensor.dtype.kind in ("float", "complex"))
+    totals = _Accumulator(is_float=tensor.dtype.kind in ("float", "complex"))
     if tensor.dtype.kind == "bytes" or not tensor.size:
         for _ in tensor.strings():  # there is nothing to say of them, but damage must show
             pass
         return TensorStats(tensor.dtype.name, tensor.shape)
     with np.errstate(all="ignore"):
         for values in tensor.chunks(numbers.CHUNK_ELEMENTS):
-            tally.add(values)
+            totals.add(values)
 
     def index(position: int | None) -> tuple[int, ...] | None:
         if position is None:
             return None
         return tuple(map(int, np.unravel_index(position, tensor.shape)))
 
-    finite = {"min": tally.low, "max": tally.high, "mean": tally.mean, "std": tally.std}
-    figures: dict[str, Any] = finite | {"l2_norm": tally.norm} if tally.finite else {}
+    finite = {"min": totals.low, "max": totals.high, "mean": totals.mean, "std": totals.std}
+    figures: dict[str, Any] = finite | {"l2_norm": totals.norm} if totals.finite else {}
     return TensorStats(
         tensor.dtype.name,
         tensor.shape,
         **figures,
-        zero_fraction=tally.zeros / tally.seen,
-        nan_count=tally.nans.count,
-        inf_count=tally.infs.count,
-        first_nan=index(tally.nans.first),
-        first_inf=index(tally.infs.first),
-        histogram=tally.binning.result(),
+        zero_fraction=totals.zeros / totals.seen,
+        nan_count=totals.nans.count,
+        inf_count=totals.infs.count,
+        first_nan=index(totals.nans.first),
+        first_inf=index(totals.infs.first),
+        histogram=totals.binning.result(),
     )
 
 
@@ -105,7 +105,7 @@ class _Sightings:
             self.first = before + int(found.argmax())
 
 
-class _Tally:
+class _Accumulator:
     def __init__(self, is_float: bool) -> None:
         self._is_float = is_float
         self.seen = self.finite = self.zeros = 0
@@ -140,7 +140,7 @@ class _Tally:
         self.low, self.high = min(self.low, low), max(self.high, high)
 
     def _add_moments(self, values: Array, scale: float) -> None:
-        """Each run's deviations are from its own mean, which loses nothing to a large offset."""
+        """Each chunk's deviations are from its own mean, which loses nothing to a large offset."""
         if scale != 1:
             values /= scale
         self.norm = math.hypot(self.norm, scale * math.sqrt(numbers.dot(values, values)))

@@ -12,8 +12,9 @@ from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.core import tuning
 from ckptcodec.core.regions import Region
 from ckptcodec.engine import jobs, object_graph
+from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.engine.opening import Handle, Opened, explainer, open_remains
+from ckptcodec.engine.opening import Opened, explainer, open_damaged
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import (
     CheckpointError,
@@ -21,7 +22,6 @@ from ckptcodec.errors import (
     LimitExceededError,
     UnavailableError,
     add_location,
-    ignore_error,
     is_bad_medium,
     message_of,
     unreadable,
@@ -89,14 +89,14 @@ def verify(
 def verify_at(path: StorePath, options: RunOptions) -> tuple[Opened, VerifyReport]:
     """The checkpoint that the path leads to, closed, and its report."""
     errors = DamageLog()
-    opened = open_remains(path, errors)
+    opened = open_damaged(path, errors)
     with opened.files:
         return opened, examine(path, opened, errors, options)
 
 
 def path_of(source: AnyPath | Checkpoint, storage_options: StorageOptions) -> StorePath:
     """Of an open checkpoint, it is the files as they are now that are checked."""
-    if isinstance(source, Checkpoint):
+    if isinstance(source, Checkpoint):  # in a new store, as a remote one remembers what it saw
         return resolve(source.__tensor_set__().first_file.address())
     return resolve(source, storage_options)
 
@@ -138,7 +138,7 @@ def _check_all_values(
                 slices.append((name, number))
                 sizes.append(part.region.size * tensor.dtype.itemsize)
     threads = tuning.thread_count(options.threads, is_remote=not path.store.is_local)
-    handle = Handle(partial(open_remains, path, ignore_error), opened)
+    handle = Handle.of(opened)
     found = jobs.run(
         partial(_check_slice, handle), slices, sizes, replace(options, threads=threads)
     )

@@ -10,7 +10,8 @@ try:
     from ckptcodec.wire import _native as core
 
     _is_vectorised = core.use_vectors(True)
-    _why_not = "turned off by CKPTCODEC_NATIVE=0" * (os.environ.get("CKPTCODEC_NATIVE") == "0")
+    _is_off = os.environ.get("CKPTCODEC_NATIVE") == "0"
+    _why_not = "turned off by CKPTCODEC_NATIVE=0" if _is_off else ""
 except ImportError:
     _why_not = "not built"
 

@@ -16,7 +16,7 @@ from ckptcodec.core.regions import Extents
 
 _ESCAPED = {b"\x00": b"\x00\xff", b"\xff": b"\xff\x00"}
 _KEY = re.compile(rb"\x00((?:[^\x00\xff]|\x00\xff|\xff\x00)*)\x00\x01(.+)", re.DOTALL)
-_LONGEST_NUMBER = 10
+_MAX_NUMBER = 10
 
 
 def encode(name: bytes, extents: Extents) -> bytes:
@@ -38,7 +38,7 @@ def decode(key: bytes) -> tuple[bytes, Extents] | None:
         numbers.append(number)
         rest = rest[size:]
     extents = tuple(zip(numbers[::2], numbers[1::2], strict=False))
-    # Every slice has one spelling, so this checks the rank and each number's length.
+    # Every slice has one encoding, so this checks the rank and each number's length.
     return (name, extents) if encode(name, extents) == key else None
 
 
@@ -61,6 +61,6 @@ def _encode_signed(number: int) -> bytes:
 def _decode_signed(data: bytes) -> tuple[int, int]:
     # The number is as many bytes long as its first bit repeats.
     bits = format(int.from_bytes(data[:2].ljust(2, b"\x00"), "big"), "016b")
-    size = min(len(bits) - len(bits.lstrip(bits[0])), _LONGEST_NUMBER)
+    size = min(len(bits) - len(bits.lstrip(bits[0])), _MAX_NUMBER)
     plain = int.from_bytes(data[:size], "big") ^ _top_bits(size)
     return int.from_bytes(plain.to_bytes(size, "big"), "big", signed=True), size

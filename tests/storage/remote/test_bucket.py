@@ -22,10 +22,15 @@ def test_the_bytes_are_those_of_a_local_save(bucket, tmp_path, format, shards):
         assert_same(cc.load(path, **bucket.via), samples.JOINED)
 
 
-def test_every_tool(bucket, tmp_path, command, monkeypatch):
+def test_an_upload_in_several_parts(bucket, monkeypatch):
     monkeypatch.setattr(upload, "_PART", 5 << 20)
+    cc.save(f"{bucket.url}/m", large(names="abcdefghij"), **bucket.via)
+    assert_same(cc.load(bucket.folder / "m"), large(names="abcdefghij"))
+
+
+def test_every_tool(bucket, tmp_path, command):
     a, b, c, d = (f"{bucket.url}/run/{name}" for name in ("a", "b.npz", "c", "d"))
-    cc.save(a, large(names="abcdefghij"), **bucket.via)
+    cc.save(a, large(names="ab"), **bucket.via)
     assert cc.verify(a, **bucket.via).ok
     assert cc.convert(a, b, **bucket.via).path == b
     assert cc.salvage(cc.average([a, b], c, **bucket.via), d, "bundle", **bucket.via).ok

@@ -65,9 +65,9 @@ def _obstacle_at(path: str) -> CheckpointNotFoundError | None:
     except OSError as error:
         if not os.path.islink(path):
             return None
-        fault = "leads in a circle" if error.errno == errno.ELOOP else "is not there"
+        cause = "leads in a circle" if error.errno == errno.ELOOP else "is not there"
         return CheckpointNotFoundError(
-            f"this is a dangling link: it points to {os.readlink(path)}, which {fault}",
+            f"this is a dangling link: it points to {os.readlink(path)}, which {cause}",
             file=path,
             kind="missing",
             advice="put that back, or copy the checkpoint with the files behind its links (cp -L)",

@@ -104,7 +104,7 @@ def remnant(file: StorePath) -> str | None:
 
 
 def _listed(folder: StorePath) -> list[str]:
-    return [name for name in folder.names() if not names.is_litter(name)]
+    return [name for name in folder.names() if not names.is_ignored(name)]
 
 
 def _is_copy_of(name: str, wanted: str) -> bool:

@@ -34,14 +34,14 @@ def advice(file: StorePath) -> str | None:
             )
         if pairs < head.count(b"\n"):
             return None
-        fault = f"its line ends went from LF to CRLF, {_CAUSE}"
+        cause = f"its line ends went from LF to CRLF, {_CAUSE}"
         if source.size <= _MAX_UNDONE and _can_be_undone(file, source):
             return (
-                f"{fault}; undo that with: perl -pi.crlf -e 's/\\r\\n/\\n/' {shell_word(file.key)}"
+                f"{cause}; undo that with: perl -pi.crlf -e 's/\\r\\n/\\n/' {shell_word(file.key)}"
             )
     if len(set(re.findall(rb"(?s)(.)\r\n", head))) < _MIN_DISTINCT_BEFORE:
         return None
-    return f"{fault}; transfer it again in binary mode"
+    return f"{cause}; transfer it again in binary mode"
 
 
 def _should_have_pairs(data: bytes) -> bool:

@@ -48,7 +48,7 @@ def attempt(file: StorePath, stand_ins: Mapping[StorePath, Source]) -> Outcome |
     try:
         with OpenFiles(max_held=0) as files:
             format, contents = read_contents(Location(first, (first,)), files, verify=True)
-            if bool(owner) != bool(format.locate(first.name)):
+            if bool(owner) != format.has_index:
                 return None
             errors = list(contents.unreadable_files)
             contents.audit(errors.append)

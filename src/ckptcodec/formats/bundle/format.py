@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ckptcodec.containers.table import Table, has_footer
 from ckptcodec.errors import CorruptCheckpointError, ErrorHandler, LimitExceededError
-from ckptcodec.formats.base import DebugEntry, FormatWriter, Naming
+from ckptcodec.formats.base import DebugEntry, FormatWriter, IndexedName
 from ckptcodec.formats.bundle import names, reader
 from ckptcodec.formats.common.table_file import TableFormat
 from ckptcodec.formats.contents import Contents
@@ -20,6 +20,7 @@ _HEADER_TAGS = (b"\x08", b"\x10", b"\x1a")  # num_shards, endianness, version
 
 class Bundle(TableFormat):
     name = default_target = "bundle"
+    has_index = True
     first_value = rb"\x08[\x80-\xff]{0,2}[\x01-\x7f][\x10\x1a]"  # num_shards, and another field
 
     def guess(self, source: Source) -> bool:
@@ -29,13 +30,13 @@ class Bundle(TableFormat):
             return False
         return first is not None and first.cursor().peek(1) in _HEADER_TAGS
 
-    def locate(self, name: str) -> list[Naming]:
+    def locate(self, name: str) -> list[IndexedName]:
         prefixes = [name]
         if name.endswith(names.INDEX):
             prefixes.insert(0, name.removesuffix(names.INDEX))
         elif (prefix := names.prefix_of_data(name)) is not None:
             prefixes.insert(0, prefix)
-        return [Naming(prefix, prefix + names.INDEX) for prefix in prefixes]
+        return [IndexedName(prefix, prefix + names.INDEX) for prefix in prefixes]
 
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler

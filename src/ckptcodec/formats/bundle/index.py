@@ -16,7 +16,7 @@ from ckptcodec.proto import BundleEntryProto, BundleHeaderProto, TensorShapeProt
 from ckptcodec.wire import native
 from ckptcodec.wire.crc import Bytes
 
-#: An entry's first six fields: the type's number, the shape as spelt, shard, offset, size and CRC.
+#: An entry's first six fields: the type's number, the encoded shape, shard, offset, size and CRC.
 Row: TypeAlias = tuple[int, bytes, int, int, int, int]
 _WIRE_TYPES = bytes([0, 2, 0, 0, 0, 5])  # of those
 
@@ -61,7 +61,7 @@ class Index(Mapping[bytes, Entry]):
 
     def __init__(self, table: Table, on_error: ErrorHandler) -> None:
         self.rows: dict[bytes, Row] = {}
-        self.shapes: dict[bytes, Shape] = {}  # by their spelling; there are few
+        self.shapes: dict[bytes, Shape] = {}  # by their encoding; there are few
         self.slices: dict[bytes, tuple[Extents, ...]] = {}  # of the partitioned tensors
         self._listed = 0
         split = native.core.split_fields if native.is_in_use else lambda value, types: None

@@ -26,7 +26,7 @@ from ckptcodec.proto import BundleHeaderProto
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors.decoders import BytesDecoder, Decoder, RawDecoder
+from ckptcodec.tensors.decoders import Decoder, MemoryDecoder, RawDecoder
 from ckptcodec.tensors.stored import StoredSlice, StoredTensor
 from ckptcodec.wire import crc, slice_keys
 
@@ -62,7 +62,7 @@ class _Slice(NamedTuple):
         values, found = read(source.read(start, entry.size), count, bundle.order)
         if bundle.verify and crc.mask(found) != entry.checksum:
             raise checksum_mismatch(source, start)
-        return BytesDecoder(values, count)
+        return MemoryDecoder(values, count)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         entry, data = self.entry, self.bundle.data
@@ -157,11 +157,12 @@ def _names(
         for e in all_extents
     )
     others = set(filter(entries.__contains__, listed))
-    for key in () if is_whole else entries:
-        if key not in others and (decoded := slice_keys.decode(key)):
-            message = "its slices are there, but its own entry is lost"
-            on_error(CorruptCheckpointError(message, file=index, tensor=name_of(decoded[0])))
-            others.add(key)
+    if not is_whole:
+        for key in entries:
+            if key not in others and (decoded := slice_keys.decode(key)):
+                message = "its slices are there, but its own entry is lost"
+                on_error(CorruptCheckpointError(message, file=index, tensor=name_of(decoded[0])))
+                others.add(key)
 
     partitioned = {}
     for key in [key for key in entries.slices if key not in others]:

@@ -18,13 +18,13 @@ from ckptcodec.containers.table_writer import TableWriter
 from ckptcodec.core.dtypes import BY_NAME, RESOURCE, STRING, VARIANT, DType
 from ckptcodec.core.regions import Shape
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.formats.base import FormatWriter, WriteOptions
+from ckptcodec.formats.base import FormatWriter, Obstacle, WriteOptions
 from ckptcodec.formats.bundle import names
 from ckptcodec.formats.bundle.index import encode_header
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.proto import BundleEntryProto
 from ckptcodec.storage.sink import Sink
-from ckptcodec.tensors.lazy import TensorSlice
+from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.wire import crc, slice_keys
 
 
@@ -33,14 +33,11 @@ class BundleWriter(FormatWriter):
     compression = "snappy"  # of the index only
     has_slices = True
 
-    def refusal_of(self, name: str) -> tuple[str, str] | None:
-        return None if name else ("an empty name", 'use format="v3"')
+    def obstacle_in_name(self, name: str) -> Obstacle | None:
+        return None if name else Obstacle("an empty name", 'use format="v3"')
 
     def shard_files(self, prefix: str, shards: int) -> tuple[str, ...]:
         return names.data_files(prefix, shards)
-
-    def index_file(self, prefix: str) -> str:
-        return prefix + names.INDEX
 
     def write_shard(
         self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions

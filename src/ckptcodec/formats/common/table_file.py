@@ -48,7 +48,7 @@ class RecordFile(NamedTuple):
 
 
 class TableFormat(Format):
-    is_tensorflows = tensorflow_restores = True
+    has_checksums = is_tf_format = tf_can_restore = True
     #: How the first value starts, as a regular expression.
     first_value: bytes
 

@@ -19,6 +19,7 @@ _MEMBER_HEADER = 30  # bytes before a member's name, with that name's size at 26
 class Npz(Format):
     name = "npz"
     suffixes = (".npz",)
+    has_checksums = True
 
     def detect(self, source: Source) -> bool:
         head = source.read(0, min(_MEMBER_HEADER, source.size))

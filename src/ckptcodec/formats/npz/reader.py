@@ -29,11 +29,11 @@ from ckptcodec.formats.npz import MEMBER_SUFFIX
 from ckptcodec.storage.as_file import SourceFile
 from ckptcodec.storage.source import CHUNK, Source
 from ckptcodec.storage.zip_directory import require_whole_directory
-from ckptcodec.tensors.decoders import BytesDecoder, Decoder
+from ckptcodec.tensors.decoders import Decoder, MemoryDecoder
 from ckptcodec.tensors.stored import StoredTensor
 
 _MAGIC_SIZE = 8
-_LONGEST_HEADER = 1 << 16
+_MAX_HEADER = 1 << 16
 _BEST_RATIO = 1032  # of Deflate
 # All the ways in which zipfile and NumPy say that they can't make sense of a file.
 _FAULTS = (
@@ -64,7 +64,7 @@ class _Member(NamedTuple):
                 whole = whole.reshape(self.region.shape, order="F").reshape(-1)
             if self.stored.kind == "U":
                 whole = _as_utf8(whole)
-        return BytesDecoder(whole.tolist(), count) if whole.dtype.kind == "S" else _Held(whole)
+        return MemoryDecoder(whole.tolist() if whole.dtype.kind == "S" else whole, count)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         return add_location(error, file=self.file, offset=self.info.header_offset)
@@ -99,21 +99,6 @@ class _Decoder(Decoder):
         with _faults(), self._file:
             while self._file.read(CHUNK):
                 pass
-
-
-class _Held(Decoder):
-    def __init__(self, values: Array) -> None:
-        self._values = values
-
-    def read_into(self, out: Array, threads: int = 1) -> None:
-        out[:] = self._values[: out.size]
-        self.skip(out.size)
-
-    def skip(self, count: int) -> None:
-        self._values = self._values[count:]
-
-    def finish(self) -> None:
-        """They were checked as they were read."""
 
 
 def read(source: Source, *, verify: bool, on_error: ErrorHandler) -> Contents:
@@ -155,7 +140,7 @@ def _list(
         npy, start = np.lib.format, member.read(_MAGIC_SIZE)
         is_first = npy.read_magic(io.BytesIO(start)) == (1, 0)
         length = member.read(2 if is_first else 4)
-        header = length + member.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
+        header = length + member.read(min(int.from_bytes(length, "little"), _MAX_HEADER))
         read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
     try:
         shape, is_fortran, stored = read_header(io.BytesIO(header))

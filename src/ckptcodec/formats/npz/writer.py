@@ -8,11 +8,11 @@ from ckptcodec.containers.record import Value
 from ckptcodec.core.dtypes import BY_NAME
 from ckptcodec.core.lazy_numpy import np
 from ckptcodec.errors import UnsupportedError
-from ckptcodec.formats.base import FormatWriter, WriteOptions
+from ckptcodec.formats.base import FormatWriter, Obstacle, WriteOptions
 from ckptcodec.formats.npz import MEMBER_SUFFIX
 from ckptcodec.storage.as_file import SinkFile
 from ckptcodec.storage.sink import Sink
-from ckptcodec.tensors.lazy import TensorSlice
+from ckptcodec.tensors.slices import TensorSlice
 
 _MAX_NAME = 65_000  # bytes in a zip archive's names
 
@@ -23,9 +23,9 @@ class NpzWriter(FormatWriter):
         t for t in BY_NAME.values() if t.module == "numpy" and t.itemsize and not t.is_quantized
     )
 
-    def refusal_of(self, name: str) -> tuple[str, str] | None:
+    def obstacle_in_name(self, name: str) -> Obstacle | None:
         is_unfit = "\0" in name or len(name.encode()) > _MAX_NAME
-        return ("this name", "rename it") if is_unfit else None
+        return Obstacle("this name", "rename it") if is_unfit else None
 
     def require_distinct(self, names: Collection[str]) -> None:
         """numpy.load first takes a name for a member's, so for "a.npy" it gives "a"."""

@@ -29,17 +29,17 @@ class RawFile(NamedTuple):
 @contextmanager
 def scan(file: StorePath | Readable, *, verify: bool = True) -> Iterator[RawFile]:
     """A stream's records come as they arrive. A table in a pipe has to be spooled first."""
-    with ExitStack() as owner:
+    with ExitStack() as stack:
         source = None
         if not isinstance(file, StorePath):
             pipe = Pipe.from_file(file)
         elif file.is_pipe():
-            pipe = Pipe.from_file(owner.enter_context(open(file.key, "rb")))
+            pipe = Pipe.from_file(stack.enter_context(open(file.key, "rb")))
         else:
-            source = owner.enter_context(file.open())
+            source = stack.enter_context(file.open())
             pipe = Pipe.from_source(source)
 
-        owner.enter_context(within_memory(pipe.name))
+        stack.enter_context(within_memory(pipe.name))
         if unwrapped := stream.unwrap(pipe):
             first = contents.require_contents(next(stream.receive(unwrapped, verify=verify)))
             if unwrapped is not pipe:
@@ -47,7 +47,7 @@ def scan(file: StorePath | Readable, *, verify: bool = True) -> Iterator[RawFile
             records = itertools.chain([first], stream.receive(unwrapped, verify=verify))
             yield RawFile(pipe.name, True, ((None, record) for record in records))
         else:
-            source = source or owner.enter_context(spooled(pipe.name, pipe.rest()))
+            source = source or stack.enter_context(spooled(pipe.name, pipe.rest()))
             format = registry.detect(source)
             if format is None:
                 raise foreign.not_a_checkpoint(source)

@@ -21,7 +21,7 @@ from ckptcodec.errors import (
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.v3 import envelope
 from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
-from ckptcodec.tensors.lazy import TensorSlice
+from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.wire import slice_keys, varint
 
 _FIRST_FIELD = b"\x0a"  # the tag of `meta`, of `tensor` in that, and of `name` in that
@@ -140,7 +140,7 @@ def merge(metas: Iterable[SavedTensorSliceMeta]) -> SavedTensorSlices:
 class Keys:
     """Finds the key of a data record, for where records come without keys.
 
-    A whole dimension has two spellings, and the one in the contents decides the key.
+    A whole dimension has two encodings, and the one in the contents decides the key.
     """
 
     def __init__(self, meta: SavedTensorSliceMeta) -> None:

@@ -16,8 +16,9 @@ from ckptcodec.proto import SavedSlice, SavedTensorSlices, TensorProto, TensorSl
 from ckptcodec.storage.cursor import Cursor
 from ckptcodec.storage.sink import coalesce
 from ckptcodec.storage.source import MemorySource
-from ckptcodec.tensors.decoders import BytesDecoder, Decoder, RawDecoder
-from ckptcodec.tensors.lazy import LazyTensor, TensorSlice
+from ckptcodec.tensors.decoders import Decoder, MemoryDecoder, RawDecoder
+from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.tensors.varint_decoder import VarintDecoder
 from ckptcodec.wire import packed, varint
 
@@ -96,9 +97,9 @@ def parsed_decoder(record: Record, dtype: DType, count: int) -> Decoder:
         raise CorruptCheckpointError(f"listed as {dtype.name}, but stored as {stored.name}")
     content = tensor.tensor_content
     if dtype is dtypes.STRING and content:
-        return BytesDecoder(strings.from_tensor_content(content, count), count)
+        return MemoryDecoder(strings.from_tensor_content(content, count), count)
     if dtype.kind == "bytes":
-        return BytesDecoder(list(getattr(tensor, dtype.field)), count)
+        return MemoryDecoder(list(getattr(tensor, dtype.field)), count)
 
     field, start = _CONTENT, 0
     if not content:

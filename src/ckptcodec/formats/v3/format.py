@@ -57,7 +57,7 @@ class V3Table(TableFormat):
 class V3Stream(Format):
     name = "v3-stream"
     suffixes = (".tfrecord", ".tfrecords", ".tfrecord.gz", ".tfrecords.gz")
-    is_tensorflows = True
+    has_checksums = is_tf_format = True
 
     def detect(self, source: Source) -> bool:
         pipe = stream.unwrap(Pipe.from_source(source))

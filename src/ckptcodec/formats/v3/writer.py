@@ -18,7 +18,7 @@ from ckptcodec.errors import LimitExceededError
 from ckptcodec.formats.base import FormatWriter, WriteOptions
 from ckptcodec.formats.v3 import contents, data
 from ckptcodec.storage.sink import Sink, gzipped
-from ckptcodec.tensors.lazy import TensorSlice
+from ckptcodec.tensors.slices import TensorSlice, sharing_readers
 from ckptcodec.wire import slice_keys
 
 #: Each record's key and value.
@@ -37,7 +37,7 @@ class V3Writer(FormatWriter):
         layouts = {(part.values.dtype, part.values.shape) for part in slices}  # there are few
         if not any(itertools.starmap(_may_be_too_large, layouts)):
             return slices
-        return [part for whole in slices for part in _fit_in_records(whole)]
+        return _fit_in_records(slices)
 
     def write_shard(
         self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
@@ -94,19 +94,28 @@ def _may_be_too_large(dtype: DType, shape: Shape) -> bool:
     return not dtype.itemsize or math.prod(shape) * _MAX_ELEMENT > MAX_RECORD // 2
 
 
-def _fit_in_records(part: TensorSlice) -> list[TensorSlice]:
-    """The slice, or parts of it if its record would be too large."""
+def _fit_in_records(slices: list[TensorSlice]) -> list[TensorSlice]:
+    """The slices, with any whose record would be too large cut into parts."""
+    with sharing_readers(slices) as shared:
+        sizes = list(map(_record_size, shared))
+    fitting = []
+    for part, size in zip(slices, sizes, strict=True):
+        if size <= MAX_RECORD:
+            fitting.append(part)
+            continue
+        if part.region.size <= 1:
+            raise LimitExceededError(
+                'one element is larger than the 2 GiB of a v3 record; use format="bundle"',
+                tensor=part.name,
+            )
+        count = size // (MAX_RECORD // 2) + 1
+        chunks = part.region.chunks(-(-part.region.size // count))
+        fitting += _fit_in_records([part.part(chunk) for chunk in chunks])
+    return fitting
+
+
+def _record_size(part: TensorSlice) -> int:
+    """0 if it certainly fits."""
     if not _may_be_too_large(part.values.dtype, part.region.shape):
-        return [part]
-    count = part.region.size
-    size = Value.of(data.encode(part, part.region.extents(part.shape))).size
-    if size <= MAX_RECORD:
-        return [part]
-    if count <= 1:
-        raise LimitExceededError(
-            'one element is larger than the 2 GiB of a v3 record; use format="bundle"',
-            tensor=part.name,
-        )
-    parts = size // (MAX_RECORD // 2) + 1
-    chunks = part.region.chunks(-(-count // parts))
-    return [piece for chunk in chunks for piece in _fit_in_records(part.part(chunk))]
+        return 0
+    return Value.of(data.encode(part, part.region.extents(part.shape))).size

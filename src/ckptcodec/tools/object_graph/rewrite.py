@@ -63,7 +63,7 @@ def rewritten(
         _remove(node.attributes, lost)
         if lost and all(lost) and not node.children:
             gone.add(number)
-    for node in graph.nodes if gone else ():
+    for node in graph.nodes:
         _remove(node.children, [child.node_id in gone for child in node.children])
         ends = [(s.original_variable_node_id, s.slot_variable_node_id) for s in node.slot_variables]
         _remove(node.slot_variables, [not gone.isdisjoint(pair) for pair in ends])

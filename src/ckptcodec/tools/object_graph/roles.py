@@ -16,7 +16,7 @@ from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
 from ckptcodec.errors import CheckpointError, warn
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.tensors.sets import TensorSet, as_tensor_set
-from ckptcodec.tensors.stored import Typed
+from ckptcodec.tensors.stored import HasDtypeAndShape
 
 Role = Literal["model", "optimizer", "bookkeeping"]
 ROLES: tuple[Role, ...] = ("model", "optimizer", "bookkeeping")
@@ -70,7 +70,9 @@ def describe(checkpoint: object) -> dict[str, Variable]:
     return Objects(as_tensor_set(checkpoint)).variables
 
 
-def in_graph(graph: TrackableObjectGraph, tensors: Mapping[str, Typed]) -> dict[str, Variable]:
+def in_graph(
+    graph: TrackableObjectGraph, tensors: Mapping[str, HasDtypeAndShape]
+) -> dict[str, Variable]:
     described = dict.fromkeys(tensors, Variable(None, "bookkeeping"))
     roles = _node_roles(graph.nodes)
     for node_id, node in enumerate(graph.nodes):
@@ -104,7 +106,9 @@ def registered_saver_keys(graph: TrackableObjectGraph, stored: Iterable[str]) ->
 
 
 def duplicate_groups(
-    graph: TrackableObjectGraph, described: Mapping[str, Variable], tensors: Mapping[str, Typed]
+    graph: TrackableObjectGraph,
+    described: Mapping[str, Variable],
+    tensors: Mapping[str, HasDtypeAndShape],
 ) -> list[tuple[list[str], list[str]]]:
     """The weights that a Keras 3 export may have stored twice, by their first and second keys.
 
@@ -134,7 +138,7 @@ def has_moving_averages(graph: TrackableObjectGraph) -> bool:
     return any(nodes[i].children for i in lists) or "average" in slots
 
 
-def _could_be_weights(name: str, tensor: Typed) -> bool:
+def _could_be_weights(name: str, tensor: HasDtypeAndShape) -> bool:
     """Integer and boolean scalars are steps, epochs, save counters and flags."""
     if tensor.dtype.kind in ("bytes", "unknown") or name.endswith("seed_generator_state"):
         return False

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from ckptcodec.core.lazy_numpy import np
 from ckptcodec.errors import InvalidArgumentError, warn
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
-from ckptcodec.tensors.stored import Typed
+from ckptcodec.tensors.stored import HasDtypeAndShape
 
 _VARIABLE = "/.ATTRIBUTES/VARIABLE_VALUE"
 # TensorFlow's tables are NAME-keys and NAME-values, and other libraries add more such columns.
@@ -24,7 +24,7 @@ _VARIABLE_COLUMN = re.compile(r"(?P<owner>.*[_/.]|)(?P<column>keys|ids|indices|v
 _KEY_COLUMN = re.compile(r"(?:.*[-_/])?(?:keys?|ids?|indices)")
 
 
-def keyed_rows(tensors: Mapping[str, Typed]) -> dict[str, str]:
+def keyed_rows(tensors: Mapping[str, HasDtypeAndShape]) -> dict[str, str]:
     """For each such tensor, the name of its keys."""
     owners: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for name, tensor in tensors.items():

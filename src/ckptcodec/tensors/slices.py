@@ -1,0 +1,89 @@
+"""Parts of lazy tensors, as a format's writer takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+
+from ckptcodec.core.lazy_numpy import Array
+from ckptcodec.core.regions import Region, Shape
+from ckptcodec.tensors.lazy import LazyTensor, Read
+
+
+class Window(LazyTensor):
+    """A region of another tensor."""
+
+    def __init__(self, whole: LazyTensor, region: Region) -> None:
+        if isinstance(whole, Window):
+            region = region.moved_into(whole.region)
+            whole = whole.whole
+        self.whole: LazyTensor = whole
+        self.region: Region = region
+        self.dtype, self.shape, self.prefetches = whole.dtype, region.shape, whole.prefetches
+
+    def require_available(self) -> None:
+        self.whole.require_available()
+
+    @contextmanager
+    def open(self, threads: int = 1) -> Iterator[Read]:
+        def read_part(region: Region) -> Array:
+            region.require_within(self.shape)
+            return read(region.moved_into(self.region))
+
+        with self.whole.open(threads) as read:
+            yield read_part
+
+
+@dataclass(slots=True)
+class TensorSlice:
+    """All of a tensor, or a part of it, as a format's writer takes it."""
+
+    name: str
+    shape: Shape  # of the whole tensor
+    region: Region
+    values: LazyTensor  # of the region
+
+    def part(self, region: Region) -> TensorSlice:
+        values = Window(self.values, region.relative_to(self.region))
+        return TensorSlice(self.name, self.shape, region, values)
+
+
+@contextmanager
+def sharing_readers(slices: list[TensorSlice]) -> Iterator[list[TensorSlice]]:
+    """The same slices, whose checksums are finished only on leaving this.
+
+    Opened for each of its windows, a tensor would be read through for its checksum each time.
+    """
+    kept: dict[LazyTensor, _KeptOpen] = {}
+
+    def shared(window: Window) -> Window:
+        whole = kept.setdefault(window.whole, _KeptOpen(window.whole, stack))
+        return Window(whole, window.region)
+
+    with ExitStack() as stack:
+        yield [
+            replace(p, values=shared(p.values)) if type(p.values) is Window else p for p in slices
+        ]
+
+
+class _KeptOpen(LazyTensor):
+    """A writer may go over each window twice, so each pass has a reader that only goes forwards."""
+
+    def __init__(self, tensor: LazyTensor, stack: ExitStack) -> None:
+        self.dtype, self.shape, self.prefetches = tensor.dtype, tensor.shape, tensor.prefetches
+        self._tensor, self._stack = tensor, stack
+        self._positions: dict[Read, int] = {}
+
+    def open(self, threads: int = 1) -> AbstractContextManager[Read]:
+        return nullcontext(self._read)
+
+    def _read(self, region: Region) -> Array:
+        first = region.position_in(Region.whole(self.shape))
+        behind = [read for read, position in self._positions.items() if position <= first]
+        if behind:
+            read = max(behind, key=self._positions.__getitem__)
+        else:
+            read = self._stack.enter_context(self._tensor.open())
+        self._positions[read] = first + region.size
+        return read(region)
