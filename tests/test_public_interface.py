@@ -81,6 +81,10 @@ def test_so_does_one_of_a_url(web, is_of_a_release):
     assert_same(pickle.loads(pickled), samples.JOINED)
 
 
+def test_so_does_a_type_of_the_stand_ins():
+    assert pickle.loads(b"cckptcodec.dtypes\nfrom_number\n(I14\ntR.").name == "bfloat16"
+
+
 def test_few_modules_lie_loose():
     assert len(list(Path(cc.__file__).parent.glob("*.py"))) <= 8
 

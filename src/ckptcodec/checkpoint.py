@@ -65,7 +65,7 @@ class Checkpoint(Mapping[str, Array]):
     @property
     def files(self) -> tuple[str, ...]:
         """The files that the checkpoint consists of; of a bundle, the index comes first."""
-        return tuple(map(str, self._tensors.opened.files.sources))
+        return tuple(source.name for source in self._tensors.opened.files.sources.values())
 
     def info(self, name: str) -> TensorInfo:
         """Describe a tensor without reading its values."""

@@ -11,7 +11,7 @@ import pytest
 
 import ckptcodec as cc
 from tests import samples
-from tests.helpers import assert_same, cut, kinds
+from tests.helpers import assert_same, cut, kinds, snapshot
 
 TENSORS = {f"w{i}": samples.noise("float32", (40, 40), i) for i in range(4)}
 INDEX, DATA = "m.ckpt.index", "m.ckpt.data-00000-of-00001"
@@ -266,3 +266,29 @@ def test_the_checkpoints_of_two_steps_are_not_taken_for_parts(folder, command, f
         cc.save(folder / f"m.ckpt-{step}", TENSORS, format)
     for given in (folder, folder / "m.ckpt"):
         assert "cat " not in command("ls", given).err
+
+
+def test_what_was_appended_is_kept(folder, command):
+    cc.save(folder / "s", TENSORS, shards=2)
+    joined = b"".join(file.read_bytes() for file in sorted(folder.iterdir()))
+    (folder / "m").write_bytes(joined + b"\n")
+    subprocess.run(command("ls", folder / "m").err.partition("with: ")[2], shell=True, check=True)
+    assert cc.verify(folder / "m").ok
+    assert joined + b"\n" in snapshot(folder).values()
+
+
+@pytest.mark.parametrize("is_of_another_set", [True, False])
+def test_a_shard_that_does_not_belong_is_not_offered(folder, command, is_of_another_set):
+    path = cc.save(folder / "m", TENSORS, shards=2)
+    (folder / "m-00001-of-00002").unlink()
+    if is_of_another_set:
+        cc.save(folder / "m (1)", TENSORS, shards=2)
+    else:
+        shutil.copy(folder / "m-00000-of-00002", folder / "m-00001-of-00002 (1)")
+    assert "mv " not in command("ls", path).err
+
+
+def test_an_empty_file_is_not_taken_for_the_start_of_another_step(folder, command):
+    (folder / "m").touch()
+    cc.save(folder / "m-001", TENSORS)
+    assert "mv " not in command("ls", folder / "m").err

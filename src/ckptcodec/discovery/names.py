@@ -30,8 +30,6 @@ def indexed_names(name: str) -> list[IndexedName]:
 
 def owner_of(name: str) -> IndexedName | None:
     """The checkpoint whose index or data file this would be."""
-    if is_os_metadata(name):
-        return None
     return next((indexed for indexed in indexed_names(name) if indexed.prefix != name), None)
 
 
@@ -77,7 +75,7 @@ def data_files(prefix: StorePath) -> list[StorePath]:
 
 def lacking_indexes(folder: StorePath) -> list[str]:
     """The indexes that the data files in ``folder`` have to have, and don't."""
-    names = folder.names()
+    names = [name for name in folder.names() if not is_os_metadata(name)]
     return sorted({owner.index for owner in map(owner_of_data, names) if owner}.difference(names))
 
 

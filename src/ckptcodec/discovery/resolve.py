@@ -106,7 +106,8 @@ def _locate_exact(path: StorePath, as_tensorflow: bool) -> Location | None:
 
     if path.name in names.SAVED_MODEL_FILES and path.is_file():
         return _saved_model(path.parent)
-    if path.name.endswith(names.GRAPH) or names.owner_of_data(path.name):
+    is_data = names.owner_of_data(path.name) and not names.is_os_metadata(path.name)
+    if is_data or path.name.endswith(names.GRAPH):
         return None
     if state_file.is_state_file(path):
         return follow_state_file(path)

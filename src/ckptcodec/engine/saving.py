@@ -71,7 +71,7 @@ def warn_if_shadowed(target: Target) -> str:
         return str(index if path.is_folder() and list_checkpoints(path) else path)
 
     for rival in indexed_at(path):
-        if format := format_of(rival.files[0]):
+        if (format := format_of(rival.files[0])) and format.has_index:
             warn(
                 f"the older checkpoint {rival.files[0]} was kept, and TensorFlow and state files "
                 f'will go on choosing it; pass format="{format.name}" to replace it'

@@ -137,7 +137,7 @@ class StoredSet(TensorSet):
 
     def _explained(self, error: CheckpointError) -> CheckpointError:
         is_ours = (
-            error.file in {str(path) for path in self.opened.files.sources}
+            error.file in {source.name for source in self.opened.files.sources.values()}
             or error.kind == "missing"
         )
         if not is_ours or error.kind == "unreadable":

@@ -120,7 +120,7 @@ def expand_shard(path: StorePath, source: TensorSet) -> StorePath:
     if source.path is None or len(source.files) < 2:
         return path
     is_shard = str(path.absolute()) in (str(file.absolute()) for file in source.files)
-    return path.with_name(source.path.name) if is_shard else path
+    return path.with_name(source.path.name).absolute() if is_shard else path
 
 
 def require_can_hold(format: Format, name: str, dtype: DType) -> None:
@@ -165,11 +165,9 @@ def is_utf8(name: str) -> bool:
 
 def _require_compression(format: Format, writer: FormatWriter, compression: str | None) -> None:
     if compression not in (None, writer.compression):
-        kinds = ((other.name, its.compression) for other, its in registry.writers())
-        known = ", ".join(f'"{kind}" is for "{name}"' for name, kind in kinds if kind)
-        raise InvalidArgumentError(
-            f'format "{format.name}" has no compression {compression!r}; {known}'
-        )
+        known = f'only "{writer.compression}"' if writer.compression else "none"
+        message = f'format "{format.name}" has no compression {compression!r}; it has {known}'
+        raise InvalidArgumentError(message)
 
 
 def _require_new(target: Target) -> None:

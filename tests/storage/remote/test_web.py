@@ -127,3 +127,13 @@ def test_an_outage_is_not_damage(web, command):
     cc.save(web.folder / "m", large(), "bundle")
     web.fault = lambda path: 503 if len(web.log) > 4 else None
     assert command("verify", f"{web.url}/m").status == 2
+
+
+@pytest.mark.parametrize(("format", "denied"), [("bundle", ".data"), ("v3", "00001-of")])
+def test_nor_is_a_refusal(web, command, format, denied):
+    cc.save(web.folder / "m", large(), format, shards=2)
+    web.fault = lambda path: 403 if denied in path else None
+    for words in (["verify"], ["salvage", web.folder / "out"]):
+        result = command(words[0], f"{web.url}/m", *words[1:])
+        assert result.status == 2
+        assert "denied" in result.err

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import NamedTuple
 
 from ckptcodec.discovery import names
@@ -26,7 +26,7 @@ _PART_SUFFIX = r"[._-]?(?:(?:part|split|chunk)[._-]?)?(?:[a-z]{1,3}|[0-9]+)(?:\.
 _ANY_PART = re.compile(rf"(?s)(?P<whole>.+?)(?=[._-]){_PART_SUFFIX}")
 _UNNAMED_PART = re.compile(r"x(?:[a-z]{2}|[0-9]{2})")  # split's default
 _UNFINISHED = (".crdownload", ".part", ".partial", ".download")
-_UNPACKERS = {".gz": "gunzip", ".xz": "unxz", ".bz2": "bunzip2", ".zip": "unzip", ".zst": "unzstd"}
+_UNPACKERS = {".gz": "gunzip", ".xz": "unxz", ".bz2": "bunzip2", ".zst": "unzstd"}
 
 
 class Candidate(NamedTuple):
@@ -93,6 +93,9 @@ def remnant(file: StorePath) -> str | None:
     for suffix, command in _UNPACKERS.items():
         if (packed := file + suffix).is_file():
             return f"it seems to have been compressed; try: {command} {shell_word(packed.key)}"
+    if (packed := file + ".zip").is_file():
+        words = f"{shell_word(packed.key)} -d {shell_word(file.parent.key or '.')}"
+        return f"it seems to have been zipped; try: unzip -n {words}"
     if file.with_name(f".{file.name}.icloud").is_file():
         return f"macOS has moved it to iCloud; fetch it with: brctl download {shell_word(file.key)}"
     if shard_names.split_shard(file.name) and (parts := parts_of(file)):
@@ -101,6 +104,12 @@ def remnant(file: StorePath) -> str | None:
         if file.with_name(companion).is_file():
             return f"{companion!r} holds only its attributes; copy the file itself too"
     return None
+
+
+def free_suffix(file: StorePath) -> str:
+    """For a file that is in the way, and is to be kept."""
+    suffixes = (f".replaced{number or ''}" for number in count())
+    return next(suffix for suffix in suffixes if not (file + suffix).is_taken())
 
 
 def _listed(folder: StorePath) -> list[str]:
@@ -144,7 +153,9 @@ def _is_in_use(file: StorePath) -> bool:
     """Whether it belongs to another checkpoint, which must not be robbed of it."""
     owner = names.owner_of(file.name)
     if owner is None:
-        return False
+        shard = shard_names.split_shard(file.name)
+        others = shard_names.shards(*shard) if shard else ()
+        return any(file.with_name(name).is_file() for name in others if name != file.name)
     if owner.index == file.name:
         return bool(names.data_files(file.with_name(owner.prefix)))
     return format_of(file.with_name(owner.index)) is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ckptcodec.discovery.diagnosis import trial
+from ckptcodec.discovery.diagnosis import candidates, trial
 from ckptcodec.errors import shell_word
 from ckptcodec.storage.source import CHUNK, Source, spooled
 from ckptcodec.storage.store import StorePath
@@ -27,18 +27,14 @@ def advice(file: StorePath) -> str | None:
         pairs = head.count(b"\r\n")
         if head.isascii():
             return None
-        if not pairs:
-            is_stripped = _should_have_pairs(head)
-            return (
-                f"its line ends went from CRLF to LF, {_CAUSE}; {_AGAIN}" if is_stripped else None
-            )
-        if pairs < head.count(b"\n"):
+        if not pairs and _should_have_pairs(head):
+            return f"its line ends went from CRLF to LF, {_CAUSE}; {_AGAIN}"
+        if not pairs or pairs < head.count(b"\n"):
             return None
         cause = f"its line ends went from LF to CRLF, {_CAUSE}"
         if source.size <= _MAX_UNDONE and _can_be_undone(file, source):
-            return (
-                f"{cause}; undo that with: perl -pi.crlf -e 's/\\r\\n/\\n/' {shell_word(file.key)}"
-            )
+            perl = rf"perl -pi{candidates.free_suffix(file)} -e 's/\r\n/\n/'"
+            return f"{cause}; undo that with: {perl} {shell_word(file.key)}"
     if len(set(re.findall(rb"(?s)(.)\r\n", head))) < _MIN_DISTINCT_BEFORE:
         return None
     return f"{cause}; transfer it again in binary mode"

@@ -5,7 +5,7 @@ No command overwrites or deletes anything.
 
 from __future__ import annotations
 
-import itertools
+import os
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple, TypeAlias
@@ -15,11 +15,11 @@ from ckptcodec.discovery.diagnosis import candidates, trial
 from ckptcodec.discovery.diagnosis.candidates import Candidate
 from ckptcodec.errors import shell_word
 from ckptcodec.formats import shard_names
-from ckptcodec.storage.source import JoinedSource, Source
+from ckptcodec.storage.source import CHUNK, JoinedSource, Source
 from ckptcodec.storage.store import StorePath
 
 _MAX_TRIALS = 20  # a hint is not worth a long search
-_COMPARED = 64 << 10  # bytes, at each end of a file that was cut short
+_MIN_COMPARED = 1024  # bytes of a file that was cut short; fewer could begin any checkpoint
 
 _StandIns: TypeAlias = dict[StorePath, Source]
 
@@ -27,6 +27,7 @@ _StandIns: TypeAlias = dict[StorePath, Source]
 class _Repair(NamedTuple):
     files: list[StorePath]  # one, or the parts of one
     target: StorePath
+    is_cross_checked: bool = True
 
     def finding(self) -> str:
         first, last = self.files[0].name, self.files[-1].name
@@ -39,12 +40,15 @@ class _Repair(NamedTuple):
     def commands(self) -> Iterator[str]:
         files, target = self.files, shell_word(self.target.key)
         if self.target.is_taken():
-            free = (self.target + f".replaced{n or ''}" for n in itertools.count())
-            aside = next(path for path in free if not path.is_taken())
+            aside = self.target + candidates.free_suffix(self.target)
             files = [aside if file == self.target else file for file in files]
             yield f"mv {target} {shell_word(aside.key)}"
         words = " ".join(shell_word(file.key) for file in files)
-        yield f"mv {words} {target}" if len(files) == 1 else f"cat {words} > {target}"
+        # A relative link would dangle if it were moved to another folder.
+        is_movable = files[0].parent == self.target.parent or not os.path.islink(files[0].key)
+        yield (
+            f"mv {words} {target}" if len(files) == 1 and is_movable else f"cat {words} > {target}"
+        )
 
 
 def advice(file: StorePath) -> str | None:
@@ -67,7 +71,9 @@ def advice_for_folder(folder: StorePath) -> str | None:
 def _described(repairs: list[_Repair]) -> str:
     findings = ", and ".join(repair.finding() for repair in repairs)
     commands = " && ".join(command for repair in repairs for command in repair.commands())
-    return f"by size and content, {findings}. Mend it with: {commands}"
+    is_certain = all(repair.is_cross_checked for repair in repairs)
+    evidence = "by size and checksums," if is_certain else "going by names, it seems that"
+    return f"{evidence} {findings}. Mend it with: {commands}"
 
 
 def _wanted(file: StorePath) -> list[StorePath]:
@@ -118,8 +124,13 @@ def _repairs_of_checkpoint(file: StorePath, among: StorePath | None = None) -> l
     if reverse := _to_the_shorter_prefix(repair):
         return reverse
     stand_ins = {file: _joined(repair.files, file)}
-    others = (_search(other, stand_ins) for other in outcome.lacking[:_MAX_TRIALS])
-    return [repair, *(other[0] for other in others if other)]
+    repairs = [repair]
+    for other in outcome.lacking[:_MAX_TRIALS]:
+        if (found := _search(other, stand_ins)) and found[0].files not in [
+            r.files for r in repairs
+        ]:
+            repairs.append(found[0])
+    return repairs
 
 
 def _search(
@@ -132,11 +143,12 @@ def _search(
         outcome = attempt(candidate.files)
         if outcome is None or not (outcome.is_cross_checked or _is_plausible(candidate, file)):
             continue
-        if len(candidate.files) > 1 and attempt(candidate.files[:1]):
+        first, last = candidate.files[:1], candidate.files[-1:]
+        if first != last and (attempt(first) or attempt(last)):
             continue  # they are no parts, but the checkpoints of several steps
         if file.is_file() and attempt([file]):
             return None  # nothing is wrong with the file that is there
-        return _Repair(candidate.files, file), outcome
+        return _Repair(candidate.files, file, outcome.is_cross_checked), outcome
     return None
 
 
@@ -147,9 +159,12 @@ def _is_plausible(candidate: Candidate, file: StorePath) -> bool:
     if not file.is_file():
         return len(candidate.files) > 1 or _is_of_a_set(file)  # else it opens under any name
     short, whole = file.open(hold=False), _joined(candidate.files, file)
-    size = min(short.size, _COMPARED)
-    ends = (0, short.size - size)
-    return short.size < whole.size and all(short.read(a, size) == whole.read(a, size) for a in ends)
+    if file in candidate.files:  # it is the first part
+        return True
+    if not _MIN_COMPARED <= short.size < whole.size:
+        return False
+    spans = ((at, min(CHUNK, short.size - at)) for at in range(0, short.size, CHUNK))
+    return all(short.read(*span) == whole.read(*span) for span in spans)
 
 
 def _joined(files: list[StorePath], name: StorePath) -> Source:

@@ -9,6 +9,7 @@ from ckptcodec.discovery import names
 from ckptcodec.discovery.contents import read_contents
 from ckptcodec.discovery.names import Location
 from ckptcodec.errors import CheckpointError
+from ckptcodec.formats import shard_names
 from ckptcodec.formats.contents import Contents
 from ckptcodec.storage.local.store import LocalStore, local_path
 from ckptcodec.storage.open_files import OpenFiles
@@ -47,8 +48,8 @@ def attempt(file: StorePath, stand_ins: Mapping[StorePath, Source]) -> Outcome |
     first = StorePath(_Overlay(stand_ins), file.with_name(owner.index).key if owner else file.key)
     try:
         with OpenFiles(max_held=0) as files:
-            format, contents = read_contents(Location(first, (first,)), files, verify=True)
-            if bool(owner) != format.has_index:
+            format, contents = read_contents(_with_its_set(first), files, verify=True)
+            if bool(owner) != format.has_index or _has_overlaps(contents):
                 return None
             errors = list(contents.unreadable_files)
             contents.audit(errors.append)
@@ -56,11 +57,27 @@ def attempt(file: StorePath, stand_ins: Mapping[StorePath, Source]) -> Outcome |
             if file.key in lacking:
                 return None
             opened = {path.key for path in files.sources}
-            wanted = opened.difference(lacking) if file.key == first.key else {file.key}
+            is_index = format.has_index and file.key == first.key
+            wanted = opened.difference(lacking) if is_index else {file.key}
             checked = _check_slices(contents, wanted)
     except CheckpointError:
         return None
-    return Outcome(list(map(local_path, lacking)), checked > 0 and len(opened) > 1)
+    return Outcome(list(map(local_path, lacking)), format.has_index and checked > 0)
+
+
+def _with_its_set(file: StorePath) -> Location:
+    """A shard has to agree with the others that are there."""
+    shard = shard_names.split_shard(file.name)
+    shards = map(file.with_name, shard_names.shards(*shard)) if shard else [file]
+    return Location(file, tuple(each for each in shards if each == file or each.is_file()))
+
+
+def _has_overlaps(contents: Contents) -> bool:
+    for tensor in contents.tensors.values():
+        regions = [part.region for part in tensor.slices if part.region.size]
+        if len(set(regions)) < len(regions):
+            return True
+    return False
 
 
 def _check_slices(contents: Contents, files: set[str]) -> int:

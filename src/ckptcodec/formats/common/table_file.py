@@ -109,10 +109,12 @@ def _with_an_index(
 
 
 def _appended(source: Source, size: int) -> CorruptCheckpointError:
+    """What was appended may be another shard, so the advice keeps it."""
+    file, aside = shell_word(source.name), shell_word(f"{source.name}.{source.size}-bytes")
     return CorruptCheckpointError(
         f"the file is whole, but {source.size - size} bytes have been appended to it",
         file=source.name,
         offset=size,
         kind="size",
-        advice=f"cut them off with: truncate -s {size} {shell_word(source.name)}",
+        advice=f"leave them out with: mv {file} {aside} && head -c {size} {aside} > {file}",
     )

@@ -145,7 +145,7 @@ def _list(
     try:
         shape, is_fortran, stored = read_header(io.BytesIO(header))
     except Exception as error:  # NumPy hands the text to Python's parser, and checks little
-        raise CorruptCheckpointError(f"its header makes no sense ({error!r:.200})") from None
+        raise CorruptCheckpointError(f"its header makes no sense ({error!s:.200})") from None
     header_size = _MAGIC_SIZE + len(header)
     region = Region.whole(messages.checked_shape(tuple(map(int, shape))))
     if not stored.hasobject and info.file_size != header_size + region.size * stored.itemsize:

@@ -15,7 +15,7 @@ PAUSES = (0.1, 0.4, 1.6)  # seconds, before each further attempt
 _PASSING = (408, 429, 500, 502, 503, 504)
 
 
-class AccessError(CheckpointError, PermissionError):
+class AccessError(UnavailableError, PermissionError):
     """Known to users only as its two bases."""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import posixpath
 from abc import abstractmethod
 from dataclasses import replace
@@ -50,7 +51,7 @@ class RemoteStore(Store):
         return self.display_name(_normal(key))
 
     def refusal(self, key: str) -> CheckpointError | None:
-        return self._refusals.get(_normal(key))
+        return copy.copy(self._refusals.get(_normal(key)))  # each caller adds its own place
 
     @abstractmethod
     def _stat(self, key: str) -> Stat | None: ...
