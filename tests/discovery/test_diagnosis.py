@@ -91,6 +91,14 @@ def test_the_parts_of_a_split_file_are_found(folder, command, suffixes, format, 
     assert_mended(command, folder if by_folder else path, path)
 
 
+def test_the_command_in_a_warning_can_be_copied_to_its_end(folder, bundle):
+    (folder / DATA).rename(folder / "m.ckpt (1).data-00000-of-00001")
+    with pytest.warns(cc.CheckpointWarning, match="listed but not read") as caught:
+        cc.open(bundle).close()
+    subprocess.run(str(caught[0].message).partition("with: ")[2], shell=True, check=True)
+    assert_same(cc.load(bundle), TENSORS)
+
+
 def test_renamed_shards_are_found(folder, command):
     path = cc.save(folder / "m", TENSORS, shards=3)
     for shard in ("m-00001-of-00003", "m-00002-of-00003"):

@@ -155,7 +155,8 @@ class StoredSet(TensorSet):
         if errors := self.opened.contents.unreadable_files:
             said = [str(self._explain(error)).removesuffix(SALVAGE_ADVICE) for error in errors]
             hint = names.orphan_hint(self.path.parent)
-            warn(f"some tensors can be listed but not read: {some_of(said, 100)}{hint}")
+            # What is said may end in a command to copy, so nothing follows it.
+            warn(f"some tensors can be listed but not read{hint}: {some_of(said, 100)}")
 
 
 def _near_names(name: str, names: Iterable[str]) -> list[str]:

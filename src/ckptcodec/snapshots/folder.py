@@ -66,16 +66,7 @@ class Folder:
 
     def add(self, snapshot: Snapshot, pruner: Pruner) -> None:
         with self._locked() as now:
-            now.snapshots[snapshot.id] = snapshot
-            now.next_id = max(now.next_id, snapshot.id + 1)
-            # Other captures may have overtaken this one.
-            later = [
-                s.id for s in now.snapshots.values() if s.host is not None and s.id >= snapshot.id
-            ]
-            now.history = [id for id in now.history if id not in later] + sorted(later)
-            now.uncommitted -= {snapshot.id}
-            newest = now.snapshots[max(later)]
-            now.resume_id = newest.id
+            newest = now.add_capture(snapshot)
             to_delete = pruner.plan(now, just_written=snapshot.id).to_delete
             self._record(now, added=snapshot, resume_from=newest)
             self._unlist(now, to_delete)

@@ -35,6 +35,18 @@ class Survey(Manifest):
     def committed(self) -> list[Snapshot]:
         return [each for each in self.oldest_first() if each.id not in self.uncommitted]
 
+    def add_capture(self, snapshot: Snapshot) -> Snapshot:
+        """Returns the newest: other captures may have overtaken this one."""
+        self.snapshots[snapshot.id] = snapshot
+        self.next_id = max(self.next_id, snapshot.id + 1)
+        self.uncommitted -= {snapshot.id}
+
+        captures = (id for id, each in self.snapshots.items() if not _written_by_tf(each))
+        last = sorted(id for id in captures if id >= snapshot.id)
+        self.history = [id for id in self.history if id not in last] + last
+        self.resume_id = last[-1]
+        return self.snapshots[self.resume_id]
+
 
 def survey(folder: StorePath) -> Survey:
     """Writes nothing. A snapshot whose files have all gone is no longer listed."""

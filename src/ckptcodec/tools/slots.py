@@ -103,9 +103,8 @@ class _Finder:
         if not variable or _AVERAGE.search(label):
             return False
         if not _OPTIMIZER.search(label):
-            return _NUMBER.sub("", label) in self._unheard_of and self._has_its_shape(
-                name, variable
-            )
+            optimizer = _NUMBER.sub("", label)
+            return optimizer in self._unheard_of and self._has_its_shape(name, variable)
         if variable in self._shapes:  # a lower-case "momentum" may well be a layer's own setting
             return bool(_CLASS_NAME.match(label)) or self._has_its_shape(name, variable)
         return bool(_CUDNN.fullmatch(variable)) or self._belongs_to(name, variable)
