@@ -167,6 +167,8 @@ def _require_compression(format: Format, writer: FormatWriter, compression: str 
     if compression not in (None, writer.compression):
         known = f'only "{writer.compression}"' if writer.compression else "none"
         message = f'format "{format.name}" has no compression {compression!r}; it has {known}'
+        if others := [f.name for f, w in registry.writers() if w.compression == compression]:
+            message += f'. For {compression}, choose format "{others[0]}"'
         raise InvalidArgumentError(message)
 
 
