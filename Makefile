@@ -35,10 +35,10 @@ test-tf: $(TF)/ready
 	$(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live
 
 test-oldest: $(OLDEST)/ready
-	CKPTCODEC_NATIVE=0 $(OLDEST)/bin/pytest -n auto --dist loadgroup
+	THOROUGH=1 CKPTCODEC_NATIVE=0 $(OLDEST)/bin/pytest -n auto --dist loadgroup
 
 test-sanitized: $(DEV)/ready
-	bash scripts/sanitized.sh $(DEV)/bin/python -m pytest -s -q $(REACH_THE_C)
+	THOROUGH=1 bash scripts/sanitized.sh $(DEV)/bin/python -m pytest -s -q $(REACH_THE_C)
 
 test-wheel:
 	PYTHON=$(PYTHON) bash scripts/check_wheel.sh

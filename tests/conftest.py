@@ -1,12 +1,15 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import effort
+
 pytest_plugins = ["tests.servers"]
 pytest.register_assert_rewrite("tests.helpers")
 
 # Seeded, so that a run repeats. Each example overwrites the files of the one before.
 settings.register_profile(
     "seeded",
+    max_examples=effort.cases(100),
     derandomize=True,
     database=None,
     deadline=None,

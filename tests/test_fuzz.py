@@ -6,6 +6,7 @@ import random
 import pytest
 
 from scripts import fuzz_target
+from tests import effort
 from tests.helpers import ROOT
 
 FINDINGS = sorted((ROOT / "tests" / "findings").glob("*"))
@@ -24,7 +25,7 @@ def test_a_finding_stays_mended(tmp_path, file):
 def test_well_checksummed_nonsense(tmp_path):
     chance = random.Random(0)
     for seed in list(fuzz_target.seeds(tmp_path)):
-        for _ in range(12):
+        for _ in range(effort.cases(12)):
             data = bytearray(seed)
             at = chance.randrange(1, len(data))
             data[at : at + chance.choice([0, 1, 1, 1])] = chance.randbytes(chance.choice([0, 1, 1]))

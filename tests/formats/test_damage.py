@@ -1,6 +1,5 @@
 """Whatever a file holds, the result is the right values or a CheckpointError."""
 
-import itertools
 import os
 import shutil
 from contextlib import suppress
@@ -14,6 +13,7 @@ from hypothesis import strategies as st
 import ckptcodec as cc
 from ckptcodec.tools.listing import list_records
 from ckptcodec.tools.object_graph import roles
+from tests import effort
 from tests.helpers import GOLDEN, assert_same, flip, write_slices
 
 pytestmark = pytest.mark.filterwarnings("ignore::ckptcodec.CheckpointWarning")
@@ -69,15 +69,17 @@ def without_syncs(monkeypatch):
 def test_no_flipped_bit_changes_a_value_unnoticed(path, files):
     for file in files:
         size, noticed, verified = file.stat().st_size, 0, 0
-        for offset, bit in itertools.product(range(size), range(8)):
+        flips = effort.bits(size)
+        for offset, bit in flips:
             flip(file, offset, bit)
             found, report = assert_nothing_is_misread(path, SMALL, also_salvage=bit == offset % 8)
             flip(file, offset, bit)
             noticed += found
             verified += not report.ok
-        assert noticed > 8 * (size - 64)  # all but padding and the unused meta-index
+        per_byte = len(flips) // size
+        assert noticed > per_byte * (size - 64)  # all but padding and the unused meta-index
         # No checksum covers gzip's own header, and Deflate has several ways to say one thing.
-        assert verified >= 8 * (size - 10 * file.read_bytes().startswith(b"\x1f\x8b"))
+        assert verified >= per_byte * (size - 10 * file.read_bytes().startswith(b"\x1f\x8b"))
 
 
 def test_every_truncation_is_noticed(path, files):
@@ -93,7 +95,7 @@ def test_every_truncation_is_noticed(path, files):
 @pytest.mark.parametrize(
     "name", ["v3-slices", "stream", "bundle-slices", "bundle-variants", "keras3"]
 )
-@settings(max_examples=200)
+@settings(max_examples=effort.cases(200))
 @given(st.data())
 def test_unverified_garbage_raises_only_our_errors(tmp_path, name, data):
     copies = [Path(shutil.copy(file, tmp_path)) for file in sorted(GOLDEN.glob(f"{name}.*"))]

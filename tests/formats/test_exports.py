@@ -1,6 +1,5 @@
 """safetensors and .npz, against the libraries that define them."""
 
-import itertools
 import json
 import os
 import pickle
@@ -13,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 import ckptcodec as cc
-from tests import samples
+from tests import effort, samples
 from tests.helpers import arrays, assert_same, cut, flip, kinds, write_slices
 
 PLAIN = [
@@ -72,7 +71,7 @@ def test_an_export_beside_a_checkpoint_does_not_make_the_folder_ambiguous(path):
 def test_no_flipped_bit_raises_a_foreign_error_or_loses_a_tensor(path):
     tensors = {"a": np.float32([1, 2]), "b": np.int8([[3]])}
     size = os.path.getsize(cc.save(path, tensors))
-    for offset, bit in itertools.product(range(size), range(8)):
+    for offset, bit in effort.bits(size):
         flip(path, offset, bit)
         try:
             found = cc.load(path)

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import ckptcodec as cc
+from tests import effort
 from tests.storage.local.test_crashes import stills
 
 counts = st.none() | st.integers(1, 3)
@@ -86,7 +87,7 @@ class Run(RuleBasedStateMachine):
 
 
 TestRun = Run.TestCase
-TestRun.settings = settings(max_examples=40, stateful_step_count=20)
+TestRun.settings = settings(max_examples=effort.cases(40), stateful_step_count=20)
 
 
 def require_usable(folder, acknowledged):

@@ -27,6 +27,7 @@ from ckptcodec.tensors.sets import as_tensor_set
 from ckptcodec.tensors.slices import Window
 from ckptcodec.tensors.tally import Tally
 from ckptcodec.wire import packed
+from tests import effort
 from tests.helpers import assert_same, flip, snapshot, write_slices
 
 SHAPE = (4, 5, 3)
@@ -73,7 +74,7 @@ def save(path, format, whole, boxes):
 
 
 @pytest.mark.parametrize(("format", "kind"), LAYOUTS)
-@settings(max_examples=25)
+@settings(max_examples=effort.cases(25))
 @given(partitions, reads(SHAPE))
 def test_any_regions_in_any_order(path, format, kind, boxes, wanted):
     whole = WHOLES[kind]
@@ -84,7 +85,7 @@ def test_any_regions_in_any_order(path, format, kind, boxes, wanted):
 
 
 @pytest.mark.parametrize(("format", "kind"), LAYOUTS)
-@settings(max_examples=40)
+@settings(max_examples=effort.cases(40))
 @given(partitions, reads(SHAPE), st.floats(0, 0.999), st.booleans())
 def test_after_a_clean_exit_all_that_was_read_is_right(
     path, format, kind, boxes, wanted, where, goes_on
@@ -141,7 +142,7 @@ DERIVED = {
 
 @pytest.mark.parametrize("derive", DERIVED)
 @pytest.mark.parametrize("is_stored", [False, True])
-@settings(max_examples=25)
+@settings(max_examples=effort.cases(25))
 @given(st.data())
 def test_derived_tensors_keep_the_promise_and_pickle(path, derive, is_stored, data):
     source = {"w": WHOLES["raw"]}

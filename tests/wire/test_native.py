@@ -11,6 +11,7 @@ from ckptcodec.containers import block
 from ckptcodec.formats.bundle.index import _WIRE_TYPES
 from ckptcodec.storage.source import MemorySource
 from ckptcodec.wire import native, packed, packed_numpy
+from tests import effort
 
 core = pytest.importorskip("ckptcodec.wire._native", reason="the C module is not built")
 
@@ -54,7 +55,7 @@ def test_packing_every_short_number(dtype):
     assert packed.encoded_size(np.sort(values)) == wanted.size
 
 
-@settings(max_examples=500)
+@settings(max_examples=effort.cases(500))
 @given(varints, st.sampled_from(["u1", "u2", "u4", "u8", "?"]), st.integers(0, 400))
 def test_unpacking(data, dtype, room):
     ours, theirs = np.zeros(room, dtype), np.zeros(room, dtype)
@@ -77,7 +78,7 @@ def test_encoding_an_entry(start, end, value):
         assert core.encode_entry(last, key, value) == block._encode_entry(last, key, value)
 
 
-@settings(max_examples=500)
+@settings(max_examples=effort.cases(500))
 @given(
     st.dictionaries(st.binary(max_size=4), st.binary(max_size=4)),
     st.lists(st.tuples(st.integers(0, 99), st.integers(0, 255)), max_size=2),
@@ -95,7 +96,7 @@ def test_parsing_entries(entries, changes, budget):
     assert core.parse_entries(exact(data), 7, budget) == wanted
 
 
-@settings(max_examples=500)
+@settings(max_examples=effort.cases(500))
 @given(
     st.tuples(*[st.integers(0, 2**31 - 1)] * 2, *[st.integers(-1, 2**63 - 1)] * 2),
     st.integers(0, 2**32 - 1),

@@ -125,7 +125,8 @@ def test_urls_that_differ_in_their_query_are_different_checkpoints(web, command)
 
 def test_an_outage_is_not_damage(web, command):
     cc.save(web.folder / "m", large(), "bundle")
-    web.fault = lambda path: 503 if len(web.log) > 4 else None
+    requests = itertools.count()  # the first finds the data file, and the others read it
+    web.fault = lambda path: 503 if ".data" in path and next(requests) else None
     assert command("verify", f"{web.url}/m").status == 2
 
 

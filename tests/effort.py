@@ -1,0 +1,17 @@
+"""How many cases the tests that could try any number do try. THOROUGH=1 asks for more."""
+
+import itertools
+import os
+
+IS_THOROUGH = os.environ.get("THOROUGH") == "1"
+
+
+def cases(thorough):
+    return thorough if IS_THOROUGH else thorough // 3
+
+
+def bits(size):
+    """The (offset, bit) pairs to flip in ``size`` bytes: all, or else one in each byte."""
+    if IS_THOROUGH:
+        return list(itertools.product(range(size), range(8)))
+    return [(offset, offset % 8) for offset in range(size)]
