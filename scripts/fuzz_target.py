@@ -25,10 +25,10 @@ from ckptcodec.containers.table_writer import Handle, TableWriter
 from ckptcodec.engine.target import is_utf8
 from ckptcodec.errors import ignore_error
 from ckptcodec.formats.common import messages, strings
+from ckptcodec.object_graph import roles
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import MemorySource
 from ckptcodec.tools.listing import list_records
-from ckptcodec.tools.object_graph import roles
 from ckptcodec.wire import crc, native
 
 SEPARATOR = b"<|>"

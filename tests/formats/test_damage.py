@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckptcodec as cc
+from ckptcodec.object_graph import roles
 from ckptcodec.tools.listing import list_records
-from ckptcodec.tools.object_graph import roles
 from tests import effort
 from tests.helpers import GOLDEN, assert_same, flip, write_slices
 

@@ -9,12 +9,12 @@ from typing import Any
 import click
 
 from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import diff as tool
 from ckptcodec.tools import optimizer
 from ckptcodec.tools.diff import Diff, TensorDiff
 from ckptcodec.tools.inputs import opened
-from ckptcodec.tools.object_graph.roles import Objects
 
 _TITLES = [
     "Name",

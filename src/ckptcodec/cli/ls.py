@@ -14,11 +14,11 @@ from ckptcodec.cli import options, output
 from ckptcodec.core.regions import Region, coverage_fault
 from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import CheckpointError, warn
+from ckptcodec.object_graph import roles
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.sets import as_tensor_set
 from ckptcodec.tools.inputs import matches
-from ckptcodec.tools.object_graph import roles
 
 _NUMBERS = (3, 4)  # the columns of size and slices
 _DEEPEST = 100  # levels of the tree; the rest of a name stays on one line

@@ -16,8 +16,8 @@ from ckptcodec.cli import figures, options, output
 from ckptcodec.core import dtypes
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import some_of
+from ckptcodec.object_graph import roles
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tools.object_graph import roles
 
 _MAX_STRING = 80  # bytes of each that are shown without --full
 _NAME_WITH_INDEX = re.compile(r"(.*)(\[[^\[\]]*\])", re.DOTALL)

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import optimizer
 from ckptcodec.tools import stats as tool
 from ckptcodec.tools.inputs import opened
-from ckptcodec.tools.object_graph.roles import Objects
 from ckptcodec.tools.stats import TensorStats
 
 _TITLES = [

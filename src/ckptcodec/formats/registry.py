@@ -23,7 +23,7 @@ class Row(NamedTuple):
 #: In the order in which they are asked about a file: the surest signatures come first.
 ROWS = (
     Row("ckptcodec.formats.v3.format:STREAM"),
-    Row("ckptcodec.formats.safetensors:FORMAT"),
+    Row("ckptcodec.formats.safetensors.format:FORMAT"),
     Row("ckptcodec.formats.npz.format:FORMAT"),
     Row("ckptcodec.formats.bundle.format:FORMAT"),
     Row("ckptcodec.formats.v3.format:TABLE"),

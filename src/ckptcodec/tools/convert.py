@@ -15,6 +15,8 @@ from ckptcodec.engine.progress import Progress
 from ckptcodec.engine.shards import on_executor
 from ckptcodec.engine.target import Target
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
+from ckptcodec.object_graph import rewrite, roles
+from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors import arrays
@@ -25,8 +27,6 @@ from ckptcodec.tensors.tally import Tally
 from ckptcodec.tools import numbers, optimizer, renaming
 from ckptcodec.tools.diff import are_identical
 from ckptcodec.tools.inputs import Globs, Tensors, as_list, matches, opened, select
-from ckptcodec.tools.object_graph import rewrite, roles
-from ckptcodec.tools.object_graph.roles import Objects
 from ckptcodec.tools.output import target_for, writable, write
 
 

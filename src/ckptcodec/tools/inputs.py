@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.errors import TensorNotFoundError, warn
+from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, is_path, resolve
 from ckptcodec.tensors.sets import TensorSet, as_tensor_set
-from ckptcodec.tools.object_graph.roles import Objects
 
 Tensors: TypeAlias = AnyPath | Mapping[str, object]
 Globs: TypeAlias = str | Iterable[str] | None

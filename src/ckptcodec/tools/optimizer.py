@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
+from ckptcodec.object_graph import roles
+from ckptcodec.object_graph.roles import Objects
 from ckptcodec.tools import slots
-from ckptcodec.tools.object_graph import roles
-from ckptcodec.tools.object_graph.roles import Objects
 
 
 def state_of(objects: Objects) -> set[str]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from ckptcodec.errors import InvalidArgumentError, TensorNotFoundError, some_of, warn
-from ckptcodec.tools.object_graph.roles import Objects
+from ckptcodec.object_graph.roles import Objects
 
 #: What ``re.sub`` takes: a pattern and its replacement.
 Rule: TypeAlias = tuple[str | re.Pattern[str], str]

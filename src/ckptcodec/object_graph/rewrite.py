@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from typing import TypeVar
 
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
+from ckptcodec.object_graph import roles
 from ckptcodec.proto import TrackableObjectGraph
-from ckptcodec.tools.object_graph import roles
 
 # TensorFlow finds an object's tensors by taking its key up to here, and adding their own names.
 _MARK = "/.ATTRIBUTES/"

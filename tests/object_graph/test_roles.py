@@ -3,7 +3,7 @@ import math
 import pytest
 
 import ckptcodec as cc
-from ckptcodec.tools.object_graph import roles
+from ckptcodec.object_graph import roles
 from tests.helpers import GOLDEN
 
 

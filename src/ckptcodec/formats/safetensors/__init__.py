@@ -1,0 +1,1 @@
+"""safetensors: one file, or shards that an index in JSON lists."""
