@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from itertools import islice
 
 from ckptcodec.discovery import names
 from ckptcodec.discovery.names import Location
-from ckptcodec.errors import CorruptCheckpointError, UnknownFormatError, is_bad_medium
+from ckptcodec.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    UnknownFormatError,
+    is_bad_medium,
+)
 from ckptcodec.formats import registry, shard_names
 from ckptcodec.formats.base import Format, IndexedName
 from ckptcodec.storage.store import StorePath
@@ -89,7 +95,16 @@ def list_checkpoints(folder: StorePath, max_opened: int | None = None) -> list[L
 
 def list_exports(folder: StorePath, max_opened: int | None = None) -> list[Location]:
     """The checkpoints in other formats. A folder stands for one only if it has nothing else."""
-    return _scan(folder, max_opened, of_tensorflow=False)
+    found = _scan(folder, max_opened, of_tensorflow=False)
+    members = {name for each in found for name in _members(each.files[0])} if found[1:] else ()
+    return [each for each in found if each.path.name not in members]
+
+
+def _members(path: StorePath) -> list[str]:
+    if format := format_of(path):
+        with suppress(CheckpointError), path.open() as source:  # opening it will say what is wrong
+            return format.members(source)
+    return []
 
 
 def _scan(folder: StorePath, max_opened: int | None, *, of_tensorflow: bool) -> list[Location]:

@@ -70,6 +70,10 @@ class Format(ABC):
         """
         return []
 
+    def members(self, source: Source) -> list[str]:
+        """The files beside a detected one that it lists as its parts, though each opens alone."""
+        return []
+
     @abstractmethod
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler

@@ -26,9 +26,11 @@ from ckptcodec.errors import (
     LimitExceededError,
     add_location,
 )
+from ckptcodec.formats import foreign
 from ckptcodec.formats.base import Format, FormatWriter, Obstacle, WriteOptions
 from ckptcodec.formats.common import messages
-from ckptcodec.formats.contents import Contents
+from ckptcodec.formats.contents import Contents, merge
+from ckptcodec.formats.safetensors import index
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import Source
@@ -77,20 +79,54 @@ class Safetensors(Format):
     writer = SafetensorsWriter()
 
     def detect(self, source: Source) -> bool:
-        return bool(_START.match(source.read(0, min(10, source.size))))
+        return _is_one_file(source) or index.is_index(source)
+
+    def members(self, source: Source) -> list[str]:
+        return [] if _is_one_file(source) else list(index.read(source))
 
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
     ) -> Contents:
         source = files.open(path)
-        try:
+        if _is_one_file(source):
             return _read(source)
-        except CheckpointError as error:
-            add_location(error, file=source.name)
-            raise
+        shards: dict[str, Contents] = {}
+        for name, listed in index.read(source).items():
+            shard = path.with_name(name)
+            try:
+                shards[str(shard)] = _read_shard(files.open(shard), listed, shards, on_error)
+            except CheckpointError as error:
+                on_error(add_location(error, file=str(shard)))
+        metadata = {key: text for each in shards.values() for key, text in each.metadata.items()}
+        return merge(shards, on_error)._replace(metadata=metadata)
 
 
 FORMAT = Safetensors()
+
+
+def _is_one_file(source: Source) -> bool:
+    return bool(_START.match(source.read(0, min(10, source.size))))
+
+
+def _read_shard(
+    source: Source, listed: set[str], earlier: Mapping[str, Contents], on_error: ErrorHandler
+) -> Contents:
+    if not _is_one_file(source):
+        raise foreign.not_a_checkpoint(source)
+    contents = _read(source)
+
+    def mismatch(message: str, tensor: str | None = None) -> CorruptCheckpointError:
+        advice = "the files are of different models, so copy or download them all again"
+        return CorruptCheckpointError(
+            message, file=source.name, tensor=tensor, kind="mismatched", advice=advice
+        )
+
+    for name in sorted(listed - contents.tensors.keys()):
+        on_error(mismatch("the index lists it in this shard, which does not have it", name))
+    for file, other in earlier.items():
+        if twice := next((name for name in contents.tensors if name in other.tensors), None):
+            raise mismatch(f"{twice!r} is both in this shard and in {file}")
+    return contents
 
 
 def _read(source: Source) -> Contents:
