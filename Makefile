@@ -13,8 +13,8 @@ REACH_THE_C  := tests/wire/test_native.py tests/test_fuzz.py tests/formats/test_
 LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
 TENSORFLOW   := 'tensorflow-cpu==2.21.*' 'tf_keras==2.21.*'
 LIVE         := $(TENSORFLOW) torch==2.13.0 playwright
-LOWER_BOUNDS := 'click==8.1.*' 'cramjam==2.8.*' ml_dtypes==0.5.0 'numpy==1.26.*' 'protobuf==4.25.*' \
-	'rich==13.0.*'
+LOWER_BOUNDS := 'click==8.1.*' 'cramjam==2.8.*' einops==0.8.0 ml_dtypes==0.5.0 'numpy==1.26.*' \
+	parse==1.20.0 'protobuf==4.25.*' 'rich==13.0.*'
 # Bindings from later releases refuse to load on protobuf 4.25.
 GRPCIO_TOOLS := grpcio-tools==1.62.3
 

@@ -54,6 +54,7 @@ __all__ = [
     "diff",
     "iter_records",
     "load",
+    "merge",
     "open",
     "profile",
     "proto",
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from ckptcodec.tools.average import average
     from ckptcodec.tools.convert import ConvertReport, convert
     from ckptcodec.tools.diff import Diff, DiffSummary, TensorDiff, diff
+    from ckptcodec.tools.merge import merge
     from ckptcodec.tools.salvage import SalvageReport, salvage
     from ckptcodec.tools.stats import TensorStats, stats
     from ckptcodec.tools.tune import TuneReport, tune
@@ -91,6 +93,7 @@ else:
         "tools.average": ["average"],
         "tools.convert": ["ConvertReport", "convert"],
         "tools.diff": ["Diff", "DiffSummary", "TensorDiff", "diff"],
+        "tools.merge": ["merge"],
         "tools.salvage": ["SalvageReport", "salvage"],
         "tools.stats": ["TensorStats", "stats"],
         "tools.tune": ["TuneReport", "tune"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ckptcodec.core.indexing import Index
 from ckptcodec.core.lazy_numpy import Array
@@ -18,6 +18,9 @@ from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors import reader
 from ckptcodec.tensors.stored import StoredTensor
+
+if TYPE_CHECKING:
+    from ckptcodec.rules.reading import Rules
 
 
 @dataclass(frozen=True)
@@ -163,15 +166,22 @@ def load(
     threads: int | None = None,
     read_size: int | None = None,
     storage_options: StorageOptions = None,
+    rules: Rules | None = None,
 ) -> dict[str, Array]:
-    """Read all the tensors, or those in ``names``, in parallel. See ``open`` and ``read``."""
+    """Read all the tensors, or those in ``names``, in parallel. See ``open`` and ``read``.
+
+    With ``rules`` (docs/rules.md), ``names`` and the result's keys are the new names.
+    """
     path = resolve(path, storage_options)
+    names = [names] if isinstance(names, str) else names
     with closing(StoredSet(path, verify=verify, threads=threads, read_size=read_size)) as tensors:
-        if names is None:
-            wanted = sorted(tensors)
-        else:
-            wanted = [
-                tensors.stored(n).name for n in ([names] if isinstance(names, str) else names)
-            ]
+        if rules is not None:
+            from ckptcodec.rules import loading as with_rules  # only those who use them wait
+            from ckptcodec.rules import reading
+
+            rule_set = reading.read(rules, storage_options=storage_options)
+            with tensors.reading():
+                return with_rules.load(tensors, rule_set, names, copy=copy)
+        wanted = sorted(tensors) if names is None else [tensors.stored(n).name for n in names]
         with tensors.reading():
             return loading.load(tensors.opened, wanted, copy=copy, threads=tensors.threads)

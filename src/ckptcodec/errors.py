@@ -108,6 +108,10 @@ class InvalidArgumentError(CheckpointError, ValueError):
     """The caller's mistake. Known to users only as its two bases."""
 
 
+class RefusalError(InvalidArgumentError):
+    """Its message has a line for each reason. Known only as its bases."""
+
+
 class UnavailableError(CheckpointError):
     """The bytes could not be had just now, which is no sign of damage. Known only as its bases."""
 
@@ -165,6 +169,11 @@ def with_advice(error: CheckpointError, advice: str) -> CheckpointError:
         kind=error.kind,
         advice=advice,
     )
+
+
+def refusal(summary: str, reasons: Sequence[str], file: str | None = None) -> RefusalError:
+    """All the reasons at once, so that they can be mended in one go."""
+    return RefusalError("\n  ".join([f"{summary}:", *reasons]), file=file)
 
 
 def message_of(error: CheckpointError) -> str:

@@ -17,7 +17,7 @@ import click
 from ckptcodec import __version__
 from ckptcodec.cli import inspect_checkpoint, interrupt, options, profiling
 from ckptcodec.cli.output import note
-from ckptcodec.errors import CheckpointError, CheckpointWarning
+from ckptcodec.errors import CheckpointError, CheckpointWarning, RefusalError
 from ckptcodec.wire import native
 
 _FAILED = 2
@@ -25,7 +25,7 @@ _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 _HELP = ["-h", "--help"]
 _COMMANDS = (
     *("ls", "show", "records", "verify", "salvage", "diff", "stats"),
-    *("convert", "average", "snapshots", "tune"),
+    *("convert", "merge", "average", "snapshots", "tune"),
 )
 
 
@@ -99,6 +99,9 @@ def _run(args: list[str]) -> int:
         # Python flushes once more as it exits, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
+    except RefusalError as error:
+        for line in f"error: {error}".split("\n"):
+            note(line)
     except CheckpointError as error:
         note(f"error: {error}")
     except OSError as error:

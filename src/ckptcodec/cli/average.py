@@ -5,7 +5,6 @@ from __future__ import annotations
 import click
 
 from ckptcodec.cli import options, output, progress
-from ckptcodec.discovery.find import find_by_prefix
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import average as tool
 
@@ -16,6 +15,7 @@ from ckptcodec.tools import average as tool
 @click.option("--weights", metavar="W1,W2,...", help="One for each source. By default all are 1.")
 @options.format("bundle for a bundle and v3 for the rest")
 @options.skip_unsupported
+@options.state_file
 @options.force
 @options.as_json
 def average(
@@ -26,6 +26,7 @@ def average(
     skip_unsupported: bool,
     force: bool,
     as_json: bool,
+    state_file: bool,
 ) -> None:
     """Write the mean of the SOURCEs to TARGET.
 
@@ -39,11 +40,8 @@ def average(
         shares = None if weights is None else [float(weight) for weight in weights.split(",")]
     except ValueError:
         raise click.BadParameter("give numbers such as 1,1,2", param_hint="--weights") from None
-    if not force and find_by_prefix(target):
-        raise click.UsageError(
-            f"the last argument is the TARGET, and {target} exists. To average it too, add a new "
-            "name after it; to replace it, pass --force"
-        )
+    if not force:
+        options.require_new_target(target, "average")
     with tool.opened_sources(sources, shares, None) as terms, progress.bar("Averaging") as advance:
         path = tool.write_mean(
             terms,
@@ -52,6 +50,7 @@ def average(
             skip_unsupported=skip_unsupported,
             overwrite=force,
             progress=advance,
+            state_file=state_file,
         )
     if as_json:
         output.print_json({"path": path})

@@ -1,14 +1,17 @@
-"""``ckpt-inspect convert``: a checkpoint in another format, filtered, renamed or cast."""
+"""``ckpt-inspect convert``: a checkpoint in another format, filtered, renamed or changed."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import chain, zip_longest
 from typing import Any
 
 import click
 
 from ckptcodec.cli import options, output, progress, rename_map
+from ckptcodec.core.regions import Shape
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import convert as tool
 from ckptcodec.tools.convert import ConvertReport
@@ -26,10 +29,14 @@ from ckptcodec.tools.convert import ConvertReport
     help="Substitute in every name, or follow a file of old and new names; may be repeated.",
 )
 @click.option("--readable-names", is_flag=True, help="Replace TF2 keys with variables' names.")
+@options.rules
+@options.ema
 @click.option("--cast", metavar="DTYPE", help="For the floating tensors, such as bfloat16.")
 @click.option("--strip-optimizer", is_flag=True, help="Drop optimizer slots and counters.")
 @options.skip_unsupported
 @click.option("--shards", type=int, default=1, help="How many files to spread the values over.")
+@options.metadata
+@options.state_file
 @click.option("--dry-run", is_flag=True, help="Say what would become of each tensor.")
 @options.force
 @options.scheduler
@@ -48,6 +55,7 @@ def convert(
     Examples:
       ckpt-inspect convert runs/bert/ bert.safetensors --strip-optimizer --cast bfloat16
       ckpt-inspect convert old.ckpt new.ckpt --format bundle --rename '^bert/=encoder/'
+      ckpt-inspect convert model.ckpt model.safetensors --rules port.toml --dry-run
     """
     steps = list(map(rename_map.parse_argument, rename))
     with progress.bar("Converting") as advance:
@@ -55,19 +63,45 @@ def convert(
             source, target, rename=steps, overwrite=force, progress=advance, **rest
         )
     if as_json:
-        output.print_json(asdict(report))
+        document = asdict(report)
+        if rest["rules"] is None:
+            del document["changes"]
+        output.print_json(document)
     else:
         _print(report, rest["dry_run"])
 
 
 def _print(report: ConvertReport, is_dry: bool) -> None:
     if is_dry:
-        fates = report.written | {key: f"(dropped: {why})" for key, why in report.dropped.items()}
-        output.print_table([["NAME", "BECOMES"], *map(list, sorted(fates.items()))], right=())
+        output.print_table(_with_shapes(report) if report.changes else _names(report), right=())
         print()
-    written = f"{output.count(len(report.written), 'tensor')}, {output.size(report.nbytes)}"
+    count = sum(len(change["new"]) for change in report.changes) or len(report.written)
+    written = f"{output.count(count, 'tensor')}, {output.size(report.nbytes)}"
     verb = "Would write" if is_dry else "Wrote"
     print(output.printable(f"{verb} {written}, to {report.path} ({report.format})"))
     for why, count in sorted(Counter(report.dropped.values()).items()):
-        saved = f", saving {output.size(report.stripped_bytes)}" if why == "optimizer" else ""
-        print(f"Dropped {output.count(count, f'{why} tensor')}{saved}")
+        if why == "average":
+            print(f"Put {output.count(count, 'moving average')} in place")
+        elif why == "rule":
+            print(f"Dropped {output.count(count, 'tensor')} by rule")
+        else:
+            saved = f", saving {output.size(report.stripped_bytes)}" if why == "optimizer" else ""
+            print(f"Dropped {output.count(count, f'{why} tensor')}{saved}")
+
+
+def _names(report: ConvertReport) -> list[list[str]]:
+    fates = report.written | {key: f"(dropped: {why})" for key, why in report.dropped.items()}
+    return [["NAME", "BECOMES"], *map(list, sorted(fates.items()))]
+
+
+def _with_shapes(report: ConvertReport) -> list[list[str]]:
+    """What is joined or split takes a line for each of its parts."""
+
+    def cells(shapes: Mapping[str, Shape]) -> list[list[str]]:
+        return [[name, str(list(shape))] for name, shape in shapes.items()]
+
+    groups = [[[key, "", f"(dropped: {why})", ""]] for key, why in report.dropped.items()]
+    for change in report.changes:
+        lines = zip_longest(cells(change["old"]), cells(change["new"]), fillvalue=["", ""])
+        groups.append([old + new for old, new in lines])
+    return [["NAME", "SHAPE", "BECOMES", "SHAPE"], *chain.from_iterable(sorted(groups))]

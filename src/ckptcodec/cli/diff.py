@@ -35,6 +35,7 @@ _TITLES = [
 @click.option("--atol", type=float, default=0.0, help="Ignore differences up to this.")
 @click.option("--rtol", type=float, default=0.0, help="And up to this share of the old value.")
 @click.option("--all", "show_all", is_flag=True, help="List the unchanged tensors too.")
+@options.rules
 @options.filters
 @options.html
 @options.scheduler
@@ -45,6 +46,8 @@ def diff(
     atol: float,
     rtol: float,
     show_all: bool,
+    rules: str | StorePath | None,
+    reverse: bool,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
     html: str | None,
@@ -57,6 +60,7 @@ def diff(
     Examples:
       ckpt-inspect diff model.ckpt-1000 model.ckpt-2000 --exclude '*/Adam*'
       ckpt-inspect diff model.ckpt model.safetensors --atol 1e-6 --html diff.html
+      ckpt-inspect diff bert_model.ckpt bert-for-pytorch/ --rules bert
     """
     output.require_report_path(html, ".html", ".htm")
     with opened(old) as before, opened(new) as after, progress.bar("Comparing") as advance:
@@ -69,6 +73,8 @@ def diff(
             exclude=exclude,
             progress=advance,
             executor=executor,
+            rules=rules,
+            reverse=reverse,
         )
         if html:
             _write_page(html, f"{old} \N{RIGHTWARDS ARROW} {new}", found, Objects(after))

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from ckptcodec.discovery.find import find_by_prefix
 from ckptcodec.errors import CheckpointError, UnsupportedError
 from ckptcodec.formats import registry
 from ckptcodec.storage.paths import resolve
@@ -47,6 +48,46 @@ html = click.option(
     type=click.Path(dir_okay=False),
     help="Also write a page to open in a browser.",
 )
+
+
+state_file = click.option(
+    "--state-file", is_flag=True, help="Also name the target in its folder's `checkpoint` file."
+)
+ema = click.option("--ema", is_flag=True, help="Put each moving average in its variable's place.")
+
+
+def rules(command: Any) -> Any:
+    def convert(context: click.Context, _: click.Parameter, given: str | None) -> Any:
+        return given if given is None or "://" not in given else resolved(given)
+
+    command = click.option("--reverse", is_flag=True, help="Run the rules backwards.")(command)
+    text = "A TOML file of rules, or a built-in set: bert, gpt2 or t5."
+    return click.option("--rules", metavar="FILE|NAME", callback=convert, help=text)(command)
+
+
+def _pairs(items: tuple[str, ...]) -> dict[str, str]:
+    parts = [item.partition("=") for item in items]
+    if not all(equals for _, equals, _ in parts):
+        raise click.BadParameter("give KEY=VALUE")
+    return {key: value for key, _, value in parts}
+
+
+metadata = click.option(
+    "--metadata",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=lambda context, parameter, items: _pairs(items),
+    help="For a safetensors target; may be repeated.",
+)
+
+
+def require_new_target(target: StorePath, verb: str) -> None:
+    """Whoever forgets the target would otherwise be told to replace the last source."""
+    if find_by_prefix(target):
+        raise click.UsageError(
+            f"the last argument is the TARGET, and {target} exists. To {verb} it too, add a new "
+            "name after it; to replace it, pass --force"
+        )
 
 
 def filters(command: Any) -> Any:
@@ -90,14 +131,11 @@ scheduler = click.option(
 def _set_storage_options(
     context: click.Context, _: click.Parameter, items: tuple[str, ...]
 ) -> None:
-    options: dict[str, Any] = {}
-    for item in items:
-        key, equals, options[item.partition("=")[0]] = item.partition("=")
-        if not equals:
-            raise click.BadParameter("give KEY=VALUE")
-        if options[key] in ("true", "false") or options[key].startswith("{"):
+    options: dict[str, Any] = _pairs(items)
+    for key, text in options.items():
+        if text in ("true", "false") or text.startswith("{"):
             with suppress(ValueError):
-                options[key] = json.loads(options[key])
+                options[key] = json.loads(text)
     context.meta[_STORAGE_OPTIONS] = options
 
 

@@ -100,6 +100,10 @@ class Region(NamedTuple):
         start = tuple(a + b for a, b in zip(self.start, outer.start, strict=True))
         return Region(start, self.shape)
 
+    def with_side(self, axis: int, start: int, length: int) -> Region:
+        """The same along every axis but one."""
+        return Region(with_item(self.start, axis, start), with_item(self.shape, axis, length))
+
     def chunk_around(self, outer: Region) -> Region:
         """The smallest region around this one whose elements follow each other in ``outer``."""
         if self.shape[1:] == outer.shape[1:]:
@@ -170,6 +174,10 @@ class Occupancy:
 @cache
 def whole_extents(rank: int) -> Extents:
     return (WHOLE,) * rank
+
+
+def with_item(shape: Shape, axis: int, value: int) -> Shape:
+    return (*shape[:axis], value, *shape[axis + 1 :])
 
 
 def window(array: Array, slices: Iterable[slice]) -> Array:

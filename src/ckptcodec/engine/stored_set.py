@@ -104,13 +104,7 @@ class StoredSet(TensorSet):
         """For a name that a user has given."""
         tensor = self.opened.contents.tensors.get(name)
         if tensor is None:
-            near = _near_names(name, self) if isinstance(name, str) else []
-            advice = f"did you mean {' or '.join(map(repr, near))}?"
-            raise TensorNotFoundError(
-                f"no such tensor; {advice if near else '`ckpt-inspect ls` lists the names'}",
-                file=str(self.path),
-                tensor=name,
-            )
+            raise no_such_tensor(name, self, str(self.path))
         return tensor
 
     def detached(self, name: str) -> CheckpointTensor:
@@ -157,6 +151,13 @@ class StoredSet(TensorSet):
             hint = names.orphan_hint(self.path.parent)
             # What is said may end in a command to copy, so nothing follows it.
             warn(f"some tensors can be listed but not read{hint}: {some_of(said, 100)}")
+
+
+def no_such_tensor(name: str, names: Iterable[str], file: str) -> TensorNotFoundError:
+    near = _near_names(name, names) if isinstance(name, str) else []
+    advice = f"did you mean {' or '.join(map(repr, near))}?"
+    message = f"no such tensor; {advice if near else '`ckpt-inspect ls` lists the names'}"
+    return TensorNotFoundError(message, file=file, tensor=name)
 
 
 def _near_names(name: str, names: Iterable[str]) -> list[str]:

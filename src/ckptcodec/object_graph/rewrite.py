@@ -10,10 +10,8 @@ from typing import TypeVar
 
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.object_graph import roles
+from ckptcodec.object_graph.keys import MARK
 from ckptcodec.proto import TrackableObjectGraph
-
-# TensorFlow finds an object's tensors by taking its key up to here, and adding their own names.
-_MARK = "/.ATTRIBUTES/"
 
 Item = TypeVar("Item")
 
@@ -22,12 +20,12 @@ def keep_marks(names: Mapping[str, str]) -> dict[str, str]:
     """Give each new name the end of its old one, without which TensorFlow can't restore it."""
     kept = dict(names)
     for old, new in names.items():
-        _, mark, own = old.partition(_MARK)
+        _, mark, own = old.partition(MARK)
         if mark and (not new.endswith(mark + own) or new.count(mark) > old.count(mark)):
             kept[old] = new.partition(mark)[0] + mark + own
     if changed := [repr(kept[old]) for old in names if kept[old] != names[old]]:
         warn(
-            f"TensorFlow needs a key to keep its {_MARK} ending, so the new names are "
+            f"TensorFlow needs a key to keep its {MARK} ending, so the new names are "
             f"{some_of(changed, 3)}; for plain ones, exclude the object graph"
         )
     return kept
@@ -57,20 +55,20 @@ def rewritten(
     for number, node in enumerate(graph.nodes):
         lost = []
         for attribute in node.attributes:
-            new = _new_key(attribute.checkpoint_key, keys, names)
+            new = new_key(attribute.checkpoint_key, keys, names)
             lost.append(new is None)
             attribute.checkpoint_key = new or ""
-        _remove(node.attributes, lost)
+        remove(node.attributes, lost)
         if lost and all(lost) and not node.children:
             gone.add(number)
     for node in graph.nodes:
-        _remove(node.children, [child.node_id in gone for child in node.children])
+        remove(node.children, [child.node_id in gone for child in node.children])
         ends = [(s.original_variable_node_id, s.slot_variable_node_id) for s in node.slot_variables]
-        _remove(node.slot_variables, [not gone.isdisjoint(pair) for pair in ends])
+        remove(node.slot_variables, [not gone.isdisjoint(pair) for pair in ends])
     return graph
 
 
-def _new_key(key: str, keys: Sequence[str], names: Mapping[str, str]) -> str | None:
+def new_key(key: str, keys: Sequence[str], names: Mapping[str, str]) -> str | None:
     """A key in the graph is a stored one, or else what several of them start with."""
     later = map(keys.__getitem__, range(bisect_left(keys, key), len(keys)))
     members = list(itertools.takewhile(lambda other: other.startswith(key), later)) if key else []
@@ -86,7 +84,7 @@ def _new_key(key: str, keys: Sequence[str], names: Mapping[str, str]) -> str | N
     return found.pop()
 
 
-def _remove(items: MutableSequence[Item], which: Sequence[bool]) -> None:
+def remove(items: MutableSequence[Item], which: Sequence[bool]) -> None:
     for i in reversed(range(len(which))):
         if which[i]:
             del items[i]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region, Shape
@@ -15,7 +16,7 @@ class Window(LazyTensor):
     """A region of another tensor."""
 
     def __init__(self, whole: LazyTensor, region: Region) -> None:
-        if isinstance(whole, Window):
+        if type(whole) is Window:
             region = region.moved_into(whole.region)
             whole = whole.whole
         self.whole: LazyTensor = whole
@@ -35,6 +36,10 @@ class Window(LazyTensor):
             yield read_part
 
 
+class Part(Window):
+    """A region that is a tensor in its own right, and so shares no reader with the others."""
+
+
 @dataclass(slots=True)
 class TensorSlice:
     """All of a tensor, or a part of it, as a format's writer takes it."""
@@ -51,39 +56,49 @@ class TensorSlice:
 
 @contextmanager
 def sharing_readers(slices: list[TensorSlice]) -> Iterator[list[TensorSlice]]:
-    """The same slices, whose checksums are finished only on leaving this.
+    """The same slices, whose checksums may be finished as late as on leaving this.
 
     Opened for each of its windows, a tensor would be read through for its checksum each time.
     """
-    kept: dict[LazyTensor, _KeptOpen] = {}
 
     def shared(window: Window) -> Window:
-        whole = kept.setdefault(window.whole, _KeptOpen(window.whole, stack))
-        return Window(whole, window.region)
+        return Window(_KeptOpen(window.whole, readers), window.region)
 
-    with ExitStack() as stack:
+    with _Readers() as readers:
         yield [
             replace(p, values=shared(p.values)) if type(p.values) is Window else p for p in slices
         ]
 
 
-class _KeptOpen(LazyTensor):
-    """A writer may go over each window twice, so each pass has a reader that only goes forwards."""
+class _Readers(ExitStack):
+    """Of one tensor at a time, as a reader may hold all of its values.
 
-    def __init__(self, tensor: LazyTensor, stack: ExitStack) -> None:
-        self.dtype, self.shape, self.prefetches = tensor.dtype, tensor.shape, tensor.prefetches
-        self._tensor, self._stack = tensor, stack
+    A writer may go over each window twice, so each pass has a reader that only goes forwards.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tensor: LazyTensor | None = None
         self._positions: dict[Read, int] = {}
 
-    def open(self, threads: int = 1) -> AbstractContextManager[Read]:
-        return nullcontext(self._read)
-
-    def _read(self, region: Region) -> Array:
-        first = region.position_in(Region.whole(self.shape))
+    def read(self, tensor: LazyTensor, region: Region) -> Array:
+        if tensor is not self._tensor:
+            self._tensor, self._positions = tensor, {}
+            self.close()
+        first = region.position_in(Region.whole(tensor.shape))
         behind = [read for read, position in self._positions.items() if position <= first]
         if behind:
             read = max(behind, key=self._positions.__getitem__)
         else:
-            read = self._stack.enter_context(self._tensor.open())
+            read = self.enter_context(tensor.open())
         self._positions[read] = first + region.size
         return read(region)
+
+
+class _KeptOpen(LazyTensor):
+    def __init__(self, tensor: LazyTensor, readers: _Readers) -> None:
+        self.dtype, self.shape, self.prefetches = tensor.dtype, tensor.shape, tensor.prefetches
+        self._read = partial(readers.read, tensor)
+
+    def open(self, threads: int = 1) -> AbstractContextManager[Read]:
+        return nullcontext(self._read)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -13,14 +13,15 @@ from ckptcodec.core.regions import Region
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.storage.address import StorageOptions
-from ckptcodec.storage.paths import AnyPath, is_path, resolve
+from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.lazy import LazyTensor, Read
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.tally import Tally
-from ckptcodec.tools import lookup_tables, numbers
-from ckptcodec.tools.inputs import Tensors, opened
+from ckptcodec.tools import lookup_tables, numbers, state_files
+from ckptcodec.tools.inputs import Tensors
 from ckptcodec.tools.output import target_for, writable, write
+from ckptcodec.tools.sources import label_of, open_each_once, without_respellings
 
 _OPPOSITE_INFINITIES = "the sum of opposite infinities"
 
@@ -35,13 +36,12 @@ def average(
     overwrite: bool = True,
     progress: Progress | None = None,
     storage_options: StorageOptions = None,
+    state_file: bool = False,
 ) -> str:
     """Write the mean of the floating tensors, and the last source's others; return its path.
 
     Sums are taken in float64, and each tensor keeps its type. Weights need not add up to 1.
     """
-    if is_path(sources) or isinstance(sources, Mapping):
-        raise TypeError("sources must be a list of checkpoints, not one")
     with opened_sources(sources, weights, storage_options) as terms:
         return write_mean(
             terms,
@@ -50,6 +50,7 @@ def average(
             skip_unsupported=skip_unsupported,
             overwrite=overwrite,
             progress=progress,
+            state_file=state_file,
         )
 
 
@@ -68,53 +69,15 @@ def opened_sources(
     To repeat the very same name is to ask for it to count again.
     """
     with ExitStack() as stack:
-        mentions = _open_each_once(sources, storage_options, stack)
+        mentions = open_each_once(sources, storage_options, stack)
         weights = None if weights is None else list(weights)
         if weights is None or len(weights) != len(mentions):  # else each has a weight of its own
-            mentions = _merged(mentions)
+            mentions = without_respellings(mentions)
         shares = _checked(weights, len(mentions))
         yield [
-            Term(str(each.tensors.path or f"source {number}"), each.tensors, share)
+            Term(label_of(each.tensors, number), each.tensors, share)
             for number, (each, share) in enumerate(zip(mentions, shares, strict=True), 1)
         ]
-
-
-class _Mention(NamedTuple):
-    spelling: str | None  # None if it is no path
-    tensors: TensorSet  # the same object for all the paths to one checkpoint
-
-
-def _open_each_once(
-    sources: Iterable[Tensors], storage_options: StorageOptions, stack: ExitStack
-) -> list[_Mention]:
-    mentions = []
-    known: dict[object, TensorSet] = {}
-    for source in sources:
-        if not is_path(source):
-            mentions.append(_Mention(None, stack.enter_context(opened(source))))
-            continue
-        path = resolve(source, storage_options)
-        with ExitStack() as attempt:
-            tensors = attempt.enter_context(opened(path))
-            identity = tensors.files[0].canonical()
-            if identity not in known:
-                known[identity] = tensors
-                stack.push(attempt.pop_all())
-        mentions.append(_Mention(str(path), known[identity]))
-    return mentions
-
-
-def _merged(mentions: list[_Mention]) -> list[_Mention]:
-    """Of a checkpoint that is named in several ways, only the last mention stays."""
-    spellings, last = defaultdict(set), {}
-    for each in mentions:
-        spellings[id(each.tensors)].add(each.spelling)
-        last[id(each.tensors)] = each
-    merged = {key: last[key] for key, given in spellings.items() if len(given) > 1}
-    if merged:
-        paths = some_of([str(each.tensors.path) for each in merged.values()])
-        warn(f"several of the paths lead to one checkpoint, which counts once: {paths}")
-    return [each for each in mentions if merged.get(id(each.tensors), each) is each]
 
 
 def write_mean(
@@ -125,10 +88,13 @@ def write_mean(
     skip_unsupported: bool,
     overwrite: bool,
     progress: Progress | None,
+    state_file: bool,
 ) -> str:
     _require_alike(terms)
     last = terms[-1].tensors
     chosen = target_for(last, target, format, overwrite=overwrite)
+    if state_file:
+        state_files.require_can_name(chosen)
     names = writable(chosen, {name: t.dtype for name, t in last.items()}, skip_unsupported)
     weighted = [term for term in terms if term.weight]
     keys_of = lookup_tables.keyed_rows(last)
@@ -150,6 +116,8 @@ def write_mean(
                 lookup_tables.check_ids(in_last_order(term, name), tensor, name)
 
     path = write(chosen, tensors, progress)
+    if state_file:
+        state_files.name_as_latest(chosen)
     if len(weighted) == 1:
         warn(f"only {weighted[0].label} counts, so the mean is a copy of it")
     spoiled = defaultdict(list)

@@ -1,11 +1,12 @@
-"""Copying a checkpoint into another format, and filtering, renaming or casting on the way."""
+"""Copying a checkpoint into another format, and filtering, renaming or changing it on the way."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ckptcodec.core.dtypes import BY_NAME, DType
 from ckptcodec.discovery.names import is_saved_model_prefix
@@ -15,19 +16,21 @@ from ckptcodec.engine.progress import Progress
 from ckptcodec.engine.shards import on_executor
 from ckptcodec.engine.target import Target
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
-from ckptcodec.object_graph import rewrite, roles
+from ckptcodec.object_graph import roles
 from ckptcodec.object_graph.roles import Objects
+from ckptcodec.rules import reading
+from ckptcodec.rules.reading import Rules
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors import arrays
 from ckptcodec.tensors.cast import Cast
 from ckptcodec.tensors.lazy import LazyTensor
-from ckptcodec.tensors.sets import as_lazy_tensor
 from ckptcodec.tensors.tally import Tally
-from ckptcodec.tools import numbers, optimizer, renaming
+from ckptcodec.tools import moving_averages, numbers, optimizer, renaming, state_files
 from ckptcodec.tools.diff import are_identical
+from ckptcodec.tools.draft import Change, Draft
 from ckptcodec.tools.inputs import Globs, Tensors, as_list, matches, opened, select
-from ckptcodec.tools.output import target_for, writable, write
+from ckptcodec.tools.output import target_for, write
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,18 @@ class ConvertReport:
     #: Opens the new checkpoint; after a dry run, where that would be.
     path: str
     format: str
-    #: The new name of each tensor that was written, by its old one.
+    #: The new name of each tensor that was written, by its old one; if it was split, the first.
     written: dict[str, str]
-    #: Why each of the others was not: "filtered", "optimizer", "duplicate" or "unsupported".
+    #: Why each of the others was not: "filtered", "optimizer", "duplicate", "average",
+    #: "rule", "unmatched" or "unsupported".
     dropped: dict[str, str]
     #: The size of the arrays written, and of the optimizer's that were not.
     nbytes: int
     stripped_bytes: int
     #: By old name, how many values were too large for the type that they were cast to.
     overflows: dict[str, int]
+    #: With rules, the old and new names and shapes of all that was written.
+    changes: list[Change] = field(default_factory=list)
 
 
 def convert(
@@ -64,47 +70,78 @@ def convert(
     progress: Progress | None = None,
     executor: Executor | None = None,
     storage_options: StorageOptions = None,
+    rules: Rules | None = None,
+    reverse: bool = False,
+    ema: bool = False,
+    metadata: Mapping[str, str] | None = None,
+    state_file: bool = False,
 ) -> ConvertReport:
     """Copy ``source`` to ``target``, a piece at a time. docs/converting.md has the options.
 
     Whatever can be refused is refused before anything is written.
     """
     wanted = _floating_type(cast)
+    rule_set = reading.read_if_given(rules, reverse, storage_options)
     with opened(source, storage_options) as given:
         path, objects = resolve(target, storage_options), Objects(given)
-        chosen = target_for(given, path, format, shards=shards, overwrite=overwrite)
-        dropped = _unwanted(objects, include, exclude, strip_optimizer)
+        chosen = target_for(
+            given, path, format, shards=shards, overwrite=overwrite, metadata=metadata
+        )
+        if state_file:
+            state_files.require_can_name(chosen)
+        draft = Draft(objects, chosen)
+
+        dropped = _unwanted(objects, include, exclude, strip_optimizer, ema)
+        if ema:
+            for variable, average in moving_averages.by_variable(objects, dropped).items():
+                draft.tensors[variable] = given[average]
+                dropped[average] = "average"
         if readable_names:
             dropped |= _without_readable_names(objects, dropped)
         kept = sorted(given.keys() - dropped.keys())
-        names = _new_names(objects, kept, rename, readable_names)
+        draft.rename(_new_names(objects, kept, rename, readable_names), dropped)
+        if rule_set:
+            draft.apply(rule_set)
 
         overflows: Tally[str] = Tally()
-        values = {key: _cast(given[key], wanted, overflows, key) for key in kept}
-        fitting = set(writable(chosen, {names[k]: values[k].dtype for k in kept}, skip_unsupported))
-        dropped |= {key: "unsupported" for key in kept if names[key] not in fitting}
-        names, graph = _with_graph(objects, {key: names[key] for key in kept if key not in dropped})
-        if graph:
-            values[OBJECT_GRAPH] = graph
-        if (graph or wanted) and is_saved_model_prefix(chosen.path):
+        draft.tensors = {n: _cast(t, wanted, overflows, n) for n, t in draft.tensors.items()}
+        draft.drop_unsupported(skip_unsupported)
+        if (draft.has_new_graph or wanted) and is_saved_model_prefix(chosen.path):
             warn("the SavedModel's graph still expects the old variables, and may no longer load")
 
-        tensors = {name: values[key] for key, name in names.items()}
         if dry_run:
-            written = _dry_run(chosen, tensors)
+            written = _dry_run(chosen, draft.tensors)
         elif executor:
             jobs.require_stored([given])
-            written = saving.save(chosen, tensors, on_executor(executor, progress, overflows))
+            written = saving.save(chosen, draft.tensors, on_executor(executor, progress, overflows))
         else:
-            written = write(chosen, tensors, progress)
-        stripped = sum(given[key].nbytes for key, why in dropped.items() if why == "optimizer")
+            written = write(chosen, draft.tensors, progress)
+        if state_file and not dry_run:
+            state_files.name_as_latest(chosen)
 
-    if counts := dict(sorted(overflows.totals().items())):
-        where = some_of([f"{count} in {key!r}" for key, count in counts.items()])
-        warn(f"some values overflow {wanted and wanted.name}: {where}")
-    size = sum(tensor.nbytes for tensor in tensors.values())
-    dropped = dict(sorted(dropped.items()))
-    return ConvertReport(written, chosen.format.name, names, dropped, size, stripped, counts)
+        stripped = [given[key] for key, why in dropped.items() if why == "optimizer"]
+        return ConvertReport(
+            path=written,
+            format=chosen.format.name,
+            written=draft.written(),
+            dropped=dict(sorted(draft.dropped.items())),
+            nbytes=sum(tensor.nbytes for tensor in draft.tensors.values()),
+            stripped_bytes=sum(tensor.nbytes for tensor in stripped),
+            overflows=_reported_overflows(overflows, draft, wanted),
+            changes=draft.changes() if rule_set else [],
+        )
+
+
+def _reported_overflows(overflows: Tally[str], draft: Draft, dtype: DType | None) -> dict[str, int]:
+    """By old name, and with a warning."""
+    counts: Counter[str] = Counter()
+    for name, count in overflows.totals().items():
+        counts[draft.origins[name][0]] += count
+    ordered = dict(sorted(counts.items()))
+    if ordered and dtype:
+        where = some_of([f"{count} in {key!r}" for key, count in ordered.items()])
+        warn(f"some values overflow {dtype.name}: {where}")
+    return ordered
 
 
 def _cast(tensor: LazyTensor, dtype: DType | None, overflows: Tally[str], key: str) -> LazyTensor:
@@ -133,7 +170,9 @@ def _floating_type(cast: object) -> DType | None:
     raise InvalidArgumentError(f"cannot cast to {cast!r}; choose a floating type: {floats}")
 
 
-def _unwanted(objects: Objects, include: Globs, exclude: Globs, strip: bool) -> dict[str, str]:
+def _unwanted(
+    objects: Objects, include: Globs, exclude: Globs, strip: bool, ema: bool
+) -> dict[str, str]:
     exclude = as_list(exclude)
     dropped = dict.fromkeys(
         objects.tensors.keys() - select([objects.tensors], include, exclude), "filtered"
@@ -141,7 +180,9 @@ def _unwanted(objects: Objects, include: Globs, exclude: Globs, strip: bool) -> 
     if not any(matches(glob, OBJECT_GRAPH) for glob in exclude):
         dropped.pop(OBJECT_GRAPH, None)  # TensorFlow needs it to restore what is included
     if strip:
-        dropped = dict.fromkeys(optimizer.to_strip(objects), "optimizer") | dropped
+        dropped = (
+            dict.fromkeys(optimizer.to_strip(objects, uses_averages=ema), "optimizer") | dropped
+        )
     if exclude and (weights := sorted(optimizer.weights_keyed_as_state(objects) & dropped.keys())):
         warn(
             f"{len(weights)} of the excluded keys, such as {weights[0]!r}, hold the model's own "
@@ -186,22 +227,3 @@ def _new_names(
     names = {key: names.get(key, key) for key in keys}
     renaming.require_distinct(names)
     return names
-
-
-def _with_graph(
-    objects: Objects, names: dict[str, str]
-) -> tuple[dict[str, str], LazyTensor | None]:
-    """The names as an object graph needs them, and that graph if it has to change."""
-    is_changed = len(names) < len(objects.tensors) or any(old != new for old, new in names.items())
-    if OBJECT_GRAPH not in names or not is_changed or objects.graph is None:
-        return names, None
-    rewrite.require_registered_savers_whole(objects.graph, objects.tensors, names)
-    names = rewrite.keep_marks(names)
-    renaming.require_distinct(names)
-    graph = rewrite.rewritten(objects.graph, objects.tensors, names)
-    if any(old != new for old, new in names.items()):
-        warn(
-            "renaming changes the keys, but not the objects that TensorFlow restores them into: "
-            "tf.train.Checkpoint goes by the object graph, and still needs the old attribute names"
-        )
-    return names, as_lazy_tensor(OBJECT_GRAPH, graph.SerializeToString())

@@ -9,13 +9,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+from ckptcodec.core import tuning
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
+from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.rules import reading
+from ckptcodec.rules.applying import apply
+from ckptcodec.rules.reading import Rules
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.source import CHUNK
 from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools import numbers
 from ckptcodec.tools.distance import Distance
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
@@ -77,14 +83,23 @@ def diff(
     progress: Progress | None = None,
     executor: Executor | None = None,
     storage_options: StorageOptions = None,
+    rules: Rules | None = None,
+    reverse: bool = False,
 ) -> Diff:
     """Compare two checkpoints or mappings, tensor by tensor.
 
-    An element is changed when ``abs(new - old) > atol + rtol * abs(old)``.
+    An element is changed when ``abs(new - old) > atol + rtol * abs(old)``. ``rules`` are applied
+    to ``old`` before all else.
     """
     if not (atol >= 0 and rtol >= 0):
         raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
+    rule_set = reading.read_if_given(rules, reverse, storage_options)
     with opened(old, storage_options) as before, opened(new, storage_options) as after:
+        if rule_set:
+            applied = apply(rule_set, before, graph_of(before), keeps_graph=OBJECT_GRAPH in after)
+            threads = threads or applied.max_threads(tuning.thread_count(before.threads))
+            is_stored, before = before.is_stored, TensorSet(applied.tensors)
+            before.is_stored = is_stored
         # An array can't say that it is quantized, so that is no change.
         is_typed = before.is_stored and after.is_stored
         compare = partial(_compare, float(atol), float(rtol), is_typed)

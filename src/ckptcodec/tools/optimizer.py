@@ -13,7 +13,7 @@ def state_of(objects: Objects) -> set[str]:
     return _find(objects).state
 
 
-def to_strip(objects: Objects) -> set[str]:
+def to_strip(objects: Objects, *, uses_averages: bool) -> set[str]:
     """The state, with warnings of what the user may not expect to go, or to stay."""
     state, doubtful = _find(objects)
     if state and state >= objects.tensors.keys() - {OBJECT_GRAPH}:
@@ -25,10 +25,12 @@ def to_strip(objects: Objects) -> set[str]:
         )
     elif not state:
         warn("there is no optimizer state to strip")
-    if state and objects.graph is not None and roles.has_moving_averages(objects.graph):
+    has_averages = objects.graph is not None and roles.has_moving_averages(objects.graph)
+    if state and has_averages and not uses_averages:
         warn(
             "the moving averages of the weights (use_ema) are the optimizer's, and go with it; "
-            "the model has them only if fit() or finalize_variable_values() ran to its end"
+            "the model has them only if fit() or finalize_variable_values() ran to its end, or "
+            "with --ema"
         )
     return state
 

@@ -13,6 +13,7 @@ from ckptcodec.engine.target import (
     Target,
     choose_target,
     expand_shard,
+    is_utf8,
     obstacle_to,
 )
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, some_of, warn
@@ -25,9 +26,15 @@ _MAX_NAMED = 20
 
 
 def target_for(
-    source: TensorSet, path: StorePath, format: str | None, *, shards: int = 1, overwrite: bool
+    source: TensorSet,
+    path: StorePath,
+    format: str | None,
+    *,
+    shards: int = 1,
+    overwrite: bool,
+    metadata: Mapping[str, str] | None = None,
 ) -> Target:
-    """With no ``format`` the suffix decides, and else the source."""
+    """With no ``format`` the suffix decides, and else the source. ``metadata`` adds to its own."""
     if format is None and not registry.by_suffix(path.name):
         if (suffix := os.path.splitext(path.name)[1].lower()) in foreign_names.MODEL_SUFFIXES:
             raise InvalidArgumentError(
@@ -35,7 +42,16 @@ def target_for(
             )
         format = source.default_target
     target = choose_target(expand_shard(path, source), format, shards=shards, overwrite=overwrite)
-    return target.with_metadata(source.metadata)
+    if metadata:
+        if not all(
+            isinstance(text, str) and is_utf8(text) for text in (*metadata, *metadata.values())
+        ):
+            raise InvalidArgumentError(f"metadata must be all text, unlike {metadata!r:.200}")
+        if not target.writer.has_metadata:
+            raise InvalidArgumentError(
+                f'format "{target.format.name}" holds no metadata; name the target .safetensors'
+            )
+    return target.with_metadata({**source.metadata, **(metadata or {})})
 
 
 def writable(target: Target, dtypes: Mapping[str, DType], skip: bool) -> list[str]:

@@ -1,0 +1,44 @@
+"""Short lists of names, in which layer_0/kernel to layer_11/kernel are layer_{0..11}/kernel."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from ckptcodec.errors import some_of
+
+_NUMBER = re.compile(r"([0-9]{1,18})")
+_MAX_LISTED = 20
+
+
+def outline(name: str) -> tuple[str, ...]:
+    """The text between a name's numbers. Names with the same outline fold into one."""
+    return tuple(_NUMBER.split(name)[::2])
+
+
+def fold(names: Iterable[str]) -> list[str]:
+    alike = defaultdict(list)
+    for name in names:
+        alike[outline(name)].append(_NUMBER.split(name))
+    folded = []
+    for group in alike.values():
+        columns = (list(dict.fromkeys(column)) for column in zip(*group, strict=True))
+        folded.append("".join(c[0] if len(c) == 1 else f"{{{_ranges(c)}}}" for c in columns))
+    return folded
+
+
+def listed(names: Iterable[str]) -> str:
+    """For a message."""
+    return some_of([repr(name) for name in fold(names)], _MAX_LISTED)
+
+
+def _ranges(numbers: Sequence[str]) -> str:
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=int):
+        if runs and int(number) == int(runs[-1][-1]) + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    texts = [run[0] if len(run) == 1 else f"{run[0]}..{run[-1]}" for run in runs]
+    return ",".join(texts if len(texts) <= 6 else [*texts[:3], "...", texts[-1]])

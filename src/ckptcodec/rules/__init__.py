@@ -1,0 +1,1 @@
+"""Rules, which say how one model's tensors become another's. docs/rules.md has the format."""

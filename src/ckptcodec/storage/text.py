@@ -1,0 +1,25 @@
+"""Small files that people write: rules, a model's settings, a vocabulary."""
+
+from __future__ import annotations
+
+from ckptcodec.errors import InvalidArgumentError, LimitExceededError
+from ckptcodec.storage.store import StorePath
+
+_MAX_SIZE = 256 << 20
+
+
+def read_bytes(path: StorePath) -> bytes:
+    with path.open() as source:
+        if source.size > _MAX_SIZE:
+            message = f"with {source.size} bytes, this is too large to be the file that is wanted"
+            raise LimitExceededError(message, file=str(path))
+        return source.read(0, source.size)
+
+
+def read(path: StorePath) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = f"line {line} is not UTF-8 text; save the file as that"
+        raise InvalidArgumentError(message, file=str(path)) from None

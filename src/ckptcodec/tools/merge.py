@@ -1,0 +1,105 @@
+"""Several checkpoints as one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Literal, NamedTuple, get_args
+
+from ckptcodec.core import folding
+from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
+from ckptcodec.engine.progress import Progress
+from ckptcodec.errors import InvalidArgumentError, refusal
+from ckptcodec.object_graph import keys, merging
+from ckptcodec.object_graph.builder import GraphBuilder
+from ckptcodec.object_graph.roles import Objects
+from ckptcodec.proto import TrackableObjectGraph
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.storage.paths import AnyPath, resolve
+from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.sets import TensorSet, as_lazy_tensor
+from ckptcodec.tools import state_files
+from ckptcodec.tools.draft import Draft
+from ckptcodec.tools.inputs import Tensors
+from ckptcodec.tools.output import target_for, write
+from ckptcodec.tools.sources import label_of, open_each_once, without_respellings
+
+OnConflict = Literal["error", "first", "last"]
+
+# Checkpoint.save adds it to whatever it saves, so it is in every source, and no clash.
+_SAVE_COUNTER = f"save_counter{keys.VALUE}"
+
+
+class _Source(NamedTuple):
+    label: str
+    tensors: TensorSet
+
+
+def merge(
+    sources: Iterable[Tensors],
+    target: AnyPath,
+    on_conflict: OnConflict = "error",
+    *,
+    format: str | None = None,
+    skip_unsupported: bool = False,
+    metadata: Mapping[str, str] | None = None,
+    state_file: bool = False,
+    overwrite: bool = True,
+    progress: Progress | None = None,
+    storage_options: StorageOptions = None,
+) -> str:
+    """Write the tensors of all the sources, a piece at a time, and return the path.
+
+    A name that is in several is refused, unless ``on_conflict`` says that the first or last wins.
+    """
+    if on_conflict not in get_args(OnConflict):
+        message = f'on_conflict must be "error", "first" or "last", not {on_conflict!r}'
+        raise InvalidArgumentError(message)
+    with ExitStack() as stack:
+        mentions = without_respellings(open_each_once(sources, storage_options, stack))
+        given = [_Source(label_of(m.tensors, i), m.tensors) for i, m in enumerate(mentions, 1)]
+        if not given:
+            raise InvalidArgumentError("there are no checkpoints to merge")
+        merged = _merged(given[::-1] if on_conflict == "last" else given, on_conflict == "error")
+        merged.default_target = given[0].tensors.default_target
+
+        path = resolve(target, storage_options)
+        chosen = target_for(merged, path, format, overwrite=overwrite, metadata=metadata)
+        if state_file:
+            state_files.require_can_name(chosen)
+        draft = Draft(Objects(merged), chosen)
+        draft.drop_unsupported(skip_unsupported)
+        written = write(chosen, draft.tensors, progress)
+    if state_file:
+        state_files.name_as_latest(chosen)
+    return written
+
+
+def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> TensorSet:
+    """Earlier sources win."""
+    tensors: dict[str, LazyTensor] = {}
+    homes: dict[str, str] = {}
+    clashes = defaultdict(list)
+    builder = GraphBuilder(TrackableObjectGraph())
+    for label, source in sources:
+        graph = graph_of(source)
+        displaced = merging.add(builder, graph) if graph else {}
+        for name in sorted(source):
+            rival = displaced.get(name, name)  # one variable may have another key in each source
+            if rival not in homes and name not in homes:
+                tensors[name], homes[name] = source[name], label
+            elif name not in (OBJECT_GRAPH, _SAVE_COUNTER):
+                clashes[homes.get(rival) or homes[name], label].append(name)
+    if clashes and refuses_clashes:
+        reasons = [f"{a} and {b} both have {folding.listed(n)}" for (a, b), n in clashes.items()]
+        summary = (
+            "the sources clash; say which wins with --on-conflict first or last (on_conflict=)"
+        )
+        raise refusal(summary, reasons)
+
+    if sum(OBJECT_GRAPH in source.tensors for source in sources) > 1:
+        tensors[OBJECT_GRAPH] = as_lazy_tensor(OBJECT_GRAPH, builder.graph.SerializeToString())
+    merged = TensorSet(tensors)
+    merged.metadata = {k: v for _, each in reversed(sources) for k, v in each.metadata.items()}
+    return merged
