@@ -11,8 +11,10 @@ NATIVE       := src/ckptcodec/wire/_native.c
 REACH_THE_C  := tests/wire/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
 	tests/tensors/test_varint_decoder.py
 LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
-TENSORFLOW   := 'tensorflow-cpu==2.21.*' 'tf_keras==2.21.*'
-LIVE         := $(TENSORFLOW) torch==2.13.0 playwright
+TENSORFLOW   := 'tensorflow-cpu==2.22.*' 'tf_keras==2.22.*'
+LIVE         := $(TENSORFLOW) torch==2.13.0 playwright 'transformers==5.*' sentencepiece
+# An oracle: it has loaders and conversion scripts for TensorFlow's checkpoints, as 5 does not.
+TRANSFORMERS_4 := 'transformers==4.46.*' 'tokenizers==0.20.*' 'huggingface_hub<1'
 LOWER_BOUNDS := 'click==8.1.*' 'cramjam==2.8.*' einops==0.8.0 ml_dtypes==0.5.0 'numpy==1.26.*' \
 	parse==1.20.0 'protobuf==4.25.*' 'rich==13.0.*'
 # Bindings from later releases refuse to load on protobuf 4.25.
@@ -22,7 +24,8 @@ GRPCIO_TOOLS := grpcio-tools==1.62.3
 COMPILE_PROTO = $(PROTOC)/bin/python -m grpc_tools.protoc -Ickptcodec/proto=proto \
 	--python_out=$(1) --pyi_out=$(1) $(wildcard proto/*.proto)
 
-.PHONY: demo test test-tf test-oldest test-sanitized test-wheel lint proto check-proto golden bench fuzz crash clean
+.PHONY: demo test test-tf test-models test-oldest test-sanitized test-wheel lint proto check-proto \
+	golden bench fuzz crash clean
 
 demo: $(DEV)/ready
 	$(DEV)/bin/ckpt-inspect examples/checkpoints/classifier.ckpt
@@ -31,8 +34,11 @@ demo: $(DEV)/ready
 test: $(DEV)/ready
 	$(DEV)/bin/pytest -n auto --dist loadgroup
 
-test-tf: $(TF)/ready
+test-tf: $(TF)/transformers4
 	$(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live
+
+test-models: $(TF)/transformers4
+	REAL_MODELS=1 $(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live/test_export.py
 
 test-oldest: $(OLDEST)/ready
 	THOROUGH=1 CKPTCODEC_NATIVE=0 $(OLDEST)/bin/pytest -n auto --dist loadgroup
@@ -60,7 +66,7 @@ check-proto: $(PROTOC)/ready
 golden: $(TF)/ready
 	$(TF)/bin/python -m scripts.make_golden
 
-bench: $(TF)/ready
+bench: $(TF)/transformers4
 	$(TF)/bin/python -m scripts.bench $(BENCH_ARGS)
 
 FUZZ_SECONDS ?= 600
@@ -83,6 +89,10 @@ $(FUZZ)/ready:   PACKAGES = -e . atheris
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet $(PACKAGES)
 	touch $@
+
+$(TF)/transformers4: $(TF)/ready
+	rm -rf $@
+	$(TF)/bin/python -m pip install --quiet --no-deps --target $@ $(TRANSFORMERS_4)
 
 $(DEV)/linters: $(DEV)/ready
 	$(DEV)/bin/python -m pip install --quiet $(LINTERS)

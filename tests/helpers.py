@@ -15,6 +15,7 @@ from ckptcodec.storage.sink import Sink
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
 CORPUS = ROOT.parent / "shared" / "corpus"
+SAMPLES = ROOT.parent / "shared" / "samples"
 
 
 class Result(NamedTuple):

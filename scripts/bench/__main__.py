@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ckptcodec.wire import native
-from scripts.bench import growth, tools
+from scripts.bench import export, growth, tools
 from scripts.bench.memory import in_new_process
 from scripts.bench.timing import milliseconds
 from scripts.bench.workloads import WORKLOADS
@@ -41,6 +41,7 @@ MAX_OVER_BARE = 1.25  # for "dense v3 load"
 MAX_GROWTH = 12
 MAX_MIB = 64
 MAX_MIB_FOR_A_TOOL = 256
+MIN_EXPORT_RATIOS = {"time": 5, "memory": 4}
 
 
 def header(*titles: str) -> None:
@@ -130,6 +131,21 @@ def use_tools(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             yield line
 
 
+def export_bert(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    found = export.measure(folder, min(options.rounds, 5))
+    header("Export of BERT-base", "Ours", "transformers 4", "Ratio", "Target")
+    for (label, least), unit, ours, theirs in zip(
+        MIN_EXPORT_RATIOS.items(),
+        ("{:.2f} s", "{:,.0f} MiB"),
+        found["ours"],
+        found["theirs"],
+        strict=True,
+    ):
+        row(label, unit.format(ours), unit.format(theirs), f"{theirs / ours:.1f}", least)
+        if theirs / ours < least:
+            yield f"export, in {label}"
+
+
 def use_cluster(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     from scripts.bench import cluster
 
@@ -140,7 +156,13 @@ def use_cluster(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             yield label
 
 
-PARTS = {"speed": speed, "growth": grow, "tools": use_tools, "cluster": use_cluster}
+PARTS = {
+    "speed": speed,
+    "growth": grow,
+    "tools": use_tools,
+    "export": export_bert,
+    "cluster": use_cluster,
+}
 
 
 def main() -> int:

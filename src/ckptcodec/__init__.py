@@ -31,6 +31,7 @@ __all__ = [
     "CorruptCheckpointError",
     "Diff",
     "DiffSummary",
+    "ExportReport",
     "LimitExceededError",
     "OperationContext",
     "PipelinePerformanceMetrics",
@@ -52,6 +53,7 @@ __all__ = [
     "compat",
     "convert",
     "diff",
+    "export",
     "iter_records",
     "load",
     "merge",
@@ -70,6 +72,7 @@ if TYPE_CHECKING:
     from ckptcodec import compat
     from ckptcodec.metrics.profile import profile
     from ckptcodec.metrics.records import OperationContext, PipelinePerformanceMetrics
+    from ckptcodec.porting.export import ExportReport, export
     from ckptcodec.records import iter_records, write_records
     from ckptcodec.snapshots.manager import SnapshotManager, StateSnapshotStats
     from ckptcodec.snapshots.manifest import Snapshot
@@ -87,6 +90,7 @@ else:
     _LATER = {
         "metrics.profile": ["profile"],
         "metrics.records": ["OperationContext", "PipelinePerformanceMetrics"],
+        "porting.export": ["ExportReport", "export"],
         "records": ["iter_records", "write_records"],
         "snapshots.manager": ["SnapshotManager", "StateSnapshotStats"],
         "snapshots.manifest": ["Snapshot"],

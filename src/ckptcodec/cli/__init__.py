@@ -25,7 +25,7 @@ _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 _HELP = ["-h", "--help"]
 _COMMANDS = (
     *("ls", "show", "records", "verify", "salvage", "diff", "stats"),
-    *("convert", "merge", "average", "snapshots", "tune"),
+    *("export", "convert", "merge", "average", "snapshots", "tune"),
 )
 
 

@@ -90,11 +90,16 @@ def require_new_target(target: StorePath, verb: str) -> None:
         )
 
 
+def _globs(name: str, verb: str) -> Decorator:
+    text = f"{verb} the tensors that match; may be repeated."
+    return click.option(name, metavar="GLOB", multiple=True, help=text)
+
+
+exclude = _globs("--exclude", "Leave out")
+
+
 def filters(command: Any) -> Any:
-    for name, text in (("--exclude", "Leave out"), ("--include", "Take only")):
-        text = f"{text} the tensors that match; may be repeated."
-        command = click.option(name, metavar="GLOB", multiple=True, help=text)(command)
-    return command
+    return _globs("--include", "Take only")(exclude(command))
 
 
 def format(default: str) -> Decorator:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Literal
 
 from ckptcodec.errors import UnknownFormatError
 from ckptcodec.storage.pipe import inflate_head
@@ -92,6 +93,14 @@ def describe(source: Source, *, faint: bool = True) -> str | None:
             return "is a tar archive in gzip; unpack it with `tar -xzf`"
         return "is gzip, but not of a record stream; unpack it with `gunzip`"
     return _match(head, _TEXTS | _SIGNATURES | (_FAINT_SIGNATURES if faint else {}))
+
+
+def archive_kind(source: Source) -> Literal["zip", "tar"] | None:
+    """Of an archive that may have a checkpoint in it, as PyTorch's and Keras's own do not."""
+    what = describe(source, faint=False) or ""
+    if what == _ZIP_MEMBERS[b""]:
+        return "zip"
+    return "tar" if what.startswith(("is a tar archive", "is a bzip2", "is an xz")) else None
 
 
 def describe_text(source: Source) -> str | None:

@@ -52,9 +52,9 @@ class Plan:
     def reasons(self, matcher: Matcher, names: Collection[str]) -> list[str]:
         """Why the plan cannot be carried out, if it can't."""
         reasons = list(matcher.idle_rules(self.used_rules, names))
-        for (rule, complaint), subjects in self.faults.items():
+        for rule, complaint in sorted(self.faults, key=lambda f: f[0].number if f[0] else 0):
             label = "" if rule is None else f"{rule}: "
-            reasons.append(f"{label}{complaint}: {folding.listed(subjects)}")
+            reasons.append(f"{label}{complaint}: {folding.listed(self.faults[rule, complaint])}")
         return reasons + self._collisions()
 
     def _add_unmatched(self, rules: RuleSet, name: str) -> None:

@@ -28,6 +28,11 @@ def resolve(given: AnyPath, options: StorageOptions = None) -> StorePath:
     return local_path(path if is_literal else os.path.expanduser(path))
 
 
+def archive_at(file: StorePath, kind: str) -> StorePath:
+    """The top of the zip or tar archive that ``file`` is."""
+    return StorePath(_connect(Address(kind, "", "", archive=file.address())), "")
+
+
 def _connect(address: Address) -> Store:
     """fsspec and the archive modules are slow to import, so they wait for a URL."""
     if address.archive is not None:

@@ -53,7 +53,9 @@ class _Computed(LazyTensor):
 
         def read(region: Region) -> Array:
             region.require_within(self.shape)
-            return window(values(), region.slices)
+            if region.shape == self.shape:
+                return values()
+            return window(values(), region.slices).copy()  # a view would keep all of it alive
 
         return nullcontext(read)
 

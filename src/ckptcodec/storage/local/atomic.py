@@ -102,7 +102,7 @@ class FileTransaction:
 
     def _sync(self) -> None:
         if self._durable:
-            _sync_folder(folder_of(self._name))
+            sync_folder(folder_of(self._name))
 
 
 @contextmanager
@@ -136,7 +136,7 @@ def require_replaceable(path: str) -> None:
         raise InvalidArgumentError(f"this is {what}; give the name of a file to write", file=path)
 
 
-def _sync_folder(folder: str) -> None:
+def sync_folder(folder: str) -> None:
     try:
         descriptor = os.open(folder, os.O_RDONLY)
     except PermissionError:  # Windows, or a folder that we may write to but not read

@@ -1,0 +1,97 @@
+"""Writing a checkpoint as a folder that transformers loads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ckptcodec.discovery import archives
+from ckptcodec.engine.progress import Progress
+from ckptcodec.engine.target import choose_target
+from ckptcodec.errors import (
+    UnsupportedError,
+)
+from ckptcodec.porting import config as configs
+from ckptcodec.porting import families, settings, tokenizer
+from ckptcodec.porting.settings import Settings
+from ckptcodec.porting.weights import Weights
+from ckptcodec.storage.address import Address, StorageOptions
+from ckptcodec.storage.local import folder as folders
+from ckptcodec.storage.local.store import local_path
+from ckptcodec.storage.paths import AnyPath, is_path, resolve
+from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.tools.inputs import Globs, Tensors, opened
+from ckptcodec.tools.output import write
+
+_WEIGHTS = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    path: str
+    family: str
+    #: What config.json holds.
+    config: dict[str, Any]
+    files: list[str]
+    #: The new name of each tensor that was written, by its old one.
+    written: dict[str, str]
+    #: Why each of the others was not: "filtered", "training" or "unused".
+    dropped: dict[str, str]
+    nbytes: int
+
+
+def export(
+    source: Tensors,
+    folder: AnyPath,
+    family: str | None = None,
+    config: Settings | list[Settings] | None = None,
+    *,
+    exclude: Globs = None,
+    ema: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    storage_options: StorageOptions = None,
+) -> ExportReport:
+    """Write a BERT, GPT-2 or T5 checkpoint as a folder that transformers loads.
+
+    ``config`` adds to the settings beside the checkpoint. docs/exporting.md has the rest.
+    """
+    target = resolve(folder, storage_options)
+    if not target.store.is_local:
+        message = "export writes to a local folder, since no other can appear all at once"
+        raise UnsupportedError(message, file=str(target))
+    if is_path(source):
+        source = archives.enter(resolve(source, storage_options))
+    with opened(source) as given:
+        folders.require_replaceable(target.key, overwrite=overwrite, needed=_local_files(given))
+        chosen = families.choose(given, family)
+        stated = settings.gather(chosen, given.path, config, storage_options)
+        vocabulary = tokenizer.gather(chosen, given.path)
+        weights = Weights(chosen, given, exclude, ema=ema)
+        final = configs.configure(chosen, stated, weights.shapes(), vocabulary)
+        weights.fit(final)
+        final.setdefault("dtype", weights.commonest_type())
+        files = {"config.json": configs.encode(final)} | tokenizer.files(chosen, final, vocabulary)
+
+        with folders.staged(target.key, overwrite=overwrite) as new:
+            file = choose_target(local_path(new) / _WEIGHTS, None)
+            write(file.with_metadata({"format": "pt"}), weights.tensors, progress)
+            for name, content in files.items():
+                (local_path(new) / name).write(content)
+
+    return ExportReport(
+        path=str(target),
+        family=chosen.name,
+        config=final,
+        files=sorted([_WEIGHTS, *files]),
+        written=weights.written,
+        dropped=dict(sorted(weights.dropped.items())),
+        nbytes=sum(tensor.nbytes for tensor in weights.tensors.values()),
+    )
+
+
+def _local_files(given: TensorSet) -> list[str]:
+    """Those that the source is read from: its own, or an archive."""
+    addresses = (file.address() for file in given.files)
+    places = (each.archive if isinstance(each, Address) else each for each in addresses)
+    return [place for place in places if isinstance(place, str)]

@@ -1,0 +1,193 @@
+"""transformers 5 loads what export writes, and computes what 4 does from the checkpoint itself."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import huggingface_hub
+import numpy as np
+import pytest
+import sentencepiece
+import tensorflow as tf
+import torch
+import transformers
+
+import ckptcodec as cc
+from scripts import authors, oracle
+from tests.helpers import ROOT, SAMPLES
+from tests.live import older_transformers
+
+BERTS = {
+    "bert": {"architectures": ["BertModel"]},
+    "bert-pretraining": {"architectures": ["BertForPreTraining"]},
+    "bert-classifier": {"architectures": ["BertForSequenceClassification"], "num_labels": 3},
+    "bert-squad": {"architectures": ["BertForQuestionAnswering"]},
+}
+
+
+def reference_config(kind):
+    if kind in BERTS:
+        return authors.TINY_BERT | BERTS[kind] | {"model_type": "bert"}
+    if kind == "gpt2":
+        sizes = {"vocab_size": 9, "n_positions": 10, "n_embd": 8, "n_head": 2, "n_layer": 2}
+        return sizes | {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
+    config = {"vocab_size": 9, "d_model": 8, "d_kv": 3, "d_ff": 12, "num_heads": 2}
+    config |= {"num_layers": 2, "num_decoder_layers": 1}
+    if "gated" in kind:
+        config |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+    return config | {"model_type": "t5", "architectures": ["T5ForConditionalGeneration"]}
+
+
+def save(folder, tensors, config):
+    folder.mkdir(exist_ok=True)
+    oracle.save(folder / "m.ckpt", {n: (a, a.dtype.name) for n, a in tensors.items()}, "bundle")
+    (folder / "reference.json").write_text(json.dumps(config))
+    return folder / "m.ckpt"
+
+
+def run_transformers_4(checkpoints):
+    words = [sys.executable, older_transformers.__file__, *checkpoints]
+    done = subprocess.run(words, env=authors.transformers_4(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def load(folder):
+    architecture = json.loads((folder / "config.json").read_text())["architectures"][0]
+    model_class = getattr(transformers, architecture)
+    model, loading = model_class.from_pretrained(folder, output_loading_info=True)
+    assert not any(loading.values()), loading
+    return model
+
+
+def assert_outputs(model, wanted, tolerance=1e-4):
+    found = older_transformers.outputs(model)
+    assert found.keys() == wanted.keys()
+    for name in wanted:
+        torch.testing.assert_close(found[name], wanted[name], atol=tolerance, rtol=tolerance)
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tiny")
+    for kind in authors.TINY:
+        tensors, files = authors.tiny(kind)
+        save(root / kind, tensors | {"global_step": np.array(7)}, reference_config(kind))
+        for name, text in files.items():
+            (root / kind / name).write_text(text, "utf-8")
+    save(
+        root / "gpt2", authors.tiny("gpt2")[0], reference_config("gpt2")
+    )  # its loader wants no step
+    run_transformers_4([root / kind / "m.ckpt" for kind in authors.TINY])
+    return root
+
+
+@pytest.mark.parametrize("kind", authors.TINY)
+def test_the_outputs_are_those_of_the_older_loaders(tiny, tmp_path, kind):
+    report = cc.export(tiny / kind, tmp_path / "out")
+    assert report.config["architectures"] == reference_config(kind)["architectures"]
+    assert_outputs(load(tmp_path / "out"), torch.load(tiny / kind / "reference.pt"))
+
+
+@pytest.mark.parametrize(
+    "architecture", ["BertForMaskedLM", "BertForNextSentencePrediction", "BertModel"]
+)
+def test_an_architecture_that_is_asked_for(tiny, tmp_path, architecture):
+    cc.export(tiny / "bert-pretraining", tmp_path / "out", config={"architectures": architecture})
+    assert type(load(tmp_path / "out")).__name__ == architecture
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "ids"),
+    [("bert", "Hello worlds!", [2, 5, 6, 7, 8, 3]), ("gpt2", "ab abc<|endoftext|>", [2, 5, 6, 8])],
+)
+def test_the_tokenizer_works(tiny, tmp_path, kind, text, ids):
+    cc.export(tiny / kind, tmp_path / "out")
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(text).input_ids == ids
+
+
+def test_so_does_t5s(tiny, tmp_path):
+    source = shutil.copytree(tiny / "t5", tmp_path / "t5")
+    sentencepiece.SentencePieceTrainer.train(
+        input=ROOT / "README.md",
+        model_prefix=source / "spiece",
+        vocab_size=200,
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        bos_id=-1,
+    )
+    cc.export(source, tmp_path / "out")
+    wanted = sentencepiece.SentencePieceProcessor(str(source / "spiece.model")).encode(
+        "read a file"
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert tokenizer("read a file").input_ids == [*wanted, 1]
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="there is no ../shared/samples")
+@pytest.mark.parametrize("name", ["bert", "gpt2"])
+def test_real_tiny_checkpoints(tmp_path, name):
+    cc.export(SAMPLES / name, tmp_path / "out")
+    assert all(
+        v.isfinite().all() for v in older_transformers.outputs(load(tmp_path / "out")).values()
+    )
+    if name == "bert":  # the other's merges use tokens that its toy vocabulary lacks
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+        assert tokenizer("All work").input_ids == [2, 5, 6, 3]
+
+
+@pytest.mark.parametrize("is_saved_again", [False, True])
+def test_the_way_back_restores_in_tensorflow(tiny, tmp_path, is_saved_again):
+    cc.export(tiny / "bert-pretraining", folder := tmp_path / "out")
+    if is_saved_again:
+        load(folder).save_pretrained(folder := tmp_path / "again", max_shard_size=2000)
+        assert (folder / "model.safetensors.index.json").exists()
+    cc.convert(
+        folder, tmp_path / "back.ckpt", "bundle", rules="bert", reverse=True, state_file=True
+    )
+
+    wanted = authors.tiny("bert-pretraining")[0]
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        variables = {n: tf.compat.v1.get_variable(n, value.shape) for n, value in wanted.items()}
+        tf.compat.v1.train.Saver().restore(session, tf.train.latest_checkpoint(tmp_path))
+        np.testing.assert_equal(session.run(variables), wanted)
+
+
+@pytest.mark.skipif(not os.environ.get("REAL_MODELS"), reason="`make test-models` runs these")
+@pytest.mark.parametrize(
+    ("name", "model_class", "beside"),
+    [
+        ("google-bert/bert-base-uncased", "BertForPreTraining", {"vocab.txt": "vocab.txt"}),
+        ("google-bert/bert-base-cased", "BertForPreTraining", {"vocab.txt": "vocab.txt"}),
+        (
+            "openai-community/gpt2",
+            "GPT2LMHeadModel",
+            {"vocab.json": "encoder.json", "merges.txt": "vocab.bpe"},
+        ),
+        ("google-t5/t5-small", "T5ForConditionalGeneration", {"spiece.model": "spiece.model"}),
+        ("google/flan-t5-small", "T5ForConditionalGeneration", {"spiece.model": "spiece.model"}),
+    ],
+)
+def test_published_models(tmp_path, name, model_class, beside):
+    """Our rules name the weights for TensorFlow to write, and transformers 4 vouches for that."""
+    original = getattr(transformers, model_class).from_pretrained(name)
+    config, wanted = original.config, older_transformers.outputs(original)
+    original.save_pretrained(tmp_path / "original")
+    cc.convert(tmp_path / "original", tmp_path / "named", rules=config.model_type, reverse=True)
+    with open(huggingface_hub.hf_hub_download(name, "config.json")) as file:
+        settings = json.load(file) | {"architectures": [model_class]}
+    tensors = {key: value for key, value in cc.load(tmp_path / "named").items() if "/" in key}
+    checkpoint = save(tmp_path / "tf", tensors, settings)
+    for theirs, authors_name in beside.items():
+        shutil.copy(huggingface_hub.hf_hub_download(name, theirs), tmp_path / "tf" / authors_name)
+    run_transformers_4([checkpoint])
+    assert_outputs(original, torch.load(tmp_path / "tf" / "reference.pt"), tolerance=1e-3)
+
+    heads = {"bert": {"num_attention_heads": 12}, "gpt2": {"n_head": 12}}.get(config.model_type)
+    cc.export(checkpoint, tmp_path / "out", config=heads)
+    assert_outputs(load(tmp_path / "out"), wanted, tolerance=1e-5)
+    text = "Café owners in Zürich don't sell 3,000 TensorFlow checkpoints! <extra_id_0> [MASK]"
+    ours, theirs = map(transformers.AutoTokenizer.from_pretrained, (tmp_path / "out", name))
+    assert ours(text).input_ids == theirs(text).input_ids
