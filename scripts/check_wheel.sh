@@ -15,6 +15,7 @@ cp -r "$root/examples" .
 env/bin/ckpt-inspect --version | grep 'native C core'
 env/bin/ckpt-inspect examples/checkpoints/keras
 env/bin/ckpt-inspect stats examples/checkpoints/keras --check --html stats.html
+env/bin/ckpt-inspect convert examples/checkpoints/classifier.ckpt ported.npz --rules examples/port.toml
 env/bin/python examples/export_npz.py examples/checkpoints/classifier.ckpt weights.npz
 env/bin/python - <<'PYTHON'
 from importlib.resources import files
@@ -23,8 +24,8 @@ import ckptcodec
 
 package = files("ckptcodec")
 assert "site-packages" in str(package), package
-for typed in ("py.typed", "proto/tensor_pb2.pyi"):
-    assert package.joinpath(typed).is_file(), typed
+for data in ("py.typed", "proto/tensor_pb2.pyi", "rules/builtin/bert.toml"):
+    assert package.joinpath(data).is_file(), data
 assert ckptcodec.load(ckptcodec.save("copy", {"w": 7}))["w"] == 7
 PYTHON
 
