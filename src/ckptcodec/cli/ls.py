@@ -12,6 +12,7 @@ import click
 from ckptcodec.checkpoint import Checkpoint, TensorInfo
 from ckptcodec.cli import options, output
 from ckptcodec.core.regions import Region, coverage_fault
+from ckptcodec.core.variables import ROLES, Role
 from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import CheckpointError, warn
 from ckptcodec.object_graph import roles
@@ -27,7 +28,7 @@ _DEEPEST = 100  # levels of the tree; the rest of a name stays on one line
 class _Entry(NamedTuple):
     info: TensorInfo
     variable: str | None
-    role: roles.Role | None
+    role: Role | None
 
 
 @click.command()
@@ -141,10 +142,10 @@ def _totals(entries: Sequence[_Entry]) -> dict[str, int]:
     }
 
 
-def _totals_by_role(entries: Sequence[_Entry]) -> dict[roles.Role, dict[str, int]] | None:
+def _totals_by_role(entries: Sequence[_Entry]) -> dict[Role, dict[str, int]] | None:
     if not any(entry.role for entry in entries):
         return None
-    return {role: _totals([e for e in entries if e.role == role]) for role in roles.ROLES}
+    return {role: _totals([e for e in entries if e.role == role]) for role in ROLES}
 
 
 def _print_totals(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:

@@ -10,16 +10,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
-from typing import Literal, NamedTuple
 
+from ckptcodec.core.variables import Role, Variable
 from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
 from ckptcodec.errors import CheckpointError, warn
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.tensors.sets import TensorSet, as_tensor_set
 from ckptcodec.tensors.stored import HasDtypeAndShape
-
-Role = Literal["model", "optimizer", "bookkeeping"]
-ROLES: tuple[Role, ...] = ("model", "optimizer", "bookkeeping")
 
 _Nodes = Sequence[TrackableObjectGraph.TrackableObject]
 
@@ -34,11 +31,6 @@ _OPTIMIZER_SIGNS = (
 
 # A Keras 3 export lists the model's variables, and then those that its functions use.
 _EXPORTED, _EXPORTED_AGAIN = "variables", "_all_variables"
-
-
-class Variable(NamedTuple):
-    name: str | None  # the variable's own, such as "dense/kernel", if the graph records it
-    role: Role
 
 
 class Objects:

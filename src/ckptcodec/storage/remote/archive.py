@@ -1,39 +1,25 @@
-"""The inside of a zip or tar archive, which may itself be remote.
-
-A member that is stored as it is can be read by ranges. A compressed one can only be unpacked from
-its start, so that is done into a temporary file, as far as it is read.
-"""
+"""The inside of a zip or tar archive, which may itself be remote."""
 
 from __future__ import annotations
 
 import io
-import lzma
 import posixpath
-import struct
 import tarfile
 import threading
-import weakref
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from ckptcodec.core import parallel
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnknownFormatError
 from ckptcodec.storage.address import Address
 from ckptcodec.storage.as_file import SourceFile
+from ckptcodec.storage.members import FAULTS, Unpacked, Window, open_zip_member
 from ckptcodec.storage.remote.store import RemoteStore
 from ckptcodec.storage.source import CHUNK, Source
-from ckptcodec.storage.spool import SharedSpool
 from ckptcodec.storage.store import Stat, StorePath
 from ckptcodec.storage.zip_directory import require_whole_directory
-
-_FAULTS = (
-    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error),
-    *(EOFError, OSError, RuntimeError, ValueError),
-)
 
 
 class _Member(NamedTuple):
@@ -90,14 +76,7 @@ class Archive(RemoteStore):
     def _zip_members(self) -> Iterator[tuple[str, _Member]]:
         archive = zipfile.ZipFile(SourceFile(self._whole))
         require_whole_directory(archive, self._whole)
-
-        def make(info: zipfile.ZipInfo, name: str) -> Source:
-            if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:  # or encrypted
-                return _Unpacked(name, info.file_size, archive.open(info), self._unpacking)
-            # A member's own header is 30 bytes, and ends with the sizes of two more fields.
-            more = sum(struct.unpack("<HH", self._whole.read(info.header_offset + 26, 4)))
-            return _Window(name, self._whole, info.header_offset + 30 + more, info.file_size)
-
+        make = partial(open_zip_member, self._whole, archive, self._unpacking)
         files = (info for info in archive.infolist() if not info.is_dir())
         return ((info.filename, _Member(info.file_size, partial(make, info))) for info in files)
 
@@ -109,8 +88,8 @@ class Archive(RemoteStore):
 
         def make(info: tarfile.TarInfo, name: str) -> Source:
             if is_plain and not info.issparse():
-                return _Window(name, self._whole, info.offset_data, info.size)
-            return _Unpacked(name, info.size, archive.extractfile(info), self._unpacking)
+                return Window(name, self._whole, info.offset_data, info.size)
+            return Unpacked(name, info.size, archive.extractfile(info), self._unpacking)
 
         members = archive.getmembers()
         while not is_plain and archive.fileobj.read(CHUNK):  # its checksum comes at the very end
@@ -125,65 +104,8 @@ class Archive(RemoteStore):
                 yield
         except CheckpointError:
             raise
-        except _FAULTS as error:
+        except FAULTS as error:
             if isinstance(error, OSError) and error.errno:  # the system's, and not gzip's or bz2's
                 raise
             message = f"this is not a valid {self._address.scheme} archive ({type(error).__name__})"
             raise UnknownFormatError(message, file=str(self._file)) from None
-
-
-class _Window(Source):
-    def __init__(self, name: str, whole: Source, start: int, size: int) -> None:
-        self.name, self.size, self.read_size = name, size, whole.read_size
-        self._whole, self._start = whole, start
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        self.require(offset, len(buffer))
-        self._whole.read_into(self._start + offset, buffer)
-
-    def view(self, offset: int, size: int) -> memoryview | None:
-        self.require(offset, size)
-        return self._whole.view(self._start + offset, size)
-
-    def close(self) -> None:
-        """The archive closes when nothing refers to it."""
-
-
-class _Unpacked(Source):
-    def __init__(
-        self,
-        name: str,
-        size: int,
-        member: IO[bytes] | None,
-        unpacking: Callable[[], AbstractContextManager[None]],
-    ) -> None:
-        assert member is not None
-        self.name, self.size = name, size
-        self._member, self._unpacking = member, unpacking
-        self._spool = SharedSpool()
-        self._pending = b""  # unpacked, but not yet in the spool
-        weakref.finalize(self, self._spool.close)
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        self.require(offset, len(buffer))
-        with self._unpacking():
-            while self._spool.size < offset + len(buffer):
-                self._unpack_more()
-            for at in range(0, len(buffer), CHUNK):
-                part = buffer[at : at + CHUNK]
-                part[:] = self._spool.read(offset + at, len(part))
-
-    def _unpack_more(self) -> None:
-        parallel.stop_if_interrupted()
-        if not self._pending:
-            self._pending = self._member.read(CHUNK if self._spool.size else 64 << 10)
-        if not self._pending:
-            raise EOFError("a member is cut short")
-        self._spool.append(self._pending)
-        self._pending = b""
-
-    def view(self, offset: int, size: int) -> memoryview | None:
-        return None
-
-    def close(self) -> None:
-        """The temporary file goes when nothing refers to it."""

@@ -1,17 +1,11 @@
-"""Stand-ins for the checkpoint readers in ``tf.train``.
-
-``from ckptcodec import compat as tf`` is enough for a script that calls
-``tf.train.list_variables`` and the like. They take every path that ``ckptcodec.open`` takes,
-and raise ckptcodec's errors.
-"""
+"""Stand-ins for the checkpoint readers in ``tf.train``."""
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from ckptcodec.compat.dtypes import DType
 from ckptcodec.core import dtypes
-from ckptcodec.core.lazy_numpy import np
 from ckptcodec.discovery import state_file
 from ckptcodec.discovery.resolve import follow_state_file, locate
 from ckptcodec.engine.stored_set import StoredSet
@@ -21,57 +15,6 @@ from ckptcodec.proto import DataType
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors import reader
-
-__all__ = [
-    "NewCheckpointReader",
-    "latest_checkpoint",
-    "list_variables",
-    "load_checkpoint",
-    "load_variable",
-    "train",
-]
-
-
-class DType:
-    """What scripts use of ``tf.DType``. It equals its name, NumPy's type and TensorFlow's."""
-
-    def __init__(self, dtype: dtypes.DType) -> None:
-        self._dtype = dtype
-        self.name = dtype.name
-        self.as_datatype_enum = dtype.number
-        self.size = dtype.itemsize
-        self.is_bool = dtype.kind == "bool"
-        self.is_complex = dtype.kind == "complex"
-        self.is_floating = dtype.kind == "float"
-        self.is_quantized = dtype.is_quantized
-        self.is_integer = dtype.kind in ("int", "uint") and not dtype.is_quantized
-        self.is_unsigned = dtype.kind == "uint" and not dtype.is_quantized
-
-    @property
-    def base_dtype(self) -> DType:
-        return self
-
-    @property
-    def as_numpy_dtype(self) -> Any:
-        if self.is_quantized:
-            return np.dtype([(self.name, self._dtype.numpy)])
-        return object if self._dtype.kind == "bytes" else self._dtype.numpy.type
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, int | str):
-            return other in (self.as_datatype_enum, self.name)
-        if isinstance(other, type | np.dtype):
-            return bool(np.dtype(other) == np.dtype(self.as_numpy_dtype))
-        return getattr(other, "as_datatype_enum", None) == self.as_datatype_enum
-
-    def __hash__(self) -> int:
-        return self.as_datatype_enum
-
-    def __repr__(self) -> str:
-        return f"tf.{self.name}"
-
-    def __str__(self) -> str:
-        return f"<dtype: {self.name!r}>"
 
 
 class CheckpointReader:
@@ -138,16 +81,6 @@ def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = Non
     except CheckpointNotFoundError as error:
         warn(str(error))
         return None
-
-
-#: So that this module can stand where a script has ``tf``.
-train = SimpleNamespace(
-    NewCheckpointReader=NewCheckpointReader,
-    latest_checkpoint=latest_checkpoint,
-    list_variables=list_variables,
-    load_checkpoint=load_checkpoint,
-    load_variable=load_variable,
-)
 
 
 def _first_file(path: AnyPath | None) -> StorePath:

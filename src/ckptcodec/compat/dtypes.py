@@ -1,0 +1,50 @@
+"""Stand-ins for TensorFlow's element types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ckptcodec.core import dtypes
+from ckptcodec.core.lazy_numpy import np
+
+
+class DType:
+    """What scripts use of ``tf.DType``. It equals its name, NumPy's type and TensorFlow's."""
+
+    def __init__(self, dtype: dtypes.DType) -> None:
+        self._dtype = dtype
+        self.name = dtype.name
+        self.as_datatype_enum = dtype.number
+        self.size = dtype.itemsize
+        self.is_bool = dtype.kind == "bool"
+        self.is_complex = dtype.kind == "complex"
+        self.is_floating = dtype.kind == "float"
+        self.is_quantized = dtype.is_quantized
+        self.is_integer = dtype.kind in ("int", "uint") and not dtype.is_quantized
+        self.is_unsigned = dtype.kind == "uint" and not dtype.is_quantized
+
+    @property
+    def base_dtype(self) -> DType:
+        return self
+
+    @property
+    def as_numpy_dtype(self) -> Any:
+        if self.is_quantized:
+            return np.dtype([(self.name, self._dtype.numpy)])
+        return object if self._dtype.kind == "bytes" else self._dtype.numpy.type
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | str):
+            return other in (self.as_datatype_enum, self.name)
+        if isinstance(other, type | np.dtype):
+            return bool(np.dtype(other) == np.dtype(self.as_numpy_dtype))
+        return getattr(other, "as_datatype_enum", None) == self.as_datatype_enum
+
+    def __hash__(self) -> int:
+        return self.as_datatype_enum
+
+    def __repr__(self) -> str:
+        return f"tf.{self.name}"
+
+    def __str__(self) -> str:
+        return f"<dtype: {self.name!r}>"
