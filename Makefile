@@ -79,8 +79,8 @@ crash: $(DEV)/ready
 clean:
 	rm -rf $(DEV) $(TF) $(OLDEST) $(PROTOC) $(FUZZ) build dist
 
-$(DEV)/ready:    PACKAGES = -e '.[test,remote,dask]'
-$(TF)/ready:     PACKAGES = -e '.[test,dask]' $(LIVE)
+$(DEV)/ready:    PACKAGES = -e '.[test,remote,dask,keras]'
+$(TF)/ready:     PACKAGES = -e '.[test,dask,keras]' $(LIVE)
 $(OLDEST)/ready: PACKAGES = -e '.[test]' $(LOWER_BOUNDS)
 $(PROTOC)/ready: PACKAGES = $(GRPCIO_TOOLS)
 $(FUZZ)/ready:   PACKAGES = -e . atheris

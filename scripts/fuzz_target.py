@@ -26,10 +26,11 @@ from ckptcodec.engine.target import is_utf8
 from ckptcodec.errors import ignore_error
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.object_graph import roles
+from ckptcodec.proto.graph_pb2 import NodeDef
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import MemorySource
 from ckptcodec.tools.listing import list_records
-from ckptcodec.wire import crc, native
+from ckptcodec.wire import crc, native, varint
 
 SEPARATOR = b"<|>"
 DATA = "m.data-00000-of-00001"
@@ -112,6 +113,11 @@ def _npz(body: bytes, compression: int = zipfile.ZIP_STORED) -> bytes:
     return file.getvalue()
 
 
+def _frozen_graph(body: bytes) -> bytes:
+    nodes = [b"\x0a\x01x\x12\x04NoOp", *body.split(SEPARATOR)]
+    return b"".join(b"\x0a" + varint.encode(len(node)) + node for node in nodes)
+
+
 LAYOUTS: dict[str, Callable[[bytes], Files]] = {
     "as it is": lambda body: {"m": body},
     "table": lambda body: {"m": _repaired_table(body)},
@@ -124,6 +130,7 @@ LAYOUTS: dict[str, Callable[[bytes], Files]] = {
     "safetensors": lambda body: {"m": _safetensors(body)},
     "npy": lambda body: {"m": _npz(body)},
     "npy in Deflate": lambda body: {"m": _npz(body, zipfile.ZIP_DEFLATED)},
+    "nodes": lambda body: {"m": _frozen_graph(body)},
 }
 
 
@@ -205,7 +212,7 @@ def seeds(folder: Path) -> Iterator[bytes]:
                 files = [Path(file).read_bytes() for file in checkpoint.files]
             for layout, body in _bodies(format, *files):
                 yield bytes([list(LAYOUTS).index(layout)]) + body
-    for layout, body in _export_bodies(folder):
+    for layout, body in (*_export_bodies(folder), *_graph_bodies()):
         yield bytes([list(LAYOUTS).index(layout)]) + body
 
 
@@ -221,6 +228,22 @@ def _export_bodies(folder: Path) -> Iterator[tuple[str, bytes]]:
         header = repr(np.lib.format.header_data_from_array_1_0(array)).encode()
         for layout in ("npy", "npy in Deflate"):
             yield layout, header + SEPARATOR + array.tobytes("A")
+
+
+def _graph_bodies() -> Iterator[tuple[str, bytes]]:
+    nodes = []
+    for number, values in (
+        (1, {"tensor_content": bytes(24)}),
+        (3, {"int_val": [1, -2]}),
+        (7, {"string_val": [b"ab"]}),
+        (8, {"scomplex_val": [1, 2]}),
+        (19, {"half_val": [1]}),
+    ):
+        tensor = {"dtype": number, "tensor_shape": {"dim": [{"size": 2}, {"size": 3}]}, **values}
+        value = {"key": "value", "value": {"tensor": tensor}}
+        nodes.append(NodeDef(name=f"c{number}", op="Const", attr=[value]).SerializeToString())
+    yield "nodes", SEPARATOR.join(nodes)
+    yield "as it is", _frozen_graph(SEPARATOR.join(nodes))
 
 
 def _bodies(format: str, content: bytes, data: bytes = b"") -> Iterator[tuple[str, bytes]]:

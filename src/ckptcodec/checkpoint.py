@@ -62,7 +62,7 @@ class Checkpoint(Mapping[str, Array]):
 
     @property
     def format(self) -> str:
-        """One of "v3", "v3-stream", "bundle", "safetensors" and "npz"."""
+        """One of "v3", "v3-stream", "bundle", "safetensors", "npz", "keras" and "frozen-graph"."""
         return self._tensors.opened.format.name
 
     @property

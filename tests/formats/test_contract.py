@@ -13,12 +13,13 @@ import pytest
 import ckptcodec as cc
 from ckptcodec.formats import registry
 from ckptcodec.storage.source import MemorySource
-from tests.formats import toy
+from tests.formats import read_only, toy
 from tests.helpers import assert_same, cut, flip, snapshot
 
 TOYS = ("toy", "pair")
 #: How to make a file of each format that we only read.
 SAVERS = {name: partial(toy.save, format=name) for name in TOYS}
+SAVERS |= {"keras": read_only.save_keras, "frozen-graph": read_only.save_frozen_graph}
 TENSORS = {
     "a/large": np.arange(200_000, dtype=np.float32),
     "b": np.float32([1.5, -2]),

@@ -17,6 +17,7 @@ SPARE_SLICES = 100_000  # listed beyond those that a file has room for
 SPARE_RECORDS = 10_000  # in a stream, beyond those that it lists
 MAX_GZIPPED_CONTENTS = 256 << 20
 SPARE_BYTES = 64 << 20  # unpacked or read, beyond what a file's contents or size account for
+MAX_IMPLIED_BYTES = 256 << 20  # of values that a file repeats or leaves out, beyond its own size
 MAX_SHARING = 16  # times that a bundle's tensors may use the bytes of its data
 
 
@@ -26,3 +27,19 @@ def require_slices(count: int, capacity: int = MAX_SLICES) -> None:
         raise LimitExceededError(f"{count} tensors and slices pass the limit of {MAX_SLICES}")
     if count > capacity + SPARE_SLICES:
         raise LimitExceededError(f"{count} tensors and slices are far more than the file can hold")
+
+
+class ImpliedBytes:
+    """Counts the values that one file only implies, as a constant of a million zeros does."""
+
+    def __init__(self, file_size: int) -> None:
+        self._left = MAX_IMPLIED_BYTES + file_size
+
+    def excess(self, nbytes: int) -> LimitExceededError | None:
+        """What to raise if the tensor is read. It can be listed all the same."""
+        if nbytes > self._left:
+            return LimitExceededError(
+                f"it claims {nbytes} bytes that are not stored, which is too many"
+            )
+        self._left -= max(0, nbytes)
+        return None

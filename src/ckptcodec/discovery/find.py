@@ -46,7 +46,7 @@ def find_by_prefix(path: StorePath) -> list[Location]:
         return found  # a data file is not read, since values can look like anything
 
     found = indexed_at(path)
-    if format := format_of(path):
+    if (format := format_of(path)) and not (found and format.is_last_resort):
         found.append(_location_of(path, format))
     if found:
         return found
@@ -97,7 +97,16 @@ def list_exports(folder: StorePath, max_opened: int | None = None) -> list[Locat
     """The checkpoints in other formats. A folder stands for one only if it has nothing else."""
     found = _scan(folder, max_opened, of_tensorflow=False)
     members = {name for each in found for name in _members(each.files[0])} if found[1:] else ()
-    return [each for each in found if each.path.name not in members]
+    return likeliest([each for each in found if each.path.name not in members])
+
+
+def likeliest(found: list[Location]) -> list[Location]:
+    """Less those of a format of last resort, unless there are no others."""
+
+    def is_last_resort(location: Location) -> bool:
+        return bool((format := format_of(location.files[0])) and format.is_last_resort)
+
+    return (len(found) > 1 and [each for each in found if not is_last_resort(each)]) or found
 
 
 def _members(path: StorePath) -> list[str]:

@@ -9,6 +9,7 @@ from ckptcodec.discovery.find import (
     find_by_prefix,
     format_of,
     indexed_at,
+    likeliest,
     list_checkpoints,
     list_exports,
 )
@@ -170,7 +171,8 @@ def _locate_glob(pattern: StorePath) -> Location | None:
         return None
     paths = map(pattern.with_key, pattern.store.glob(pattern.key))
     finished = (path for path in paths if not names.is_ignored(path.name))
-    found = list(dict.fromkeys(location for path in finished for location in find_by_prefix(path)))
+    matching = (location for path in finished for location in find_by_prefix(path))
+    found = likeliest(list(dict.fromkeys(matching)))
     if len(found) > 1:
         raise none_or_several(f"the pattern {pattern}", found, pattern.parent, "matches")
     return found[0] if found else None

@@ -92,6 +92,7 @@ class StoredSet(TensorSet):
         self.path, self.files = self.opened.location
         self.default_target = self.opened.format.default_target
         self.metadata = self.opened.contents.metadata
+        self.variables = self.opened.contents.variables
         #: Opens this checkpoint and no other, from any folder.
         self.first_file = self.files[0].absolute()
         self._handle = handle = Handle.of(self.opened, verify=verify)

@@ -47,6 +47,8 @@ class Format(ABC):
     has_index = False
     #: A folder stands for a checkpoint of another format only if it has none of TensorFlow's.
     is_tf_format = False
+    #: Its files often lie beside a checkpoint, so a folder or a glob means one only if none does.
+    is_last_resort = False
     tf_can_restore = False
     #: What a checkpoint of this format is converted to, if nothing else says.
     default_target = "v3"

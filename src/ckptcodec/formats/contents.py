@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Shape
+from ckptcodec.core.variables import Variable
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler
 from ckptcodec.tensors.stored import HasDtypeAndShape, StoredTensor
 from ckptcodec.wire.crc import Bytes
@@ -31,6 +32,8 @@ class Contents(NamedTuple):
     unreadable_files: Sequence[CheckpointError] = ()
     #: Text that goes with the tensors.
     metadata: Mapping[str, str] = MappingProxyType({})
+    #: For all the tensors or none. An object graph tells the same, but is itself a tensor.
+    variables: Mapping[str, Variable] = MappingProxyType({})
 
 
 class Catalog(Mapping[str, Tensor], Generic[Row, Tensor]):

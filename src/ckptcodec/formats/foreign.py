@@ -13,6 +13,11 @@ _HEAD = 4096
 _TAIL = 64 << 10  # a zip archive lists its members at its end
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _TAR = rb"(?s).{257}ustar"
+_PYTORCH = (
+    "is a PyTorch file, whose pickle we never load; this line of Python makes it one that we read: "
+    "import torch, ckptcodec; ckptcodec.save('model.safetensors', "
+    "torch.load({file!r}, map_location='cpu', weights_only=True))"
+)
 
 # By how they start. Each text ends the sentence "this ...", with the next step.
 _TEXTS = {
@@ -29,25 +34,19 @@ _SIGNATURES = {
     rb"BZh[1-9]1AY": "is a bzip2 archive; unpack it with `tar -xf` or `bunzip2`",
     rb"\xfd7zXZ": "is an xz archive; unpack it with `tar -xf` or `unxz`",
     rb"\x28\xb5\x2f\xfd": "is a Zstandard archive; unpack it with `tar -xf` or `unzstd`",
-    rb"\x89HDF": "is HDF5, as Keras's .h5 files are; Keras or h5py opens it",
+    rb"\x89HDF": "is HDF5, as Keras's .h5 files are; if it is whole, open it by its own name",
     rb"\x93NUMPY": "is one NumPy array; numpy.load opens it",
     rb"\0\x05\x16\x07": "is macOS's note of another file's attributes; open the one without `._`",
     rb"\0\0\0\x01Bud1": "is the Finder's note of a folder's layout; open the folder",
     rb"GGUF": "is a GGUF model; llama.cpp or the gguf package opens it",
     rb"(?s).{4}TFL3": "is a TensorFlow Lite model; the LiteRT interpreter opens it",
-    rb"(?s)\x80[\x02-\x05].{0,9}\x8a\x0a\x6c\xfc\x9c\x46": (
-        "is a PyTorch file (a pickle); torch.load(..., weights_only=True) opens it"
-    ),
+    rb"(?s)\x80[\x02-\x05].{0,9}\x8a\x0a\x6c\xfc\x9c\x46": _PYTORCH,
 }
 # Too short a sign to be told from a bundle's raw values.
 _FAINT_SIGNATURES = {
     rb"\x80[\x02-\x05]|\(dp\d+\n|\(lp\d+\n|c[\w.]+\n\w+\np\d+\n": (
         "is a Python pickle, perhaps PyTorch's; torch.load or pickle.load opens it, but runs any "
         "code that is in it"
-    ),
-    rb"(?s)\x0a%b\x0a%b[\w./-]+\x12.[A-Z_]\w" % (_VARINT, _VARINT): (
-        "is a frozen graph (a GraphDef), whose weights are constants in it; tf.import_graph_def "
-        "or Netron opens it"
     ),
     rb"\x0a%b\x12%b\x0a%b\x0a.[A-Z]\w" % ((_VARINT,) * 3): (
         "is a graph (a MetaGraphDef), with no weights; TensorFlow's import_meta_graph opens it"
@@ -58,8 +57,8 @@ _FAINT_SIGNATURES = {
     rb"\x08[\x03-\x0f][\x12\x3a]": "looks like an ONNX model; the onnx package opens it",
 }
 _ZIP_MEMBERS = {
-    b"model.weights.": "is a Keras .keras file (a zip archive); keras.saving.load_model opens it",
-    b"data.pkl": "is a PyTorch file (a zip archive); torch.load(..., weights_only=True) opens it",
+    b"model.weights.npz": "is a .keras file with pickles in it; keras.saving.load_model opens it",
+    b"data.pkl": _PYTORCH,
     b"": "is a zip archive; unpack it with `unzip`",
 }
 
@@ -84,6 +83,11 @@ def not_a_checkpoint(source: Source) -> UnknownFormatError:
 
 def describe(source: Source, *, faint: bool = True) -> str | None:
     """What the file is instead, and what to do about it, as the end of a sentence."""
+    what = _describe(source, faint)
+    return _PYTORCH.format(file=source.name) if what is _PYTORCH else what
+
+
+def _describe(source: Source, faint: bool) -> str | None:
     head = source.read(0, min(_HEAD, source.size))
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         names = head + source.read(max(0, source.size - _TAIL), min(_TAIL, source.size))

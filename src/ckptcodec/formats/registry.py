@@ -27,6 +27,8 @@ ROWS = (
     Row("ckptcodec.formats.npz.format:FORMAT"),
     Row("ckptcodec.formats.bundle.format:FORMAT"),
     Row("ckptcodec.formats.v3.format:TABLE"),
+    Row("ckptcodec.formats.keras.format:FORMAT", extra="keras"),
+    Row("ckptcodec.formats.frozen_graph:FORMAT"),
 )
 _DEFAULT = "v3"
 

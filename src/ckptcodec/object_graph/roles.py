@@ -34,7 +34,7 @@ _EXPORTED, _EXPORTED_AGAIN = "variables", "_all_variables"
 
 
 class Objects:
-    """What a set's object graph says, if it has one. Nothing is read before it is asked for."""
+    """What a set's object graph, or its format, says. Nothing is read before it is asked for."""
 
     def __init__(self, tensors: TensorSet) -> None:
         self.tensors = tensors
@@ -46,7 +46,9 @@ class Objects:
     @cached_property
     def variables(self) -> dict[str, Variable]:
         """The name and role behind each key."""
-        return {} if self.graph is None else in_graph(self.graph, self.tensors)
+        if self.graph is None:
+            return dict(self.tensors.variables)
+        return in_graph(self.graph, self.tensors)
 
     @cached_property
     def names(self) -> dict[str, str]:

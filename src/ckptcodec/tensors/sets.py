@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 
 from ckptcodec.core.lazy_numpy import np
+from ckptcodec.core.variables import Variable
 from ckptcodec.errors import CheckpointError, add_location
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors import arrays
@@ -25,6 +26,8 @@ class TensorSet(Mapping[str, LazyTensor]):
     default_target: str | None = None
     threads: int | None = None
     metadata: Mapping[str, str] = MappingProxyType({})
+    #: As the format tells them, where there is no object graph.
+    variables: Mapping[str, Variable] = MappingProxyType({})
 
     def __init__(self, tensors: Mapping[str, LazyTensor]) -> None:
         self._tensors = tensors

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from ckptcodec.core.dtypes import DType
@@ -113,6 +115,28 @@ class RawSlice(NamedTuple):
 
     def explain(self, error: CheckpointError) -> CheckpointError:
         return add_location(error, file=self.source.name, offset=self.offset)
+
+    def stored_size(self) -> int:
+        return self.size
+
+
+class DecodedSlice(NamedTuple):
+    """Values in any other form. ``refusal`` is why they are not to be read, if they are not."""
+
+    file: str
+    region: Region
+    size: int
+    start: Callable[[], Decoder]
+    offset: int | None = None
+    refusal: CheckpointError | None = None
+
+    def decoder(self) -> Decoder:
+        if self.refusal:
+            raise copy.copy(self.refusal)
+        return self.start()
+
+    def explain(self, error: CheckpointError) -> CheckpointError:
+        return add_location(error, file=self.file, offset=self.offset)
 
     def stored_size(self) -> int:
         return self.size

@@ -42,8 +42,7 @@ def weights_keyed_as_state(objects: Objects) -> set[str]:
 
 
 def _find(objects: Objects) -> slots.Findings:
-    if objects.graph is None:
+    if not (described := objects.variables):
         return slots.find(objects.tensors)
-    described = objects.variables
     state = {key for key, variable in described.items() if variable.role == "optimizer"}
     return slots.Findings(state, doubtful=set())

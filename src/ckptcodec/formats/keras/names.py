@@ -1,0 +1,80 @@
+"""What a Keras file tells of its data sets. It has one of two layouts.
+
+[model_weights/]LAYER/VARIABLE:0     .h5: the layer's group lists its weight_names
+optimizer_weights/VARIABLE:0
+
+layers/CLASS_1/[PART/]vars/0         .weights.h5 and .keras: a variable has only a number. Its
+optimizer/vars/0, metrics/...        layer's name is on the group, or in config.json
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ckptcodec.core.variables import Role, Variable
+
+_NUMBERED = re.compile(r"(?P<scope>(?:.*/)?)vars/(?P<number>[^/]+)", re.DOTALL)
+# An attribute such as optimizer or d_optimizer, but not a layer whose class is called so.
+_OPTIMIZER = re.compile(r"(?:^|/)(?<!layers/)(?:\w*_)?optimizers?/")
+_METRIC = re.compile(r"(?:^|/)_?metrics/")
+_WORD_START = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
+
+
+class Names:
+    def __init__(self, config: Any) -> None:
+        self._listed: dict[str, Variable] = {}
+        self._layers: dict[str, str] = {}  # names, by their groups
+        self._note_config("", config)
+
+    def note_group(self, scope: str, attributes: Mapping[str, Any]) -> None:
+        """``scope`` is the group's path, and ends in a slash."""
+        if scope.endswith("/vars/") and isinstance(name := attributes.get("name"), str):
+            self._layers[scope.removesuffix("vars/")] = name
+        role: Role = "optimizer" if scope == "optimizer_weights/" else "model"
+        # A long list is cut into weight_names0, weight_names1 and so on.
+        for key in filter(re.compile("weight_names[0-9]*").fullmatch, map(str, attributes)):
+            for each in attributes[key]:
+                weight = (
+                    each.decode(errors="surrogateescape") if isinstance(each, bytes) else str(each)
+                )
+                name = weight.removesuffix(":0")
+                if "/" not in name and role == "model":
+                    name = scope.removeprefix("model_weights/") + name
+                self._listed[scope + weight] = Variable(name, role)
+
+    def variables(self, keys: Collection[str]) -> dict[str, Variable]:
+        """None at all, if the file is some other program's."""
+        found = {key: self._listed.get(key) or self._numbered(key) for key in keys}
+        if not any(found.values()):
+            return {}
+        return {key: variable or Variable(None, "model") for key, variable in found.items()}
+
+    def _numbered(self, key: str) -> Variable | None:
+        if not (match := _NUMBERED.fullmatch(key)):
+            return None
+        scope = match["scope"]
+        outer = (scope[: slash.end()] for slash in re.finditer("/", scope))
+        layers = [self._layers[each] for each in outer if each in self._layers]
+        if layers and scope not in self._layers:
+            layers.append(scope.split("/")[-2])
+        name = "/".join([*layers, match["number"]]) if layers else None
+        if _OPTIMIZER.search(scope):
+            return Variable(name, "optimizer")
+        return Variable(name, "bookkeeping" if _METRIC.search(scope) else "model")
+
+    def _note_config(self, scope: str, config: Any) -> None:
+        """A layer's group is called after its class, with a number from the second on."""
+        match config:
+            case {"config": {"layers": list(layers)}}:
+                counts: Counter[str] = Counter()
+                for layer in layers:
+                    match layer:
+                        case {"class_name": str(kind), "config": {"name": str(name)}}:
+                            group = _WORD_START.sub("_", kind).lower()
+                            number = f"_{counts[group]}" if counts[group] else ""
+                            counts[group] += 1
+                            self._layers[f"{scope}layers/{group}{number}/"] = name
+                            self._note_config(f"{scope}layers/{group}{number}/", layer)

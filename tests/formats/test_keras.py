@@ -1,0 +1,130 @@
+import json
+import zipfile
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ckptcodec as cc
+from tests.formats import read_only
+from tests.helpers import SAMPLES, assert_same, cut, kinds
+
+h5py = read_only.h5py()
+GRID = np.arange(3000 * 200, dtype=np.float32).reshape(3000, 200)
+
+
+def described(command, path):
+    listed = command("ls", path, "--json").json["tensors"]
+    return {each["name"]: (each["variable"], each["role"]) for each in listed}
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="there is no ../shared/samples")
+def test_a_real_file(command):
+    path, wanted = SAMPLES / "keras2-h5" / "weights.h5", {}
+    with h5py.File(path) as file:
+        file.visititems(lambda n, o: wanted.update({n: o[()]} if hasattr(o, "shape") else {}))
+    assert_same(cc.load(path.parent), wanted)
+    assert described(command, path)["dense_3/dense_3/bias:0"] == ("dense_3/bias", "model")
+    assert "no checksums" in command("verify", path).out
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "wanted"),
+    [
+        (GRID, {"compression": "gzip", "chunks": (7, 50)}, GRID),
+        (GRID.astype(">f4"), {}, GRID),
+        (None, {"shape": (2,), "dtype": "i2", "fillvalue": 4}, np.int16([4, 4])),
+        (np.array([True, False]), {}, np.array([True, False])),
+        (np.int64(3), {}, np.array(3)),
+        (np.ones((0, 2)), {}, np.ones((0, 2))),
+        (np.complex64([1j]), {}, np.complex64([1j])),
+        (["é", "b"], {}, np.array(["é".encode(), b"b"], object)),
+        ("text", {}, np.array(b"text", object)),
+        (np.array([b"ab", b"c"]), {}, np.array([b"ab", b"c"], object)),
+    ],
+    ids=lambda value: str(value) if isinstance(value, dict) else "",
+)
+def test_however_a_data_set_is_stored(path, data, options, wanted):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("a/w", data=data, **options)
+    assert_same(cc.load(path), {"a/w": wanted})
+    assert not cc.diff(path, {"a/w": wanted}).summary.has_changes()
+    assert cc.verify(path).ok
+    if wanted is GRID:
+        assert_same(cc.open(path).read("a/w", np.s_[2900:, 3]), GRID[2900:, 3])
+
+
+@pytest.mark.parametrize("chunks", [None, True])
+def test_bfloat16_as_keras_marks_it(path, chunks):
+    values = np.array([1.5, -2], ml_dtypes.bfloat16)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", data=values.view("V2"), chunks=chunks).attrs["dtype"] = "bfloat16"
+    assert_same(cc.load(path), {"w": values})
+
+
+def test_the_older_layout(path, command, tmp_path):
+    read_only.save_keras(
+        path, {"model_weights/a/b/a/b/kernel:0": [1.0], "optimizer_weights/m:0": [2.0]}
+    )
+    with h5py.File(path, "a") as file:
+        file["model_weights/a/b"].attrs["weight_names0"] = np.array([b"a/b/kernel:0"])
+        file["optimizer_weights"].attrs["weight_names"] = ["m:0"]
+    assert list(described(command, path).values()) == [("a/b/kernel", "model"), ("m", "optimizer")]
+    report = cc.convert(path, tmp_path / "out", strip_optimizer=True, readable_names=True)
+    assert list(report.written.values()) == ["a/b/kernel"]
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_the_newer_layout_in_its_archive(path, command, tmp_path, compression):
+    wanted = {
+        "d_optimizer/vars/0": (None, "optimizer"),
+        "layers/conv2d_1/vars/0": ("second/0", "model"),
+        "layers/lstm/cell/vars/2": ("memory/cell/2", "model"),
+        "layers/optimizer/vars/0": ("told/0", "model"),
+        "metrics/mean/vars/0": (None, "bookkeeping"),
+    }
+    read_only.save_keras(weights := tmp_path / "w.h5", dict.fromkeys(wanted, GRID[:100]))
+    with h5py.File(weights, "a") as file:
+        file["layers/optimizer/vars"].attrs["name"] = "told"
+    layers = [("Conv2D", "first"), ("LSTM", "memory"), ("Conv2D", "second")]
+    config = {"layers": [{"class_name": kind, "config": {"name": name}} for kind, name in layers]}
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        archive.writestr("metadata.json", '{"keras_version": "3"}', zipfile.ZIP_STORED)
+        archive.writestr("config.json", json.dumps({"config": config}))
+        archive.write(weights, "model.weights.h5")
+    assert described(command, path) == wanted
+    assert_same(cc.load(path, copy=False), dict.fromkeys(wanted, GRID[:100]))
+    cut(path, -100)
+    assert kinds(cc.verify(path)) == {"truncated"}
+
+
+@pytest.mark.parametrize("kind", ["link", "storage", "virtual"])
+def test_no_other_file_is_ever_read(path, tmp_path, kind):
+    other = read_only.save_keras(tmp_path / "other.h5", {"secret": np.ones(4)})
+    with h5py.File(path, "w") as file:
+        file["w"] = [1.0]
+        if kind == "link":
+            file["x"] = h5py.ExternalLink(other, "/secret")
+            file["a"] = h5py.SoftLink("/x")
+        elif kind == "storage":
+            file.create_dataset("x", (4,), "u1", external=[(other, 0, 4)])
+        else:
+            layout = h5py.VirtualLayout((4,), "f8")
+            layout[:] = h5py.VirtualSource(other, "secret", (4,))
+            file.create_virtual_dataset("x", layout)
+    with pytest.raises(cc.UnsupportedError, match=r"'x'.*external"):
+        cc.open(path)
+    assert cc.verify(path).intact == ["w"]
+
+
+def test_cycles_odd_types_and_claims_of_a_terabyte(path):
+    with h5py.File(path, "w") as file:
+        file["a/w"] = [1.0]
+        file["a/loop"], file["soft"] = file["/"], h5py.SoftLink("/soft")
+        file["record"] = np.zeros(2, "i1,f4")
+        file.create_dataset("huge", (2**20, 2**20), "f4", chunks=True)
+    assert list(cc.open(path)) == ["a/w", "huge", "record"]
+    assert {p.tensor: p.kind for p in cc.verify(path).problems} == {
+        "huge": "limit",
+        "record": "unsupported",
+    }
