@@ -220,3 +220,79 @@ def test_the_state_file_gives_a_manager_nothing_more_to_delete(tmp_path, format,
         manager.save()
     assert cc.verify(made).ok
     assert not list(tmp_path.glob("ckpt-1.*"))
+
+
+def test_keras_3s_short_cut_misleads_no_merge(tmp_path):
+    def saved(name, model, place="model"):
+        (optimizer := keras.optimizers.SGD()).build(model.trainable_variables)
+        source = write(tmp_path / name, **{place: model}, optimizer=optimizer)
+        return cc.convert(source, source, strip_optimizer=True).path
+
+    base, tuned, other, fresh, fresh_other = (stack(keras, 3, 3) for _ in range(5))
+    tuned.layers[0].trainable = False
+    head = cc.convert(saved("head", tuned), tmp_path / "h", include="optimizer/*").path
+    target = cc.merge(
+        [saved("base", base), saved("other", other, "other"), head], tmp_path / "m", "last"
+    )
+    (optimizer := keras.optimizers.SGD()).build(fresh.trainable_variables)
+    tf.train.Checkpoint(model=fresh, other=fresh_other, optimizer=optimizer).read(target)
+    np.testing.assert_equal(fresh.get_weights(), base.get_weights()[:2] + tuned.get_weights()[2:])
+    assert_weights(fresh_other, other)
+
+
+@pytest.mark.parametrize("fate", [{"drop": True}, {"to": "opt/{rest}"}])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_rule_about_the_optimizer_leaves_the_weights(tmp_path, kind, fate):
+    library, optimizer = KINDS[kind]
+    trained, fresh = train(stack(library, 4, 2), optimizer()), stack(library, 4, 2)
+    source = write(tmp_path / "a", model=trained, optimizer=trained.optimizer)
+    target = convert(source, {"from": "optimizer/{rest}"} | fate)
+    tf.train.Checkpoint(model=fresh).read(target).expect_partial()
+    assert_weights(fresh, trained)
+    assert "to" in fate or len(cc.open(target)) == len(trained.weights) + 1
+
+
+@pytest.mark.parametrize("part", ["decoder", "encoder"])
+def test_a_tied_layer_is_found_by_both_its_ways_whichever_moves(tmp_path, part):
+    def build(value):
+        tied = tf.train.Checkpoint(w=tf.Variable(value))
+        return {
+            n: tf.train.Checkpoint(tied=tied, own=tf.Variable(value))
+            for n in ("decoder", "encoder")
+        }
+
+    source = write(tmp_path / "a", model=tf.train.Checkpoint(**build(1.0)))
+    target = convert(source, {"from": f"model/{part}/{{rest}}", "to": "backbone/{rest}"})
+    (other := build(0.0)).pop(part)
+    tf.train.Checkpoint(model=tf.train.Checkpoint(**other)).read(target).expect_partial()
+    tf.train.Checkpoint(backbone=(moved := build(0.0)[part])).read(target).expect_partial()
+    assert [each.tied.w for each in (moved, *other.values())] == [1, 1]
+
+
+def test_a_tied_variable_keeps_its_other_way_and_that_cannot_be_taken(tmp_path):
+    tied, fresh = tf.Variable(1.0), tf.Variable(0.0)
+    parts = {name: tf.train.Checkpoint(w=tied) for name in "ab"}
+    source = write(tmp_path / "a", **parts, new=tf.Variable(2.0))
+    target = convert(source, {"from": "a/w", "to": "a/kernel"})
+    tf.train.Checkpoint(b=tf.train.Checkpoint(w=fresh)).read(target).expect_partial()
+    assert fresh == 1
+    with pytest.raises(ValueError, match="another way to 'a/w"):
+        convert(source, {"from": "new", "to": "b/w"})
+
+
+def test_a_layer_goes_by_an_attribute_that_is_not_in_its_keys(tmp_path):
+    encoder, fresh = stack(tf_keras, 3), stack(tf_keras, 3)
+    model = tf_keras.Model(inputs := tf_keras.Input((3,)), encoder(inputs))
+    model.encoder = encoder
+    target = convert(write(tmp_path / "a", model=model), {"from": "model/encoder/{x}", "to": "{x}"})
+    fresh.load_weights(target).assert_consumed()
+    assert_weights(fresh, encoder)
+
+
+def test_keras_3_has_no_averages_before_its_first_step(tmp_path):
+    model, optimizer = stack(keras, 2), keras.optimizers.SGD(use_ema=True)
+    optimizer.build(model.trainable_variables)
+    with pytest.raises(ValueError, match="no step"):
+        cc.convert(
+            write(tmp_path / "a", model=model, optimizer=optimizer), tmp_path / "b", ema=True
+        )

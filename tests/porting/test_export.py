@@ -99,6 +99,16 @@ def test_an_unknown_head_is_named_and_an_unknown_part_of_the_model_is_refused(pu
         ("bert", {"bert/pooler/dense/bias": [1.0]}, {}, r"is \[1\], but should be \[8\]"),
         ("bert", {"bert/embeddings/position_embeddings": [1.0]}, {}, "no matrix for"),
         ("bert-classifier", {}, {"id2label": {"0": "a"}}, "should be .1, 8."),
+        ("bert-classifier", {}, {"num_labels": 2}, "num_labels is 2"),
+        ("bert", {}, {"architectures": [["a"]]}, "choose from"),
+        ("bert", {}, {"do_lower_case": "no"}, "true or false"),
+        ("gpt2", {}, {"architectures": "GPT2ForSequenceClassification"}, "choose from"),
+        (
+            "t5",
+            {},
+            {"decoder/Unitransformer.shared_embedding_and_softmax_weights": False},
+            "tie_word",
+        ),
         ("gpt2", {}, {"n_vocab": 50257}, "vocab_size is 50257"),
         ("t5", {}, {"num_heads": 8}, "num_heads is 8"),
         ("t5", {}, {"feed_forward_proj": "gated-gelu"}, "nothing for .*wi_"),
@@ -142,15 +152,50 @@ def test_a_real_t5s_names_and_settings(out):
     assert not report.config.keys() & {"MIXTURE_NAME"}
 
 
-@pytest.mark.parametrize(("token", "is_lower"), [("<S>", True), ("Hello", False), ("##É", True)])
+@pytest.mark.parametrize(
+    ("token", "is_lower"), [("<S>", True), ("Hello", False), ("Москва", False), ("한국", True)]
+)
 def test_the_vocabulary_shows_whether_a_bert_is_cased(publish, out, token, is_lower):
     cc.export(publish("bert", files={"vocab.txt": f"\ufeff[PAD]\r\n{token}\r\n"}), out)
     assert read(out / "tokenizer_config.json")["do_lower_case"] is is_lower
+    assert ("strip_accents" in read(out / "tokenizer_config.json")) == (token == "한국")
     assert (out / "vocab.txt").read_bytes() == f"[PAD]\n{token}\n".encode()
 
 
+def test_what_is_stated_comes_before_what_is_carried_over_or_shown(publish, out, command):
+    carried = json.dumps({"do_lower_case": True, "model_max_length": 3})
+    source = publish("bert", files={"tokenizer_config.json": carried})
+    assert "is cased" in command("export", source, out, "--config", "do_lower_case=FALSE").out
+    assert read(out / "tokenizer_config.json")["model_max_length"] == 3
+    warned = command("export", source, out, "--config", "do_lowercase=false", "--force").err
+    assert "did you mean do_lower_case" in warned
+
+
+def test_a_runs_settings_and_tokenizer_may_be_elsewhere(publish, tmp_path, out):
+    published = publish("bert")
+    (tmp_path / "run").mkdir()
+    run = cc.convert(published, tmp_path / "run" / "model.ckpt-9").path
+    assert "vocab.txt" in cc.export(run, out, config=published).files
+    (tmp_path / "words.txt").write_text("a\n" * 10)
+    with pytest.warns(cc.CheckpointWarning, match="10 tokens and the model 9"):
+        cc.export(run, out, config=published, tokenizer=tmp_path / "words.txt", overwrite=True)
+    assert (out / "vocab.txt").read_text() == "a\n" * 10
+    with pytest.raises(FileNotFoundError, match="no folder with vocab"):
+        cc.export(run, out, config=published, tokenizer=published / "typo", overwrite=True)
+
+
+def test_a_t5s_own_epsilon_and_sentinels(publish, out):
+    gin = "sublayer_rms_norm.epsilon = 1e-06\nencoder/LayerStack.norm_epsilon = 1e-05\n"
+    files = {
+        "operative_config.gin": gin + authors.t5_gin(is_gated=False),
+        "spiece.model": "<extra_id_0>",
+    }
+    report = cc.export(publish("t5", files=files), out)
+    assert (report.config["layer_norm_epsilon"], report.tokenizer_config["extra_ids"]) == (1e-5, 0)
+
+
 def test_half_a_tokenizer_is_none(publish, out):
-    with pytest.warns(cc.CheckpointWarning, match="put encoder.json and vocab.bpe beside"):
+    with pytest.warns(cc.CheckpointWarning, match="give encoder.json and vocab.bpe with"):
         report = cc.export(publish("gpt2", files={"vocab.bpe": None}), out)
     assert report.files == ["config.json", "model.safetensors"]
 
@@ -161,7 +206,8 @@ def test_from_an_archive(publish, tmp_path, out, format):
     archive = shutil.make_archive(tmp_path / "bert", format, tmp_path, "source")
     if format == "zip":
         with zipfile.ZipFile(archive, "a") as file:
-            file.writestr("__MACOSX/source/._vocab.txt", "")
+            file.writestr("__MACOSX/source/._model.ckpt.index", "")
+            file.writestr("notes.txt", "")
     cc.export(archive, out)
     cc.export(source, tmp_path / "plain")
     assert snapshot(out) == snapshot(tmp_path / "plain")
@@ -207,11 +253,12 @@ def test_the_old_folder_comes_back_if_the_last_rename_fails(publish, tmp_path, o
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", ["source", ".", "here", "project", "file", "absent/out"])
+@pytest.mark.parametrize("name", ["source", "other", ".", "here", "project", "file", "absent/out"])
 def test_force_never_costs_the_source_or_a_tree_of_folders(publish, tmp_path, monkeypatch, name):
     source = publish("bert")
     (tmp_path / "project" / "notes").mkdir(parents=True)
     (tmp_path / "here").mkdir()
+    shutil.copytree(source, tmp_path / "other")
     (tmp_path / "file").touch()
     monkeypatch.chdir(tmp_path / "here")
     before = snapshot(tmp_path)

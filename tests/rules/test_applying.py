@@ -107,6 +107,12 @@ def test_in_reverse_a_rule_undoes_itself(source, path, rule):
     assert not cc.diff(there, source, rules=[rule], reverse=True).summary.has_changes()
 
 
+def test_in_reverse_a_name_that_is_spelled_out_comes_first(path):
+    rules = [{"from": "{x}/kernel", "to": "{x}.weight"}, {"from": "ln/gamma", "to": "ln.weight"}]
+    report = cc.convert({"a.weight": 1, "ln.weight": 2}, path, rules=rules, reverse=True)
+    assert report.written == {"a.weight": "a/kernel", "ln.weight": "ln/gamma"}
+
+
 def test_reverse_passes_over_drop_and_names_all_that_cannot_be_undone(path):
     rules = [
         {"from": "gone", "drop": True},

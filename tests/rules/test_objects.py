@@ -118,3 +118,21 @@ def test_without_the_graph_the_names_are_as_written(source, tmp_path, path):
 def test_load_keeps_a_true_graph_if_the_new_names_are_keys(source, path):
     cc.save(path, cc.load(source, rules=[{"from": "net/{rest}", "to": "body/{rest}"}]))
     assert ("body/w", "opt", "m") in restored(path)
+
+
+def test_text_after_the_last_field_comes_before_the_keys_ending(source, path):
+    rules = [{"from": "net/{x}", "to": "{x}_old"}]
+    assert {"w_old", "b_old"} < restored(cc.convert(source, path, rules=rules).path).keys()
+    assert {"w_old", "b_old"} < cc.load(source, rules=rules).keys()
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [{"from": "opt/{rest}", "drop": True}],
+        {"unmatched": "drop", "rule": [{"from": "dense/{x}"}]},
+    ],
+)
+def test_slots_go_with_a_dropped_optimizer(source, path, rules):
+    assert SLOT in cc.convert(source, path, rules=rules).dropped
+    assert restored(path).keys() == {"net/w", "net/b"}

@@ -27,6 +27,11 @@ from ckptcodec.storage.store import StorePath
     multiple=True,
     help="Settings, such as num_attention_heads=12, or a file of them; may be repeated.",
 )
+@click.option(
+    "--tokenizer",
+    metavar="PATH",
+    help="Its folder or file, if it is not beside the checkpoint or the --config file.",
+)
 @options.exclude
 @options.ema
 @click.option("--force", is_flag=True, help="Replace the folder, and all in it, if it exists.")
@@ -35,6 +40,7 @@ def export(
     source: StorePath,
     folder: StorePath,
     config: tuple[str, ...],
+    tokenizer: str | None,
     force: bool,
     as_json: bool,
     **rest: Any,
@@ -51,7 +57,13 @@ def export(
     settings = list(map(_settings, config))
     with progress.bar("Exporting") as advance:
         report = tool.export(
-            source, folder, config=settings, overwrite=force, progress=advance, **rest
+            source,
+            folder,
+            config=settings,
+            tokenizer=None if tokenizer is None else options.resolved(tokenizer),
+            overwrite=force,
+            progress=advance,
+            **rest,
         )
     if as_json:
         output.print_json(asdict(report))
@@ -60,6 +72,8 @@ def export(
     model = report.config["architectures"][0]
     print(output.printable(f"Wrote a {model} of {written}, to {report.path}"))
     print(f"Files: {', '.join(report.files)}")
+    if "do_lower_case" in report.tokenizer_config:
+        print(f"The tokenizer is {'un' * bool(report.tokenizer_config['do_lower_case'])}cased")
     for why, count in sorted(Counter(report.dropped.values()).items()):
         print(f"Dropped {output.count(count, f'{why} tensor')}")
 
@@ -70,6 +84,8 @@ def _settings(given: str) -> Settings:
     if not equals or not key.strip().isidentifier() or os.path.exists(given):
         return options.resolved(given)
     try:
-        return {key.strip(): json.loads(value.lower() if value in ("True", "False") else value)}
+        return {
+            key.strip(): json.loads(value.lower() if value.lower() in ("true", "false") else value)
+        }
     except ValueError:
         return {key.strip(): value}

@@ -42,9 +42,9 @@ class GraphBuilder:
             self.link(parent, name, self.add_node())
         return self._children[parent, name]
 
-    def along(self, names: Iterable[str]) -> list[int]:
-        """The root, and each node on the way from it."""
-        numbers = [0]
+    def along(self, names: Iterable[str], start: int = 0) -> list[int]:
+        """The root, or ``start``, and each node on the way from it."""
+        numbers = [start]
         for name in names:
             numbers.append(self.child(numbers[-1], name))
         return numbers

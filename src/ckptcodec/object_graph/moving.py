@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.object_graph import keys, rewrite
 from ckptcodec.object_graph.builder import GraphBuilder
 from ckptcodec.object_graph.places import Edge, Places
 from ckptcodec.proto import TrackableObjectGraph
+
+_POSITION = re.compile(r"(?:layer-|layer_with_weights-)?[0-9]+")
 
 
 class _Move(NamedTuple):
@@ -71,6 +75,11 @@ def _moves(
 
 
 def _put(builder: GraphBuilder, node: int, move: _Move) -> None:
+    for present in builder.nodes[node].attributes:
+        if present.name == move.attribute.name:
+            raise InvalidArgumentError(
+                f"the new names collide: {move.key!r} is another way to {present.checkpoint_key!r}"
+            )
     attribute = builder.nodes[node].attributes.add()
     attribute.CopyFrom(move.attribute)
     attribute.checkpoint_key = move.key
@@ -98,32 +107,46 @@ def _unlink_what_holds_nothing(graph: TrackableObjectGraph) -> set[int]:
 
 
 class _Aliases:
-    """The second ways to objects that moved along with their parents, as tied weights have.
-
-    A position in a list is not carried over, since it may no longer be the object's.
-    """
+    """Carries over the second ways to objects, as tied weights have."""
 
     def __init__(self, old: TrackableObjectGraph) -> None:
-        self._old, self._places = old, Places(old)
+        self._places = Places(old)
         self._new_nodes: dict[int, int] = {}
-        self._kept_edges: dict[int, Edge] = {}  # by their children
+        self._renamed: set[int] = set()  # the others moved along with their parents
 
     def note(self, old_node: int, names: list[str], new_nodes: list[int]) -> None:
         """Pairs the old route with the new one from their ends, for as long as the names agree."""
         self._new_nodes.setdefault(old_node, new_nodes[-1])
         route = self._places.route(old_node)
-        for edge, name, parent in zip(route[::-1], names[::-1], new_nodes[-2::-1], strict=False):
-            if edge.name != name:
-                break
-            self._kept_edges[edge.child] = edge
-            self._new_nodes.setdefault(edge.parent, parent)
+        while route and names and route[-1].name == names[-1]:
+            names, new_nodes = names[:-1], new_nodes[:-1]
+            self._new_nodes.setdefault(route.pop().parent, new_nodes[-1])
+        self._renamed.update(edge.child for edge in route[-1:])
 
     def link(self, builder: GraphBuilder, survivors: set[int]) -> None:
-        for number, node in enumerate(self._old.nodes):
-            if number not in survivors and number not in self._new_nodes:
-                continue
-            for child in node.children:
-                edge = Edge(number, child.local_name, child.node_id)
-                if edge != self._kept_edges.get(edge.child, edge) and not edge.name.isdigit():
-                    parent = self._new_nodes.get(number, number)
+        for edge in self._places.aliases():
+            if edge.child in self._new_nodes and self._still_holds(edge):
+                for parent in self._homes(edge.parent, builder, survivors):
                     builder.link(parent, edge.name, self._new_nodes[edge.child])
+            elif edge.child in survivors and edge.parent in self._new_nodes:
+                builder.link(self._new_nodes[edge.parent], edge.name, edge.child)
+
+    def _still_holds(self, edge: Edge) -> bool:
+        """Of what was renamed, a position or its parent's other name may now be another's."""
+        is_sibling = edge.parent == self._places.edges[edge.child].parent
+        is_position = bool(_POSITION.fullmatch(edge.name))
+        return edge.child not in self._renamed or not (is_sibling or is_position)
+
+    def _homes(self, node: int, builder: GraphBuilder, survivors: set[int]) -> list[int]:
+        """Where an object is now. One that holds nothing of its own goes with its parent."""
+        homes = [self._new_nodes[node]] if node in self._new_nodes else []
+        if node in survivors or node == 0:
+            homes.append(node)
+        route = self._places.route(node)
+        names: list[str] = []
+        while not homes:
+            parent, name, _ = route.pop()
+            names.insert(0, name)
+            if parent in self._new_nodes or parent in survivors or parent == 0:
+                homes.append(builder.along(names, self._new_nodes.get(parent, parent))[-1])
+        return homes

@@ -32,7 +32,7 @@ def configure(
     )
     if isinstance(config.get("architectures"), str):
         config["architectures"] = [config["architectures"]]
-    if reasons := list(_faults_of_types(config, defaults)):
+    if reasons := list(_faults_of_types(family, config, defaults)):
         raise misfit(family, reasons)
     for key in assumptions.keys() - config.keys():
         warn(
@@ -72,14 +72,21 @@ def _faults_of_heads(family: Family, config: Config) -> Iterator[str]:
     if (heads := config.get(key)) is None:
         yield (
             f"no shape tells the number of heads, and no {family.settings_file} beside the "
-            f"checkpoint does; give it with --config {key}=N or --config FILE (config=)"
+            f"checkpoint does; give it with --config {key}=N, or --config FILE"
         )
     elif type(heads) is not int or heads < 1 or config.get(width, 0) % heads:
         yield f"{key} is {heads!r}, but has to be a whole number that divides {width}"
 
 
-def _faults_of_types(config: Config, defaults: Config) -> Iterator[str]:
+def _faults_of_types(family: Family, config: Config, defaults: Config) -> Iterator[str]:
     for key, default in defaults.items():
         value = config.get(key, default)
         if isinstance(default, str | list | dict) and not (type(value) is type(default) and value):
             yield f"{key} is {value!r:.100}, but has to be such as {json.dumps(default):.100}"
+    for key, kind in family.tokenizer_settings.items():
+        if config.get(key) is not None and type(config[key]) is not kind:
+            wanted = "true or false" if kind is bool else "a number"
+            yield f"{key} is {config[key]!r}, but has to be {wanted}"
+    chosen = config.get("architectures")
+    if isinstance(chosen, list) and chosen and chosen[0] not in family.architectures:
+        yield f"it cannot be a {chosen[0]!r}; choose from {', '.join(family.architectures)}"

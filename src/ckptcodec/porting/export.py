@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckptcodec.discovery import archives
+from ckptcodec.discovery.find import list_checkpoints
 from ckptcodec.engine.progress import Progress
 from ckptcodec.engine.target import choose_target
 from ckptcodec.errors import (
+    InvalidArgumentError,
     UnsupportedError,
 )
 from ckptcodec.porting import config as configs
-from ckptcodec.porting import families, settings, tokenizer
+from ckptcodec.porting import families, settings
 from ckptcodec.porting.settings import Settings
+from ckptcodec.porting.tokenizer import Tokenizer
 from ckptcodec.porting.weights import Weights
 from ckptcodec.storage.address import Address, StorageOptions
 from ckptcodec.storage.local import folder as folders
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.paths import AnyPath, is_path, resolve
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.inputs import Globs, Tensors, opened
 from ckptcodec.tools.output import write
@@ -32,6 +36,8 @@ class ExportReport:
     family: str
     #: What config.json holds.
     config: dict[str, Any]
+    #: And tokenizer_config.json; nothing if there is no tokenizer.
+    tokenizer_config: dict[str, Any]
     files: list[str]
     #: The new name of each tensor that was written, by its old one.
     written: dict[str, str]
@@ -46,6 +52,7 @@ def export(
     family: str | None = None,
     config: Settings | list[Settings] | None = None,
     *,
+    tokenizer: AnyPath | None = None,
     exclude: Globs = None,
     ema: bool = False,
     overwrite: bool = False,
@@ -63,15 +70,21 @@ def export(
     if is_path(source):
         source = archives.enter(resolve(source, storage_options))
     with opened(source) as given:
-        folders.require_replaceable(target.key, overwrite=overwrite, needed=_local_files(given))
+        _require_replaceable(target, given, overwrite)
         chosen = families.choose(given, family)
-        stated = settings.gather(chosen, given.path, config, storage_options)
-        vocabulary = tokenizer.gather(chosen, given.path)
+        sources = settings.resolved(chosen, config, storage_options)
+        stated = settings.gather(chosen, given.path, sources)
+        vocabulary = Tokenizer(
+            chosen,
+            None if tokenizer is None else resolve(tokenizer, storage_options),
+            [each for each in (given.path, *sources) if isinstance(each, StorePath)],
+        )
         weights = Weights(chosen, given, exclude, ema=ema)
-        final = configs.configure(chosen, stated, weights.shapes(), vocabulary)
+        final = configs.configure(chosen, stated, weights.shapes(), vocabulary.files)
         weights.fit(final)
         final.setdefault("dtype", weights.commonest_type())
-        files = {"config.json": configs.encode(final)} | tokenizer.files(chosen, final, vocabulary)
+        of_tokenizer = vocabulary.settings(final)
+        files = {"config.json": configs.encode(final)} | vocabulary.contents(of_tokenizer)
 
         with folders.staged(target.key, overwrite=overwrite) as new:
             file = choose_target(local_path(new) / _WEIGHTS, None)
@@ -83,6 +96,7 @@ def export(
         path=str(target),
         family=chosen.name,
         config=final,
+        tokenizer_config=of_tokenizer,
         files=sorted([_WEIGHTS, *files]),
         written=weights.written,
         dropped=dict(sorted(weights.dropped.items())),
@@ -90,8 +104,11 @@ def export(
     )
 
 
-def _local_files(given: TensorSet) -> list[str]:
-    """Those that the source is read from: its own, or an archive."""
-    addresses = (file.address() for file in given.files)
-    places = (each.archive if isinstance(each, Address) else each for each in addresses)
-    return [place for place in places if isinstance(place, str)]
+def _require_replaceable(folder: StorePath, source: TensorSet, overwrite: bool) -> None:
+    if found := list_checkpoints(folder):
+        message = f"the checkpoint {found[0].path} is in this folder, so it is never replaced"
+        raise InvalidArgumentError(message, file=str(folder), advice="give a new one")
+    addresses = (file.address() for file in source.files)
+    files = (each.archive if isinstance(each, Address) else each for each in addresses)
+    local = [file for file in files if isinstance(file, str)]
+    folders.require_replaceable(folder.key, overwrite=overwrite, needed=local)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import difflib
 import json
 import re
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from ckptcodec.errors import (
     CheckpointNotFoundError,
     InvalidArgumentError,
     add_location,
+    warn,
 )
 from ckptcodec.porting.families.base import Config, Family
 from ckptcodec.storage import text
@@ -27,47 +29,68 @@ _BINDING = re.compile(r"^[ \t]*([\w./]+)[ \t]*=[ \t]*(?:\\\s*)?(.*)", re.MULTILI
 _MODULES = re.compile(r"(?:\w+\.)+(?=\w+\.\w+$)")  # of a.b.Class.parameter
 
 
+def resolved(
+    family: Family, given: Settings | list[Settings] | None, storage_options: StorageOptions
+) -> list[Mapping[str, Any] | StorePath]:
+    """A folder stands for the authors' file in it."""
+    found: list[Mapping[str, Any] | StorePath] = []
+    for each in given if isinstance(given, list) else [given or {}]:
+        if isinstance(each, Mapping):
+            found.append(each)
+            continue
+        path = resolve(each, storage_options)
+        path = path / family.settings_file if path.is_folder() else path
+        if not path.is_file() and not path.is_pipe():
+            message = "this is neither a file of settings nor KEY=VALUE"
+            raise path.refusal() or CheckpointNotFoundError(message, file=str(path))
+        found.append(path)
+    return found
+
+
 def gather(
-    family: Family,
-    checkpoint: StorePath | None,
-    given: Settings | list[Settings] | None,
-    storage_options: StorageOptions,
+    family: Family, checkpoint: StorePath | None, given: list[Mapping[str, Any] | StorePath]
 ) -> Config:
     """Those beside the checkpoint, and over them those that are given."""
     found = {}
     if checkpoint and (beside := checkpoint.with_name(family.settings_file)).is_file():
-        found = _translated(family, beside, takes_all=False)
-    for each in given if isinstance(given, list) else [given or {}]:
-        if isinstance(each, Mapping):
-            found |= family.translate(each)
-        elif (path := resolve(each, storage_options)).is_file() or path.is_pipe():
-            found |= _translated(family, path, takes_all=not _is_gin(path))
+        found = _from_file(family, beside, takes_all=False)
+    for each in given:
+        if isinstance(each, StorePath):
+            found |= _from_file(family, each, takes_all=not _is_gin(each))
         else:
-            message = "this is neither a file of settings nor KEY=VALUE"
-            raise path.refusal() or CheckpointNotFoundError(message, file=str(path))
+            found |= (translated := family.translate(each))
+            _warn_of_misspellings(family, translated)
     return found
 
 
-def _translated(family: Family, path: StorePath, *, takes_all: bool) -> Config:
-    try:
-        found = family.translate(_read(path))
-    except CheckpointError as error:
-        add_location(error, file=str(path))
-        raise
-    return {key: value for key, value in found.items() if takes_all or key in family.settings}
-
-
-def _read(path: StorePath) -> dict[str, Any]:
+def read_json(path: StorePath) -> dict[str, Any]:
     content = text.read(path)
-    if _is_gin(path):
-        return _from_gin(content)
     try:
         settings = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise InvalidArgumentError(f"this is not valid JSON: {error}") from None
+        raise InvalidArgumentError(f"this is not valid JSON: {error}", file=str(path)) from None
     if not isinstance(settings, dict):
-        raise InvalidArgumentError("this is not a JSON object")
+        raise InvalidArgumentError("this is not a JSON object", file=str(path))
     return settings
+
+
+def _from_file(family: Family, path: StorePath, *, takes_all: bool) -> Config:
+    settings = _from_gin(text.read(path)) if _is_gin(path) else read_json(path)
+    try:
+        found = family.translate(settings)
+    except CheckpointError as error:
+        add_location(error, file=str(path))
+        raise
+    known = (*family.settings, *family.tokenizer_settings)
+    return {key: value for key, value in found.items() if takes_all or key in known}
+
+
+def _warn_of_misspellings(family: Family, settings: Config) -> None:
+    """Any key may be one of transformers', so only those that are nearly ours are doubted."""
+    known = [*family.settings, *family.tokenizer_settings, "architectures", "num_labels", "dtype"]
+    for key in settings.keys() - known:
+        for near in difflib.get_close_matches(key, known, 1, cutoff=0.85):
+            warn(f"{key} goes into config.json as it is; did you mean {near}?")
 
 
 def _is_gin(path: StorePath) -> bool:

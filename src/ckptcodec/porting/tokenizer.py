@@ -1,45 +1,87 @@
-"""The files beside a checkpoint that ``AutoTokenizer`` needs."""
+"""The files that ``AutoTokenizer`` needs."""
 
 from __future__ import annotations
 
-from ckptcodec.errors import warn
+from collections.abc import Sequence
+
+from ckptcodec.discovery.names import is_saved_model_prefix
+from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.porting.config import encode
 from ckptcodec.porting.families.base import Config, Family
+from ckptcodec.porting.settings import read_json
 from ckptcodec.storage import text
 from ckptcodec.storage.store import StorePath
 
 _CONFIG = "tokenizer_config.json"
-_OF_TRANSFORMERS = (_CONFIG, "tokenizer.json", "special_tokens_map.json", "added_tokens.json")
+_OF_TRANSFORMERS = ("tokenizer.json", "special_tokens_map.json", "added_tokens.json")
 
 
-def gather(family: Family, checkpoint: StorePath | None) -> dict[str, bytes]:
-    """By transformers' names for them; none, unless all that are needed are there."""
-    found = {}
-    choices = {**family.tokenizer_files, **{name: (name,) for name in _OF_TRANSFORMERS}}
-    for name, spellings in choices.items():
-        beside = (checkpoint.with_name(each) for each in spellings) if checkpoint else ()
-        if path := next(filter(StorePath.is_file, beside), None):
-            found[name] = text.read_bytes(path) if name.endswith(".model") else _plain(path)
-    return found if "tokenizer.json" in found or _has_originals(family, found) else {}
+class Tokenizer:
+    """``named`` is its folder or one of its files. Else it is looked for beside ``neighbours``."""
+
+    def __init__(
+        self, family: Family, named: StorePath | None, neighbours: Sequence[StorePath]
+    ) -> None:
+        self._family = family
+        #: By transformers' names for them; none, unless all that are needed are there.
+        self.files: dict[str, bytes] = {}
+        self._carried_settings: Config = {}
+        if named is None:
+            for folder in (folder for each in neighbours for folder in _folders_near(each)):
+                if self._take_from(folder):
+                    break
+        elif not self._take_from(named if named.is_folder() else named.parent, named):
+            raise CheckpointNotFoundError(
+                f"this is no folder with {self._needed()}", file=str(named)
+            )
+
+    def settings(self, config: Config) -> Config:
+        """Those that the files show, under those that came with them, under those in ``config``."""
+        family = self._family
+        if not self.files:
+            warn(f"the folder has no tokenizer; for one, give {self._needed()} with --tokenizer")
+            return {}
+        found: Config = {"tokenizer_class": family.tokenizer_class}
+        if self.files.keys() >= family.tokenizer_files.keys():
+            found |= family.tokenizer_config(config, self.files)
+            tokens, rows = family.count_tokens(self.files), config["vocab_size"]
+            if tokens is not None and not 0 < tokens <= rows:
+                warn(f"the tokenizer has {tokens} tokens and the model {rows}; is it another's?")
+        stated = {key: config[key] for key in family.tokenizer_settings if key in config}
+        return found | self._carried_settings | stated
+
+    def contents(self, settings: Config) -> dict[str, bytes]:
+        return self.files | {_CONFIG: encode(settings)} if self.files else {}
+
+    def _needed(self) -> str:
+        return " and ".join(spellings[0] for spellings in self._family.tokenizer_files.values())
+
+    def _take_from(self, folder: StorePath, named: StorePath | None = None) -> bool:
+        needed = self._family.tokenizer_files
+        choices = {**needed, **{name: (name,) for name in _OF_TRANSFORMERS}}
+        paths = {}
+        for name, spellings in choices.items():
+            if path := next(filter(StorePath.is_file, (folder / each for each in spellings)), None):
+                paths[name] = path
+        if named and named.is_file() and len(needed) == 1 and named not in paths.values():
+            paths = dict.fromkeys(needed, named)  # a lone file may have any name
+        is_whole = "tokenizer.json" in paths or paths.keys() >= needed.keys()
+        if not is_whole or (named and not named.exists()):
+            return False
+        self.files = {name: _content(name, path) for name, path in paths.items()}
+        if (folder / _CONFIG).is_file():
+            self._carried_settings = read_json(folder / _CONFIG)
+        return True
 
 
-def files(family: Family, config: Config, gathered: dict[str, bytes]) -> dict[str, bytes]:
-    """With the tokenizer's own settings, unless it came with those."""
-    if not gathered:
-        needed = " and ".join(spellings[0] for spellings in family.tokenizer_files.values())
-        warn(f"the folder has no tokenizer; for one, put {needed} beside the checkpoint")
-    if _CONFIG in gathered or not _has_originals(family, gathered):
-        return gathered
-    settings = {"tokenizer_class": family.tokenizer_class} | family.tokenizer_config(
-        config, gathered
-    )
-    return gathered | {_CONFIG: encode(settings)}
+def _folders_near(path: StorePath) -> list[StorePath]:
+    if is_saved_model_prefix(path):
+        return [path.parent, path.parent.parent, path.parent.parent / "assets"]
+    return [path.parent]
 
 
-def _has_originals(family: Family, found: dict[str, bytes]) -> bool:
-    return all(name in found for name in family.tokenizer_files)
-
-
-def _plain(path: StorePath) -> bytes:
-    """A byte order mark or a carriage return would become part of a token."""
+def _content(name: str, path: StorePath) -> bytes:
+    """In text, a byte order mark or a carriage return would become part of a token."""
+    if name.endswith(".model"):
+        return text.read_bytes(path)
     return text.read(path).replace("\r\n", "\n").encode()

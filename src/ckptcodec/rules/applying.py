@@ -58,7 +58,7 @@ def apply(
     if had_graph and (dropper := Matcher(rules.rules, {}).first(OBJECT_GRAPH)):
         rule, position, _ = dropper
         if rule.drops and not rule.sources[position].fields:  # it goes only if it is named
-            plan.add(rules, [(OBJECT_GRAPH, dropper)])
+            plan.take(rules, [(OBJECT_GRAPH, dropper)])
     keeps_graph = keeps_graph and had_graph and not plan.dropped
 
     spellings = objects.spellings(graph, known, keeps_graph=keeps_graph) if graph else {}
@@ -66,7 +66,7 @@ def apply(
     if graph and keeps_graph:
         objects.plan_with_graph(rules, matcher, others, plan)
     else:
-        plan.add(rules, ((name, matcher.first(name)) for name in others))
+        objects.plan_without_graph(rules, matcher, others, plan)
     plan.used_rules.update(match.rule for name in left_out for match in matcher.matches(name))
 
     results = _results(plan, others)

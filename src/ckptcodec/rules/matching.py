@@ -21,10 +21,16 @@ class Match(NamedTuple):
     fields: Fields
 
 
+class Spelling(NamedTuple):
+    name: str
+    #: What a template has to spell out to match it.
+    only_with: str = ""
+
+
 class Matcher:
     """``spellings`` has the names by which a rule may know a tensor, if its key is not the one."""
 
-    def __init__(self, rules: Sequence[Rule], spellings: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, rules: Sequence[Rule], spellings: Mapping[str, Sequence[Spelling]]) -> None:
         self._rules, self._spellings = rules, spellings
         self._sources = [(rule, *each) for rule in rules for each in enumerate(rule.sources)]
         # There may be a rule for each of thousands of tensors, so plain names are looked up.
@@ -53,11 +59,16 @@ class Matcher:
             yield f"{rule} matches nothing{hint}"
 
     def _names(self, key: str) -> Sequence[str]:
-        return self._spellings.get(key) or (key,)
+        return [spelling.name for spelling in self._spelled(key)]
+
+    def _spelled(self, key: str) -> Sequence[Spelling]:
+        return self._spellings.get(key) or (Spelling(key),)
 
     def _match(self, template: Template, key: str) -> Fields | None:
-        found = map(template.match, self._names(key))
-        return next((fields for fields in found if fields is not None), None)
+        for name, only_with in self._spelled(key):
+            if (fields := template.match(name)) is not None and only_with in template.text:
+                return fields
+        return None
 
     def _hint(self, template: Template, keys: Collection[str]) -> str:
         for key in keys:

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from ckptcodec.object_graph import keys, roles
 from ckptcodec.object_graph.keys import Slot
-from ckptcodec.object_graph.places import Places
+from ckptcodec.object_graph.places import THROUGH_OPTIMIZER, Places
 from ckptcodec.proto import TrackableObjectGraph
-from ckptcodec.rules.matching import Match, Matcher
+from ckptcodec.rules.matching import Match, Matcher, Spelling
 from ckptcodec.rules.plan import Plan, Use
 from ckptcodec.rules.rule import RuleSet
 from ckptcodec.rules.steps import Value
@@ -18,17 +18,33 @@ from ckptcodec.tensors.lazy import LazyTensor
 
 def spellings(
     graph: TrackableObjectGraph, tensors: Mapping[str, LazyTensor], *, keeps_graph: bool
-) -> dict[str, list[str]]:
-    """The names by which a rule may know each variable, in the order in which they are tried."""
-    places, found = Places(graph).of_variables(), {}
+) -> dict[str, list[Spelling]]:
+    """The names by which a rule may know each tensor, in the order in which they are tried."""
+    paths_by_key, found = Places(graph).paths_of_variables(), {}
     for key, variable in roles.in_graph(graph, tensors).items():
-        if key.endswith(keys.VALUE):
-            path = places.get(key, keys.path_of(key))
-            # If a key is to be a place, the new one has to be made from the real place.
-            first = [path + keys.VALUE, key] if keeps_graph else [key, path + keys.VALUE]
-            names = [*first, variable.name, path, keys.path_of(key)]
-            found[key] = [name for name in dict.fromkeys(names) if name]
+        paths = paths_by_key.get(key, [])
+        place_keys = [path + keys.VALUE for path in paths]
+        # If a key is to be a place, the new one has to be made from the real place.
+        first = [*place_keys, key] if keeps_graph else [key, *place_keys]
+        names = dict.fromkeys([*first, variable.name, *paths, keys.path_of(key)])
+        # A rule about the optimizer is not meant for the weights that it trains.
+        has_place = bool(paths) and THROUGH_OPTIMIZER not in paths[0].split("/")
+        found[key] = [
+            Spelling(
+                name,
+                THROUGH_OPTIMIZER if has_place and THROUGH_OPTIMIZER in name.split("/") else "",
+            )
+            for name in names
+            if name
+        ]
     return found
+
+
+def plan_without_graph(
+    rules: RuleSet, matcher: Matcher, tensors: Mapping[str, LazyTensor], plan: Plan
+) -> None:
+    uses = plan.take(rules, ((key, matcher.first(key)) for key in tensors))
+    plan.uses += map(_without_inner_endings, uses)
 
 
 def plan_with_graph(
@@ -36,34 +52,55 @@ def plan_with_graph(
 ) -> None:
     """Every new name is a key, and slots go wherever their variables and optimizers go."""
     slots = {key: s for key in tensors if (s := keys.as_slot(key)) and s.variable in tensors}
-    plan.add(rules, ((key, matcher.first(key)) for key in tensors if key not in slots))
-    plan.uses = [_with_keys(use) for use in plan.uses]
+    others = ((key, matcher.first(key)) for key in tensors if key not in slots)
+    variables = list(map(_with_keys, plan.take(rules, others)))
+    new_keys = {use.sources[0]: use.targets[0] for use in variables}
 
     following: defaultdict[str, list[Slot]] = defaultdict(list)
     with_own_rules = []
     for key, slot in slots.items():
         if match := _own_rule(matcher, key, slot):
             with_own_rules.append((key, match))
-        elif slot.variable in plan.dropped:
-            plan.dropped[key] = plan.dropped[slot.variable]
+        elif why := plan.dropped.get(slot.variable) or _why_optimizer_goes(rules, matcher, slot):
+            plan.dropped[key] = why
         else:
             following[slot.variable].append(slot)
 
-    variables, plan.uses = plan.uses, []
-    plan.add(rules, with_own_rules)
-    new_keys = {use.sources[0]: use.targets[0] for use in variables}
-    for index, use in enumerate(plan.uses):
-        if use.targets == use.sources:  # the rule changes only the values
-            slot = slots[use.sources[0]]
-            use = use._replace(targets=(_moved(matcher, slot, new_keys.get(slot.variable)),))
-        plan.uses[index] = _with_keys(use)
     for use in variables:
         plan.uses.append(use)
         _add_slots(use, following, matcher, tensors, plan)
+    for use in plan.take(rules, with_own_rules):
+        slot = slots[use.sources[0]]
+        if use.targets == use.sources:  # the rule changes only the values
+            plan.uses.append(
+                use._replace(targets=(_moved(matcher, slot, new_keys.get(slot.variable)),))
+            )
+        else:
+            plan.uses.append(_with_keys(use))
+
+
+def _without_inner_endings(use: Use) -> Use:
+    return use._replace(
+        targets=tuple(_without_inner_ending(t, use.sources[0]) for t in use.targets)
+    )
+
+
+def _without_inner_ending(name: str, key: str) -> str:
+    """A last field takes in the key's ending, which then lands within a name such as {x}.weight."""
+    ending = key.removeprefix(keys.path_of(key))
+    return name if name.endswith(ending) else name.replace(ending, "")
 
 
 def _with_keys(use: Use) -> Use:
-    return use._replace(targets=tuple(keys.with_ending(t, use.sources[0]) for t in use.targets))
+    targets = _without_inner_endings(use).targets
+    return use._replace(targets=tuple(keys.with_ending(name, use.sources[0]) for name in targets))
+
+
+def _why_optimizer_goes(rules: RuleSet, matcher: Matcher, slot: Slot) -> str | None:
+    """An optimizer may have no variable of its own, so it fares as one at its path would."""
+    if match := matcher.first(slot.optimizer + keys.VALUE):
+        return "rule" if match.rule.drops else None
+    return "unmatched" if rules.unmatched == "drop" and not matcher.first(slot.key) else None
 
 
 def _own_rule(matcher: Matcher, key: str, slot: Slot) -> Match | None:
@@ -97,9 +134,11 @@ def _add_slots(
 
 
 def _moved(matcher: Matcher, slot: Slot, variable: str | None) -> str:
-    """An optimizer may have no variable of its own, so it moves as one at its path would."""
+    """The slot's key, once its optimizer has moved and its variable has this one."""
     optimizer = slot.optimizer
-    match = matcher.first(optimizer + keys.VALUE)
+    match = matcher.first(key := optimizer + keys.VALUE)
     if match and match.rule.targets:
-        optimizer = keys.path_of(match.rule.targets[0].fill(match.fields))
+        optimizer = keys.path_of(
+            _without_inner_ending(match.rule.targets[0].fill(match.fields), key)
+        )
     return Slot(variable or slot.variable, optimizer, slot.name).key

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,21 +33,22 @@ class Plan:
         default_factory=lambda: defaultdict(list)
     )
 
-    def add(self, rules: RuleSet, matches: Iterable[tuple[str, Match | None]]) -> None:
+    def take(self, rules: RuleSet, matches: Iterable[tuple[str, Match | None]]) -> list[Use]:
+        """Notes what is dropped and what is at fault. The uses are for the caller to add."""
+        uses: list[Use] = []
         groups: defaultdict[object, list[tuple[str, Match]]] = defaultdict(list)
         for name, match in matches:
             if match is None:
-                self._add_unmatched(rules, name)
+                uses += self._unmatched(rules, name)
                 continue
             self.used_rules.add(match.rule)
             if match.rule.drops:
                 self.dropped[name] = "rule"
             elif len(match.rule.sources) == 1:
-                self._add_group([(name, match)])
+                uses += self._of_group([(name, match)])
             else:
                 groups[match.rule, frozenset(match.fields.items())].append((name, match))
-        for group in groups.values():
-            self._add_group(group)
+        return uses + [use for group in groups.values() for use in self._of_group(group)]
 
     def reasons(self, matcher: Matcher, names: Collection[str]) -> list[str]:
         """Why the plan cannot be carried out, if it can't."""
@@ -57,15 +58,15 @@ class Plan:
             reasons.append(f"{label}{complaint}: {folding.listed(self.faults[rule, complaint])}")
         return reasons + self._collisions()
 
-    def _add_unmatched(self, rules: RuleSet, name: str) -> None:
+    def _unmatched(self, rules: RuleSet, name: str) -> Iterator[Use]:
         if rules.unmatched == "keep":
-            self.uses.append(Use(None, (name,), (name,)))
+            yield Use(None, (name,), (name,))
         elif rules.unmatched == "drop":
             self.dropped[name] = "unmatched"
         else:
             self.faults[None, 'no rule takes these, and unmatched is "error"'].append(name)
 
-    def _add_group(self, group: list[tuple[str, Match]]) -> None:
+    def _of_group(self, group: list[tuple[str, Match]]) -> Iterator[Use]:
         rule, _, fields = group[0][1]
         sources = []
         for position, template in enumerate(rule.sources):
@@ -76,7 +77,7 @@ class Plan:
             sources += found
         if len(sources) == len(rule.sources):
             targets = [target.fill(fields) for target in rule.targets] or sources
-            self.uses.append(Use(rule, tuple(sources), tuple(targets), rule.steps))
+            yield Use(rule, tuple(sources), tuple(targets), rule.steps)
 
     def _collisions(self) -> list[str]:
         takers = defaultdict(list)

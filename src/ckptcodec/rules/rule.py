@@ -43,7 +43,10 @@ class RuleSet:
     name: str | None = None
 
     def reversed(self) -> RuleSet:
-        """What was dropped cannot come back, so those rules are passed over."""
+        """What was dropped cannot come back, so those rules are passed over.
+
+        A name that a rule spells out can have come from no other, so such rules go first.
+        """
         rules, reasons = [], []
         for rule in self.rules:
             try:
@@ -52,4 +55,5 @@ class RuleSet:
                 reasons.append(f"{rule}: {error}")
         if reasons:
             raise refusal("the rules cannot be reversed", reasons, self.name)
+        rules.sort(key=lambda rule: bool(rule.sources[0].fields))
         return replace(self, rules=tuple(rules))

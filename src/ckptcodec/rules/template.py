@@ -29,6 +29,8 @@ class Template:
         self._widths = {field: int(spec[:-1] or 0) for field, spec in specs}
 
     def match(self, name: str) -> Fields | None:
+        if not name.startswith(self._pieces[0][0]):  # which is far quicker to ask
+            return None
         if not self.fields:
             return {} if name == self.fill({}) else None
         found = self._parser.parse(name)

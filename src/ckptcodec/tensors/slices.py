@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeGuard
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region, Shape
@@ -16,7 +17,7 @@ class Window(LazyTensor):
     """A region of another tensor."""
 
     def __init__(self, whole: LazyTensor, region: Region) -> None:
-        if type(whole) is Window:
+        if _shares_reader(whole):
             region = region.moved_into(whole.region)
             whole = whole.whole
         self.whole: LazyTensor = whole
@@ -37,7 +38,12 @@ class Window(LazyTensor):
 
 
 class Part(Window):
-    """A region that is a tensor in its own right, and so shares no reader with the others."""
+    """A region that is a tensor in its own right, and may be written long after the others."""
+
+
+def _shares_reader(tensor: LazyTensor) -> TypeGuard[Window]:
+    """Whether a writer reads it as one of the windows of a tensor, and not as a ``Part``."""
+    return type(tensor) is Window
 
 
 @dataclass(slots=True)
@@ -61,13 +67,11 @@ def sharing_readers(slices: list[TensorSlice]) -> Iterator[list[TensorSlice]]:
     Opened for each of its windows, a tensor would be read through for its checksum each time.
     """
 
-    def shared(window: Window) -> Window:
-        return Window(_KeptOpen(window.whole, readers), window.region)
+    def shared(part: TensorSlice, window: Window) -> TensorSlice:
+        return replace(part, values=Window(_KeptOpen(window.whole, readers), window.region))
 
     with _Readers() as readers:
-        yield [
-            replace(p, values=shared(p.values)) if type(p.values) is Window else p for p in slices
-        ]
+        yield [shared(p, p.values) if _shares_reader(p.values) else p for p in slices]
 
 
 class _Readers(ExitStack):

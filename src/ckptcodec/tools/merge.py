@@ -11,10 +11,9 @@ from ckptcodec.core import folding
 from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, refusal
-from ckptcodec.object_graph import keys, merging
-from ckptcodec.object_graph.builder import GraphBuilder
+from ckptcodec.object_graph import keys
+from ckptcodec.object_graph.merging import MergedGraph
 from ckptcodec.object_graph.roles import Objects
-from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors.lazy import LazyTensor
@@ -81,16 +80,16 @@ def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> TensorSet:
     tensors: dict[str, LazyTensor] = {}
     homes: dict[str, str] = {}
     clashes = defaultdict(list)
-    builder = GraphBuilder(TrackableObjectGraph())
+    graphs = MergedGraph()
     for label, source in sources:
         graph = graph_of(source)
-        displaced = merging.add(builder, graph) if graph else {}
+        new_keys = graphs.add(graph) if graph else {}
         for name in sorted(source):
-            rival = displaced.get(name, name)  # one variable may have another key in each source
-            if rival not in homes and name not in homes:
-                tensors[name], homes[name] = source[name], label
+            key = new_keys.get(name, name)
+            if key not in homes:
+                tensors[key], homes[key] = source[name], label
             elif name not in (OBJECT_GRAPH, _SAVE_COUNTER):
-                clashes[homes.get(rival) or homes[name], label].append(name)
+                clashes[homes[key], label].append(name)
     if clashes and refuses_clashes:
         reasons = [f"{a} and {b} both have {folding.listed(n)}" for (a, b), n in clashes.items()]
         summary = (
@@ -98,8 +97,9 @@ def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> TensorSet:
         )
         raise refusal(summary, reasons)
 
-    if sum(OBJECT_GRAPH in source.tensors for source in sources) > 1:
-        tensors[OBJECT_GRAPH] = as_lazy_tensor(OBJECT_GRAPH, builder.graph.SerializeToString())
+    if OBJECT_GRAPH in tensors and len(sources) > 1:
+        graphs.add_variables(tensors)
+        tensors[OBJECT_GRAPH] = as_lazy_tensor(OBJECT_GRAPH, graphs.graph.SerializeToString())
     merged = TensorSet(tensors)
     merged.metadata = {k: v for _, each in reversed(sources) for k, v in each.metadata.items()}
     return merged

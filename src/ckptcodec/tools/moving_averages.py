@@ -8,12 +8,14 @@ from collections.abc import Container, Iterator, Mapping
 
 from ckptcodec.core import folding
 from ckptcodec.errors import InvalidArgumentError, warn
+from ckptcodec.object_graph.places import THROUGH_OPTIMIZER
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.tensors.stored import HasDtypeAndShape
 
 _TF1 = re.compile(r"(?P<variable>.+)/(?:ExponentialMovingAverage|EMA|ema)(?:_[0-9]+)?")
 _KERAS_2 = re.compile(r"(?:.*?/)??average/(?P<variable>.+)")
+_AVERAGES = "_model_variables_moving_average"  # a list of Keras's optimizers
 
 #: An average's key, and those of the variables that it may be of.
 _Candidate = tuple[str, list[str]]
@@ -38,6 +40,7 @@ def by_variable(objects: Objects, unwanted: Container[str]) -> dict[str, str]:
             strays.append(average)
     if not found:
         raise InvalidArgumentError("there are no moving averages of its variables")
+    _require_trained(objects)
     if strays:
         warn(f"these averages are of no stored variable, and stay: {folding.listed(strays)}")
 
@@ -49,6 +52,19 @@ def by_variable(objects: Objects, unwanted: Container[str]) -> dict[str, str]:
             raise InvalidArgumentError(message, tensor=variable)
         chosen[variable] = wanted[0]
     return chosen
+
+
+def _require_trained(objects: Objects) -> None:
+    """Until its first step, Keras 3's averages are zeros."""
+    nodes = objects.graph.nodes if objects.graph else ()
+    for node in nodes:
+        children = {child.local_name: child.node_id for child in node.children}
+        is_averaging = children.keys() >= {_AVERAGES, THROUGH_OPTIMIZER, "_iterations"}
+        if is_averaging and 0 <= children["_iterations"] < len(nodes):
+            for attribute in nodes[children["_iterations"]].attributes:
+                steps = objects.tensors.get(attribute.checkpoint_key)
+                if steps and not steps.shape and steps.read_all() == 0:
+                    raise InvalidArgumentError("it has no averages yet, as it has taken no step")
 
 
 def _candidates(objects: Objects) -> Iterator[_Candidate]:
@@ -97,7 +113,7 @@ def _in_optimizers(graph: TrackableObjectGraph) -> Iterator[tuple[str, str | Non
             if slot.slot_name == "average" and slot.slot_variable_node_id in keys:
                 yield keys[slot.slot_variable_node_id], keys.get(slot.original_variable_node_id)
         lists = children(number)
-        trained = children(lists.get("_trainable_variables"))
-        for position, average in children(lists.get("_model_variables_moving_average")).items():
+        trained = children(lists.get(THROUGH_OPTIMIZER))
+        for position, average in children(lists.get(_AVERAGES)).items():
             if average in keys:
                 yield keys[average], keys.get(trained.get(position, -1))

@@ -43,6 +43,8 @@ def target_for(
         format = source.default_target
     target = choose_target(expand_shard(path, source), format, shards=shards, overwrite=overwrite)
     if metadata:
+        if not isinstance(metadata, Mapping):
+            raise TypeError(f"metadata must be a mapping, not a {type(metadata).__name__}")
         if not all(
             isinstance(text, str) and is_utf8(text) for text in (*metadata, *metadata.values())
         ):

@@ -31,12 +31,16 @@ class Family(ABC):
     #: And those that count layers: each has what comes before the layer's number in a name.
     depths: ClassVar[Mapping[str, str]]
 
+    #: The classes of transformers that it can be written for.
+    architectures: tuple[str, ...]
     #: How the names start that a checkpoint may have though the architecture has no use for them.
     spare: tuple[str, ...] = ()
 
     tokenizer_class: str
     #: Each file that the tokenizer needs, and the names that it may have beside the checkpoint.
     tokenizer_files: ClassVar[Mapping[str, tuple[str, ...]]]
+    #: The settings that are the tokenizer's, and their types.
+    tokenizer_settings: ClassVar[Mapping[str, type]] = {}
 
     def translate(self, settings: Mapping[str, Any]) -> Config:
         """From the authors' keys to transformers'. Any others stay as they are."""
@@ -60,6 +64,10 @@ class Family(ABC):
 
     def tokenizer_config(self, config: Config, tokenizer: Mapping[str, bytes]) -> Config:
         return {}
+
+    def count_tokens(self, tokenizer: Mapping[str, bytes]) -> int | None:
+        """None if the files are not ones that we can read."""
+        return None
 
 
 def affine(name: str, weight: Shape, bias: int) -> dict[str, Shape]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import ClassVar
 
 from ckptcodec.core.regions import Shape
-from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.porting.families.base import Config, Family, Shapes, affine
 
 #: What each has beside the encoder. The first whose parts are all there is chosen.
@@ -20,7 +20,8 @@ _ARCHITECTURES = {
     "BertForNextSentencePrediction": ("cls.seq_relationship", "bert.pooler"),
     "BertModel": ("bert.pooler",),
 }
-_CAPITALISED = re.compile(rb"^(?:##)?[A-Za-z]*[A-Z]", re.MULTILINE)  # unlike [CLS] and <S>
+_SPECIAL = re.compile(r"\[.*\]|<.*>")  # such as [CLS] and <S>
+_STRAY_SHARE = 0.01  # of an uncased vocabulary, where people have added words of their own
 
 
 class Bert(Family):
@@ -44,10 +45,16 @@ class Bert(Family):
         "intermediate_size": ("bert.encoder.layer.0.intermediate.dense.weight", 0),
     }
     depths: ClassVar = {"num_hidden_layers": "bert.encoder.layer."}
+    architectures = tuple(_ARCHITECTURES)
     spare = ("bert.pooler.", "cls.", "classifier.", "qa_outputs.")
 
     tokenizer_class = "BertTokenizer"
     tokenizer_files: ClassVar = {"vocab.txt": ("vocab.txt",)}
+    tokenizer_settings: ClassVar = {"do_lower_case": bool, "strip_accents": bool}
+
+    def measure(self, shapes: Shapes) -> Config:
+        labels = shapes.get("classifier.bias")
+        return {"num_labels": labels[0]} if labels else {}
 
     def assumptions(self, shapes: Shapes) -> Config:
         return {"hidden_act": "gelu"}
@@ -58,8 +65,8 @@ class Bert(Family):
 
         fitting = (name for name, parts in _ARCHITECTURES.items() if all(map(has, parts)))
         found: Config = {"architectures": [next(fitting, "BertModel")]}
-        if labels := shapes.get("classifier.bias"):
-            found["id2label"] = {str(i): f"LABEL_{i}" for i in range(labels[0])}
+        if "classifier.bias" in shapes:
+            found["id2label"] = {str(i): f"LABEL_{i}" for i in range(config.get("num_labels", 1))}
         return found
 
     def weights(self, config: Config) -> dict[str, Shape]:
@@ -93,17 +100,23 @@ class Bert(Family):
             "classifier": dense("classifier", outputs=len(config.get("id2label", ()))),
             "qa_outputs": dense("qa_outputs", outputs=2),
         }
-        if (architecture := config["architectures"][0]) not in _ARCHITECTURES:
-            known = ", ".join(_ARCHITECTURES)
-            raise InvalidArgumentError(f"there is no {architecture!r}; choose from {known}")
-        for part in _ARCHITECTURES[architecture]:
+        for part in _ARCHITECTURES[config["architectures"][0]]:
             found |= parts[part]
         return found
 
     def tokenizer_config(self, config: Config, tokenizer: Mapping[str, bytes]) -> Config:
-        """No file says whether the model is cased, but its vocabulary shows it."""
-        is_cased = bool(_CAPITALISED.search(tokenizer["vocab.txt"]))
-        return {
-            "do_lower_case": config.get("do_lower_case", not is_cased),
-            "model_max_length": config["max_position_embeddings"],
-        }
+        """No file says if the text lost its capitals and accents, but the vocabulary shows it."""
+        words = [token for token in _tokens(tokenizer) if not _SPECIAL.fullmatch(token)]
+        capitalised = sum(word != word.lower() for word in words)
+        accented = sum(not unicodedata.is_normalized("NFD", word) for word in words)
+        found: Config = {"do_lower_case": capitalised <= _STRAY_SHARE * len(words)}
+        if accented > _STRAY_SHARE * len(words):
+            found["strip_accents"] = False
+        return found | {"model_max_length": config["max_position_embeddings"]}
+
+    def count_tokens(self, tokenizer: Mapping[str, bytes]) -> int:
+        return len(_tokens(tokenizer))
+
+
+def _tokens(tokenizer: Mapping[str, bytes]) -> list[str]:
+    return list(filter(None, tokenizer["vocab.txt"].decode().split("\n")))

@@ -11,6 +11,7 @@ from ckptcodec.porting.families.base import Config, Family, Shapes, affine
 
 _RENAMED = {"n_vocab": "vocab_size", "n_ctx": "n_positions"}
 _END_OF_TEXT = re.compile(rb'"<\|endoftext\|>"\s*:\s*([0-9]{1,9})')
+_ENTRY = re.compile(rb'"\s*:\s*[0-9]+\s*[,}]')
 _PUBLISHED_VOCABULARY = 50257  # of which the last token ends a text
 
 
@@ -29,6 +30,7 @@ class Gpt2(Family):
         "n_inner": ("transformer.h.0.mlp.c_fc.weight", 1),
     }
     depths: ClassVar = {"n_layer": "transformer.h."}
+    architectures = ("GPT2LMHeadModel", "GPT2Model")
 
     tokenizer_class = "GPT2Tokenizer"
     tokenizer_files: ClassVar = {
@@ -64,3 +66,6 @@ class Gpt2(Family):
 
     def tokenizer_config(self, config: Config, tokenizer: Mapping[str, bytes]) -> Config:
         return {"model_max_length": config["n_positions"]}
+
+    def count_tokens(self, tokenizer: Mapping[str, bytes]) -> int:
+        return len(_ENTRY.findall(tokenizer["vocab.json"]))

@@ -14,12 +14,11 @@ _BINDINGS = {
     "Unitransformer.d_model": "d_model",
     "DenseReluDense.hidden_size": "d_ff",
     "DenseReluDense.activation": "feed_forward_proj",
-    "DenseReluDense.dropout_rate": "dropout_rate",
+    "Unitransformer.shared_embedding_and_softmax_weights": "tie_word_embeddings",
     "SelfAttention.key_value_size": "d_kv",
     "SelfAttention.num_heads": "num_heads",
     "SelfAttention.relative_attention_num_buckets": "relative_attention_num_buckets",
     "LayerStack.norm_epsilon": "layer_norm_epsilon",
-    "sublayer_rms_norm.epsilon": "layer_norm_epsilon",
     "make_layer_stack.num_layers": "num_layers",
 }
 # These change what the model computes, leave no trace in its shapes, and have no counterpart.
@@ -41,7 +40,7 @@ class T5(Family):
     scopes = ("encoder/", "decoder/", "shared/")
 
     settings_file = "operative_config.gin"
-    settings = (*_BINDINGS.values(), "num_decoder_layers")
+    settings = (*_BINDINGS.values(), "num_decoder_layers", "dropout_rate")
     sizes: ClassVar = {
         "vocab_size": ("shared.weight", 0),
         "d_model": ("shared.weight", 1),
@@ -50,25 +49,30 @@ class T5(Family):
         "num_heads": (f"encoder.{_POSITION_BIAS}", 1),
     }
     depths: ClassVar = {"num_layers": "encoder.block.", "num_decoder_layers": "decoder.block."}
+    architectures = ("T5ForConditionalGeneration",)
     spare = ("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.",)
 
     tokenizer_class = "T5Tokenizer"
     tokenizer_files: ClassVar = {"spiece.model": ("spiece.model", "sentencepiece.model")}
+    tokenizer_settings: ClassVar = {"extra_ids": int}
 
     def translate(self, settings: Mapping[str, Any]) -> Config:
         macros = {key: value for key, value in settings.items() if "." not in key}
+        if epsilon := settings.get("sublayer_rms_norm.epsilon"):  # a stack's own comes before it
+            macros["layer_norm_epsilon"] = epsilon
         bound: Config = {}
         for name, value in settings.items():
             stack, _, binding = name.rpartition("/")
             if value != _FIXED.get(binding, value):
                 raise UnsupportedError(f"transformers has no T5 with {name} = {value}")
-            if (key := _BINDINGS.get(binding)) and value is not None:
+            key = _BINDINGS.get(binding)
+            if key and value is not None and (stack, key) != ("encoder", "tie_word_embeddings"):
                 if key == "feed_forward_proj":
                     value = _feed_forward(value)
                 elif (stack, key) == ("decoder", "num_layers"):
                     key = "num_decoder_layers"
                 if bound.setdefault(key, value) != value:
-                    raise UnsupportedError(f"transformers has one {key} for encoder and decoder")
+                    raise UnsupportedError(f"transformers has one {key}, but the stacks have two")
         return macros | bound
 
     def measure(self, shapes: Shapes) -> Config:
@@ -113,6 +117,10 @@ class T5(Family):
                     found[f"{layer}.layer_norm.weight"] = (width,)
                     found |= {f"{layer}.{kind}.{n}.weight": s for n, s in layers[kind].items()}
         return found
+
+    def tokenizer_config(self, config: Config, tokenizer: Mapping[str, bytes]) -> Config:
+        """transformers adds 100 sentinels, which mT5's vocabulary has already."""
+        return {"extra_ids": 0} if b"<extra_id_0>" in tokenizer["spiece.model"] else {}
 
 
 def _feed_forward(activation: object) -> str:

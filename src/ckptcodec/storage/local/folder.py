@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
 from ckptcodec.storage import temporary
@@ -20,9 +21,11 @@ def require_replaceable(folder: str, *, overwrite: bool, needed: Iterable[str]) 
         raise CheckpointNotFoundError(message, file=folder)
     if not os.path.lexists(real):
         return
+    # Of a link, both it and what it leads to.
+    homes = [os.path.realpath(each) for path in needed for each in (path, os.path.dirname(path))]
     if not os.path.isdir(real):
         reason = "this is not a folder; give the name of one to make"
-    elif any(os.path.commonpath([real, os.path.realpath(path)]) == real for path in needed):
+    elif any(Path(home).is_relative_to(real) for home in homes):
         reason = "the source is in this folder, so it is never replaced; give a new one"
     elif os.path.samefile(real, os.curdir):
         reason = "this is the current folder, so it is never replaced; give a new one"

@@ -107,5 +107,7 @@ class Archive(RemoteStore):
         except FAULTS as error:
             if isinstance(error, OSError) and error.errno:  # the system's, and not gzip's or bz2's
                 raise
-            message = f"this is not a valid {self._address.scheme} archive ({type(error).__name__})"
+            message = (
+                f"this is not a valid {self._address.scheme} archive, or is cut short or damaged"
+            )
             raise UnknownFormatError(message, file=str(self._file)) from None
