@@ -33,6 +33,8 @@ __all__ = [
     "DiffSummary",
     "ExportReport",
     "LimitExceededError",
+    "LoadReport",
+    "MatchReport",
     "OperationContext",
     "PipelinePerformanceMetrics",
     "Problem",
@@ -43,6 +45,7 @@ __all__ = [
     "TensorDiff",
     "TensorInfo",
     "TensorNotFoundError",
+    "TensorPair",
     "TensorStats",
     "TuneReport",
     "UnknownFormatError",
@@ -56,6 +59,8 @@ __all__ = [
     "export",
     "iter_records",
     "load",
+    "load_into",
+    "match",
     "merge",
     "open",
     "profile",
@@ -73,6 +78,9 @@ if TYPE_CHECKING:
     from ckptcodec.metrics.profile import profile
     from ckptcodec.metrics.records import OperationContext, PipelinePerformanceMetrics
     from ckptcodec.porting.export import ExportReport, export
+    from ckptcodec.porting.load_into import LoadReport, load_into
+    from ckptcodec.porting.match import MatchReport, match
+    from ckptcodec.porting.matching.pairing import TensorPair
     from ckptcodec.records import iter_records, write_records
     from ckptcodec.snapshots.manager import SnapshotManager, StateSnapshotStats
     from ckptcodec.snapshots.manifest import Snapshot
@@ -91,6 +99,9 @@ else:
         "metrics.profile": ["profile"],
         "metrics.records": ["OperationContext", "PipelinePerformanceMetrics"],
         "porting.export": ["ExportReport", "export"],
+        "porting.load_into": ["LoadReport", "load_into"],
+        "porting.match": ["MatchReport", "match"],
+        "porting.matching.pairing": ["TensorPair"],
         "records": ["iter_records", "write_records"],
         "snapshots.manager": ["SnapshotManager", "StateSnapshotStats"],
         "snapshots.manifest": ["Snapshot"],

@@ -90,6 +90,24 @@ def test_the_outputs_are_those_of_the_older_loaders(tiny, tmp_path, kind):
     assert_outputs(load(tmp_path / "out"), torch.load(tiny / kind / "reference.pt"))
 
 
+def test_those_loaders_run_unchanged_with_no_tensorflow(tiny, tmp_path, without_tensorflow):
+    folders = [
+        shutil.copytree(tiny / kind, tmp_path / kind) for kind in ("bert-pretraining", "gpt2")
+    ]
+    for folder in folders:
+        (folder / "reference.pt").unlink()
+    words = [
+        "-m",
+        "ckptcodec.compat",
+        older_transformers.__file__,
+        *(f / "m.ckpt" for f in folders),
+    ]
+    without_tensorflow(*words, first=[authors.transformers_4()["PYTHONPATH"]])
+    for folder in folders:
+        found, wanted = (torch.load(f / "reference.pt") for f in (folder, tiny / folder.name))
+        torch.testing.assert_close(found, wanted)
+
+
 @pytest.mark.parametrize(
     "architecture", ["BertForMaskedLM", "BertForNextSentencePrediction", "BertModel"]
 )
@@ -184,6 +202,11 @@ def test_published_models(tmp_path, name, model_class, beside):
         shutil.copy(huggingface_hub.hf_hub_download(name, theirs), tmp_path / "tf" / authors_name)
     run_transformers_4([checkpoint])
     assert_outputs(original, torch.load(tmp_path / "tf" / "reference.pt"), tolerance=1e-3)
+
+    matched = cc.match(checkpoint, tmp_path / "original")
+    assert matched.ok
+    by_match = cc.convert(checkpoint, tmp_path / "matched.safetensors", rules=matched.rules).path
+    assert not cc.diff(by_match, tmp_path / "original").summary.has_changes()
 
     heads = {"bert": {"num_attention_heads": 12}, "gpt2": {"n_head": 12}}.get(config.model_type)
     cc.export(checkpoint, tmp_path / "out", config=heads)

@@ -143,3 +143,25 @@ def test_a_savers_folder(tmp_path):
     assert [snapshot.id for snapshot in manager.prune()] == [0]
     assert not list(tmp_path.glob("model.ckpt-0*"))
     assert tf.train.latest_checkpoint(tmp_path) == manager.latest().path
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor"), [("absent", "w"), ("m", "absent"), ("text", "w"), ("empty", "w")]
+)
+def test_an_error_is_of_the_class_that_tensorflow_raises(tmp_path, name, tensor):
+    cc.save(tmp_path / "m", {"w": 1.0}, "bundle")
+    (tmp_path / "text").write_text("no checkpoint")
+    (tmp_path / "empty").mkdir()
+    with pytest.raises((tf.errors.OpError, ValueError)) as theirs:
+        tf.train.load_variable(str(tmp_path / name), tensor)
+    with pytest.raises(theirs.type) as ours:
+        cc.compat.load_variable(str(tmp_path / name), tensor)
+    assert isinstance(ours.value, cc.CheckpointError)
+
+
+def test_the_state_of_a_folder(tmp_path):
+    manager = tf.train.CheckpointManager(tf.train.Checkpoint(w=tf.Variable(1)), tmp_path, 2)
+    for _ in range(3):
+        manager.save()
+    ours, theirs = (each.train.get_checkpoint_state(str(tmp_path)) for each in (cc.compat, tf))
+    assert str(ours) == str(theirs)

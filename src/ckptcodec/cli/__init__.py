@@ -24,7 +24,7 @@ _FAILED = 2
 _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 _HELP = ["-h", "--help"]
 _COMMANDS = (
-    *("ls", "show", "records", "verify", "salvage", "diff", "stats"),
+    *("ls", "show", "records", "verify", "salvage", "diff", "match", "stats"),
     *("export", "convert", "merge", "average", "snapshots", "tune"),
 )
 

@@ -5,10 +5,9 @@ Its flags take optional and repeated values in argparse's way, so argparse reads
 
 from __future__ import annotations
 
-import math
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +19,6 @@ from ckptcodec.core.lazy_numpy import np
 if TYPE_CHECKING:
     import argparse
 
-    from ckptcodec import compat
-
 _FLAG = re.compile(r"--(file|tensor_|all_|count_|printoptions)")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
@@ -31,52 +28,22 @@ def is_meant(args: Sequence[str]) -> bool:
 
 
 def run(args: Sequence[str]) -> None:
-    from ckptcodec import compat  # the other commands need not wait for it
+    from ckptcodec.compat import inspect_checkpoint, readers  # no other command waits for them
 
     flags = _parser().parse_args(args)
-    reader = compat.load_checkpoint(flags.file_name)
+    report = inspect_checkpoint.report(
+        readers.load_checkpoint(flags.file_name),
+        flags.tensor_name,
+        all_tensors=flags.all_tensors,
+        all_tensor_names=flags.all_tensor_names,
+        exclude=flags.count_exclude_pattern,
+    )
     with _print_options(dict(flags.printoptions)):
-        for text in _report(reader, flags):
+        for text in report:
             # Scripts get TensorFlow's very bytes, but a terminal must not obey a tensor's name.
             if sys.stdout.isatty():
                 text = "\n".join(map(output.printable, text.split("\n")))
             print(text)
-
-
-def _report(reader: compat.CheckpointReader, flags: argparse.Namespace) -> Iterator[str]:
-    shapes, types = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
-
-    def title(name: str) -> str:
-        return f"tensor: {name} ({types[name].name}) {shapes[name]}"
-
-    def values(name: str) -> str:
-        if types[name].name in ("variant", "resource"):
-            return "<not convertible to a numpy dtype>"
-        return str(reader.get_tensor(name))
-
-    if flags.all_tensors or flags.all_tensor_names:
-        for name in shapes:
-            yield title(name)
-            if flags.all_tensors:
-                yield values(name)
-    elif flags.tensor_name:
-        if not reader.has_tensor(flags.tensor_name):
-            yield f"Tensor {flags.tensor_name} not found in checkpoint"
-            reader.get_tensor(flags.tensor_name)  # raises, with the names that come near
-        yield title(flags.tensor_name)
-        yield values(flags.tensor_name)
-    else:
-        yield reader.debug_string().decode(errors="ignore")
-
-    counts = {name: math.prod(shape) for name, shape in shapes.items()}
-    exclude = flags.count_exclude_pattern
-    if exclude and exclude.pattern:
-        excluded = [counts.pop(name) for name in shapes if exclude.search(name)]
-        yield (
-            f"# Excluding {len(excluded)} tensors ({sum(excluded)} params) "
-            f"that match {exclude.pattern} when counting."
-        )
-    yield f"# Total number of params: {sum(counts.values())}"
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,16 +1,17 @@
-"""Stand-ins for the checkpoint readers in ``tf.train``.
+"""Stand-ins for the parts of TensorFlow that read checkpoints.
 
-``from ckptcodec import compat as tf`` is enough for a script that calls
-``tf.train.list_variables`` and the like. They take every path that ``ckptcodec.open`` takes,
-and raise ckptcodec's errors.
+``python -m ckptcodec.compat SCRIPT`` or ``install()`` makes ``import tensorflow`` give them, and
+``from ckptcodec import compat as tf`` does for one module. They take every path that
+``ckptcodec.open`` takes, and raise errors that are both ours and those of ``tf.errors``.
 """
 
-from types import SimpleNamespace
+from typing import Any
 
-from ckptcodec.compat.dtypes import DType as DType  # pickles look for these two here
+from ckptcodec.compat.modules import TENSORFLOW, install
 from ckptcodec.compat.readers import CheckpointReader as CheckpointReader
 from ckptcodec.compat.readers import (
     NewCheckpointReader,
+    get_checkpoint_state,
     latest_checkpoint,
     list_variables,
     load_checkpoint,
@@ -19,6 +20,8 @@ from ckptcodec.compat.readers import (
 
 __all__ = [
     "NewCheckpointReader",
+    "get_checkpoint_state",
+    "install",
     "latest_checkpoint",
     "list_variables",
     "load_checkpoint",
@@ -26,12 +29,10 @@ __all__ = [
     "train",
 ]
 
+train = TENSORFLOW.train
+v1 = TENSORFLOW.compat.v1
 
-#: So that this module can stand where a script has ``tf``.
-train = SimpleNamespace(
-    NewCheckpointReader=NewCheckpointReader,
-    latest_checkpoint=latest_checkpoint,
-    list_variables=list_variables,
-    load_checkpoint=load_checkpoint,
-    load_variable=load_variable,
-)
+
+def __getattr__(name: str) -> Any:
+    """So that this module can stand where a script has ``tf``."""
+    return getattr(TENSORFLOW, name)

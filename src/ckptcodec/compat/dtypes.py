@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 from ckptcodec.core import dtypes
@@ -48,3 +49,33 @@ class DType:
 
     def __str__(self) -> str:
         return f"<dtype: {self.name!r}>"
+
+
+BY_NAME = {name: DType(dtype) for name, dtype in dtypes.BY_NAME.items()}
+BY_NAME |= {"half": BY_NAME["float16"], "double": BY_NAME["float64"]}
+
+
+def __getattr__(name: str) -> DType:
+    """This module is also ``ckptcodec.compat.dtypes``, which stands for ``tf.dtypes``."""
+    if name not in BY_NAME:
+        raise AttributeError(f"tf.dtypes.{name} needs the real TensorFlow")
+    return BY_NAME[name]
+
+
+def as_dtype(type_value: Any) -> DType:
+    for name, dtype in BY_NAME.items():
+        if type_value == name if isinstance(type_value, str) else dtype == type_value:
+            return dtype
+    raise TypeError(f"{type_value!r} is no type of TensorFlow's")
+
+
+def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
+    """An array, which like an eager tensor has the method ``numpy``."""
+    with np.errstate(all="ignore"):
+        return np.asarray(x).astype(as_dtype(dtype).as_numpy_dtype).view(_eager_array())
+
+
+@cache
+def _eager_array() -> type:
+    """Made late, since NumPy is imported late."""
+    return type("EagerArray", (np.ndarray,), {"numpy": lambda self: np.asarray(self)[()]})

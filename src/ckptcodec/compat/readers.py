@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ckptcodec.compat.dtypes import DType
+from ckptcodec.compat.errors import translating
 from ckptcodec.core import dtypes
 from ckptcodec.discovery import state_file
 from ckptcodec.discovery.resolve import follow_state_file, locate
 from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.formats.base import DebugEntry
-from ckptcodec.proto import DataType
+from ckptcodec.proto import CheckpointState, DataType
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors import reader
@@ -32,7 +33,7 @@ class CheckpointReader:
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
         """As in TensorFlow, a scalar comes as a NumPy scalar or ``bytes``, not as an array."""
-        with self._set.reading():
+        with translating(), self._set.reading():
             tensor = self._set.stored(_text(tensor_str))
             array = reader.read(tensor, ..., copy=True, threads=self._set.threads)
         return array if array.ndim else array[()]
@@ -52,7 +53,9 @@ class CheckpointReader:
 
 def load_checkpoint(ckpt_dir_or_file: AnyPath) -> CheckpointReader:
     """A reader for a checkpoint, or for the latest one in a folder."""
-    return CheckpointReader(StoredSet(_first_file(ckpt_dir_or_file)))
+    file = _first_file(ckpt_dir_or_file)
+    with translating():
+        return CheckpointReader(StoredSet(file))
 
 
 def NewCheckpointReader(filepattern: AnyPath) -> CheckpointReader:  # noqa: N802
@@ -67,7 +70,9 @@ def list_variables(ckpt_dir_or_file: AnyPath) -> list[tuple[str, list[int]]]:
 
 def load_variable(ckpt_dir_or_file: AnyPath, name: str) -> Any:
     """One tensor, whose name may end in ":0"."""
-    return _recent_reader(_first_file(ckpt_dir_or_file)).get_tensor(name.removesuffix(":0"))
+    file = _first_file(ckpt_dir_or_file)
+    with translating():
+        return _recent_reader(file).get_tensor(name.removesuffix(":0"))
 
 
 def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = None) -> str | None:
@@ -83,13 +88,37 @@ def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = Non
         return None
 
 
+def get_checkpoint_state(
+    checkpoint_dir: AnyPath, latest_filename: str | None = None
+) -> CheckpointState | None:
+    """The folder's state file, with its paths made to start at the folder; None if there is none.
+
+    ``model_checkpoint_path`` is what ``latest_checkpoint`` gives, if that finds a checkpoint.
+    """
+    folder = resolve(checkpoint_dir)
+    state = state_file.read(folder / (latest_filename or state_file.NAME))
+    if state.latest is None:
+        return None
+    times = list(state.managed.values())
+    return CheckpointState(
+        model_checkpoint_path=latest_checkpoint(folder, latest_filename)
+        or str(folder / state.latest),
+        all_model_checkpoint_paths=[str(folder / name) for name in state.managed],
+        all_model_checkpoint_timestamps=times if any(times) else None,
+        last_preserved_timestamp=state.last_preserved,
+    )
+
+
 def _first_file(path: AnyPath | None) -> StorePath:
     """A name for the checkpoint that TensorFlow would take ``path`` for, and for no other."""
     if path is None:
         raise TypeError(
             "the path is None, as latest_checkpoint gives for a folder with no state file"
         )
-    return locate(resolve(path), as_tensorflow=True).files[0]
+    with translating():
+        given = resolve(path)
+        with translating(is_of_a_folder=given.is_folder()):
+            return locate(given, as_tensorflow=True).files[0]
 
 
 class _Recent(NamedTuple):

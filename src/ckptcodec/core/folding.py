@@ -17,6 +17,10 @@ def outline(name: str) -> tuple[str, ...]:
     return tuple(_NUMBER.split(name)[::2])
 
 
+def numbers(name: str) -> list[str]:
+    return _NUMBER.findall(name)
+
+
 def fold(names: Iterable[str]) -> list[str]:
     alike = defaultdict(list)
     for name in names:

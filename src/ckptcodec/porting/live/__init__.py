@@ -1,0 +1,1 @@
+"""Filling a model that is in memory. Its framework is never imported here."""

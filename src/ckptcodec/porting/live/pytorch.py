@@ -1,0 +1,51 @@
+"""A ``torch.nn.Module``, which is filled by the names in its ``state_dict``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ckptcodec.core.lazy_numpy import Array
+from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.porting.live.base import Pairing, Weight
+from ckptcodec.tensors.sets import TensorSet
+
+_COUNTER = "num_batches_tracked"  # which TensorFlow has not, and PyTorch does not ask for
+
+
+class TorchModel:
+    follows_graph = False
+
+    def __init__(self, module: Any, torch: Any) -> None:
+        self._module, self._torch = module, torch
+        state = module.state_dict(keep_vars=True)
+        self._tensors = {name: each for name, each in state.items() if torch.is_tensor(each)}
+        for name, tensor in self._tensors.items():
+            if torch.nn.parameter.is_lazy(tensor):
+                raise InvalidArgumentError("it has no shape yet; run the model once", tensor=name)
+            if tensor.is_meta:
+                message = "it is on the meta device, and so holds no values; call to_empty first"
+                raise InvalidArgumentError(message, tensor=name)
+
+    def pair(self, source: TensorSet, *, has_rules: bool) -> Pairing:
+        given = {id(tensor) for name, tensor in self._tensors.items() if name in source}
+        weights = {
+            name: Weight(
+                tuple(tensor.shape),
+                str(tensor.dtype).removeprefix("torch."),
+                name if name in source else None,
+                is_optional=id(tensor) in given or name.rpartition(".")[2] == _COUNTER,
+            )
+            for name, tensor in self._tensors.items()
+        }
+        return Pairing(weights)
+
+    def assign(self, values: Mapping[str, Array]) -> None:
+        with self._torch.no_grad():
+            for name, array in values.items():
+                if array.size:  # as bytes, since PyTorch takes no bfloat16 from NumPy
+                    target, flat = (
+                        self._tensors[name],
+                        self._torch.from_numpy(array.ravel().view("u1")),
+                    )
+                    target.copy_(flat.view(target.dtype).reshape(array.shape))

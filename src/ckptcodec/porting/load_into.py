@@ -1,0 +1,147 @@
+"""Filling a Keras 3 model or a PyTorch module from a checkpoint."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ckptcodec.core import dtypes, folding, parallel, tuning
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.engine.object_graph import graph_of
+from ckptcodec.errors import CheckpointError, add_location, refusal
+from ckptcodec.object_graph.roles import Objects
+from ckptcodec.porting.live.base import LiveModel, Pairing, Weight
+from ckptcodec.porting.live.keras3 import KerasModel
+from ckptcodec.porting.live.pytorch import TorchModel
+from ckptcodec.porting.roles import weights_of
+from ckptcodec.rules import applying, reading
+from ckptcodec.rules.reading import Rules
+from ckptcodec.rules.rule import RuleSet
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.tensors import arrays
+from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.tools.inputs import Tensors, opened
+
+
+@dataclass(frozen=True)
+class LoadReport:
+    #: The key of the tensor that each of the model's weights was given.
+    loaded: dict[str, str]
+    #: The model's weights that the checkpoint has nothing for.
+    missing: list[str]
+    #: The checkpoint's weights that the model has no place for.
+    unexpected: list[str]
+    #: By the model's names, how each tensor of another shape or kind differs.
+    mismatched: dict[str, str]
+
+    @property
+    def ok(self) -> bool:
+        return not (self.missing or self.unexpected or self.mismatched)
+
+
+def load_into(
+    model: object,
+    source: Tensors,
+    rules: Rules | None = None,
+    strict: bool = True,
+    *,
+    storage_options: StorageOptions = None,
+) -> LoadReport:
+    """Fill a Keras 3 model or a ``torch.nn.Module``. docs/models.md says how weights are paired.
+
+    With ``strict``, anything missing, unexpected or mismatched is an error. All values are read and
+    checked before the first is assigned, so an error leaves the model as it was.
+    """
+    live = _live(model)
+    rule_set = reading.read_if_given(rules, False, storage_options)
+    with opened(source, storage_options) as given:
+        tensors, ignored = _after_rules(given, rule_set, keeps_graph=live.follows_graph)
+        pairing = live.pair(tensors, has_rules=rule_set is not None)
+        report = _report(pairing, tensors, ignored)
+        if strict and not report.ok:
+            summary = "the checkpoint does not fit the model, which is untouched"
+            raise refusal(summary, list(_reasons(report)), str(given.path) if given.path else None)
+
+        def read(name: str, threads: int) -> Array:
+            key = report.loaded[name]
+            return _values(key, tensors[key], pairing.weights[name].dtype)
+
+        sizes = [tensors[key].nbytes for key in report.loaded.values()]
+        threads = tuning.thread_count(given.threads)
+        values = parallel.parallel_map(read, list(report.loaded), sizes, threads)
+    live.assign(dict(zip(report.loaded, values, strict=True)))
+    return report
+
+
+def _live(model: object) -> LiveModel:
+    """Keras comes first: on its PyTorch back end, a layer is a module too."""
+    keras, torch = sys.modules.get("keras"), sys.modules.get("torch")
+    if isinstance(model, getattr(keras, "Layer", ())):
+        return KerasModel(model, keras)
+    if torch is not None and isinstance(model, torch.nn.Module):
+        return TorchModel(model, torch)
+    kind = f"{type(model).__module__}.{type(model).__name__}"
+    raise TypeError(f"the model must be of Keras 3 or a torch.nn.Module, not a {kind}")
+
+
+def _after_rules(
+    given: TensorSet, rules: RuleSet | None, *, keeps_graph: bool
+) -> tuple[TensorSet, set[str]]:
+    """The tensors, and those of their names that are not weights."""
+    others = given.keys() - weights_of(Objects(given))
+    if rules is None:
+        return given, others
+    applied = applying.apply(rules, given, graph_of(given), keeps_graph=keeps_graph)
+    made_of_others = (use for use in applied.uses if others.issuperset(use.sources))
+    return TensorSet(applied.tensors), {name for use in made_of_others for name in use.targets}
+
+
+def _report(pairing: Pairing, tensors: TensorSet, ignored: set[str]) -> LoadReport:
+    loaded, missing, mismatched = {}, [], {}
+    for name, weight in pairing.weights.items():
+        if weight.key is None:
+            missing += [] if weight.is_optional else [name]
+        elif difference := _difference(tensors[weight.key], weight):
+            mismatched[name] = difference
+        else:
+            loaded[name] = weight.key
+    placed = {weight.key for weight in pairing.weights.values()}
+    unexpected = sorted(tensors.keys() - placed - ignored - pairing.spare)
+    return LoadReport(loaded, missing, unexpected, mismatched)
+
+
+def _difference(tensor: LazyTensor, weight: Weight) -> str | None:
+    if tensor.shape != weight.shape:
+        is_transposed = sorted(tensor.shape) == sorted(weight.shape)
+        hint = ", so it needs a rule with rearrange" if is_transposed else ""
+        return f"{list(tensor.shape)} in the checkpoint but {list(weight.shape)} in the model{hint}"
+    kinds = {tensor.dtype.kind, dtypes.BY_NAME.get(weight.dtype, dtypes.unknown(weight.dtype)).kind}
+    if "unknown" in kinds or (len(kinds) > 1 and kinds != {"int", "uint"}):
+        return f"{tensor.dtype.name} in the checkpoint but {weight.dtype} in the model"
+    return None
+
+
+def _reasons(report: LoadReport) -> Iterator[str]:
+    if report.missing:
+        yield f"missing: {folding.listed(report.missing)}"
+    if report.unexpected:
+        yield f"unexpected: {folding.listed(report.unexpected)}"
+    alike = defaultdict(list)
+    for name, difference in report.mismatched.items():
+        alike[difference].append(name)
+    for difference, names in alike.items():
+        yield f"mismatched: {folding.listed(names)}: {difference}"
+    if report.missing and report.unexpected:
+        yield "ckptcodec.match can find rules for other names; strict=False loads what fits"
+
+
+def _values(key: str, tensor: LazyTensor, dtype: str) -> Array:
+    try:
+        values, _ = arrays.prepare(tensor.read_all(), dtype)
+    except CheckpointError as error:
+        add_location(error, tensor=key)
+        raise
+    return np.require(values, dtypes.BY_NAME[dtype].numpy, ["C", "WRITEABLE"])

@@ -1,0 +1,1 @@
+"""Pairing the weights of two checkpoints, whatever they are called."""

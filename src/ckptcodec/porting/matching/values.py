@@ -1,0 +1,194 @@
+"""Finding the tensors that hold the same values, in any order of axes and at any precision."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from ckptcodec.core import dtypes
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.engine import jobs
+from ckptcodec.engine.jobs import RunOptions
+from ckptcodec.engine.progress import Meter
+from ckptcodec.porting.matching import axes
+from ckptcodec.porting.matching.axes import Order
+from ckptcodec.tensors import arrays
+from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tools import numbers
+
+#: Weights often pass through these on their way into a file of another type.
+_HALVES = (dtypes.BY_NAME["float16"], dtypes.BY_NAME["bfloat16"])
+_PROBES = 64  # elements that are compared first, to rule out an order cheaply
+
+
+class Rounding(NamedTuple):
+    """The type that one side's values are rounded to before they are compared, if any."""
+
+    source: DType | None = None
+    target: DType | None = None
+
+
+class Fingerprint(NamedTuple):
+    is_float: bool
+    lengths: tuple[int, ...]
+    #: The sum of a hash of each value, which no order changes.
+    total: int
+    is_constant: bool
+
+
+class Candidates(NamedTuple):
+    """Tensors that seem to be all equal."""
+
+    sources: list[str]
+    targets: list[str]
+    rounding: Rounding
+    is_constant: bool
+
+
+class Side:
+    def __init__(self, tensors: Mapping[str, LazyTensor]) -> None:
+        self.tensors = tensors
+        self._prints: dict[tuple[str, DType | None], Fingerprint] = {}
+
+    def take_prints(self, names: list[str], to: DType | None, options: RunOptions) -> None:
+        sizes = [self.tensors[name].nbytes for name in names]
+        found = jobs.run(partial(self._fingerprint, to), names, sizes, options)
+        self._prints |= {(name, to): each for name, each in zip(names, found, strict=True)}
+
+    def by_print(self, names: list[str], to: DType | None) -> dict[Fingerprint, list[str]]:
+        groups = defaultdict(list)
+        for name in names:
+            groups[self._prints[name, to]].append(name)
+        return groups
+
+    def values(self, name: str, to: DType | None) -> Array:
+        """Without the axes of length 1."""
+        tensor = self.tensors[name]
+        return _rounded(tensor.read_all(), tensor.dtype, to).reshape(axes.squeezed(tensor.shape))
+
+    def _fingerprint(self, to: DType | None, name: str, threads: int, meter: Meter) -> Fingerprint:
+        tensor = self.tensors[name]
+        total, first, is_constant = 0, None, True
+        for chunk in meter.watch(tensor).chunks(numbers.CHUNK_ELEMENTS):
+            bits = _bits(_rounded(chunk, tensor.dtype, to))
+            first = bits[:1].copy() if first is None else first
+            is_constant = is_constant and bool((bits == first).all())
+            bits ^= bits >> np.uint64(32)
+            bits *= np.uint64(0x9E3779B97F4A7C15)
+            bits ^= bits >> np.uint64(29)
+            total += int(bits.sum())
+        is_float = tensor.dtype.kind in ("float", "complex")
+        return Fingerprint(is_float, axes.lengths(tensor.shape), total % 2**64, is_constant)
+
+
+class Values:
+    def __init__(self, source: Side, target: Side, options: RunOptions) -> None:
+        self._source, self._target, self._options = source, target, options
+
+    def candidates(self) -> list[Candidates]:
+        """Each tensor is among one lot at most. Those that are equal as they are come first."""
+        sources, targets = list(self._source.tensors), list(self._target.tensors)
+        found: list[Candidates] = []
+        for rounding in self._roundings():
+            found += self._candidates(sources, targets, rounding)
+            sources = sorted(set(sources).difference(*(lot.sources for lot in found)))
+            targets = sorted(set(targets).difference(*(lot.targets for lot in found)))
+        return found
+
+    def order_of(self, source: str, target: str, rounding: Rounding) -> Order | None:
+        """Compares the two in full. None if they differ after all."""
+        old = self._source.values(source, rounding.source)
+        new = self._target.values(target, rounding.target)
+        probe = np.unravel_index(
+            np.arange(_PROBES) * 2654435761 % max(1, new.size), new.shape or (1,)
+        )
+        for order in axes.orders(old.shape, new.shape):
+            moved = old.transpose(order)
+            is_hopeful = new.ndim < 2 or not new.size or _are_equal(moved[probe], new[probe])
+            if is_hopeful and _are_equal(moved, new):
+                return order
+        return None
+
+    def _roundings(self) -> Iterator[Rounding]:
+        yield Rounding()
+        for field, other in (("source", self._target), ("target", self._source)):
+            present = {tensor.dtype for tensor in other.tensors.values()}
+            floats = (dtype for dtype in {*present, *_HALVES} if dtype.kind == "float")
+            for dtype in sorted(floats, key=lambda dtype: (-dtype.bits, dtype.name)):
+                yield Rounding(**{field: dtype})
+
+    def _candidates(
+        self, sources: list[str], targets: list[str], rounding: Rounding
+    ) -> Iterator[Candidates]:
+        source, target = self._source, self._target
+        sources = _worth_trying(source, sources, rounding.source, target, targets)
+        targets = _worth_trying(target, targets, rounding.target, source, sources)
+        for side, names, to in (
+            (source, sources, rounding.source),
+            (target, targets, rounding.target),
+        ):
+            if to or rounding == Rounding():
+                side.take_prints(names, to, self._options)
+        theirs = target.by_print(targets, rounding.target)
+        for fingerprint, ours in source.by_print(sources, rounding.source).items():
+            if fingerprint in theirs:
+                lot = Candidates(ours, theirs[fingerprint], rounding, fingerprint.is_constant)
+                is_plain = lot.is_constant or len(lot.sources) == len(lot.targets) == 1
+                yield from [lot] if is_plain else self._told_apart(lot)
+
+    def _told_apart(self, lot: Candidates) -> Iterator[Candidates]:
+        """Masks and the like have the same values, but in other places."""
+        groups: defaultdict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        for name in lot.sources:
+            groups[_digest(self._source.values(name, lot.rounding.source))][0].append(name)
+        for name in lot.targets:
+            groups[_digest(self._target.values(name, lot.rounding.target))][1].append(name)
+        for sources, targets in groups.values():
+            if sources and targets:
+                yield lot._replace(sources=sources, targets=targets)
+
+
+def _worth_trying(
+    side: Side, names: list[str], to: DType | None, other: Side, others: list[str]
+) -> list[str]:
+    """Those that have a shape's counterpart, and that the rounding could change."""
+    present = {axes.lengths(other.tensors[name].shape) for name in others}
+
+    def is_worth_it(tensor: LazyTensor) -> bool:
+        is_narrowed = to is None or (
+            tensor.dtype.kind == "float" and tensor.dtype is not to and tensor.dtype.bits >= to.bits
+        )
+        return is_narrowed and axes.lengths(tensor.shape) in present
+
+    return [name for name in names if is_worth_it(side.tensors[name])]
+
+
+def _rounded(values: Array, dtype: DType, to: DType | None) -> Array:
+    return values if to is None else arrays.rounded(values, dtype, to)[0]
+
+
+def _bits(values: Array) -> Array:
+    """Flat, and the same for equal numbers of any type: every zero and every NaN included."""
+    with np.errstate(invalid="ignore"):
+        wide = np.ascontiguousarray(numbers.widened(values)).reshape(-1).view(np.float64)
+        wide += 0.0
+    wide[np.isnan(wide)] = np.nan
+    return wide.view(np.uint64)
+
+
+def _are_equal(old: Array, new: Array) -> bool:
+    if old.dtype != new.dtype:  # ml_dtypes's types do not all compare with each other
+        old, new = (a if a.dtype.isbuiltin == 1 else a.astype(np.float32) for a in (old, new))
+    with np.errstate(invalid="ignore"):
+        is_same = old == new
+        return bool(is_same.all() or (is_same | ((old != old) & (new != new))).all())
+
+
+def _digest(values: Array) -> bytes:
+    """The same for any order of the axes, and otherwise as good as unique."""
+    orders = axes.orders(values.shape, axes.lengths(values.shape))
+    return min(hashlib.blake2b(_bits(values.transpose(order)).data).digest() for order in orders)
