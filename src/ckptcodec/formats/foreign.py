@@ -34,7 +34,7 @@ _SIGNATURES = {
     rb"BZh[1-9]1AY": "is a bzip2 archive; unpack it with `tar -xf` or `bunzip2`",
     rb"\xfd7zXZ": "is an xz archive; unpack it with `tar -xf` or `unxz`",
     rb"\x28\xb5\x2f\xfd": "is a Zstandard archive; unpack it with `tar -xf` or `unzstd`",
-    rb"\x89HDF": "is HDF5, as Keras's .h5 files are; if it is whole, open it by its own name",
+    rb"\x89HDF": "is HDF5, as Keras's .h5 files are; open it by its own name, or with h5py",
     rb"\x93NUMPY": "is one NumPy array; numpy.load opens it",
     rb"\0\x05\x16\x07": "is macOS's note of another file's attributes; open the one without `._`",
     rb"\0\0\0\x01Bud1": "is the Finder's note of a folder's layout; open the folder",
