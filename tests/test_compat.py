@@ -126,6 +126,7 @@ def test_types_and_casts():
     with tf.device("/cpu:0"):
         half = tf.dtypes.cast(np.float32([1.5]), tf.bfloat16)
     assert_same(tf.cast(half, "float64").numpy(), np.float64([1.5]))
+    assert tf.DType(1) == tf.as_dtype(float) == tf.float32
     assert tf.dtypes.half == tf.as_dtype(np.float16) == tf.v1.float16
 
 
@@ -145,6 +146,8 @@ import beside
 path = sys.argv[1]
 for module in (tf.train, v1.train, pywrap_tensorflow, py_checkpoint_reader):
     assert module.NewCheckpointReader(path).has_tensor("grid")
+assert py_checkpoint_reader.CheckpointReader(path).has_tensor("grid")
+assert tf.errors.NotFoundError(None, None, "gone").message == "gone"
 assert load_variable(path, list_variables(path)[0][0]).shape == (6, 8)
 assert cc.load(path, rules=[{"from": "grid", "rearrange": "a b -> b a"}])["grid"].shape == (8, 6)
 for line in ("v1.Session", "tf.Variable", "import tensorflow.keras", "from tensorflow import nn"):

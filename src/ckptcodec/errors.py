@@ -126,6 +126,10 @@ class UnreadableFolderError(UnavailableError, CheckpointNotFoundError):
     """We have no permission to look for the file."""
 
 
+class MissingExtraError(UnavailableError, UnsupportedError):
+    kind: Kind | None = "unsupported"
+
+
 class OutOfMemoryError(UnavailableError, LimitExceededError):
     kind: Kind | None = "limit"
 

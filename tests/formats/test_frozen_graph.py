@@ -80,3 +80,22 @@ def test_a_checkpoint_beside_it_is_still_what_a_folder_or_a_glob_means(tmp_path,
     assert list(cc.open(tmp_path / spelling)) == ["frozen"]
     cc.save(tmp_path / "model.safetensors", {"w": 1.0})
     assert list(cc.open(tmp_path / spelling)) == ["w"]
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix", "shards"),
+    [("m.meta", "m", 1), ("saved_model.pb", "variables/variables", 1), ("m", "m", 2)],
+)
+def test_so_is_a_path_that_stands_for_one(tmp_path, name, prefix, shards):
+    (tmp_path / "variables").mkdir()
+    cc.save(tmp_path / prefix, {"w": 1.0}, "v3" if shards > 1 else "bundle", shards=shards)
+    save_frozen_graph(tmp_path / name, {"frozen": np.ones(1)})
+    assert list(cc.open(tmp_path / name)) == ["w"]
+
+
+@pytest.mark.filterwarnings("ignore:.*will be a checkpoint")
+def test_it_is_not_written_over_by_mistake(tmp_path):
+    with pytest.raises(ValueError, match="a model's graph"):
+        cc.save(save_frozen_graph(tmp_path / "saved_model.pb", {}), {"w": 1})
+    with pytest.raises(ValueError, match="would be lost"):
+        cc.convert(path := save_frozen_graph(tmp_path / "m.pb", {"w": np.ones(1)}), path)

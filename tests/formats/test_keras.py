@@ -1,4 +1,5 @@
 import json
+import sys
 import zipfile
 
 import ml_dtypes
@@ -55,10 +56,10 @@ def test_however_a_data_set_is_stored(path, data, options, wanted):
 
 
 @pytest.mark.parametrize("chunks", [None, True])
-def test_bfloat16_as_keras_marks_it(path, chunks):
+def test_bfloat16_as_keras_stores_it(path, chunks):
     values = np.array([1.5, -2], ml_dtypes.bfloat16)
     with h5py.File(path, "w") as file:
-        file.create_dataset("w", data=values.view("V2"), chunks=chunks).attrs["dtype"] = "bfloat16"
+        file.create_dataset("w", data=values.view("V2"), chunks=chunks)
     assert_same(cc.load(path), {"w": values})
 
 
@@ -121,10 +122,42 @@ def test_cycles_odd_types_and_claims_of_a_terabyte(path):
     with h5py.File(path, "w") as file:
         file["a/w"] = [1.0]
         file["a/loop"], file["soft"] = file["/"], h5py.SoftLink("/soft")
+        file["a/tied"] = file["a/w"]
         file["record"] = np.zeros(2, "i1,f4")
         file.create_dataset("huge", (2**20, 2**20), "f4", chunks=True)
-    assert list(cc.open(path)) == ["a/w", "huge", "record"]
+    assert list(cc.open(path)) == ["a/tied", "a/w", "huge", "record"]
     assert {p.tensor: p.kind for p in cc.verify(path).problems} == {
         "huge": "limit",
         "record": "unsupported",
     }
+
+
+def test_damage_to_one_group_or_to_the_names_costs_no_more(path, tmp_path, command):
+    read_only.save_keras(path, {"a/vars/0": [1.0], "b/vars/0": [2.0]})
+    with h5py.File(path, "a") as file:
+        file["a/vars"].attrs["name"] = "dense"
+    content = path.read_bytes()
+    path.write_bytes(content.replace(b"GCOL", b"xxxx"))  # the heap of strings
+    assert cc.verify(path).ok
+    assert "names are not shown" in command("ls", path).err
+
+    path.write_bytes(b"xxxx".join(content.rsplit(b"SNOD", 1)))  # a group's list
+    assert list(cc.load(cc.salvage(path, tmp_path / "rest").path)) == ["a/vars/0"]
+
+
+def test_what_is_not_installed_is_no_damage(path, command, monkeypatch):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", (2,), "f4", compression=32001, allow_unknown_filter=True)
+    with pytest.raises(cc.UnsupportedError, match="filter 32001"):
+        cc.load(path)
+
+    monkeypatch.setitem(sys.modules, "ckptcodec.formats.keras.reader", None)
+    monkeypatch.delattr("ckptcodec.formats.keras.reader")
+    status, _, err = command("verify", path)
+    assert status == 2
+    assert "ckptcodec[keras]" in err
+
+
+def test_a_script_can_load_each_name_that_it_lists(path):
+    read_only.save_keras(path, {"w:0": 2.0})
+    assert cc.compat.load_variable(path, cc.compat.list_variables(path)[0][0]) == 2

@@ -12,7 +12,8 @@ from ckptcodec.core.lazy_numpy import np
 class DType:
     """What scripts use of ``tf.DType``. It equals its name, NumPy's type and TensorFlow's."""
 
-    def __init__(self, dtype: dtypes.DType) -> None:
+    def __init__(self, dtype: dtypes.DType | int) -> None:
+        dtype = dtypes.from_number(dtype) if isinstance(dtype, int) else dtype
         self._dtype = dtype
         self.name = dtype.name
         self.as_datatype_enum = dtype.number
@@ -63,6 +64,8 @@ def __getattr__(name: str) -> DType:
 
 
 def as_dtype(type_value: Any) -> DType:
+    if type_value is float:
+        return BY_NAME["float32"]
     for name, dtype in BY_NAME.items():
         if type_value == name if isinstance(type_value, str) else dtype == type_value:
             return dtype

@@ -15,6 +15,10 @@ class OpError(Exception):
     error_code = 2
     node_def = op = None
 
+    def __str__(self) -> str:
+        """TensorFlow's take a node, an operation and a message."""
+        return str(self.args[2]) if len(self.args) > 2 else super().__str__()
+
     @property
     def message(self) -> str:
         return str(self)

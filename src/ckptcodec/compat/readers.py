@@ -21,7 +21,11 @@ from ckptcodec.tensors import reader
 class CheckpointReader:
     """What ``load_checkpoint`` returns. Its files close when it is no longer referenced."""
 
-    def __init__(self, stored: StoredSet) -> None:
+    def __init__(self, stored: StoredSet | AnyPath) -> None:
+        if not isinstance(stored, StoredSet):
+            file = _first_file(stored)
+            with translating():
+                stored = StoredSet(file)
         self._set = stored
         self._tensors = {name: stored.stored(name) for name in sorted(stored)}
 
@@ -53,9 +57,7 @@ class CheckpointReader:
 
 def load_checkpoint(ckpt_dir_or_file: AnyPath) -> CheckpointReader:
     """A reader for a checkpoint, or for the latest one in a folder."""
-    file = _first_file(ckpt_dir_or_file)
-    with translating():
-        return CheckpointReader(StoredSet(file))
+    return CheckpointReader(ckpt_dir_or_file)
 
 
 def NewCheckpointReader(filepattern: AnyPath) -> CheckpointReader:  # noqa: N802
@@ -72,7 +74,8 @@ def load_variable(ckpt_dir_or_file: AnyPath, name: str) -> Any:
     """One tensor, whose name may end in ":0"."""
     file = _first_file(ckpt_dir_or_file)
     with translating():
-        return _recent_reader(file).get_tensor(name.removesuffix(":0"))
+        recent = _recent_reader(file)
+    return recent.get_tensor(name if recent.has_tensor(name) else name.removesuffix(":0"))
 
 
 def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = None) -> str | None:

@@ -39,14 +39,14 @@ def find_by_prefix(path: StorePath) -> list[Location]:
     """The checkpoints of which ``path`` is the prefix, the shard pattern or one of the files.
 
     One with an index comes before a file of that name, as in TensorFlow. Shard sets count only if
-    there is neither.
+    there is neither, and a file of a format of last resort only if there is nothing else at all.
     """
     owner = names.owner_of(path.name)
     if owner and owner.index != path.name and (found := _indexed(path, owner)):
         return found  # a data file is not read, since values can look like anything
 
     found = indexed_at(path)
-    if (format := format_of(path)) and not (found and format.is_last_resort):
+    if (format := format_of(path)) and not format.is_last_resort:
         found.append(_location_of(path, format))
     if found:
         return found
@@ -60,7 +60,10 @@ def find_by_prefix(path: StorePath) -> list[Location]:
     if owner and owner.index != path.name:
         return []
     split = shard_names.split_pattern(path.name) or shard_names.split_shard(path.name)
-    return shard_sets(path) or (shard_sets(path.with_name(split[0]), split[1]) if split else [])
+    found = shard_sets(path) or (shard_sets(path.with_name(split[0]), split[1]) if split else [])
+    if format and not found and path.name not in names.SAVED_MODEL_FILES:
+        return [Location(path, (path,))]
+    return found
 
 
 def indexed_at(prefix: StorePath) -> list[Location]:

@@ -33,7 +33,7 @@ def prefix_to_replace(path: StorePath, format: Format) -> StorePath:
 
 def refuse_graph_or_state_file(path: StorePath) -> None:
     """These paths open a checkpoint, but a file written there would destroy something else."""
-    if not path.is_file() or format_of(path):
+    if not path.is_file() or ((format := format_of(path)) and not format.is_last_resort):
         return
     advice = "save to the checkpoint's own prefix"
     if path.name.endswith(names.GRAPH) or path.name in names.SAVED_MODEL_FILES:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
-from ckptcodec.errors import UnsupportedError
+from ckptcodec.errors import MissingExtraError
 from ckptcodec.formats.base import Format, FormatWriter
 from ckptcodec.storage.source import Source
 
@@ -76,7 +76,7 @@ def needing_extra(format: Format) -> Iterator[None]:
         extra = next(row.extra for row in ROWS if _load(row.target) is format)
         if extra is None:
             raise
-        raise UnsupportedError(
+        raise MissingExtraError(
             f"reading {format.name} needs the extra ckptcodec[{extra}]"
         ) from None
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 
 from ckptcodec.core.dtypes import DType
+from ckptcodec.discovery.find import format_of
 from ckptcodec.engine import foreign_names, saving
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Meter, Progress
@@ -38,10 +39,15 @@ def target_for(
     if format is None and not registry.by_suffix(path.name):
         if (suffix := os.path.splitext(path.name)[1].lower()) in foreign_names.MODEL_SUFFIXES:
             raise InvalidArgumentError(
-                f"we do not write {suffix} files; name it .safetensors or .npz, or give a format"
+                f"we do not write {suffix} files; name it .safetensors or .npz, or give a format",
+                file=str(path),
             )
         format = source.default_target
     target = choose_target(expand_shard(path, source), format, shards=shards, overwrite=overwrite)
+    is_in_place = any(file.canonical() == path.canonical() for file in source.files)
+    if is_in_place and (old := format_of(path)) and old.is_last_resort:
+        message = f"we cannot write {old.name}, so the source would be lost; give another target"
+        raise InvalidArgumentError(message, file=str(path))
     if metadata:
         if not isinstance(metadata, Mapping):
             raise TypeError(f"metadata must be a mapping, not a {type(metadata).__name__}")

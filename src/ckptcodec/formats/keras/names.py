@@ -11,10 +11,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from ckptcodec.core.variables import Role, Variable
+from ckptcodec.errors import ignore_error
+from ckptcodec.formats.keras import hdf5
+from ckptcodec.storage.source import Source
 
 _NUMBERED = re.compile(r"(?P<scope>(?:.*/)?)vars/(?P<number>[^/]+)", re.DOTALL)
 # An attribute such as optimizer or d_optimizer, but not a layer whose class is called so.
@@ -23,7 +27,32 @@ _METRIC = re.compile(r"(?:^|/)_?metrics/")
 _WORD_START = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
 
 
-class Names:
+class Variables(Mapping[str, Variable]):
+    """Read only when they are asked for: on damaged text, the HDF5 library may crash or hang."""
+
+    def __init__(self, source: Source, config: Any, keys: Collection[str]) -> None:
+        self._source, self._config, self._keys = source, config, keys
+
+    def __getitem__(self, key: str) -> Variable:
+        return self._found[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    @cached_property
+    def _found(self) -> dict[str, Variable]:
+        with hdf5.open_file(self._source) as file, hdf5.faults():
+            names = _Names(self._config)
+            for path, found in hdf5.walk(file, ignore_error):
+                if path.endswith("/"):
+                    names.note_group(path, found.attrs)
+        return names.variables(self._keys)
+
+
+class _Names:
     def __init__(self, config: Any) -> None:
         self._listed: dict[str, Variable] = {}
         self._layers: dict[str, str] = {}  # names, by their groups
@@ -56,10 +85,12 @@ class Names:
         if not (match := _NUMBERED.fullmatch(key)):
             return None
         scope = match["scope"]
-        outer = (scope[: slash.end()] for slash in re.finditer("/", scope))
-        layers = [self._layers[each] for each in outer if each in self._layers]
-        if layers and scope not in self._layers:
-            layers.append(scope.split("/")[-2])
+        layers = []
+        for part in re.finditer("([^/]*)/", scope):
+            if name := self._layers.get(scope[: part.end()]):
+                layers.append(name)
+            elif layers and part[1] != "layers":  # an attribute of a layer that has a name
+                layers.append(part[1])
         name = "/".join([*layers, match["number"]]) if layers else None
         if _OPTIMIZER.search(scope):
             return Variable(name, "optimizer")

@@ -30,8 +30,9 @@ from ckptcodec.errors import (
 from ckptcodec.formats import foreign
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.contents import Contents
-from ckptcodec.formats.keras import WEIGHTS
-from ckptcodec.formats.keras.names import Names
+from ckptcodec.formats.keras import WEIGHTS, hdf5
+from ckptcodec.formats.keras.hdf5 import faults
+from ckptcodec.formats.keras.names import Variables
 from ckptcodec.storage import members
 from ckptcodec.storage.as_file import SourceFile
 from ckptcodec.storage.open_files import OpenFiles
@@ -41,7 +42,6 @@ from ckptcodec.tensors.stored import DecodedSlice, RawSlice, StoredSlice, Stored
 
 _BEST_RATIO = 1032  # of Deflate
 _MAX_CONFIG = 64 << 20
-_FAULTS = (*members.FAULTS, KeyError, TypeError, OverflowError)
 
 
 def read_archive(source: Source, files: OpenFiles, on_error: ErrorHandler) -> Contents:
@@ -49,82 +49,83 @@ def read_archive(source: Source, files: OpenFiles, on_error: ErrorHandler) -> Co
 
     @contextmanager
     def unpacking() -> Iterator[None]:
-        with lock, _faults():
+        with lock, faults():
             yield
 
-    with _faults():
+    with faults():
         archive = zipfile.ZipFile(SourceFile(source))
         listed = {info.filename: info for info in archive.infolist()}
         if WEIGHTS not in listed:
             raise foreign.not_a_checkpoint(source)
         weights = members.open_zip_member(source, archive, unpacking, listed[WEIGHTS], source.name)
     config = None
-    with suppress(CorruptCheckpointError), _faults():  # it only adds the layers' names
+    with suppress(CorruptCheckpointError), faults():  # it only adds the layers' names
         if listed["config.json"].file_size <= _MAX_CONFIG:
             config = json.loads(archive.read("config.json"))
     return read(weights, files, on_error, config)
 
 
 def read(source: Source, files: OpenFiles, on_error: ErrorHandler, config: Any = None) -> Contents:
-    tensors, names, implied = {}, Names(config), limits.ImpliedBytes(source.size)
-    with _faults():
-        file = files.enter_context(h5py.File(SourceFile(source), "r"))
-    waiting, seen = [("", file)], {file.id}
-    for scope, group in waiting:
-        with _faults():
-            names.note_group(scope, group.attrs)
-            links = list(group)
-        for link in links:
-            name = scope + (
-                link if isinstance(link, str) else link.decode(errors="surrogateescape")
-            )
-            try:
-                with _faults():
-                    found = _follow(group, link)
-                    if found is None or found.id in seen:
-                        continue
-                    seen.add(found.id)
-                    if isinstance(found, h5py.Group):
-                        waiting.append((f"{name}/", found))
-                    elif isinstance(found, h5py.Dataset):
-                        tensors[name] = _list(source, name, found, implied)
-            except CheckpointError as error:
-                on_error(add_location(error, file=source.name, tensor=name))
+    def report(error: CheckpointError) -> None:
+        on_error(add_location(error, file=source.name))
+
+    tensors, lister = {}, _Lister(source)
+    file = files.enter_context(hdf5.open_file(source))
+    for name, found in hdf5.walk(file, report):
+        try:
+            if isinstance(found, h5py.Dataset):
+                with faults():
+                    tensors[name] = lister.list(name, found)
+        except CheckpointError as error:
+            report(add_location(error, tensor=name))
     if all(isinstance(tensor.slices[0], RawSlice) for tensor in tensors.values()):
         file.close()
-    return Contents(tensors, variables=names.variables(tensors))
+    return Contents(tensors, variables=Variables(source, config, list(tensors)))
 
 
-def _follow(group: Any, link: str | bytes) -> Any:
-    """None for a soft link: what that leads to has a name of its own, or is in another file."""
-    kind = group.id.links.get_info(link.encode() if isinstance(link, str) else link).type
-    if kind not in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT):
-        raise UnsupportedError("it is an external link, to another file, and is never followed")
-    return group[link] if kind == h5py.h5l.TYPE_HARD else None
+class _Lister:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._implied = limits.ImpliedBytes(source.size)
+        self._seen: set[int] = set()
+
+    def list(self, name: str, data: Any) -> StoredTensor:
+        if data.external or data.is_virtual:
+            raise UnsupportedError("its values are in external storage, which is never read")
+        dtype, region = _dtype(data), Region.whole(messages.checked_shape(data.shape or ()))
+        nbytes, stored = region.size * dtype.itemsize, data.id.get_storage_size()
+        offset = data.id.get_offset() if dtype.itemsize and _is_as_in_memory(data) else None
+        refusal = _missing_filter(data) or self._excess(data, region.size, stored)
+        part: StoredSlice
+        if dtype.itemsize and not nbytes:
+            part = RawSlice(self._source, dtype, region, 0, 0)
+        elif offset is not None and stored == nbytes and not refusal:
+            part = RawSlice(self._source, dtype, region, offset, nbytes)
+        else:
+            start = partial(_Decoder, data, dtype)
+            part = DecodedSlice(self._source.name, region, stored, start, refusal=refusal)
+        return StoredTensor(name, dtype, region.shape, [part])
+
+    def _excess(self, data: Any, count: int, stored: int) -> CheckpointError | None:
+        """What is stored accounts for a data set's first name, but not for any further ones."""
+        address = h5py.h5o.get_info(data.id).addr
+        accounted = 0 if address in self._seen else _BEST_RATIO * min(stored, self._source.size)
+        self._seen.add(address)
+        return self._implied.excess(count * data.dtype.itemsize - accounted)
 
 
-def _list(source: Source, name: str, data: Any, implied: limits.ImpliedBytes) -> StoredTensor:
-    if data.external or data.is_virtual:
-        raise UnsupportedError("its values are in external storage, which is never read")
-    dtype, region = _dtype(data), Region.whole(messages.checked_shape(data.shape or ()))
-    nbytes, stored = region.size * dtype.itemsize, data.id.get_storage_size()
-    # An integer or a float may have any width and layout, which h5py converts to the nearest.
-    is_native = dtype.itemsize and data.id.get_type() == h5py.h5t.py_create(
-        data.dtype, logical=True
-    )
-    offset = data.id.get_offset() if is_native and data.dtype.isnative else None
-    part: StoredSlice
-    if not nbytes and dtype.itemsize:
-        part = RawSlice(source, dtype, region, 0, 0)
-    elif offset is not None and stored == nbytes:
-        part = RawSlice(source, dtype, region, offset, nbytes)
-    else:
-        claimed = region.size * data.dtype.itemsize
-        refusal = implied.excess(claimed - _BEST_RATIO * min(stored, source.size))
-        part = DecodedSlice(
-            source.name, region, stored, partial(_Decoder, data, dtype), None, refusal
-        )
-    return StoredTensor(name, dtype, region.shape, [part])
+def _is_as_in_memory(data: Any) -> bool:
+    """An integer or a float may have any width and layout, which h5py converts to the nearest."""
+    usual = h5py.h5t.py_create(data.dtype, logical=True)
+    return bool(data.dtype.isnative and data.id.get_type() == usual)
+
+
+def _missing_filter(data: Any) -> CheckpointError | None:
+    properties = data.id.get_create_plist()
+    for number, *_ in map(properties.get_filter, range(properties.get_nfilters())):
+        if not h5py.h5z.filter_avail(number):
+            return UnsupportedError(f"it is packed by HDF5's filter {number}, which h5py lacks")
+    return None
 
 
 def _dtype(data: Any) -> DType:
@@ -133,7 +134,7 @@ def _dtype(data: Any) -> DType:
         return dtypes.unknown("no value")
     if h5py.check_string_dtype(stored):
         return dtypes.STRING
-    if stored == np.dtype("V2") and str(data.attrs.get("dtype")) == "bfloat16":
+    if stored == np.dtype("V2"):  # HDF5 has no such type, and Keras stores it as opaque bytes
         return dtypes.BY_NAME["bfloat16"]
     found = dtypes.BY_NAME.get(stored.name) if stored.kind in "biufc" else None
     return found or dtypes.unknown(stored.name)
@@ -171,7 +172,7 @@ class _Decoder(Decoder):
 
     def _read_rows(self) -> None:
         data = self._data
-        with _faults():
+        with faults():
             width = math.prod(data.shape[1:])
             first = self._position // width
             count = max(CHUNK // (width * data.dtype.itemsize), (data.chunks or (1,))[0])
@@ -179,15 +180,3 @@ class _Decoder(Decoder):
         rows = np.asarray(rows, object if self._dtype.kind == "bytes" else None).reshape(-1)
         self._start = first * width
         self._rows = rows.view(self._dtype.numpy) if rows.dtype.kind == "V" else rows
-
-
-@contextmanager
-def _faults() -> Iterator[None]:
-    try:
-        yield
-    except _FAULTS as error:
-        if isinstance(error, CheckpointError) or getattr(error, "errno", None):
-            raise
-        if "truncated file" in str(error) or "not a zip file" in str(error):
-            raise CorruptCheckpointError("the file is truncated", kind="truncated") from None
-        raise CorruptCheckpointError(f"the file is damaged ({error!s:.200})") from None
