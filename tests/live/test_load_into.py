@@ -144,6 +144,8 @@ def test_a_tied_weight_is_needed_once():
     model = torch.nn.Sequential(torch.nn.Embedding(2, 2), torch.nn.Linear(2, 2, bias=False))
     model[1].weight = model[0].weight
     assert cc.load_into(model, {"0.weight": np.eye(2)}).ok
+    with pytest.raises(ValueError, match="two differ"):
+        cc.load_into(model, {"0.weight": np.ones((2, 2)), "1.weight": np.zeros((2, 2))})
     assert model[1].weight.tolist() == [[1, 0], [0, 1]]
 
 
@@ -183,3 +185,36 @@ def test_match_finds_the_rules_for_a_fresh_module():
     wanted = (tf.nn.conv2d(image, conv, 1, "VALID")[0, 0] + 1) @ dense + np.arange(4)
     found = model(torch.from_numpy(image).permute(0, 3, 1, 2).float())
     np.testing.assert_allclose(found.detach(), wanted, rtol=1e-5)
+
+
+def test_branches_keep_their_weights_when_their_operations_are_rewritten(tmp_path):
+    def build(library, spread):
+        inputs = library.Input((3,))
+        mean, scale = library.layers.Dense(4)(inputs), library.layers.Dense(4)(inputs)
+        return library.Model(inputs, library.layers.ReLU()(mean) + spread(scale))
+
+    old = build(tf_keras, lambda x: tf.exp(0.5 * x))
+    new = build(keras, keras.layers.Lambda(lambda x: keras.ops.exp(0.5 * x)))
+    with pytest.warns(cc.CheckpointWarning, match="order in which they were made"):
+        cc.load_into(new, write(tmp_path / "a", model=old))
+    np.testing.assert_allclose(new(models.STEPS[0]), old(models.STEPS[0]), rtol=1e-5)
+
+
+def test_a_layer_with_only_a_counter_and_a_metric_of_the_model(tmp_path):
+    def build(library):
+        class Counter(library.layers.Layer):
+            def build(self, shape):
+                self.calls = self.add_weight(
+                    name="calls", shape=(), dtype="int32", initializer="zeros", trainable=False
+                )
+
+            def call(self, x):
+                return x
+
+        layers = [Counter(), library.layers.Dense(3), library.layers.Dense(3)]
+        layers[1].auc = library.metrics.AUC()
+        return library.Sequential([library.Input((3,)), *layers])
+
+    old, new = build(tf_keras), build(keras)
+    cc.load_into(new, write(tmp_path / "a", model=old))
+    np.testing.assert_equal(new.layers[2].get_weights(), old.layers[2].get_weights())

@@ -186,3 +186,55 @@ def test_a_template_takes_no_tensor_that_is_not_its_own(tmp_path, command):
     sides = cc.save(tmp_path / "a", old), cc.save(tmp_path / "b", new)
     assert command("match", *sides, "--write-rules", tmp_path / "r.toml").status == 1
     assert_same(cc.load(sides[0], rules=tmp_path / "r.toml"), new)
+
+
+@pytest.mark.parametrize("targets", ["fc1 fc2 fc3", "dense_1 dense_2 dense_3", "0 2 4"])
+@pytest.mark.parametrize("scope", ["", "net/"])
+def test_layers_that_only_count_pair_in_order_wherever_each_side_starts(targets, scope):
+    old = {f"{scope}{name}/kernel": noise(4, 4) for name in ("dense", "dense_1", "dense_2")}
+    new = {f"{scope}{name}.weight": noise(4, 4) for name in targets.split()}
+    anchor = {f"{scope}embedding": noise(9, 4)}
+    assert (
+        partners(cc.match(old | anchor, new | anchor)).items()
+        > dict(zip(old, new, strict=True)).items()
+    )
+
+
+def test_unlike_names_of_unequal_number_are_not_guessed():
+    old = {f"{name}/kernel": noise(4, 4) for name in ("dense", "dense_1", "dense_2")}
+    report = cc.match(old, {f"fc{i}.weight": noise(4, 4) for i in (1, 2)})
+    assert not report.pairs
+    assert len(report.ambiguous) == 1
+
+
+def test_the_usual_slips_of_a_port_get_a_note():
+    query, key, output = noise(4, 4), noise(4, 4), noise(4, 4)
+    old = {"query/kernel": query, "key/kernel": key, "output/kernel": output}
+    new = {"key.weight": query.T, "query.weight": key.T, "output.weight": output}
+    notes = {pair.source: pair.notes for pair in cc.match(old, new).pairs}
+    assert notes["query/kernel"] == ["their names suggest other partners"]
+    assert notes["output/kernel"] == ["not transposed, as a kernel usually is"]
+
+
+def test_a_weight_that_only_rounds_to_its_initial_value_was_not_loaded():
+    assert not cc.match({"gamma": 1 + noise(9) / 1e4}, {"weight": np.ones(9, np.float32)}).ok
+
+
+def test_zeros_do_not_pair_across_layers_that_have_partners():
+    old = {
+        "d/kernel": noise(3, 4),
+        "d/bias": np.zeros(4),
+        "e/kernel": noise(5, 4),
+        "e/bias": noise(4),
+    }
+    new = {
+        "d.weight": noise(4, 3),
+        "d.bias": noise(4),
+        "e.weight": noise(4, 5),
+        "e.bias": np.zeros(4),
+    }
+    assert partners(cc.match(old, new)) == dict(zip(old, new, strict=True))
+
+
+def test_empty_tensors():
+    assert cc.match({"a": np.zeros((0, 2))}, {"b": np.zeros((2, 0))}).ok

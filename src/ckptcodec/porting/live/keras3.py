@@ -11,7 +11,7 @@ from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.object_graph import keys
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.live.base import Pairing, Weight
-from ckptcodec.porting.live.keras_graph import GraphWalk, attributes_of
+from ckptcodec.porting.live.keras_graph import OLDER_NAMES, GraphWalk, attributes_of
 from ckptcodec.tensors.sets import TensorSet
 
 _STATE = "rnn_state"  # of a stateful layer, which is no weight in Keras 2
@@ -32,17 +32,19 @@ class KerasModel:
             self._variables[variable.path + number] = variable
 
     def pair(self, source: TensorSet, *, has_rules: bool) -> Pairing:
-        objects, found, is_root = Objects(source), dict[int, str](), True
+        objects, found = Objects(source), dict[int, str]()
+        spare = {key for key in source if "/states/" in key}  # which a SavedModel keeps
         if objects.graph is not None:
             walk = GraphWalk(objects, self._keras, trusts_names=not has_rules)
             found, is_root = walk.keys_of(self._model)
+            spare |= walk.of_metrics
+            if not is_root:  # a number beside the model is a best loss or the like
+                spare |= {key for key in source if not source[key].shape}
         found = found or self._by_path(objects)
         weights = {
             name: Weight(tuple(each.shape), each.dtype, found.get(id(each)), each.name == _STATE)
             for name, each in self._variables.items()
         }
-        # A SavedModel keeps those states, and a float beside the model is a loss or the like.
-        spare = (k for k in source if "/states/" in k or not (is_root or source[k].shape))
         return Pairing(weights, frozenset(spare))
 
     def assign(self, values: Mapping[str, Array]) -> None:
@@ -61,6 +63,8 @@ class KerasModel:
                 for name in filter(None, (keys.path_of(key), variable and variable.name)):
                     for ending in _endings(name.removesuffix(":0")):
                         theirs[ending].add(key)
+                        for new, old in OLDER_NAMES.items():
+                            theirs[ending.replace(f"/{old}", f"/{new}")].add(key)
         for variable in self._variables.values():
             for ending in _endings(variable.path):
                 ours[ending].add(id(variable))

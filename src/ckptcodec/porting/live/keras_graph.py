@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
 from typing import Any
 
 from ckptcodec.errors import InvalidArgumentError, some_of
 from ckptcodec.object_graph.places import Places
 from ckptcodec.object_graph.roles import Objects
+from ckptcodec.porting.live import layer_names
 
 #: Keras 2's names for the variables that Keras 3 calls something else.
-_OLDER_NAMES = {"kernel": "depthwise_kernel"}
+OLDER_NAMES = {"kernel": "depthwise_kernel"}
 _MAX_DEPTH = 3  # at which the model is looked for, as in Checkpoint(model=...)
 
 
@@ -33,7 +33,8 @@ class GraphWalk:
             for attribute in node.attributes
             if attribute.name == "VARIABLE_VALUE" and attribute.checkpoint_key in objects.tensors
         }
-        self._weights_under = cache(self._find_weights_under)
+        #: The keys of the variables of the metrics that the walk has met.
+        self.of_metrics: set[str] = set()
 
     def keys_of(self, model: Any) -> tuple[dict[int, str], bool]:
         """The key for each variable's ``id``, and whether the model is the graph's root."""
@@ -69,6 +70,8 @@ class GraphWalk:
             if isinstance(value, self._keras.Variable):
                 if node in self._keys:
                     keys.setdefault(id(value), self._keys[node])
+            elif isinstance(value, self._keras.Metric):
+                self.of_metrics.update(self._keys_under(node))
             elif (id(value), node) not in seen and node in self._children:
                 seen.add((id(value), node))
                 pairs += self._parts(value, self._children[node])
@@ -88,11 +91,11 @@ class GraphWalk:
             if name in children:
                 yield part, children[name]
             elif isinstance(part, self._keras.Layer | self._keras.Variable):
-                names = [name.lstrip("_"), _OLDER_NAMES.get(name.lstrip("_"))]
+                names = [name.lstrip("_"), OLDER_NAMES.get(name.lstrip("_"))]
                 names += [part.name] if isinstance(part, self._keras.Variable) else []
                 yield from [(part, public[each]) for each in names if each in public][:1]
 
-    def _layers(self, model: Any, children: Mapping[str, int]) -> Iterator[tuple[Any, int]]:
+    def _layers(self, model: Any, children: Mapping[str, int]) -> list[tuple[Any, int]]:
         """Keras 2 numbers the layers of a functional or a sequential model."""
         numbered = {
             int(match[1]): node
@@ -102,36 +105,33 @@ class GraphWalk:
         layers = [layer for layer in model.layers if layer.weights]
         # A gap keeps its position. A layer with only a table has weights in Keras 2, but not in 3.
         positions = map(numbered.get, range(len(layers) + len(numbered)))
-        nodes = [node for node in positions if node is None or not self._is_only_state(node)]
-        scopes = (
-            {node: self._scopes(node) for node in numbered.values()} if self._trusts_names else {}
-        )
-        unnamed = []
-        for layer in layers:
-            named = [node for node in nodes if node and layer.name in scopes.get(node, ())]
-            if len(named) == 1 and not _has_default_name(layer):
-                nodes.remove(named[0])
-                yield layer, named[0]
-            else:
-                unnamed.append(layer)
-        yield from ((layer, node) for layer, node in zip(unnamed, nodes, strict=False) if node)
+        nodes = [node for node in positions if node is None or not self._is_only_a_table(node)]
 
-    def _is_only_state(self, node: int) -> bool:
-        """Not if its weights were left out, for then it still holds its position."""
-        return not self._weights_under(node) and self._holds_anything(node)
+        chosen: dict[int, int] = {}  # nodes, by the positions of the layers
+        if self._trusts_names:
+            scopes = {node: self._scopes(node) for node in nodes if node}
+            chosen = layer_names.by_own_name(layers, scopes)
+            operations = sum(name.startswith("layer-") for name in children)
+            if operations != len(getattr(model, "operations", range(operations))):
+                chosen |= layer_names.by_creation(layers, scopes, nodes)
+        taken = set(chosen.values())
+        others = (position for position in range(len(layers)) if position not in chosen)
+        pairs = chosen | dict(zip(others, (n for n in nodes if n not in taken), strict=False))
+        return [(layers[position], node) for position, node in pairs.items() if node]
 
-    def _holds_anything(self, node: int) -> bool:
+    def _is_only_a_table(self, node: int) -> bool:
         assert self._objects.graph is not None
-        return any(self._objects.graph.nodes[each].attributes for each in self._under(node))
+        nodes = self._objects.graph.nodes
+        kinds = {each.name for number in self._under(node) for each in nodes[number].attributes}
+        return bool(kinds - {"OBJECT_CONFIG_JSON"}) and "VARIABLE_VALUE" not in kinds
 
     def _scopes(self, node: int) -> set[str]:
         """The parts that the names of all its variables share, of which one is the layer's name."""
-        names = [self._objects.names.get(key, "") for key in self._weights_under(node)]
+        names = [self._objects.names.get(key, "") for key in self._keys_under(node)]
         return set.intersection(*(set(name.split("/")[:-1]) for name in names)) if names else set()
 
-    def _find_weights_under(self, node: int) -> list[str]:
-        keys = (self._keys[each] for each in self._under(node) if each in self._keys)
-        return [key for key in keys if self._objects.variables[key].role == "model"]
+    def _keys_under(self, node: int) -> list[str]:
+        return [self._keys[each] for each in self._under(node) if each in self._keys]
 
     def _under(self, node: int) -> list[int]:
         nodes, seen = [node] if node in self._children else [], {node}
@@ -145,9 +145,3 @@ class GraphWalk:
 def attributes_of(layer: Any) -> dict[str, Any]:
     """On the PyTorch back end, some of a layer's parts are kept apart, as a module's are."""
     return {**vars(layer).get("_modules", {}), **vars(layer)}
-
-
-def _has_default_name(layer: Any) -> bool:
-    """Such as dense_3, whose number depends on what else the process has made."""
-    letters = re.sub(r"_[0-9]+$", "", layer.name).replace("_", "")
-    return bool(letters == type(layer).__name__.lower().replace("_", ""))

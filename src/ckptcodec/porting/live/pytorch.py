@@ -41,6 +41,12 @@ class TorchModel:
         return Pairing(weights)
 
     def assign(self, values: Mapping[str, Array]) -> None:
+        firsts: dict[int, str] = {}
+        for name, array in values.items():
+            first = firsts.setdefault(id(self._tensors[name]), name)
+            if first != name and values[first].tobytes() != array.tobytes():
+                message = f"the model ties it to {first!r}, but the checkpoint's two differ"
+                raise InvalidArgumentError(message, tensor=name)
         with self._torch.no_grad():
             for name, array in values.items():
                 if array.size:  # as bytes, since PyTorch takes no bfloat16 from NumPy

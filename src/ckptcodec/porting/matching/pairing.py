@@ -11,15 +11,14 @@ from ckptcodec.core.regions import Shape
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.porting.matching import axes
 from ckptcodec.porting.matching.axes import Order
-from ckptcodec.porting.matching.names import Chooser, Names
+from ckptcodec.porting.matching.choosing import Chooser, Group
+from ckptcodec.porting.matching.names import Names
 from ckptcodec.porting.matching.values import Candidates, Side, Values
 from ckptcodec.tensors.lazy import LazyTensor
 
-#: Sources and targets of which any might go with any.
-Group = tuple[list[str], list[str]]
-
 COPY = "one of several copies"
 
+_PASSES = 2  # what the first pairs gives the second more neighbours to go by
 _KERNELS = ("kernel", "weights")
 
 
@@ -64,18 +63,61 @@ class Pairer:
         for sources, targets in self._by_shape(contested):
             if len(axes.lengths(self._sources[sources[0]].shape)) > 1:
                 self._add_alike(sources, targets)
-        for lot in contested * 2:
+        contested = self._without_misplaced_constants(contested)
+        for lot in contested * _PASSES:
             for source, target, reason in self._chooser.choose(*self._free(lot)):
-                has_rivals = reason and len(lot.sources) + len(lot.targets) > 2
+                has_rivals = len(lot.sources) + len(lot.targets) > 2
                 self._add_equal(source, target, lot, [f"settled by {reason}"] if has_rivals else [])
         for lot in contested:
             self._add_copies(lot)
 
         unsettled = [lot for lot in contested if all(self._free(lot))]
-        for _ in range(2):
+        for _ in range(_PASSES):
             for sources, targets in self._by_shape(unsettled):
                 self._add_alike(sources, targets)
+        self._note_surprises()
         return [*map(self._free, unsettled), *self._by_shape(unsettled)]
+
+    def _without_misplaced_constants(self, lots: list[Candidates]) -> list[Candidates]:
+        """Zeros are no evidence where a tensor's own layer offers it another partner."""
+        ours, theirs = self._chooser.source, self._chooser.target
+
+        def places(
+            names: Names, tensors: Mapping[str, LazyTensor], keys: Iterable[str]
+        ) -> dict[str, object]:
+            return {
+                key: (scope, axes.lengths(tensors[key].shape))
+                for key in keys
+                if (scope := names.neighbours(key))
+            }
+
+        old = places(ours, self._sources, self.free_sources)
+        new = places(theirs, self._targets, self.free_targets)
+        shared = set(old.values()) & set(new.values())
+        kept = []
+        for lot in lots:
+            if lot.is_constant:
+                here, there = set(map(old.get, lot.sources)), set(map(new.get, lot.targets))
+                elsewhere = shared & (here ^ there)
+                sources = [key for key in lot.sources if old.get(key) not in elsewhere]
+                targets = [key for key in lot.targets if new.get(key) not in elsewhere]
+                lot = lot._replace(sources=sources, targets=targets)
+            kept += [lot] if lot.sources and lot.targets else []
+        return kept
+
+    def _note_surprises(self) -> None:
+        """Equal values show that a weight is there, but not that it is in the right place."""
+        ours, theirs = self._chooser.source, self._chooser.target
+        old, new = set(map(ours.gist, self._sources)), set(map(theirs.gist, self._targets))
+        for pair in self.pairs:
+            if pair.evidence != "value":
+                continue
+            source, target = ours.gist(pair.source), theirs.gist(pair.target)
+            if source != target and source in new and target in old:
+                pair.notes.append("their names suggest other partners")
+            order, doubts = self._likeliest_order(pair.source, pair.target)
+            if doubts and not pair.rearrange and self._pattern(pair.source, pair.target, order):
+                pair.notes.append("not transposed, as a kernel usually is")
 
     def _free(self, lot: Candidates) -> Group:
         return (
@@ -120,9 +162,10 @@ class Pairer:
     def _add_alike(self, sources: Iterable[str], targets: Iterable[str]) -> None:
         for source, target, reason in self._chooser.choose(sources, targets):
             order, notes = self._likeliest_order(source, target)
-            notes += ["by its neighbours"] if reason == "neighbours" else []
+            notes += [f"by {reason}"] if reason in ("neighbours", "order") else []
+            is_by_name = reason in ("neighbours", "name")
             pattern = self._pattern(source, target, order)
-            self._add(TensorPair(source, target, "name" if reason else "shape", pattern, notes))
+            self._add(TensorPair(source, target, "name" if is_by_name else "shape", pattern, notes))
 
     def _add(self, pair: TensorPair) -> None:
         self.pairs.append(pair)

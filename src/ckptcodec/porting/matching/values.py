@@ -60,9 +60,11 @@ class Side:
         self._prints |= {(name, to): each for name, each in zip(names, found, strict=True)}
 
     def by_print(self, names: list[str], to: DType | None) -> dict[Fingerprint, list[str]]:
+        """Less those that only the rounding makes constant, as then nothing is left to compare."""
         groups = defaultdict(list)
         for name in names:
-            groups[self._prints[name, to]].append(name)
+            if self._prints[name, to].is_constant == self._prints[name, None].is_constant:
+                groups[self._prints[name, to]].append(name)
         return groups
 
     def values(self, name: str, to: DType | None) -> Array:
@@ -103,12 +105,12 @@ class Values:
         """Compares the two in full. None if they differ after all."""
         old = self._source.values(source, rounding.source)
         new = self._target.values(target, rounding.target)
-        probe = np.unravel_index(
-            np.arange(_PROBES) * 2654435761 % max(1, new.size), new.shape or (1,)
-        )
+        if not new.size:
+            return next(axes.orders(old.shape, new.shape))
+        probe = np.unravel_index(np.arange(_PROBES) * 2654435761 % new.size, new.shape or (1,))
         for order in axes.orders(old.shape, new.shape):
             moved = old.transpose(order)
-            is_hopeful = new.ndim < 2 or not new.size or _are_equal(moved[probe], new[probe])
+            is_hopeful = new.ndim < 2 or _are_equal(moved[probe], new[probe])
             if is_hopeful and _are_equal(moved, new):
                 return order
         return None

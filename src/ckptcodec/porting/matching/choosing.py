@@ -1,0 +1,143 @@
+"""Choosing among candidates that values and shapes do not tell apart."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+from ckptcodec.porting.matching.names import Names, are_related, likeness
+
+#: Sources and targets of which any might go with any.
+Group: TypeAlias = tuple[list[str], list[str]]
+#: "order" is that of their numbers; "elimination" means that no other candidate was left.
+Reason: TypeAlias = Literal["neighbours", "name", "order", "elimination"]
+_Pairs: TypeAlias = list[tuple[str, str]]
+
+_MAX_COMPARISONS = 2500  # of each name with each, in one group
+_MIN_LIKENESS = 0.3
+_MIN_LEAD = 0.02
+
+
+class Choice(NamedTuple):
+    source: str
+    target: str
+    reason: Reason
+
+
+class _Sign(NamedTuple):
+    reason: Reason
+    #: The same for the names that may belong together; None for one that it says nothing of.
+    key: Callable[[Names, str], Hashable | None]
+    #: Finds the pairs among those.
+    pair: Callable[[list[str], list[str]], _Pairs]
+
+
+class Chooser:
+    def __init__(self, source: Names, target: Names) -> None:
+        self.source, self.target = source, target
+
+    def note_pair(self, source: str, target: str) -> None:
+        self.source.note_pair(source, (source, target))
+        self.target.note_pair(target, (source, target))
+
+    def choose(self, sources: Iterable[str], targets: Iterable[str]) -> list[Choice]:
+        """From the surest sign to the weakest. Each sign is a look-up, which keeps it linear."""
+        ours, theirs = dict.fromkeys(sources), dict.fromkeys(targets)
+        chosen = []
+        for sign in self._signs(ours, theirs):
+            if not (ours and theirs):
+                break
+            for group in self._groups(ours, theirs, sign.key):
+                for source, target in sign.pair(*group):
+                    chosen.append(Choice(source, target, sign.reason))
+                    del ours[source], theirs[target]
+        return chosen
+
+    def _signs(self, sources: Mapping[str, None], targets: Mapping[str, None]) -> Iterator[_Sign]:
+        longest = max((len(self.source.words[key]) for key in sources), default=0)
+        for length in range(longest, 0, -1):
+            yield _Sign("neighbours", _ending(length, in_scope=True), self._by_number)
+        yield _Sign("neighbours", Names.neighbours, self._likest)
+        yield _Sign("neighbours", Names.neighbours, _the_only_two)
+
+        yield _Sign("name", lambda names, key: names.words[key], self._by_number)
+        for length in range(longest, 1, -1):
+            yield _Sign("name", _ending(length, in_scope=False), self._by_number)
+        ours = {self.source.numbers[key] for key in sources}
+        theirs = {self.target.numbers[key] for key in targets}
+        if ours <= theirs or theirs <= ours:  # else one side may count from 0, and the other from 1
+            yield _Sign("name", lambda names, key: names.numbers[key], self._likest_related)
+        yield _Sign("name", lambda names, key: (), self._likest_related)
+
+        if len(sources) > 1:
+            yield _Sign("order", _ending(1, in_scope=False), self._in_order)
+        yield _Sign("elimination", lambda names, key: (), _the_only_two)
+
+    def _groups(
+        self, sources: Iterable[str], targets: Iterable[str], key: Callable[[Names, str], Hashable]
+    ) -> list[Group]:
+        groups: defaultdict[Hashable, Group] = defaultdict(lambda: ([], []))
+        for name in sources:
+            groups[key(self.source, name)][0].append(name)
+        for name in targets:
+            groups[key(self.target, name)][1].append(name)
+        return [group for found, group in groups.items() if found is not None and all(group)]
+
+    def _by_number(self, sources: list[str], targets: list[str]) -> _Pairs:
+        """Numbers count as equal only if each side's names all have the same words."""
+        if not self._differ_only_in_numbers(sources, targets):
+            return []
+        if len(sources) == len(targets):
+            return self._in_order(sources, targets)
+        if self.source.words[sources[0]][-2:] != self.target.words[targets[0]][-2:]:
+            return []
+        groups = self._groups(sources, targets, lambda names, key: names.numbers[key])
+        return [pair for group in groups for pair in _the_only_two(*group)]
+
+    def _in_order(self, sources: list[str], targets: list[str]) -> _Pairs:
+        """As dense, dense_1 and dense_2 go with fc1, fc2 and fc3."""
+        ours = {self.source.numbers[key]: key for key in sources}
+        theirs = {self.target.numbers[key]: key for key in targets}
+        are_counted = len(ours) == len(sources) == len(targets) == len(theirs)
+        if not (are_counted and self._differ_only_in_numbers(sources, targets)):
+            return []
+        return [(ours[a], theirs[b]) for a, b in zip(sorted(ours), sorted(theirs), strict=True)]
+
+    def _differ_only_in_numbers(self, sources: list[str], targets: list[str]) -> bool:
+        sides = (self.source, sources), (self.target, targets)
+        return all(len({names.words[key] for key in keys}) == 1 for names, keys in sides)
+
+    def _likest(self, sources: list[str], targets: list[str]) -> _Pairs:
+        """The pairs in which each is clearly more like the other than like any third."""
+        if len(sources) * len(targets) > _MAX_COMPARISONS:
+            return []
+        ours, theirs = self.source.words, self.target.words
+        scores = {(s, t): likeness(ours[s], theirs[t]) for s in sources for t in targets}
+        best_for = {t: _clear_best({s: scores[s, t] for s in sources}) for t in targets}
+        bests = ((s, _clear_best({t: scores[s, t] for t in targets})) for s in sources)
+        return [(s, t) for s, t in bests if t is not None and best_for[t] == s]
+
+    def _likest_related(self, sources: list[str], targets: list[str]) -> _Pairs:
+        ours, theirs = self.source.words, self.target.words
+        return [
+            (s, t) for s, t in self._likest(sources, targets) if are_related(ours[s], theirs[t])
+        ]
+
+
+def _ending(length: int, *, in_scope: bool) -> Callable[[Names, str], Hashable | None]:
+    def key(names: Names, name: str) -> Hashable | None:
+        scope = names.neighbours(name) if in_scope else ()
+        return None if scope is None else (scope, names.words[name][-length:])
+
+    return key
+
+
+def _the_only_two(sources: list[str], targets: list[str]) -> _Pairs:
+    return [(sources[0], targets[0])] if len(sources) == len(targets) == 1 else []
+
+
+def _clear_best(scores: Mapping[str, float]) -> str | None:
+    first, *others = sorted(scores, key=scores.__getitem__, reverse=True)
+    is_clear = not others or scores[first] - scores[others[0]] >= _MIN_LEAD
+    return first if is_clear and scores[first] >= _MIN_LIKENESS else None
