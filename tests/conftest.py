@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -16,6 +18,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Dask and the like have been imported by now, and need not be searched for garbage again."""
+    gc.freeze()
 
 
 @pytest.fixture(params=["v3", "v3-stream", "bundle"])

@@ -15,3 +15,8 @@ def bits(size):
     if IS_THOROUGH:
         return list(itertools.product(range(size), range(8)))
     return [(offset, offset % 8) for offset in range(size)]
+
+
+def some(parameters):
+    """Every third of those that differ only in degree."""
+    return parameters if IS_THOROUGH else parameters[::3]

@@ -85,7 +85,7 @@ def test_no_flipped_bit_changes_a_value_unnoticed(path, files):
 def test_every_truncation_is_noticed(path, files):
     for file in files:
         data = file.read_bytes()
-        for size in range(len(data)):
+        for size in effort.some(range(len(data))):
             file.write_bytes(data[:size])
             is_noticed, _ = assert_nothing_is_misread(path, SMALL, also_salvage=True)
             assert is_noticed

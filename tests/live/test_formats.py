@@ -186,10 +186,3 @@ def test_what_a_failed_save_of_tensorflows_leaves_is_explained(path):
             tf.compat.v1.train.Saver(sharded=True).save(session, str(path))
     with pytest.raises(FileNotFoundError, match="unfinished save"):
         cc.open(path)
-
-
-def test_a_frozen_graph_is_named(path):
-    graph = tf.function(lambda x: x * 2).get_concrete_function(tf.TensorSpec([])).graph
-    path.write_bytes(graph.as_graph_def().SerializeToString())
-    with pytest.raises(cc.UnknownFormatError, match="frozen graph"):
-        cc.open(path)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from tests import samples
+from tests import effort, samples
 from tests.helpers import (
     arrays,
     assert_same,
@@ -36,7 +36,8 @@ def rescue(source, tensors, names):
 
 @pytest.mark.parametrize("compression", [None, "snappy"])
 def test_a_table_that_lost_only_its_footer_and_index_loses_nothing(path, compression):
-    typed = samples.block_boundaries() | samples.of_each(samples.V3_DTYPES)
+    typed = dict(list(samples.block_boundaries().items())[: effort.cases(3000)])
+    typed |= samples.of_each(samples.V3_DTYPES)
     write_typed(path, typed, compression=compression)
     cut(path, -100)
     assert not rescue(path, arrays(typed), sorted(typed)).lost
@@ -107,13 +108,13 @@ def test_a_missing_shard_takes_the_tensors_that_had_a_slice_in_it(path, format):
 
 
 def test_a_bundles_index_with_a_damaged_block_or_no_footer(path):
-    tensors = {f"{i:05}{'x' * 60}": np.float32([i]) for i in range(7000)}
+    tensors = {f"{i:05}{'x' * 700}": np.float32([i]) for i in range(700)}
     index = cc.save(path, tensors, "bundle") + ".index"
     cut(index, -50)
     rescue(path, tensors, tensors)
     flip(index, 1000)
     intact = cc.verify(path).intact
-    assert 3000 < len(intact) < 7000
+    assert 300 < len(intact) < 700
     rescue(path, tensors, list(tensors)[-len(intact) :])
 
 

@@ -18,6 +18,7 @@ import ckptcodec as cc
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
 from scripts.crash import generation, number_of, outcome
+from tests import effort
 from tests.helpers import ROOT
 
 STEPS = [(Sink, "write"), *((os, name) for name in ("fsync", "replace", "link", "unlink"))]
@@ -51,10 +52,15 @@ def stills(folder, job, monkeypatch):
 
 @pytest.mark.parametrize(
     ("before", "after", "links"),
-    [
-        *((*shards, True) for shards in [(0, 1), (0, 2), (1, 1), (2, 2), (3, 2), (1, 2), (2, 1)]),
-        *((*shards, False) for shards in [(1, 1), (2, 2), (3, 2), (1, 2), (2, 1)]),
-    ],
+    effort.some(
+        [
+            *(
+                (*shards, True)
+                for shards in [(0, 1), (0, 2), (1, 1), (2, 2), (3, 2), (1, 2), (2, 1)]
+            ),
+            *((*shards, False) for shards in [(1, 1), (2, 2), (3, 2), (1, 2), (2, 1)]),
+        ]
+    ),
 )
 def test_a_crash_at_any_step_leaves_one_generation(
     tmp_path, monkeypatch, format, before, after, links
