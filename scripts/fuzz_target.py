@@ -22,11 +22,13 @@ import ckptcodec as cc
 from ckptcodec.containers import stream, table, table_walk
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import Handle, TableWriter
+from ckptcodec.discovery.find import format_of
 from ckptcodec.engine.target import is_utf8
 from ckptcodec.errors import ignore_error
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.object_graph import roles
 from ckptcodec.proto.graph_pb2 import NodeDef
+from ckptcodec.storage.paths import resolve
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import MemorySource
 from ckptcodec.tools.listing import list_records
@@ -141,6 +143,8 @@ def check(data: bytes, folder: Path) -> None:
     layout = list(LAYOUTS.values())[data[0] % len(LAYOUTS) if data else 0]
     for name, content in layout(data[1:]).items():
         (folder / name).write_bytes(content)
+    if (format := format_of(resolve(folder / "m"))) and format.name == "keras":
+        return  # its parser is the HDF5 library, and not ours
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", cc.CheckpointWarning)

@@ -92,16 +92,24 @@ def test_equal_tensors_are_settled_by_their_neighbours():
     assert partners(report) == dict(zip(old, new, strict=True))
 
 
-def test_or_else_are_listed_as_ambiguous(tmp_path, command):
-    sides = [cc.save(tmp_path / names, dict.fromkeys(names, np.zeros(3))) for names in ("pq", "xy")]
+@pytest.mark.parametrize(("targets", "pairs"), [("xy", 2), ("xyz", 0)])
+def test_or_else_are_listed_as_ambiguous(tmp_path, command, targets, pairs):
+    sides = [cc.save(tmp_path / n, dict.fromkeys(n, np.zeros(3))) for n in ("pq", targets)]
     report = cc.match(*sides)
-    assert (report.pairs, report.ambiguous) == (
-        [],
-        [{"sources": ["p", "q"], "targets": ["x", "y"]}],
-    )
+    assert report.ambiguous == [{"sources": ["p", "q"], "targets": list(targets)}]
+    assert [pair.notes for pair in report.pairs] == [["ambiguous, but all the same"]] * pairs
     status, out, _ = command("match", *sides)
-    assert status == 1
+    assert status == (0 if pairs else 1)
     assert "Ambiguous: 'p', 'q' could be any of 'x', 'y'" in out
+
+
+def test_progress_only_goes_forwards():
+    seen = []
+    cc.match(
+        {"a": noise(9)}, {"b": noise(9), "c": noise(2)}, progress=lambda *both: seen.append(both)
+    )
+    assert seen == sorted(seen)
+    assert seen[-1] == (80, 80)
 
 
 def test_a_tied_weight_may_be_stored_twice(path):
@@ -180,12 +188,13 @@ def test_the_rules_that_it_writes_have_the_effect_of_the_built_in(
 
 
 def test_a_template_takes_no_tensor_that_is_not_its_own(tmp_path, command):
-    old = {f'b{i:02}/{{"\x7f\U0001f600}}/{j}': noise(3) for i in range(12) for j in range(2)}
+    old = {f'b{i:02}/{{"\x7f\x9b\U0001f600}}/{j}': noise(3) for i in range(12) for j in range(2)}
     new = {f"{name[1:3]}.{name[-1]}": a for name, a in old.items() if name[1:3] != "07"}
     new |= {"shifted.9": new.pop("03.0")}
     sides = cc.save(tmp_path / "a", old), cc.save(tmp_path / "b", new)
     assert command("match", *sides, "--write-rules", tmp_path / "r.toml").status == 1
     assert_same(cc.load(sides[0], rules=tmp_path / "r.toml"), new)
+    assert all(map(str.isprintable, (tmp_path / "r.toml").read_text("utf-8").split("\n")))
 
 
 @pytest.mark.parametrize("targets", ["fc1 fc2 fc3", "dense_1 dense_2 dense_3", "0 2 4"])
@@ -214,6 +223,10 @@ def test_the_usual_slips_of_a_port_get_a_note():
     notes = {pair.source: pair.notes for pair in cc.match(old, new).pairs}
     assert notes["query/kernel"] == ["their names suggest other partners"]
     assert notes["output/kernel"] == ["not transposed, as a kernel usually is"]
+    swapped = cc.match(
+        {"norm/gamma": query, "norm/beta": key}, {"bn1.weight": key, "bn1.bias": query}
+    )
+    assert [pair.notes for pair in swapped.pairs] == [["their names suggest other partners"]] * 2
 
 
 def test_a_weight_that_only_rounds_to_its_initial_value_was_not_loaded():
@@ -238,3 +251,14 @@ def test_zeros_do_not_pair_across_layers_that_have_partners():
 
 def test_empty_tensors():
     assert cc.match({"a": np.zeros((0, 2))}, {"b": np.zeros((2, 0))}).ok
+
+
+def test_a_true_port_of_an_untrained_model_is_proved_however_its_names_nest():
+    old, new = {}, {}
+    for block in range(3):
+        kernel, zeros, ones = noise(4, 4), np.zeros(4), np.ones(4)
+        old |= {f"b{block}_conv/kernel": kernel, f"b{block}_conv/bias": zeros}
+        old |= {f"b{block}_bn/gamma": ones, f"b{block}_bn/beta": zeros}
+        new |= {f"down.{block}.0.weight": kernel.T, f"down.{block}.0.bias": zeros}
+        new |= {f"down.{block}.1.weight": ones, f"down.{block}.1.bias": zeros}
+    assert cc.match(old, new).ok

@@ -136,3 +136,15 @@ def test_text_after_the_last_field_comes_before_the_keys_ending(source, path):
 def test_slots_go_with_a_dropped_optimizer(source, path, rules):
     assert SLOT in cc.convert(source, path, rules=rules).dropped
     assert restored(path).keys() == {"net/w", "net/b"}
+
+
+def test_a_tied_weight_is_not_lost_in_silence_with_one_of_its_owners(path):
+    tensors = object_based({"decoder/tied": ("tied", KERNEL), "encoder/own": ("own", 1.0)})
+    graph = cc.proto.TrackableObjectGraph.FromString(tensors[GRAPH])
+    graph.nodes[3].children.add(local_name="tied", node_id=2)
+    tensors[GRAPH] = graph.SerializeToString()
+
+    only_encoder = {"unmatched": "drop", "rule": [{"from": "encoder/{rest}", "to": "{rest}"}]}
+    assert restored(cc.convert(tensors, path, rules=only_encoder).path).keys() == {"own", "tied"}
+    with pytest.warns(cc.CheckpointWarning, match="'decoder/tied' is also 'encoder/tied'"):
+        cc.convert(tensors, path, rules=[{"from": "decoder/{rest}", "drop": True}])

@@ -52,8 +52,9 @@ def test_object_graphs_are_joined_where_their_paths_agree(tmp_path, path):
     assert (found["net/head"], found["extra"]) == (5, 6)
 
 
-def test_a_key_from_a_source_without_a_graph_gets_its_place(tmp_path, path):
-    head = {"net/head/.ATTRIBUTES/VARIABLE_VALUE": 5.0, "net/b/.ATTRIBUTES/VARIABLE_VALUE": 6.0}
+@pytest.mark.parametrize("name", ["net/b/.ATTRIBUTES/VARIABLE_VALUE", "net/b", "dense/bias"])
+def test_what_a_source_without_a_graph_has_gets_its_place(tmp_path, path, name):
+    head = {"net/head/.ATTRIBUTES/VARIABLE_VALUE": 5.0, name: 6.0}
     found = restored(cc.merge([with_a_slot(tmp_path / "a"), head], path, "last"))
     assert (found["net/head"], found["net/b"]) == (5, 6)
 

@@ -65,6 +65,21 @@ class Places:
                 if self.edges.get(edge.child, edge) != edge and edge.name not in _SHORT_CUTS:
                     yield edge
 
+    def tied_paths(self) -> dict[str, list[str]]:
+        """By key: the ways to a variable that lead through another parent than its place does."""
+        ties = defaultdict(list)
+        for edge in self.aliases():
+            if edge.parent != self.edges[edge.child].parent:
+                ties[edge.child].append([*self.route(edge.parent), edge])
+        return {
+            key: [
+                keys.join(edge.name for edge in [*start, *route[depth + 1 :]])
+                for depth, edge in enumerate(route)
+                for start in ties[edge.child]
+            ]
+            for key, route in self._variables()
+        }
+
     def paths_of_variables(self) -> dict[str, list[str]]:
         """By key: the place, and the same with each other name that a parent has for a child."""
         other_names = defaultdict(list)
@@ -72,16 +87,20 @@ class Places:
             if edge.parent == self.edges[edge.child].parent:
                 other_names[edge.child].append(edge.name)
         found = {}
+        for key, route in self._variables():
+            names = [edge.name for edge in route]
+            found[key] = [keys.join(names)] + [
+                keys.join([*names[:depth], other, *names[depth + 1 :]])
+                for depth, edge in enumerate(route)
+                for other in other_names[edge.child]
+            ]
+        return found
+
+    def _variables(self) -> Iterator[tuple[str, list[Edge]]]:
         for node in self.edges:
             for attribute in self._graph.nodes[node].attributes:
                 if attribute.name == "VARIABLE_VALUE":
-                    names = [edge.name for edge in self.route(node)]
-                    found[attribute.checkpoint_key] = [keys.join(names)] + [
-                        keys.join([*names[:depth], other, *names[depth + 1 :]])
-                        for depth, edge in enumerate(self.route(node))
-                        for other in other_names[edge.child]
-                    ]
-        return found
+                    yield attribute.checkpoint_key, self.route(node)
 
     def _edges_from(self, parent: int) -> list[Edge]:
         children = self._graph.nodes[parent].children

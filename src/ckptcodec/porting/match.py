@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.engine.progress import Progress
+from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.object_graph import keys
 from ckptcodec.object_graph.roles import Objects
@@ -24,10 +24,11 @@ from ckptcodec.tools.inputs import Globs, Tensors, opened, select
 @dataclass(frozen=True)
 class MatchReport:
     pairs: list[TensorPair]
-    #: The shapes of the weights that have no partner, the ambiguous ones included.
+    #: The shapes of the weights that have no partner.
     unmatched_source: dict[str, tuple[int, ...]]
     unmatched_target: dict[str, tuple[int, ...]]
-    #: Each has the "sources" and the "targets" between which nothing decides.
+    #: Each has the "sources" and the "targets" between which nothing decides. If they are equal,
+    #: and as many, any pairing gives the same values, so they are among the pairs too.
     ambiguous: list[dict[str, list[str]]]
     #: For ``convert``, ``load`` and ``load_into``. The last one drops all that has no partner.
     rules: list[dict[str, Any]]
@@ -60,9 +61,12 @@ def match_sets(
     (sources, source_labels), (targets, target_labels) = (
         _weights(side, wanted) for side in (source, target)
     )
-    options = RunOptions(threads=source.threads or target.threads, progress=progress)
-    pairer = Pairer(sources, targets, (source_labels, target_labels), options)
-    ambiguous = pairer.run()
+    size = sum(tensor.nbytes for side in (sources, targets) for tensor in side.values())
+    with Meter(progress, size).part(size) as meter:  # which counts each tensor's first reading
+        sources, targets = ({k: meter.watch(t) for k, t in s.items()} for s in (sources, targets))
+        options = RunOptions(threads=source.threads or target.threads)
+        pairer = Pairer(sources, targets, (source_labels, target_labels), options)
+        ambiguous = pairer.run()
 
     pairs = sorted(pairer.pairs, key=lambda pair: (COPY in pair.notes, pair.source))
     folded = as_rules.fold(as_rules.one_to_one(pairs), source)

@@ -15,6 +15,7 @@ from ckptcodec.rules.matching import Matcher
 from ckptcodec.rules.plan import Plan, Use
 from ckptcodec.rules.rule import RuleSet
 from ckptcodec.rules.steps import Rearrange
+from ckptcodec.rules.ties import Ties
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import as_lazy_tensor
 
@@ -63,6 +64,8 @@ def apply(
 
     spellings = objects.spellings(graph, known, keeps_graph=keeps_graph) if graph else {}
     matcher = Matcher(rules.rules, spellings)
+    ties = Ties(rules, graph or TrackableObjectGraph(), others if graph else {})
+    matcher.last_resorts = ties.rescues(matcher)
     if graph and keeps_graph:
         objects.plan_with_graph(rules, matcher, others, plan)
     else:
@@ -73,6 +76,7 @@ def apply(
     if reasons := plan.reasons(matcher, known):
         raise refusal("the rules do not fit this checkpoint", reasons, rules.name)
     if graph and keeps_graph:
+        ties.warn_of_losses(plan.dropped)
         results[OBJECT_GRAPH] = _new_graph(graph, tensors, plan)
         plan.uses.append(Use(None, (OBJECT_GRAPH,), (OBJECT_GRAPH,)))
     return Applied(results, plan.uses, plan.dropped)

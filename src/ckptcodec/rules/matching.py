@@ -32,6 +32,8 @@ class Matcher:
 
     def __init__(self, rules: Sequence[Rule], spellings: Mapping[str, Sequence[Spelling]]) -> None:
         self._rules, self._spellings = rules, spellings
+        #: For keys that no rule matches.
+        self.last_resorts: Mapping[str, Match] = {}
         self._sources = [(rule, *each) for rule in rules for each in enumerate(rule.sources)]
         # There may be a rule for each of thousands of tensors, so plain names are looked up.
         self._plain: defaultdict[str, list[int]] = defaultdict(list)
@@ -49,7 +51,7 @@ class Matcher:
                 yield Match(rule, position, fields)
 
     def first(self, key: str) -> Match | None:
-        return next(self.matches(key), None)
+        return next(self.matches(key), None) or self.last_resorts.get(key)
 
     def idle_rules(self, used: Collection[Rule], keys: Collection[str]) -> Iterator[str]:
         """Says of each rule that had to take some of ``keys`` why it took none."""

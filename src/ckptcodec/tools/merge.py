@@ -8,11 +8,12 @@ from contextlib import ExitStack
 from typing import Literal, NamedTuple, get_args
 
 from ckptcodec.core import folding
-from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
+from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, refusal
 from ckptcodec.object_graph import keys
 from ckptcodec.object_graph.merging import MergedGraph
+from ckptcodec.object_graph.places import Places
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
@@ -75,15 +76,27 @@ def merge(
     return written
 
 
+def _keys_by_other_names(sources: Sequence[Objects]) -> dict[str, str]:
+    """A source without a graph may call a variable by its path or its own name, as a rule may."""
+    found = defaultdict(set)
+    for source in sources:
+        if source.graph is not None:
+            paths = Places(source.graph).paths_of_variables()
+            for key in paths.keys() & source.tensors.keys():
+                for name in filter(None, [*paths[key], source.names.get(key)]):
+                    found[name].add(key)
+    return {name: min(candidates) for name, candidates in found.items() if len(candidates) == 1}
+
+
 def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> TensorSet:
     """Earlier sources win."""
     tensors: dict[str, LazyTensor] = {}
     homes: dict[str, str] = {}
     clashes = defaultdict(list)
-    graphs = MergedGraph()
-    for label, source in sources:
-        graph = graph_of(source)
-        new_keys = graphs.add(graph) if graph else {}
+    graphs, objects = MergedGraph(), [Objects(source.tensors) for source in sources]
+    other_names = _keys_by_other_names(objects)
+    for (label, source), each in zip(sources, objects, strict=True):
+        new_keys = graphs.add(each.graph) if each.graph else other_names
         for name in sorted(source):
             key = new_keys.get(name, name)
             if key not in homes:

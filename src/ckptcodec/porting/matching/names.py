@@ -43,6 +43,10 @@ class Names:
         """Stands for the pairs in its innermost scope that has any."""
         return next(filter(None, map(self._pairs_in.get, self._scopes[key])), None)
 
+    def rank(self, key: str) -> tuple[Words, tuple[int, ...], str]:
+        """Sorts biases together, and so on, in the order of their layers."""
+        return self.words[key][-1:], self.numbers[key], self.labels[key]
+
     def gist(self, key: str) -> tuple[Words, tuple[int, ...]]:
         """The same for the names that anyone would take for one layer's one variable."""
         return self.words[key][-2:], self.numbers[key]

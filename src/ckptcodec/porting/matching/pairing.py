@@ -72,35 +72,34 @@ class Pairer:
             self._add_copies(lot)
 
         unsettled = [lot for lot in contested if all(self._free(lot))]
+        ambiguous = list(map(self._free, unsettled))
+        for lot in unsettled:
+            self._add_interchangeable(lot)
         for _ in range(_PASSES):
             for sources, targets in self._by_shape(unsettled):
                 self._add_alike(sources, targets)
         self._note_surprises()
-        return [*map(self._free, unsettled), *self._by_shape(unsettled)]
+        return ambiguous + self._by_shape(unsettled)
 
     def _without_misplaced_constants(self, lots: list[Candidates]) -> list[Candidates]:
-        """Zeros are no evidence where a tensor's own layer offers it another partner."""
-        ours, theirs = self._chooser.source, self._chooser.target
+        """Zeros are no evidence where a tensor's own layer has only a partner that has no equal."""
 
-        def places(
-            names: Names, tensors: Mapping[str, LazyTensor], keys: Iterable[str]
-        ) -> dict[str, object]:
-            return {
-                key: (scope, axes.lengths(tensors[key].shape))
-                for key in keys
-                if (scope := names.neighbours(key))
-            }
+        def old(key: str) -> object:
+            return self._chooser.source.neighbours(key), axes.lengths(self._sources[key].shape)
 
-        old = places(ours, self._sources, self.free_sources)
-        new = places(theirs, self._targets, self.free_targets)
-        shared = set(old.values()) & set(new.values())
+        def new(key: str) -> object:
+            return self._chooser.target.neighbours(key), axes.lengths(self._targets[key].shape)
+
+        lone_sources = set(self.free_sources).difference(*(lot.sources for lot in lots))
+        lone_targets = set(self.free_targets).difference(*(lot.targets for lot in lots))
+        in_source = {old(key) for key in lone_sources if self._chooser.source.neighbours(key)}
+        in_target = {new(key) for key in lone_targets if self._chooser.target.neighbours(key)}
         kept = []
         for lot in lots:
             if lot.is_constant:
-                here, there = set(map(old.get, lot.sources)), set(map(new.get, lot.targets))
-                elsewhere = shared & (here ^ there)
-                sources = [key for key in lot.sources if old.get(key) not in elsewhere]
-                targets = [key for key in lot.targets if new.get(key) not in elsewhere]
+                here, there = set(map(old, lot.sources)), set(map(new, lot.targets))
+                sources = [k for k in lot.sources if old(k) in there or old(k) not in in_target]
+                targets = [k for k in lot.targets if new(k) in here or new(k) not in in_source]
                 lot = lot._replace(sources=sources, targets=targets)
             kept += [lot] if lot.sources and lot.targets else []
         return kept
@@ -109,11 +108,13 @@ class Pairer:
         """Equal values show that a weight is there, but not that it is in the right place."""
         ours, theirs = self._chooser.source, self._chooser.target
         old, new = set(map(ours.gist, self._sources)), set(map(theirs.gist, self._targets))
+        kinds = {words[-1:] for words, _ in old} & {words[-1:] for words, _ in new}
         for pair in self.pairs:
             if pair.evidence != "value":
                 continue
             source, target = ours.gist(pair.source), theirs.gist(pair.target)
-            if source != target and source in new and target in old:
+            are_two_kinds = len(kinds & {source[0][-1:], target[0][-1:]}) == 2  # a weight, a bias
+            if are_two_kinds or (source != target and source in new and target in old):
                 pair.notes.append("their names suggest other partners")
             order, doubts = self._likeliest_order(pair.source, pair.target)
             if doubts and not pair.rearrange and self._pattern(pair.source, pair.target, order):
@@ -148,6 +149,15 @@ class Pairer:
         for side, dtype in lot.rounding._asdict().items():
             notes += [f"the {side} rounded to {dtype.name}"] if dtype else []
         self._add(TensorPair(source, target, "value", self._pattern(source, target, order), notes))
+
+    def _add_interchangeable(self, lot: Candidates) -> None:
+        """If there are as many on each side, any pairing gives the same values."""
+        sources, targets = self._free(lot)
+        if len(sources) == len(targets):
+            sources.sort(key=self._chooser.source.rank)
+            targets.sort(key=self._chooser.target.rank)
+            for source, target in zip(sources, targets, strict=True):
+                self._add_equal(source, target, lot, ["ambiguous, but all the same"])
 
     def _add_copies(self, lot: Candidates) -> None:
         """A tied weight may be stored once on one side and twice on the other."""

@@ -75,7 +75,7 @@ class Side:
     def _fingerprint(self, to: DType | None, name: str, threads: int, meter: Meter) -> Fingerprint:
         tensor = self.tensors[name]
         total, first, is_constant = 0, None, True
-        for chunk in meter.watch(tensor).chunks(numbers.CHUNK_ELEMENTS):
+        for chunk in tensor.chunks(numbers.CHUNK_ELEMENTS):
             bits = _bits(_rounded(chunk, tensor.dtype, to))
             first = bits[:1].copy() if first is None else first
             is_constant = is_constant and bool((bits == first).all())
