@@ -24,7 +24,7 @@ GRPCIO_TOOLS := grpcio-tools==1.62.3
 COMPILE_PROTO = $(PROTOC)/bin/python -m grpc_tools.protoc -Ickptcodec/proto=proto \
 	--python_out=$(1) --pyi_out=$(1) $(wildcard proto/*.proto)
 
-.PHONY: demo test test-tf test-models test-oldest test-limits test-sanitized test-wheel lint proto \
+.PHONY: demo test test-tf test-models test-oldest test-slow test-sanitized test-wheel lint proto \
 	check-proto golden bench fuzz crash clean
 
 demo: $(DEV)/ready
@@ -34,8 +34,8 @@ demo: $(DEV)/ready
 test: $(DEV)/ready
 	$(DEV)/bin/pytest -n auto --dist loadgroup
 
-test-limits: $(DEV)/ready
-	THOROUGH=1 $(DEV)/bin/pytest tests/core/test_limits.py
+test-slow: $(DEV)/ready
+	THOROUGH=1 $(DEV)/bin/pytest -n auto --dist loadgroup -m slow
 
 test-tf: $(TF)/transformers4
 	$(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live

@@ -20,6 +20,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not effort.IS_THOROUGH:
+        pytest.skip("`make test-slow` runs it")
+
+
 def pytest_collection_finish():
     """Dask and the like have been imported by now, and need not be searched for garbage again."""
     gc.freeze()

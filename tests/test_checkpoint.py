@@ -73,6 +73,7 @@ def test_a_partial_read_touches_only_the_slices_that_it_needs(path, format):
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.slow
 def test_a_large_tensor_is_verified_unless_told_otherwise(path, format, threads, copy):
     array = noise("uint8", (26_000_000,)).view(np.float32)
     with cc.open(cc.save(path, {"w": array}, format, durable=False), threads=threads) as checkpoint:
@@ -124,6 +125,7 @@ def test_load_takes_names_in_the_order_given():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.slow
 def test_reading_needs_little_beyond_the_result(path, format, dtype):
     whole = np.zeros((3000, 4000), dtype)
     write_slices(path, [("w", whole, np.s_[:, :1]), ("w", whole, np.s_[:, 1:])], format)

@@ -178,6 +178,7 @@ def test_a_writer_keeps_to_its_folder_when_the_process_moves(path, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [">f4", "int32"])
+@pytest.mark.slow
 def test_writing_copies_no_tensor_whole(path, format, dtype):
     array = np.ones((3000, 4000), dtype).T
     compression = "snappy" if format == "v3" else None

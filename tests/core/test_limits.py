@@ -18,7 +18,6 @@ from ckptcodec.containers.block import BlockBuilder
 from ckptcodec.containers.table_writer import Handle, footer
 from ckptcodec.core import limits
 from ckptcodec.wire import crc, slice_keys, varint
-from tests import effort
 from tests.containers.test_stream import frame
 from tests.helpers import contents, data_record, extents, write_table
 
@@ -118,7 +117,7 @@ def write_nonsense(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps to an address space limit")
-@pytest.mark.skipif(not effort.IS_THOROUGH, reason="its files take long to make; set THOROUGH=1")
+@pytest.mark.slow
 def test_nonsense_is_refused_within_a_gibibyte(tmp_path):
     names = write_nonsense(tmp_path)
     done = subprocess.run(

@@ -146,6 +146,7 @@ def test_workers_write_the_shards_of_a_dask_array(client, path, format, monkeypa
     } == before
 
 
+@pytest.mark.slow
 def test_workers_write_to_a_bucket(bucket, pair):
     with ThreadPoolExecutor(2) as executor:
         url = cc.convert(pair[0], f"{bucket.url}/m", shards=2, executor=executor, **bucket.via).path

@@ -126,12 +126,14 @@ for step in range({count}):
     return subprocess.Popen([sys.executable, "-c", code, folder], stdout=subprocess.PIPE)
 
 
+@pytest.mark.slow
 def test_two_processes_get_distinct_ids(tmp_path):
     outputs = [process.communicate()[0] for process in [trainer(tmp_path, 25) for _ in range(2)]]
     assert sorted(map(int, b" ".join(outputs).split())) == list(range(1, 51))
     require_usable(tmp_path, 50)
 
 
+@pytest.mark.slow
 def test_sigkill(tmp_path):
     chance = random.Random(0)
     for _ in range(int(os.environ.get("KILLS", "6"))):

@@ -24,6 +24,7 @@ def shared(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8", "int64", "bool"])
+@pytest.mark.slow
 def test_one_huge_tensor_of_varints_is_decoded_on_several_threads(path, shared, dtype):
     tensors = {"w": noise(dtype, (6_000_001,))}
     cc.save(path, tensors, durable=False)
@@ -35,6 +36,7 @@ def test_one_huge_tensor_of_varints_is_decoded_on_several_threads(path, shared, 
 
 
 @pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.slow
 def test_and_one_of_floats_is_summed_on_several(path, format, shared, copy):
     tensors = {"w": noise("float32", (6_000_001,))}
     cc.save(path, tensors, format, durable=False)

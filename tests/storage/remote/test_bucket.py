@@ -28,6 +28,7 @@ def test_an_upload_in_several_parts(bucket, monkeypatch):
     assert_same(cc.load(bucket.folder / "m"), large(names="abcdefghij"))
 
 
+@pytest.mark.slow
 def test_every_tool(bucket, tmp_path, command):
     a, b, c, d = (f"{bucket.url}/run/{name}" for name in ("a", "b.npz", "c", "d"))
     cc.save(a, large(names="ab"), **bucket.via)
@@ -46,6 +47,7 @@ def test_every_tool(bucket, tmp_path, command):
 
 @pytest.mark.parametrize("format", ["v3", "bundle"])
 @pytest.mark.parametrize("is_new", [True, False])
+@pytest.mark.slow
 def test_a_failure_at_any_request_leaves_no_partial_checkpoint(bucket, monkeypatch, format, is_new):
     from aiobotocore.client import AioBaseClient
 
