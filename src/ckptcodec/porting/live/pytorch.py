@@ -17,7 +17,7 @@ class TorchModel:
     follows_graph = False
 
     def __init__(self, module: Any, torch: Any) -> None:
-        self._module, self._torch = module, torch
+        self._torch = torch
         state = module.state_dict(keep_vars=True)
         self._tensors = {name: each for name, each in state.items() if torch.is_tensor(each)}
         for name, tensor in self._tensors.items():

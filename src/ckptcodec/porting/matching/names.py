@@ -9,10 +9,11 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import TypeAlias
 
+from ckptcodec.core.folding import numbers
+
 Words: TypeAlias = tuple[str, ...]
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
-_NUMBER = re.compile(r"[0-9]{1,18}")
 _SEPARATOR = re.compile(r"[/.]")
 #: What the frameworks call the same variable, at the end of its name.
 _SYNONYMS = {
@@ -30,7 +31,7 @@ class Names:
     def __init__(self, labels: Mapping[str, str]) -> None:
         self.labels = labels
         self.words = {key: _words(label) for key, label in labels.items()}
-        self.numbers = {key: tuple(map(int, _NUMBER.findall(each))) for key, each in labels.items()}
+        self.numbers = {key: tuple(map(int, numbers(each))) for key, each in labels.items()}
         self._scopes = {key: _scopes(label) for key, label in labels.items()}
         # For each scope, a sum that stands for the set of the pairs in it.
         self._pairs_in: defaultdict[Words, int] = defaultdict(int)
