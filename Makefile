@@ -7,7 +7,7 @@ OLDEST := .venv-oldest
 PROTOC := .venv-protoc
 FUZZ   := .venv-fuzz
 
-NATIVE       := src/ckptcodec/wire/_native.c
+NATIVE       := $(wildcard src/ckptcodec/wire/c/*)
 REACH_THE_C  := tests/wire/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
 	tests/tensors/test_varint_decoder.py
 LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf

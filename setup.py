@@ -1,12 +1,14 @@
 """Builds the optional C module. Everything else is in pyproject.toml."""
 
 import sysconfig
+from glob import glob
 
 from setuptools import Extension, setup
 
 native = Extension(
     "ckptcodec.wire._native",
-    ["src/ckptcodec/wire/_native.c"],
+    sorted(glob("src/ckptcodec/wire/c/*.c")),
+    depends=sorted(glob("src/ckptcodec/wire/c/*.h")),
     extra_compile_args=["-O3"],
     py_limited_api=True,
     optional=True,  # without a compiler, the install goes on

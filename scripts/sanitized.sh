@@ -15,7 +15,7 @@ else
     compiler=(gcc)
     runtime="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
 fi
-"${compiler[@]}" "${flags[@]}" -I"$include" src/ckptcodec/wire/_native.c -o "$copy/ckptcodec/wire/_native.abi3.so"
+"${compiler[@]}" "${flags[@]}" -I"$include" src/ckptcodec/wire/c/*.c -o "$copy/ckptcodec/wire/_native.abi3.so"
 
 # Python's own allocator would hide overruns, and it frees little when it exits.
 export PYTHONPATH=$copy PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
