@@ -9,7 +9,8 @@ FUZZ   := .venv-fuzz
 
 NATIVE       := $(wildcard src/ckptcodec/wire/c/*)
 REACH_THE_C  := tests/wire/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
-	tests/tensors/test_varint_decoder.py
+	tests/tensors/test_varint_decoder.py tests/tensors/test_floats.py tests/tools/test_kernels.py \
+	tests/tensors/test_batches.py
 LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
 TENSORFLOW   := 'tensorflow-cpu==2.22.*' 'tf_keras==2.22.*'
 LIVE         := $(TENSORFLOW) torch==2.13.0 playwright 'transformers==5.*' sentencepiece
@@ -70,6 +71,7 @@ golden: $(TF)/ready
 	$(TF)/bin/python -m scripts.make_golden
 
 bench: $(TF)/transformers4
+	$(TF)/bin/python -m pip install --quiet 'ztensor==2.1.*'
 	$(TF)/bin/python -m scripts.bench $(BENCH_ARGS)
 
 FUZZ_SECONDS ?= 600

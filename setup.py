@@ -9,7 +9,9 @@ native = Extension(
     "ckptcodec.wire._native",
     sorted(glob("src/ckptcodec/wire/c/*.c")),
     depends=sorted(glob("src/ckptcodec/wire/c/*.h")),
-    extra_compile_args=["-O3"],
+    # The other two let sums and comparisons of floats be vectorised. Neither needs a library.
+    extra_compile_args=["-O3", "-fopenmp-simd", "-fno-trapping-math"],
+    libraries=["m"],
     py_limited_api=True,
     optional=True,  # without a compiler, the install goes on
 )

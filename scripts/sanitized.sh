@@ -6,10 +6,11 @@ set -euo pipefail
 python=$1
 copy=build/sanitized${FUZZ:+-fuzz}
 rm -rf "$copy" && mkdir -p "$copy" && cp -r src/ckptcodec "$copy"
-flags=(-shared -fPIC -g -O2 -Wall -Werror -fno-sanitize-recover=all -fsanitize=address,undefined)
+flags=(-shared -fPIC -g -O2 -Wall -Werror -fopenmp-simd -fno-trapping-math)
+flags+=(-fno-sanitize-recover=all -fsanitize=address,undefined)
 include=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 if [ -n "${FUZZ:-}" ]; then
-    compiler=(clang -fsanitize=fuzzer-no-link -fsanitize-trap=undefined)
+    compiler=(clang -fsanitize=fuzzer-no-link -fsanitize-trap=undefined -Wno-pass-failed)
     runtime=$("$python" -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so
 else
     compiler=(gcc)

@@ -3,6 +3,7 @@ import gc
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ckptcodec.wire import native
 from tests import effort
 
 pytest_plugins = ["tests.servers"]
@@ -33,6 +34,15 @@ def pytest_collection_finish():
 @pytest.fixture(params=["v3", "v3-stream", "bundle"])
 def format(request):
     return request.param
+
+
+@pytest.fixture(params=["vectors", "portable"])
+def each_variant_of_the_c(request, monkeypatch):
+    core = pytest.importorskip("ckptcodec.wire._native", reason="the C module is not built")
+    monkeypatch.setattr(native, "is_in_use", True)
+    core.use_vectors(request.param == "vectors")
+    yield
+    core.use_vectors(True)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import os
 import tracemalloc
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import ckptcodec as cc
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
 from ckptcodec.storage.sink import Sink
+from ckptcodec.wire import native
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
@@ -162,3 +164,14 @@ def object_based(variables, nodes=()):
     for node in nodes:
         graph.nodes.add(**node)
     return tensors | {"_CHECKPOINTABLE_OBJECT_GRAPH": graph.SerializeToString()}
+
+
+def exact(data):
+    """With nothing allocated beyond it, so that ASan sees a read of one byte too many."""
+    return np.frombuffer(data, np.uint8).copy()
+
+
+def with_and_without_c(job):
+    with mock.patch.object(native, "is_in_use", False):
+        in_python = job()
+    return job(), in_python

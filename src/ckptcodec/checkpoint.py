@@ -16,7 +16,6 @@ from ckptcodec.errors import CheckpointError
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
-from ckptcodec.tensors import reader
 from ckptcodec.tensors.stored import StoredTensor
 
 if TYPE_CHECKING:
@@ -58,7 +57,6 @@ class Checkpoint(Mapping[str, Array]):
             resolve(path), verify=verify, threads=threads, read_size=read_size
         )
         self._options = verify, threads, read_size
-        self._names = sorted(self._tensors)
 
     @property
     def format(self) -> str:
@@ -82,9 +80,7 @@ class Checkpoint(Mapping[str, Array]):
         Only the stored slices that the index needs are touched. With ``copy=False`` the result is
         a read-only view of the mapped file if the values lie there as they would in memory.
         """
-        tensors = self._tensors
-        with tensors.reading():
-            return reader.read(tensors.stored(name), index, copy=copy, threads=tensors.threads)
+        return self._tensors.read(name, index, copy=copy)
 
     def to_dask(self, name: str) -> Any:
         """A lazy Dask array, chunked along the stored slices. It outlives ``close``."""
@@ -107,13 +103,13 @@ class Checkpoint(Mapping[str, Array]):
         self.close()
 
     def __getitem__(self, name: str) -> Array:
-        return self.read(name)
+        return self._tensors.read(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._tensors)
 
     def __len__(self) -> int:
         return len(self._tensors)
@@ -182,6 +178,6 @@ def load(
             rule_set = reading.read(rules, storage_options=storage_options)
             with tensors.reading():
                 return with_rules.load(tensors, rule_set, names, copy=copy)
-        wanted = sorted(tensors) if names is None else [tensors.stored(n).name for n in names]
+        wanted = list(tensors) if names is None else list(map(tensors.known, names))
         with tensors.reading():
             return loading.load(tensors.opened, wanted, copy=copy, threads=tensors.threads)

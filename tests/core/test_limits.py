@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from ckptcodec.containers.block import BlockBuilder
+from ckptcodec.containers.block import encode as encode_block
 from ckptcodec.containers.table_writer import Handle, footer
 from ckptcodec.core import limits
 from ckptcodec.wire import crc, slice_keys, varint
@@ -67,10 +67,9 @@ def table_of(block, kind, handles):
     def sealed(data, kind):
         return data + bytes([kind]) + crc.packed(crc.extend(data + bytes([kind]), 0))
 
-    index = BlockBuilder(1)
-    for number, handle in enumerate(handles):
-        index.add(number.to_bytes(4), Handle(*handle).encode())
-    body, listing = sealed(block, kind), bytes(*index.finish().chunks())
+    keys = [number.to_bytes(4) for number in range(len(handles))]
+    listing, _ = encode_block(keys, [Handle(*handle).encode() for handle in handles], 0, 1, 1 << 30)
+    body = sealed(block, kind)
     return body + sealed(listing, 0) + footer(Handle(0, 0), Handle(len(body), len(listing)))
 
 

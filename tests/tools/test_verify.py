@@ -184,9 +184,8 @@ def test_blocks_whose_keys_are_out_of_order(path):
         for key in (b"", b"b", b"a"):
             entry = cc.proto.BundleEntryProto(dtype=1, shape={"dim": [{"size": 0}]})
             table.add(key, Value.of(entry.SerializeToString() if key else b"\x08\x00"))
-            table._flush()
-            table._index_last_block(b"c" if key == b"b" else b"a")
-            table._last_key = None
+            table._write_waiting(is_last=True)
+            table._previous = []
         table.finish()
     with pytest.raises(cc.CorruptCheckpointError, match="out of order"):
         cc.open(path)

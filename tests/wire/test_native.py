@@ -1,5 +1,7 @@
 """The C module does just what NumPy and Python do. `make test-sanitized` runs these under ASan."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,10 +10,12 @@ from hypothesis.extra import numpy as npst
 
 import ckptcodec as cc
 from ckptcodec.containers import block
-from ckptcodec.formats.bundle.index import _WIRE_TYPES
+from ckptcodec.core.columns import column
+from ckptcodec.formats.bundle.index import TAGS
 from ckptcodec.storage.source import MemorySource
-from ckptcodec.wire import native, packed, packed_numpy
+from ckptcodec.wire import crc, fields, packed, packed_numpy, pieces
 from tests import effort
+from tests.helpers import exact, with_and_without_c
 
 core = pytest.importorskip("ckptcodec.wire._native", reason="the C module is not built")
 
@@ -27,17 +31,22 @@ varints = st.lists(
 ).map(b"".join)
 
 
-@pytest.fixture(autouse=True, params=["vectors", "portable"])
-def each_variant(request, monkeypatch):
-    monkeypatch.setattr(native, "is_in_use", True)
-    core.use_vectors(request.param == "vectors")
-    yield
-    core.use_vectors(True)
+damage = st.lists(st.tuples(st.integers(0, 999), st.integers(0, 255)), max_size=2)
+places = st.integers(-2, 120) | st.sampled_from([2**63 - 1, -(2**63)])
+pytestmark = pytest.mark.usefixtures("each_variant_of_the_c")
 
 
-def exact(data):
-    """With nothing allocated beyond it, so that ASan sees a read of one byte too many."""
-    return np.frombuffer(data, np.uint8).copy()
+def damaged(data, changes):
+    data = bytearray(data)
+    for at, byte in changes if data else ():
+        data[at % len(data)] = byte
+    return bytes(data)
+
+
+def assert_twins_agree(job):
+    in_c, in_python = with_and_without_c(job)
+    assert in_c == in_python
+    return in_c
 
 
 @given(npst.arrays(st.sampled_from(INTEGERS), st.integers(0, 700)), st.integers(0, 63))
@@ -71,46 +80,136 @@ def test_an_output_without_room_is_refused():
         core.unpack(b"", bytearray(3), 2, False)
 
 
-@given(st.binary(max_size=300), st.binary(max_size=300), st.binary(max_size=300))
-def test_encoding_an_entry(start, end, value):
-    for last in (b"", start, start + b"\xff"):
-        key = start + end
-        assert core.encode_entry(last, key, value) == block._encode_entry(last, key, value)
+@given(
+    st.dictionaries(st.binary(max_size=4).map(lambda key: key * 40), st.binary(max_size=200)),
+    st.integers(0, 3),
+    st.integers(1, 4),
+    st.integers(0, 900),
+)
+def test_encoding_a_block(entries, first, interval, limit):
+    keys = sorted(entries)
+    values, first = [entries[key] for key in keys], min(first, len(keys))
+    assert_twins_agree(lambda: block.encode(keys, values, first, interval, limit))
 
 
 @settings(max_examples=effort.cases(500))
-@given(
-    st.dictionaries(st.binary(max_size=4), st.binary(max_size=4)),
-    st.lists(st.tuples(st.integers(0, 99), st.integers(0, 255)), max_size=2),
-    st.integers(0, 60),
-)
+@given(st.dictionaries(st.binary(max_size=4), st.binary(max_size=4)), damage, st.integers(0, 60))
 def test_parsing_entries(entries, changes, budget):
     keys = sorted(entries)
-    data = bytearray().join(map(block._encode_entry, [b"", *keys], keys, map(entries.get, keys)))
-    for at, byte in changes if data else ():
-        data[at % len(data)] = byte
+    encoded, _ = block.encode(keys, [entries[key] for key in keys], 0, 1000, 1 << 20)
+    data = damaged(encoded[:-8], changes)
     try:
         wanted = block._parse_entries(MemorySource("", data, 7), 7, 7 + len(data), budget)
     except cc.CheckpointError:
         wanted = None
-    assert core.parse_entries(exact(data), 7, budget) == wanted
+    found = core.parse_entries(exact(data), 7, budget)
+    assert (found and (found[0], column(found[1]), column(found[2]))) == wanted
+
+
+entries = st.builds(
+    cc.proto.BundleEntryProto,
+    dtype=st.integers(0, 2**31 - 1),
+    shape=st.builds(dict, dim=st.lists(st.builds(dict, size=st.integers(0, 999)), max_size=2)),
+    shard_id=st.integers(0, 2**31 - 1),
+    offset=st.integers(-1, 2**63 - 1),
+    size=st.integers(-1, 2**63 - 1),
+    crc32c=st.integers(0, 2**32 - 1),
+)
 
 
 @settings(max_examples=effort.cases(500))
-@given(
-    st.tuples(*[st.integers(0, 2**31 - 1)] * 2, *[st.integers(-1, 2**63 - 1)] * 2),
-    st.integers(0, 2**32 - 1),
-    st.integers(0, 40),
-    st.binary(max_size=2),
+@given(st.lists(entries, max_size=4), damage, st.lists(st.tuples(places, places), max_size=2))
+def test_splitting_fields(messages, changes, strays):
+    encoded = [message.SerializeToString() for message in messages]
+    data, sizes = damaged(b"".join(encoded), changes), list(map(len, encoded))
+    spans = [*zip(itertools.accumulate(sizes, initial=0), sizes, strict=False), *strays]
+    offsets, sizes = column([at for at, _ in spans]), column([size for _, size in spans])
+    found, irregular = assert_twins_agree(
+        lambda: fields.split(exact(data).data, offsets, sizes, TAGS)
+    )
+    if not changes:
+        negative = [
+            i for i, message in enumerate(messages) if min(message.offset, message.size) < 0
+        ]
+        assert [i for i in irregular if i < len(messages)] == negative
+    for i in set(range(len(messages))).difference(irregular) if not changes else ():
+        e, (start, size) = messages[i], (each[i] for each in found[1])
+        numbers = [field.values[i] for field in (found[0], *found[2:])]
+        assert numbers == [e.dtype, e.shard_id, e.offset, e.size, e.crc32c]
+        assert data[start : start + size] == e.shape.SerializeToString()
+
+
+@given(st.lists(st.binary(max_size=200)), damage, st.integers(0, 500))
+def test_splitting_a_repeated_field(values, changes, cut):
+    whole = cc.proto.TensorProto(string_val=values).SerializeToString()
+    found, end = assert_twins_agree(lambda: fields.split_repeated(exact(whole).data, 0x42))
+    assert (pieces.cut(whole, *found), end) == (values, len(whole))
+    assert_twins_agree(
+        lambda: fields.split_repeated(exact(damaged(whole, changes)[:cut]).data, 0x42)
+    )
+
+
+@given(st.lists(entries.filter(lambda entry: min(entry.offset, entry.size) >= 0), max_size=4))
+def test_joining_fields(messages):
+    heads = [type(e)(dtype=e.dtype, shape=e.shape).SerializeToString() for e in messages]
+    names = ("shard_id", "offset", "size", "crc32c")
+    table = [np.int64([getattr(e, name) for e in messages]) for name in names]
+    found = assert_twins_agree(lambda: fields.join(heads, TAGS[2:], table))
+    assert found == [message.SerializeToString() for message in messages]
+
+
+@given(st.binary(max_size=300), st.lists(st.tuples(places, places, places, st.booleans())))
+def test_gathering_pieces(data, rows):
+    offsets, sizes, starts, is_spoilt = np.int64(rows).reshape(-1, 4).T.copy()
+    sums = [crc.mask(crc.extend(data[at : at + size], 0)) for at, size, _, _ in rows]
+
+    def gather(expected):
+        out = np.zeros(200, np.uint8)
+        is_done = pieces.gather(exact(data).data, offsets, sizes, out.data, starts, expected)
+        return is_done.tolist(), out.tobytes()
+
+    fits = [min(a, n, b) >= 0 and a + n <= len(data) and b + n <= 200 for a, n, b, _ in rows]
+    assert assert_twins_agree(lambda: gather(None))[0] == fits
+    is_done, _ = assert_twins_agree(lambda: gather(np.int64(sums) ^ is_spoilt))
+    assert is_done == [fit and not row[3] for fit, row in zip(fits, rows, strict=True)]
+
+
+@given(st.lists(st.binary(max_size=100)))
+def test_cutting_and_summing_pieces(values):
+    data, sizes = exact(b"".join(values)).data, np.int64(list(map(len, values)))
+    starts = pieces.starts_of(sizes)
+    assert assert_twins_agree(lambda: pieces.cut(data, starts, sizes)) == values
+    sums = assert_twins_agree(lambda: pieces.checksums(data, starts, sizes).tolist())
+    assert sums == [crc.mask(crc.extend(value, 0)) for value in values]
+
+
+ONE, TWO, FLOATS = np.int64([4]), np.int64([4, 4]), np.zeros(4, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        ("cut", (bytes(7), ONE, ONE)),
+        ("cut", (bytes(99), ONE, TWO)),
+        ("checksums", (bytes(7), ONE, ONE)),
+        ("checksums", (bytes(99), -ONE, ONE)),
+        ("gather", (bytes(99), ONE, ONE, bytearray(99), TWO)),
+        ("gather", (bytes(99), ONE, ONE, bytearray(99), ONE, TWO)),
+        ("split_fields", (bytes(99), ONE, TWO, ONE)),
+        ("split_fields", (bytes(99), ONE, ONE, np.ones(9, np.int64))),
+        ("join_fields", ([b""], TWO, ONE)),
+        ("encode_block", ([b"a"], [b""], 0, 0, 9)),
+        ("encode_block", ([b"a"], [], 0, 1, 9)),
+        ("cast", (FLOATS, 2, bytearray(6), 0)),
+        ("cast", (FLOATS, 3, bytearray(4), 0)),
+        ("summaries", (FLOATS, 2, TWO, 0)),
+        ("summaries", (FLOATS, 2, -ONE, 0)),
+        ("summaries", (FLOATS, 4, ONE, 0)),
+        ("summaries", (FLOATS, 2, ONE, 2000)),
+        ("distances", (FLOATS, 2, FLOATS[:3], 2, ONE, 0, 0, 0)),
+        ("distances", (FLOATS, 2, np.zeros(4), 3, ONE, 0, 0, 0)),
+    ],
 )
-def test_splitting_fields(numbers, checksum, size, junk):
-    names = ("dtype", "shard_id", "offset", "size")
-    entry = cc.proto.BundleEntryProto(**dict(zip(names, numbers, strict=True)), crc32c=checksum)
-    entry.shape.dim.add(size=size)
-    whole = entry.SerializeToString()
-    assert (core.split_fields(whole, _WIRE_TYPES) is None) == (min(numbers) < 0)
-    for data in (whole, whole[:size], whole + junk):
-        if found := core.split_fields(exact(data), _WIRE_TYPES):
-            e = entry.FromString(data)
-            shape = e.shape.SerializeToString()
-            assert found == (e.dtype, shape, e.shard_id, e.offset, e.size, e.crc32c)
+def test_arguments_that_do_not_fit_together_are_refused(function, arguments):
+    with pytest.raises((ValueError, IndexError)):
+        getattr(core, function)(*arguments)

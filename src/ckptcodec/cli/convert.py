@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -63,7 +62,7 @@ def convert(
             source, target, rename=steps, overwrite=force, progress=advance, **rest
         )
     if as_json:
-        document = asdict(report)
+        document = dict(vars(report))
         if rest["rules"] is None:
             del document["changes"]
         output.print_json(document)
@@ -89,9 +88,9 @@ def _print(report: ConvertReport, is_dry: bool) -> None:
             print(f"Dropped {output.count(count, f'{why} tensor')}{saved}")
 
 
-def _names(report: ConvertReport) -> list[list[str]]:
+def _names(report: ConvertReport) -> Iterator[list[str]]:
     fates = report.written | {key: f"(dropped: {why})" for key, why in report.dropped.items()}
-    return [["NAME", "BECOMES"], *map(list, sorted(fates.items()))]
+    return chain([["NAME", "BECOMES"]], ([key, fates[key]] for key in sorted(fates)))
 
 
 def _with_shapes(report: ConvertReport) -> list[list[str]]:

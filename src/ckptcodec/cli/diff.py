@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import click
@@ -79,12 +80,12 @@ def diff(
         if html:
             _write_page(html, f"{old} \N{RIGHTWARDS ARROW} {new}", found, Objects(after))
     if as_json:
-        output.print_json(figures.for_json(asdict(found)))
+        described = (figures.for_json(vars(tensor)) for tensor in found.tensors)
+        output.print_json({"tensors": described, "summary": asdict(found.summary)})
     else:
         if listed := [t for t in found.tensors if show_all or t.status != "unchanged"]:
-            output.print_table(
-                [list(map(str.upper, _TITLES)), *map(_row, listed)], right=range(4, 9)
-            )
+            rows = chain([list(map(str.upper, _TITLES))], map(_row, listed))
+            output.print_table(rows, right=range(4, 9))
             print()
         print(", ".join(f"{count:,} {what}" for what, count in _totals(found).items()))
     if found.summary.has_changes():

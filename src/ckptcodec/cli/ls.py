@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import click
 
-from ckptcodec.checkpoint import Checkpoint, TensorInfo
+from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import options, output
 from ckptcodec.core.regions import Region, coverage_fault
 from ckptcodec.core.variables import ROLES, Role
@@ -18,6 +20,7 @@ from ckptcodec.errors import CheckpointError, warn
 from ckptcodec.object_graph import roles
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import as_tensor_set
 from ckptcodec.tools.inputs import matches
 
@@ -26,7 +29,12 @@ _DEEPEST = 100  # levels of the tree; the rest of a name stays on one line
 
 
 class _Entry(NamedTuple):
-    info: TensorInfo
+    """There may be a million, so it holds nothing of its own that it can share."""
+
+    name: str
+    layout: Layout
+    nbytes: int
+    regions: Sequence[Region]  # of its slices
     variable: str | None
     role: Role | None
 
@@ -63,7 +71,7 @@ def ls(
         warn(f"none of the {len(checkpoint)} tensors matches {' or '.join(map(repr, patterns))}")
     _warn_of_gaps(entries)
     if sort == "size":
-        entries.sort(key=lambda entry: -entry.info.nbytes)
+        entries.sort(key=attrgetter("nbytes"), reverse=True)
     if as_json:
         output.print_json(_document(checkpoint, entries))
         return
@@ -71,11 +79,8 @@ def ls(
     if entries:
         header = ["NAME", "DTYPE", "SHAPE", "SIZE", "SLICES"]
         header.append("VARIABLE" if any(entry.variable for entry in entries) else "")
-        if tree:
-            rows = list(_tree([(e.info.name.split("/", _DEEPEST), e) for e in entries], sort))
-        else:
-            rows = [_row(entry.info.name, entry) for entry in entries]
-        output.print_table([header, *rows], right=_NUMBERS)
+        rows = _tree(entries, sort) if tree else (_row(entry.name, entry) for entry in entries)
+        output.print_table(chain([header], rows), right=_NUMBERS)
         print()
     _print_totals(checkpoint, entries)
 
@@ -88,57 +93,68 @@ def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
         variables = {}
 
     def is_wanted(entry: _Entry) -> bool:
-        return any(matches(glob, entry.info.name, entry.variable) for glob in patterns)
+        return any(matches(glob, entry.name, entry.variable) for glob in patterns)
 
-    entries = [_Entry(checkpoint.info(n), *variables.get(n, (None, None))) for n in checkpoint]
+    @cache
+    def whole(layout: Layout) -> list[Region]:
+        return [Region.whole(layout.shape)]
+
+    catalog, entries = checkpoint.__tensor_set__().opened.contents.tensors, []
+    for position, (name, layout) in enumerate(zip(catalog.names, catalog.layouts, strict=True)):
+        nbytes = layout.nbytes if layout.dtype.itemsize else checkpoint.info(name).nbytes
+        regions = [part.region for part in catalog.at(position).slices]
+        if regions == whole(layout):
+            regions = whole(layout)
+        entries.append(_Entry(name, layout, nbytes, regions, *variables.get(name, (None, None))))
     return list(filter(is_wanted, entries)) if patterns else entries
 
 
 def _warn_of_gaps(entries: Sequence[_Entry]) -> None:
-    for info, _, _ in entries:
-        whole = Region.whole(info.shape)
+    for name, layout, _, regions, _, _ in entries:
+        if len(regions) == 1 and regions[0].shape == layout.shape:
+            continue
         try:
-            fault = info.slices != (whole.slices,) and coverage_fault(whole, _regions(info))
+            fault = coverage_fault(Region.whole(layout.shape), regions)
         except CheckpointError as error:
             fault = str(error)
         if fault:
-            warn(f"tensor {info.name!r} cannot be read whole: {fault}")
-
-
-def _regions(info: TensorInfo) -> list[Region]:
-    return [Region.between((side.start, side.stop) for side in index) for index in info.slices]
+            warn(f"tensor {name!r} cannot be read whole: {fault}")
 
 
 def _row(label: str, entry: _Entry) -> list[str]:
-    info = entry.info
-    cells = [label, info.dtype, str(list(info.shape)), output.size(info.nbytes)]
-    return [*cells, str(len(info.slices)), entry.variable or ""]
+    cells = [label, entry.layout.dtype.name, str(list(entry.layout.shape))]
+    return [*cells, output.size(entry.nbytes), str(len(entry.regions)), entry.variable or ""]
 
 
-def _tree(
-    paths: list[tuple[list[str], _Entry]], sort: str, indent: str = ""
-) -> Iterator[list[str]]:
-    """Rows for entries with what is left of their names, split at the slashes."""
-    groups: dict[tuple[str, bool], list[tuple[list[str], _Entry]]] = {}
-    for parts, entry in paths:
-        groups.setdefault((parts[0], len(parts) > 1), []).append((parts[1:], entry))
-    sizes = {key: sum(entry.info.nbytes for _, entry in group) for key, group in groups.items()}
-    for key in sorted(groups, key=lambda key: (-sizes[key] if sort == "size" else 0, key)):
+def _tree(entries: list[_Entry], sort: str, start: int = 0, depth: int = 0) -> Iterator[list[str]]:
+    """Rows for entries whose names are alike up to ``start``, grouped by their next slashes."""
+    groups: dict[tuple[str, bool], list[_Entry]] = {}
+    for entry in entries:
+        rest = entry.name[start:]
+        part, slash, _ = rest.partition("/") if depth < _DEEPEST else (rest, "", "")
+        groups.setdefault((part, bool(slash)), []).append(entry)
+
+    def nbytes(key: tuple[str, bool]) -> int:
+        return sum(entry.nbytes for entry in groups[key])
+
+    keys, indent = sorted(groups), "  " * depth
+    if sort == "size":
+        keys.sort(key=nbytes, reverse=True)
+    for key in keys:
         group = groups[key]
         if len(group) == 1:  # a lone tensor needs no branch of its own
-            rest, entry = group[0]
-            yield _row(indent + "/".join([key[0], *rest]), entry)
+            yield _row(indent + group[0].name[start:], group[0])
         else:
             tensors = output.count(len(group), "tensor")
-            yield [f"{indent}{key[0]}/", "", tensors, output.size(sizes[key]), "", ""]
-            yield from _tree(group, sort, indent + "  ")
+            yield [f"{indent}{key[0]}/", "", tensors, output.size(nbytes(key)), "", ""]
+            yield from _tree(group, sort, start + len(key[0]) + 1, depth + 1)
 
 
 def _totals(entries: Sequence[_Entry]) -> dict[str, int]:
     return {
         "tensors": len(entries),
-        "elements": sum(math.prod(entry.info.shape) for entry in entries),
-        "nbytes": sum(entry.info.nbytes for entry in entries),
+        "elements": sum(entry.layout.size for entry in entries),
+        "nbytes": sum(entry.nbytes for entry in entries),
     }
 
 
@@ -167,18 +183,18 @@ def _print_totals(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:
 
 
 def _document(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> dict[str, object]:
-    tensors = [
+    tensors = (
         {
-            "name": info.name,
-            "dtype": info.dtype,
-            "shape": info.shape,
-            "nbytes": info.nbytes,
-            "slices": [region._asdict() for region in _regions(info)],
+            "name": name,
+            "dtype": layout.dtype.name,
+            "shape": layout.shape,
+            "nbytes": nbytes,
+            "slices": [region._asdict() for region in regions],
             "variable": variable,
             "role": role,
         }
-        for info, variable, role in entries
-    ]
+        for name, layout, nbytes, regions, variable, role in entries
+    )
     return {
         "format": checkpoint.format,
         "files": checkpoint.files,

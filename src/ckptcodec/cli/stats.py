@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import click
@@ -68,13 +68,13 @@ def stats(
     suspects = {name: s for name, s in found.items() if s.nan_count or s.inf_count}
     totals = _totals(found)
     if as_json:
-        described = [{"name": name} | asdict(each) for name, each in found.items()]
-        output.print_json(figures.for_json({"tensors": described, "totals": totals}))
+        described = (figures.for_json({"name": name} | vars(each)) for name, each in found.items())
+        output.print_json({"tensors": described, "totals": totals})
         output.note_choice(path, read)
     else:
         if listed := suspects if check else found:
-            rows = [[*_row(name, s), figures.sparkline(s.histogram)] for name, s in listed.items()]
-            output.print_table([list(map(str.upper, _TITLES)), *rows], right=range(3, 11))
+            rows = ([*_row(name, s), figures.sparkline(s.histogram)] for name, s in listed.items())
+            output.print_table(chain([list(map(str.upper, _TITLES))], rows), right=range(3, 11))
             print()
         if output.is_a_choice(path, read):
             print(output.printable(f"{read}:"), end=" ")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ckptcodec.compat.dtypes import DType
@@ -15,7 +16,7 @@ from ckptcodec.formats.base import DebugEntry
 from ckptcodec.proto import CheckpointState, DataType
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors import reader
+from ckptcodec.tensors.layout import Layout
 
 
 class CheckpointReader:
@@ -27,32 +28,38 @@ class CheckpointReader:
             with translating():
                 stored = StoredSet(file)
         self._set = stored
-        self._tensors = {name: stored.stored(name) for name in sorted(stored)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load_checkpoint, (self._set.first_file.address(),)
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
-        return _text(tensor_str) in self._tensors
+        return _text(tensor_str) in self._set
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
         """As in TensorFlow, a scalar comes as a NumPy scalar or ``bytes``, not as an array."""
-        with translating(), self._set.reading():
-            tensor = self._set.stored(_text(tensor_str))
-            array = reader.read(tensor, ..., copy=True, threads=self._set.threads)
+        try:
+            array = self._set.read(_text(tensor_str))
+        except Exception:
+            with translating():  # which would take as long as a small read, were it around that
+                raise
         return array if array.ndim else array[()]
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
-        return {name: list(tensor.shape) for name, tensor in self._tensors.items()}
+        return {name: list(layout.shape) for name, layout in self._layouts()}
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:
-        return {name: DType(tensor.dtype) for name, tensor in self._tensors.items()}
+        return {name: DType(layout.dtype) for name, layout in self._layouts()}
 
     def debug_string(self) -> bytes:
         """A line for each tensor, sorted."""
         entries = self._set.opened.format.debug_entries
-        lines = [(e.key, _describe(t.dtype, e)) for t in self._tensors.values() for e in entries(t)]
+        tensors = map(self._set.stored, self._set)
+        lines = [(e.key, _describe(t.dtype, e)) for t in tensors for e in entries(t)]
         return b"".join(key + rest.encode() + b"\n" for key, rest in sorted(lines))
+
+    def _layouts(self) -> Iterator[tuple[str, Layout]]:
+        names = list(self._set)
+        return zip(names, self._set.layouts(names), strict=True)
 
 
 def load_checkpoint(ckpt_dir_or_file: AnyPath) -> CheckpointReader:

@@ -13,8 +13,10 @@ from __future__ import annotations
 
 import itertools
 import struct
+from typing import NamedTuple
 
 from ckptcodec.containers.record import Value
+from ckptcodec.core.columns import Column, column, find_all
 from ckptcodec.errors import CorruptCheckpointError, LimitExceededError
 from ckptcodec.storage.source import MemorySource, Source
 from ckptcodec.wire import native, varint
@@ -24,30 +26,43 @@ _MAX_HEADER = 3 * varint.MAX_SIZE
 _MAX_KEY_GROWTH = 256  # a restart every 16 entries bounds it at 16
 
 
-class BlockBuilder:
-    def __init__(self, restart_interval: int) -> None:
-        self._interval = restart_interval
-        self._encode = native.core.encode_entry if native.is_in_use else _encode_entry
-        self._buffer = bytearray()
-        self._restarts = [0]
-        self._trailer_size = 8  # the restarts, and their count
-        self._last_key = b""
-        self.count = 0
+class Entries(NamedTuple):
+    """A block's keys, which ascend, and where the value of each is."""
 
-    def add(self, key: bytes, value: bytes) -> int:
-        """Returns the size of the block, were it finished now."""
-        if self.count and not self.count % self._interval:
-            self._restarts.append(len(self._buffer))
-            self._trailer_size += 4
-            self._last_key = b""
-        self._buffer += self._encode(self._last_key, key, value)
-        self._last_key = key
-        self.count += 1
-        return len(self._buffer) + self._trailer_size
+    keys: list[bytes]
+    offsets: Column
+    sizes: Column
 
-    def finish(self) -> Value:
-        self._buffer += _restart_array(self._restarts)
-        return Value.of(self._buffer)
+    def places_of(self, keys: list[bytes]) -> tuple[Column, Column]:
+        """The offsets and sizes of these keys' values. A key that is absent has the size 0."""
+        positions = find_all(self.keys, keys)
+        if isinstance(positions, range):
+            run = slice(positions.start, positions.stop)
+            return self.offsets[run], self.sizes[run]
+        sizes = [0 if position < 0 else self.sizes[position] for position in positions]
+        return column([0 if i < 0 else self.offsets[i] for i in positions]), column(sizes)
+
+
+def encode(
+    keys: list[bytes], values: list[bytes], first: int, restart_interval: int, limit: int
+) -> tuple[bytes, int]:
+    """The block from entry ``first`` to the one that brings it to ``limit`` bytes, if any does.
+
+    Also returns the entry with which the next block starts.
+    """
+    if native.is_in_use:
+        return native.core.encode_block(keys, values, first, restart_interval, limit)
+    data, restarts, stop = bytearray(), [], first
+    for i in range(first, len(keys)):
+        is_restart = (i - first) % restart_interval == 0
+        if is_restart:
+            restarts.append(len(data))
+        shared = 0 if is_restart else shared_prefix(keys[i - 1], keys[i])
+        data += _entry_head(keys[i], shared, len(values[i])) + values[i]
+        stop += 1
+        if len(data) + 4 * len(restarts) + 4 >= limit:
+            break
+    return bytes(data) + _restart_array(restarts or [0]), stop
 
 
 def block_of_one(key: bytes, value: Value) -> Value:
@@ -61,10 +76,6 @@ def shared_prefix(a: bytes, b: bytes) -> int:
     return size - (difference.bit_length() + 7) // 8
 
 
-def _encode_entry(last_key: bytes, key: bytes, value: bytes) -> bytes:
-    return _entry_head(key, shared_prefix(last_key, key), len(value)) + value
-
-
 def _entry_head(key: bytes, shared: int, value_size: int) -> bytes:
     encode = varint.encode
     return encode(shared) + encode(len(key) - shared) + encode(value_size) + key[shared:]
@@ -74,8 +85,7 @@ def _restart_array(restarts: list[int]) -> bytes:
     return struct.pack(f"<{len(restarts) + 1}I", *restarts, len(restarts))
 
 
-def parse(source: Source, start: int, size: int) -> dict[bytes, tuple[int, int]]:
-    """Map each key of the block at ``start`` to its value's offset and size, in order."""
+def parse(source: Source, start: int, size: int) -> Entries:
     if size < 4:
         raise CorruptCheckpointError("a block is too short to be one")
     restarts = int.from_bytes(source.read(start + size - 4, 4), "little")
@@ -85,16 +95,14 @@ def parse(source: Source, start: int, size: int) -> dict[bytes, tuple[int, int]]
 
     key_budget = _MAX_KEY_GROWTH * size
     if native.is_in_use and isinstance(source, MemorySource):
-        entries = native.core.parse_entries(source.part(start, stop - start), start, key_budget)
-        if entries is not None:  # else the loop in Python will say what is wrong
-            return entries
+        found = native.core.parse_entries(source.part(start, stop - start), start, key_budget)
+        if found is not None:  # else the loop in Python will say what is wrong
+            return Entries(found[0], column(found[1]), column(found[2]))
     return _parse_entries(source, start, stop, key_budget)
 
 
-def _parse_entries(
-    source: Source, start: int, stop: int, key_budget: int
-) -> dict[bytes, tuple[int, int]]:
-    entries: dict[bytes, tuple[int, int]] = {}
+def _parse_entries(source: Source, start: int, stop: int, key_budget: int) -> Entries:
+    entries = Entries([], column(), column())
     key, window, base, at = b"", b"", start, start
     while at < stop:
         if min(at + _MAX_HEADER, stop) > base + len(window):
@@ -110,12 +118,14 @@ def _parse_entries(
         if len(tail) < unshared:
             tail = source.read(base + i, unshared)
         previous, key = key, key[:shared] + tail
-        if entries and key <= previous:
+        if entries.keys and key <= previous:
             raise out_of_order()
         key_budget -= len(key)
         if key_budget < 0:
             raise LimitExceededError("a block's keys expand beyond all proportion to its size")
-        entries[key] = (value_at, value_size)
+        entries.keys.append(key)
+        entries.offsets.append(value_at)
+        entries.sizes.append(value_size)
     return entries
 
 

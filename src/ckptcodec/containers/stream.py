@@ -5,9 +5,11 @@ size (u64) | masked CRC of the size | payload | masked CRC of the payload
 
 from __future__ import annotations
 
+import itertools
 import re
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 
 from ckptcodec.containers.record import Record, Value
 from ckptcodec.core import limits
@@ -27,9 +29,20 @@ _LIKE_A_HEADER = re.compile(rb"\x00\x00\x00\x00(?!\x00{4})....", re.DOTALL)
 
 def write(sink: Sink, data: Value | bytes) -> None:
     value = Value.of(data)
-    size = struct.pack("<Q", value.size)
-    sink.write(size + crc.packed(crc.extend(size, 0)))
+    sink.write(_header(value.size))
     sink.write(crc.packed(sink.write_summed(value.chunks(), value.size)))
+
+
+def write_many(sink: Sink, values: list[bytes]) -> None:
+    """Small records, in one write."""
+    framed = ((_header(len(value)), value, crc.packed(crc.extend(value, 0))) for value in values)
+    sink.write(b"".join(itertools.chain.from_iterable(framed)))
+
+
+@lru_cache(maxsize=256)
+def _header(size: int) -> bytes:
+    encoded = struct.pack("<Q", size)
+    return encoded + crc.packed(crc.extend(encoded, 0))
 
 
 def unwrap(pipe: Pipe) -> Pipe | None:

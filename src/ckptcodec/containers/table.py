@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import struct
 import threading
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -21,6 +21,7 @@ from ckptcodec.containers.table_writer import (
     Handle,
     footer,
 )
+from ckptcodec.core import columns
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -32,7 +33,6 @@ from ckptcodec.metrics import hooks
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import MemorySource, Source, written_to
 from ckptcodec.wire import crc
-from ckptcodec.wire.crc import Bytes
 
 _SMALL_BLOCK = 1 << 20  # up to here a block is read whole; a larger one stays in the file
 _CACHED_BLOCKS = 8
@@ -41,27 +41,20 @@ _MAX_HELD_CHECKSUMS = 64
 
 @dataclass(slots=True)
 class Block:
-    entries: dict[bytes, tuple[int, int]]
+    entries: block.Entries
     source: Source
     checksum: Checksum | None
     compressed_at: int | None
-    data: memoryview | None = None  # if it is in memory, and then ``start`` is its offset
-    start: int = 0
+    data: memoryview | None = None  # its checked bytes, if it is in memory
+    start: int = 0  # where in the source the entries' offsets count from
 
-    def record(self, key: bytes) -> Record:
-        return Record(self.source, *self.entries[key], self.checksum, self.compressed_at)
-
-    def values(self) -> Iterable[tuple[bytes, Bytes]]:
-        """Every key with its checked value."""
-        data, start = self.data, self.start
-        if data is None:
-            return ((key, self.record(key).read()) for key in self.entries)
-        return ((key, data[at - start : at - start + n]) for key, (at, n) in self.entries.items())
+    def record(self, position: int) -> Record:
+        offset, size = self.entries.offsets[position], self.entries.sizes[position]
+        return Record(self.source, self.start + offset, size, self.checksum, self.compressed_at)
 
     def check(self) -> None:
         """Check the checksum now, if it was left for when the records are read."""
-        if self.checksum:
-            Cursor(self.source, self.checksum.start, 0, self.checksum).finish()
+        _check(self.source, self.checksum)
 
 
 class Table:
@@ -97,8 +90,8 @@ class Table:
 
     def records(self, on_error: ErrorHandler) -> Iterator[tuple[bytes, Record]]:
         for found in self.blocks(on_error):
-            for key in found.entries:
-                yield key, found.record(key)
+            for position, key in enumerate(found.entries.keys):
+                yield key, found.record(position)
 
     def blocks(self, on_error: ErrorHandler, *, checked: bool = False) -> Iterator[Block]:
         for number in range(len(self.handles)):
@@ -116,26 +109,24 @@ class Table:
         if number == len(self.handles):
             return None
         found = self._block(number)
-        if key in found.entries:
-            return found.record(key)
+        if (position := columns.find(found.entries.keys, key)) >= 0:
+            return found.record(position)
         self._keep(number, found)
         found.check()  # it may be the key that is damaged
         return None
 
-    def small_values(self, keys: Iterable[bytes]) -> Iterator[memoryview | None]:
-        """For each key its checked value, if that is intact and in a block that is read whole."""
-        found, is_measured = Block({}, self.source, None, None), hooks.is_on()
-        for key in keys:
-            if key not in found.entries:
-                with suppress(CheckpointError, IndexError):
-                    found = self._block(bisect_left(self._index_keys, key))
-            elif is_measured:
-                hooks.looked_up(True)
-            place = found.entries.get(key)
-            if place is None or found.data is None:
-                yield None
-            else:
-                yield found.data[(at := place[0] - found.start) : at + place[1]]
+    def blocks_for(self, keys: list[bytes]) -> Iterator[tuple[slice, Block]]:
+        """The intact blocks in which the ascending ``keys`` belong, and which belong in each."""
+        first = 0
+        while first < len(keys):
+            number = bisect_left(self._index_keys, keys[first])
+            if number == len(self.handles):
+                return
+            stop = bisect_right(keys, self._index_keys[number], first)
+            with suppress(CheckpointError):
+                yield slice(first, stop), self._block(number)
+                hooks.looked_up(True, times=stop - first - 1)
+            first = stop
 
     def audit(self, on_error: ErrorHandler) -> None:
         """Check the bytes that no reader looks at: the meta-index, and the footer's padding."""
@@ -165,7 +156,7 @@ class Table:
         except CorruptCheckpointError as error:
             self._faults[number] = copy.copy(error)
             raise
-        if len(found.entries) > 1:
+        if len(found.entries.keys) > 1:
             self._keep(number, found)
         return found
 
@@ -173,9 +164,10 @@ class Table:
         return self.source.read(handle.end - TRAILER_SIZE, TRAILER_SIZE)
 
     def _require_order(self, number: int, found: Block) -> None:
-        if found.entries and (
-            next(reversed(found.entries)) > self._index_keys[number]
-            or (number and next(iter(found.entries)) <= self._index_keys[number - 1])
+        keys = found.entries.keys
+        if keys and (
+            keys[-1] > self._index_keys[number]
+            or (number and keys[0] <= self._index_keys[number - 1])
         ):
             found.check()  # a bad checksum explains it better
             raise block.out_of_order(file=self.source.name, offset=self.handles[number].offset)
@@ -211,8 +203,13 @@ def _block_in_file(source: Source, handle: Handle, checksum: Checksum | None) ->
     try:
         return Block(block.parse(source, *handle), source, checksum, None)
     except CheckpointError:
-        Block({}, source, checksum, None).check()  # a bad checksum explains it better
+        _check(source, checksum)  # a bad checksum explains it better
         raise
+
+
+def _check(source: Source, checksum: Checksum | None) -> None:
+    if checksum:
+        Cursor(source, checksum.start, 0, checksum).finish()
 
 
 def _block_in_memory(file: Source, handle: Handle, verify: bool) -> Block:
@@ -221,23 +218,22 @@ def _block_in_memory(file: Source, handle: Handle, verify: bool) -> Block:
     if verify and stored[-4:] != crc.packed(crc.extend(stored[:-4], 0)):
         raise checksum_mismatch(file, start)
     if stored[size] == PLAIN:
-        source = MemorySource(file.name, stored[:size], start, origin=file)
-        return Block(block.parse(source, start, size), source, None, None, stored, start)
-    if stored[size] == SNAPPY:
-        data = snappy.decompress(stored[:size])
-        source = MemorySource(file.name, data, start)
-        return Block(
-            block.parse(source, start, len(data)), source, None, start, memoryview(data), start
-        )
-    raise CorruptCheckpointError(f"a block has the unknown compression type {stored[size]}")
+        data, origin, compressed_at = stored[:size], file, None
+    elif stored[size] == SNAPPY:
+        data, origin, compressed_at = memoryview(snappy.decompress(stored[:size])), None, start
+    else:
+        raise CorruptCheckpointError(f"a block has the unknown compression type {stored[size]}")
+    entries = block.parse(MemorySource(file.name, data), 0, len(data))
+    source = MemorySource(file.name, data, start, origin)
+    return Block(entries, source, None, compressed_at, data, start)
 
 
 def _read_index(source: Source, verify: bool) -> list[tuple[bytes, Handle]]:
     index: list[tuple[bytes, Handle]] = []
     try:
         found = read_block(source, read_footer(source)[1], verify=verify, whole=True)
-        for key in found.entries:
-            handle, _ = Handle.decode(found.record(key).read(), 0)
+        for position, key in enumerate(found.entries.keys):
+            handle, _ = Handle.decode(found.record(position).read(), 0)
             if index and handle.offset < index[-1][1].end:
                 raise CorruptCheckpointError("the index lists blocks that overlap")
             index.append((key, handle))

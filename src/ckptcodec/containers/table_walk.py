@@ -43,7 +43,7 @@ def rebuild_index(source: Source, on_error: ErrorHandler) -> list[tuple[bytes, H
     found: list[_Found] = []
     for handle in _handles(source, on_error):
         try:
-            keys = list(read_block(source, handle, verify=False).entries)
+            keys = read_block(source, handle, verify=False).entries.keys
             if not keys:
                 break  # the meta-index, which follows the data
             # A damaged key must not hide the blocks around it, so checksums settle who is wrong.

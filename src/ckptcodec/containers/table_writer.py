@@ -10,11 +10,12 @@ footer:           meta-index handle | index handle | zeros up to 40 bytes | magi
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+import operator
+import sys
 from typing import NamedTuple
 
-from ckptcodec.containers import snappy
-from ckptcodec.containers.block import BlockBuilder, block_of_one, shared_prefix
+from ckptcodec.containers import block, snappy
 from ckptcodec.containers.record import Value
 from ckptcodec.storage.sink import Sink
 from ckptcodec.wire import crc, varint
@@ -54,57 +55,80 @@ class TableWriter:
     def __init__(self, sink: Sink, *, compress: bool = False) -> None:
         self._sink = sink
         self._compress = compress
-        self._block = BlockBuilder(_RESTART_INTERVAL)
-        self._index = BlockBuilder(1)
-        self._last_key: bytes | None = None
-        self._unindexed: Handle | None = None  # waiting for the next block's first key
-
-    def extend(self, entries: Iterable[tuple[bytes, Value | bytes]]) -> None:
-        for key, value in entries:
-            if self._last_key is not None and key <= self._last_key:
-                raise ValueError(f"table keys must ascend, but {key!r} follows {self._last_key!r}")
-            size = len(value) if isinstance(value, bytes) else value.size
-            if is_large := len(key) + size >= _OWN_BLOCK:
-                self._flush()
-            if self._unindexed:
-                self._index_last_block(next_key=key)
-            self._last_key = key
-            if is_large:
-                self._unindexed = self._write_block(block_of_one(key, Value.of(value)))
-                continue
-            data = value if isinstance(value, bytes) else b"".join(value.chunks())
-            if self._block.add(key, data) >= _BLOCK_SIZE:
-                self._flush()
+        self._previous: list[bytes] = []  # the last key, if there is one
+        # The entries that wait for a block, and the bytes added since blocks were last cut.
+        self._keys: list[bytes] = []
+        self._values: list[bytes] = []
+        self._added = 0
+        # The first key, the last key and the handle of each block that has been written.
+        self._blocks: list[tuple[bytes, bytes, Handle]] = []
 
     def add(self, key: bytes, value: Value | bytes) -> None:
-        self.extend([(key, value)])
+        value = Value.of(value)
+        if len(key) + value.size < _OWN_BLOCK:
+            self.extend([key], [b"".join(value.chunks())])
+            return
+        self._require_ascending([key])
+        self._write_waiting(is_last=True)
+        self._blocks.append((key, key, self._write_block(block.block_of_one(key, value))))
+
+    def extend(self, keys: list[bytes], values: list[bytes]) -> None:
+        """Add many entries, at much less cost than one by one."""
+        sizes = list(map(operator.add, map(len, keys), map(len, values)))
+        if max(sizes, default=0) >= _OWN_BLOCK:
+            for key, value in zip(keys, values, strict=True):
+                self.add(key, value)
+            return
+        self._require_ascending(keys)
+        self._keys += keys
+        self._values += values
+        self._added += sum(sizes)
+        if self._added >= 2 * _BLOCK_SIZE:
+            self._write_waiting(is_last=False)
 
     def finish(self) -> None:
-        self._flush()
-        self._index_last_block(next_key=None)
-        meta_index = self._write_block(BlockBuilder(1).finish())
-        self._sink.write(footer(meta_index, self._write_block(self._index.finish())))
+        self._write_waiting(is_last=True)
+        firsts = [first for first, _, _ in self._blocks[1:]]
+        keys = [
+            _short_key(last, limit)
+            for (_, last, _), limit in zip(self._blocks, [*firsts, None], strict=False)
+        ]
+        handles = [handle.encode() for _, _, handle in self._blocks]
+        meta_index = self._write_block(_whole_block([], []))
+        self._sink.write(footer(meta_index, self._write_block(_whole_block(keys, handles))))
 
-    def _flush(self) -> None:
-        if self._block.count:
-            self._unindexed = self._write_block(self._block.finish())
-            self._block = BlockBuilder(_RESTART_INTERVAL)
+    def _require_ascending(self, keys: list[bytes]) -> None:
+        keys = self._previous + keys
+        if not all(map(operator.lt, keys, keys[1:])):
+            a, b = next((a, b) for a, b in itertools.pairwise(keys) if a >= b)
+            raise ValueError(f"table keys must ascend, but {b!r} follows {a!r}")
+        self._previous = keys[-1:]
 
-    def _index_last_block(self, next_key: bytes | None) -> None:
-        if self._unindexed is not None and self._last_key is not None:
-            self._index.add(_short_key(self._last_key, next_key), self._unindexed.encode())
-            self._unindexed = None
+    def _write_waiting(self, *, is_last: bool) -> None:
+        """Entries that do not fill a block go on waiting, unless they are the last."""
+        keys, values, first = self._keys, self._values, 0
+        while first < len(keys):
+            data, stop = block.encode(keys, values, first, _RESTART_INTERVAL, _BLOCK_SIZE)
+            if len(data) < _BLOCK_SIZE and not is_last:
+                break
+            self._blocks.append((keys[first], keys[stop - 1], self._write_block(Value.of(data))))
+            first = stop
+        self._keys, self._values, self._added = keys[first:], values[first:], 0
 
-    def _write_block(self, block: Value) -> Handle:
+    def _write_block(self, data: Value) -> Handle:
         kind = PLAIN
         if self._compress:
-            packed = snappy.compress(block)
-            if packed.size < block.size - block.size // 8:
-                block, kind = packed, SNAPPY
-        handle = Handle(self._sink.position, block.size)
-        running = self._sink.write_summed(block.chunks(), block.size)
+            packed = snappy.compress(data)
+            if packed.size < data.size - data.size // 8:
+                data, kind = packed, SNAPPY
+        handle = Handle(self._sink.position, data.size)
+        running = self._sink.write_summed(data.chunks(), data.size)
         self._sink.write(bytes([kind]) + crc.packed(crc.extend(bytes([kind]), running)))
         return handle
+
+
+def _whole_block(keys: list[bytes], values: list[bytes]) -> Value:
+    return Value.of(block.encode(keys, values, 0, 1, sys.maxsize)[0])
 
 
 def footer(meta_index: Handle, index: Handle) -> bytes:
@@ -117,6 +141,6 @@ def _short_key(key: bytes, limit: bytes | None) -> bytes:
         at = len(key) - len(key.lstrip(b"\xff"))
         can_cut = at < len(key)
     else:
-        at = shared_prefix(key, limit)
+        at = block.shared_prefix(key, limit)
         can_cut = at < len(key) and key[at] + 1 < limit[at]
     return key[:at] + bytes([key[at] + 1]) if can_cut else key

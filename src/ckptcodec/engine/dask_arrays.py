@@ -20,8 +20,9 @@ from ckptcodec.engine.shards import ShardTask, WrittenShard
 from ckptcodec.engine.stored_set import CheckpointTensor, StoredSet
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError
 from ckptcodec.tensors import arrays, reader
+from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor, Read
-from ckptcodec.tensors.slices import TensorSlice
+from ckptcodec.tensors.slices import Piece, TensorSlice
 
 _BYTES_A_SHARD = 256 << 20  # a worker holds a shard's chunks while it writes them
 
@@ -51,34 +52,34 @@ def lazy_among(values: Mapping[str, Any]) -> dict[str, LazyTensor]:
     }
 
 
-def shard_count(slices: list[TensorSlice]) -> int:
-    size = sum(part.values.nbytes for part in slices)
-    return min(len(slices), -(-size // _BYTES_A_SHARD))
+def shard_count(pieces: list[Piece]) -> int:
+    size = sum(piece.nbytes for piece in pieces)
+    return min(len(pieces), -(-size // _BYTES_A_SHARD))
 
 
 def on_workers(tasks: list[ShardTask]) -> list[WrittenShard]:
     dask, delayed = _dask("dask"), []
     for task in tasks:
-        chunks, slices = [], []
-        for part in task.slices:
-            if isinstance(part.values, _Chunk):  # it goes in the graph, and not in the task too
-                chunks.append(part.values.delayed)
-                part = replace(part, values=_Chunk(part.values.dtype, part.values.shape, None))
-            slices.append(part)
-        write = partial(_write, replace(task, slices=slices))
+        chunks, pieces = [], []
+        for piece in task.pieces:
+            if isinstance(piece, TensorSlice) and isinstance(chunk := piece.values, _Chunk):
+                chunks.append(chunk.delayed)  # it goes in the graph, and not in the task too
+                piece = replace(piece, values=_Chunk(chunk.dtype, chunk.shape, None))
+            pieces.append(piece)
+        write = partial(_write, replace(task, pieces=pieces))
         delayed.append(dask.delayed(write, pure=False)(*chunks))
     return list(dask.compute(*delayed))
 
 
 def _write(task: ShardTask, *chunks: Any) -> WrittenShard:
-    computed, slices = map(np.asarray, chunks), []
-    for part in task.slices:
-        if isinstance(part.values, _Chunk):
+    computed, pieces = map(np.asarray, chunks), []
+    for part in task.pieces:
+        if isinstance(part, TensorSlice) and isinstance(part.values, _Chunk):
             part = replace(part, values=ArrayTensor(next(computed), part.values.dtype))
             if part.values.shape != part.region.shape:
                 raise InvalidArgumentError("a chunk is not of its declared shape", tensor=part.name)
-        slices.append(part)
-    return replace(task, slices=slices).run()
+        pieces.append(part)
+    return replace(task, pieces=pieces).run()
 
 
 class _Indexable:
@@ -104,6 +105,9 @@ class _DaskTensor(LazyTensor):
 
     def open(self, threads: int = 1) -> AbstractContextManager[Read]:
         return nullcontext(lambda region: np.asarray(self._array[region.slices]))
+
+    def layout(self) -> Layout:
+        return layout_of(self.dtype, self.shape, has_slices=True)
 
     def slices(self) -> list[tuple[Region, LazyTensor]]:
         edges = (itertools.accumulate(sizes, initial=0) for sizes in self._array.chunks)

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from functools import cache, partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from ckptcodec.core import parallel, tuning
+from ckptcodec.core.columns import Column, column, pick
+from ckptcodec.core.dtypes import DType
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.tensors.batch import Batch, cut_up
+from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 
@@ -57,19 +64,37 @@ def run(
 
 
 def for_each_name(
-    job: Callable[[str, SameName], Result],
+    job: Callable[[str, SameName, int], Result],
+    batch_job: Callable[[list[str], list[Batch]], list[Result]],
     sets: Sequence[TensorSet],
-    names: Sequence[str],
+    names: list[str],
     options: RunOptions,
 ) -> list[Result]:
+    """``job`` gets a name, its tensors and a number of threads.
+
+    Names whose tensors are all small and of one shape go to ``batch_job`` instead. That gets a
+    batch from each set, and each batch is of one type.
+    """
     if options.executor is not None:
         require_stored(sets)
     if options.threads is None:
         counts = [each.threads for each in sets if each.threads]
         options = replace(options, threads=max(counts, default=None))
-    items = [(name, [each.get(name) for each in sets]) for name in names]
-    sizes = [sum(tensor.nbytes for tensor in tensors if tensor) for _, tensors in items]
-    return run(partial(_with_progress, job), items, sizes, options)
+
+    groups, tasks, sizes = [], [], []
+    for positions, is_batch, size in _groups([_layouts(each, names) for each in sets]):
+        chosen, sources = pick(names, positions), sets
+        if options.executor is not None:  # a worker is sent only what it needs
+            sources = [each.subset([name for name in chosen if name in each]) for each in sets]
+        groups.append(positions)
+        tasks.append(_Task(chosen, sources, is_batch))
+        sizes.append(size)
+
+    results: list[Any] = [None] * len(names)
+    done = run(partial(_do, job, batch_job), tasks, sizes, options)
+    for position, result in zip(chain(*groups), chain.from_iterable(done), strict=True):
+        results[position] = result
+    return results
 
 
 def require_stored(sets: Sequence[TensorSet]) -> None:
@@ -78,10 +103,53 @@ def require_stored(sets: Sequence[TensorSet]) -> None:
         raise InvalidArgumentError("an executor's workers read from storage; save the arrays first")
 
 
-def _with_progress(
-    job: Callable[[str, SameName], Result], item: tuple[str, SameName], threads: int, meter: Meter
-) -> Result:
-    name, tensors = item
+class _Task(NamedTuple):
+    names: list[str]
+    sets: Sequence[TensorSet]
+    is_batch: bool
+
+
+def _layouts(tensors: TensorSet, names: list[str]) -> Sequence[Layout | None]:
+    """None for each name that the set lacks."""
+    with suppress(KeyError):
+        return tensors.layouts(names)
+    return [tensors[name].layout() if name in tensors else None for name in names]
+
+
+def _groups(by_set: list[Sequence[Layout | None]]) -> Iterator[tuple[Sequence[int], bool, int]]:
+    """The positions that make each task, whether it is a batch, and its bytes."""
+
+    def size(positions: Sequence[int]) -> int:
+        return sum(each.nbytes for layouts in by_set for each in pick(layouts, positions) if each)
+
+    by_types: defaultdict[tuple[DType, ...] | None, Column] = defaultdict(column)
+    for position, dtypes in enumerate(map(cache(_types_if_small), *by_set)):
+        by_types[dtypes].append(position)
+    for position in by_types.pop(None, ()):
+        yield [position], False, size([position])
+    for positions in by_types.values():
+        for run in cut_up(cast("list[Layout]", pick(by_set[0], positions))):
+            yield positions[run], True, size(positions[run])
+
+
+def _types_if_small(*layouts: Layout | None) -> tuple[DType, ...] | None:
+    small = [layout for layout in layouts if layout and layout.is_small]
+    if len(small) < len(layouts) or len({layout.shape for layout in small}) > 1:
+        return None
+    return tuple(layout.dtype for layout in small)
+
+
+def _do(
+    job: Callable[[str, SameName, int], Result],
+    batch_job: Callable[[list[str], list[Batch]], list[Result]],
+    task: _Task,
+    threads: int,
+    meter: Meter,
+) -> list[Result]:
+    if task.is_batch:
+        return batch_job(task.names, [each.read_batch(task.names) for each in task.sets])
+    (name,) = task.names
+    tensors = [meter.watch_all(each).get(name) for each in task.sets]
     for tensor in filter(None, tensors):
         tensor.require_available()
-    return job(name, [tensor and meter.watch(tensor) for tensor in tensors])
+    return [job(name, tensors, threads)]

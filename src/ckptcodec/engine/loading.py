@@ -1,31 +1,31 @@
-"""Reading many whole tensors: the small ones in a batch, and the large ones on threads."""
+"""Reading whole tensors: the small ones in batches, and the large ones on threads."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import compress
 from typing import cast
 
-from ckptcodec.core import parallel
+from ckptcodec.core import columns, parallel
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.engine.opening import Opened
 from ckptcodec.errors import LimitExceededError
+from ckptcodec.formats.catalog import Catalog
 from ckptcodec.metrics import hooks
 from ckptcodec.tensors import reader
+from ckptcodec.tensors.batch import Batch, cut_up
 from ckptcodec.tensors.stored import StoredTensor
 
 
-def load(opened: Opened, names: Sequence[str], *, copy: bool, threads: int) -> dict[str, Array]:
+def load(opened: Opened, names: list[str], *, copy: bool, threads: int) -> dict[str, Array]:
+    catalog = opened.contents.tensors
     arrays: dict[str, Array | None] = dict.fromkeys(names)
     if copy:
-        batch = opened.contents.read_batch(names)
-        if hooks.is_on():
-            batch = hooks.each_as_a_read(batch)
-        with suppress(ValueError):  # NumPy lacks a rank, as the usual way of reading will explain
-            for name, dtype, shape, image in batch:
-                arrays[name] = np.ndarray(shape, dtype.numpy, image).copy()
+        for positions in small_batches(opened, names):
+            arrays.update(_load_batch(catalog, positions))
 
-    rest = [opened.contents.tensors[name] for name, array in arrays.items() if array is None]
+    rest = [catalog[name] for name, array in arrays.items() if array is None]
     file_size = sum(source.size for source in opened.files.sources.values())
     allocated = _allocate_large(rest, budget=file_size) if copy else {}
 
@@ -37,6 +37,38 @@ def load(opened: Opened, names: Sequence[str], *, copy: bool, threads: int) -> d
 
     parallel.parallel_map(read, rest, [tensor.nbytes for tensor in rest], threads)
     return cast("dict[str, Array]", arrays)
+
+
+def small_batches(opened: Opened, names: list[str]) -> Iterator[Array]:
+    """The catalog's positions of those that are small, with neighbours in the files together."""
+    catalog = opened.contents.tensors
+    wanted = catalog.positions(names)
+    is_small = [layout.is_small for layout in columns.pick(catalog.layouts, wanted)]
+    positions = columns.positions_array(wanted)[np.array(is_small, bool)]
+    positions = positions[catalog.order(positions)]
+    read_size = max((source.read_size for source in opened.files.sources.values()), default=2)
+    for run in cut_up(columns.pick(catalog.layouts, positions.tolist()), read_size // 2):
+        yield positions[run]
+
+
+def read_batch(catalog: Catalog, positions: Array) -> tuple[Batch, list[bool]]:
+    """Small tensors, and whether each has been read. See ``SmallReader``."""
+    batch = Batch(columns.pick(catalog.layouts, positions.tolist()))
+    with hooks.reading_together() as sizes:
+        is_read = catalog.gather(positions, batch.sizes, batch.data, batch.starts)
+        if sizes is not None:
+            names = columns.pick(catalog.names, positions[is_read].tolist())
+            sizes.update(zip(names, batch.sizes[is_read].tolist(), strict=True))
+    return batch, is_read.tolist()
+
+
+def _load_batch(catalog: Catalog, positions: Array) -> Iterator[tuple[str, Array]]:
+    layouts = columns.pick(catalog.layouts, positions.tolist())
+    if len(set(layouts)) > 1:  # arrays are made fastest in runs of one layout
+        positions = positions[np.argsort(list(map(id, layouts)), kind="stable")]
+    batch, is_read = read_batch(catalog, positions)
+    names = columns.pick(catalog.names, positions.tolist())
+    return compress(zip(names, batch.arrays() if any(is_read) else (), strict=False), is_read)
 
 
 def _allocate_large(tensors: list[StoredTensor], budget: int) -> dict[str, Array]:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeAlias
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region
-from ckptcodec.storage.source import SMALL
+from ckptcodec.tensors.batch import Batch
+from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor, Read
+from ckptcodec.tensors.sets import TensorSet
 
 #: Is given the bytes done and the bytes in all. It may be called on any thread, but on one at once.
 Progress: TypeAlias = Callable[[int, int], None]
@@ -31,10 +34,13 @@ class Meter:
                 self._done += size
                 self._progress(min(self._done, self._total), self._total)
 
-    def watch(self, tensor: LazyTensor, *, prefetch: bool = False) -> LazyTensor:
+    def watch(self, tensor: LazyTensor) -> LazyTensor:
         """The same tensor, for this process only, which advances this meter as it is read."""
-        prefetch = prefetch and tensor.nbytes > SMALL
-        return _Watched(tensor, self, prefetch) if self._progress or prefetch else tensor
+        return _Watched(tensor, self, tensor.threads) if self._progress else tensor
+
+    def watch_all(self, tensors: TensorSet, threads: int = 1) -> TensorSet:
+        """The same for a set. ``threads`` is how many the chunks of each tensor may use."""
+        return _WatchedSet(tensors, self, threads) if self._progress or threads > 1 else tensors
 
     @contextmanager
     def part(self, size: int) -> Iterator[Meter]:
@@ -55,9 +61,26 @@ class Meter:
             part.advance(size)
 
 
+class _WatchedSet(TensorSet):
+    def __init__(self, tensors: TensorSet, meter: Meter, threads: int) -> None:
+        super().__init__(tensors)
+        self._set, self._meter, self._threads = tensors, meter, threads
+
+    def __getitem__(self, name: str) -> LazyTensor:
+        return _Watched(self._set[name], self._meter, self._threads)
+
+    def layouts(self, names: list[str]) -> list[Layout]:
+        return self._set.layouts(names)
+
+    def read_batch(self, names: list[str]) -> Batch:
+        batch = self._set.read_batch(names)
+        self._meter.advance(len(batch.data))
+        return batch
+
+
 class _Watched(LazyTensor):
-    def __init__(self, tensor: LazyTensor, meter: Meter, prefetches: bool) -> None:
-        self.dtype, self.shape, self.prefetches = tensor.dtype, tensor.shape, prefetches
+    def __init__(self, tensor: LazyTensor, meter: Meter, threads: int) -> None:
+        self.dtype, self.shape, self.threads = tensor.dtype, tensor.shape, threads
         self._tensor, self._meter = tensor, meter
         self._uncounted = tensor.nbytes  # a second pass over the values does not count
 
@@ -66,12 +89,17 @@ class _Watched(LazyTensor):
 
     @contextmanager
     def open(self, threads: int = 1) -> Iterator[Read]:
-        def read_and_count(region: Region) -> Array:
-            values = read(region)
-            size = min(self._uncounted, region.size * self.dtype.itemsize)
-            self._uncounted -= size
-            self._meter.advance(size)
-            return values
-
         with self._tensor.open(threads) as read:
-            yield read_and_count
+            yield partial(self._read, read)
+
+    @contextmanager
+    def open_shared(self) -> Iterator[Read | None]:
+        with self._tensor.open_shared() as read:
+            yield read and partial(self._read, read)
+
+    def _read(self, read: Read, region: Region) -> Array:
+        values = read(region)
+        size = max(0, min(self._uncounted, region.size * self.dtype.itemsize))
+        self._uncounted -= size
+        self._meter.advance(size)
+        return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from operator import itemgetter
 
 from ckptcodec.core import limits
 from ckptcodec.core.regions import Region
@@ -14,17 +15,22 @@ from ckptcodec.errors import warn
 from ckptcodec.formats import shard_names
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.store import Transaction
+from ckptcodec.tensors import batch
 from ckptcodec.tensors.lazy import LazyTensor
-from ckptcodec.tensors.slices import TensorSlice
+from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
+
+_MIN_BATCH = 8  # fewer small tensors cost less one by one
+_BATCHES_A_SHARD = 32  # at least, so that shards can weigh much the same
 
 
 def save(target: Target, tensors: Mapping[str, LazyTensor], workers: Workers | None = None) -> str:
     """Write the checkpoint, or have ``workers`` write its shards; return the path that opens it."""
-    slices = plan(target, tensors)
+    pieces = plan(target, tensors)
     with hooks.operation("write", path=str(target.path)) as span, transaction(target) as files:
         if span:
-            span.tensor_sizes += (part.values.payload_size() for part in slices)
-        by_shard = shards.assign(target.writer.split(slices), target.shards)
+            span.tensor_sizes += (size for piece in pieces for size in piece.payload_sizes())
+        by_shard = shards.assign(target.writer.split(pieces), target.shards)
         if workers:
             entries = _write_on_workers(target, by_shard, files, workers)
         else:
@@ -35,21 +41,30 @@ def save(target: Target, tensors: Mapping[str, LazyTensor], workers: Workers | N
     return warn_if_shadowed(target)
 
 
-def plan(target: Target, tensors: Mapping[str, LazyTensor]) -> list[TensorSlice]:
+def plan(target: Target, tensors: Mapping[str, LazyTensor]) -> list[Piece]:
     """What is to be written, sorted by name and place, once it is known that it can be."""
-    tensors = dict(tensors.items())  # a set may make its tensors anew each time
-    require_can_hold_all(target.format, tensors)
-    slices, has_slices = [], target.writer.has_slices
-    for name in sorted(tensors):
-        tensor = tensors[name]
-        tensor.require_available()
-        if has_slices and (parts := tensor.slices()):
-            ordered = sorted(parts, key=lambda part: part[0])
-            slices += [TensorSlice(name, tensor.shape, *part) for part in ordered]
+    given = tensors if isinstance(tensors, TensorSet) else TensorSet(tensors)
+    names, layouts = require_can_hold_all(target.format, given)
+
+    max_bytes = batch.MAX_BYTES
+    if target.shards > 1:
+        total = sum(layout.nbytes for layout in layouts)
+        max_bytes = min(max_bytes, total // (_BATCHES_A_SHARD * target.shards) + 1)
+    pieces: list[Piece] = []
+    for run in batch.cut_up(layouts, max_bytes):
+        if run.stop - run.start >= _MIN_BATCH:
+            pieces.append(SmallTensors(names[run], layouts[run], given))
         else:
-            slices.append(TensorSlice(name, tensor.shape, Region.whole(tensor.shape), tensor))
-    limits.require_slices(len(slices))
-    return slices
+            for name in names[run]:
+                pieces += _slices_of(name, given[name], target.writer.has_slices)
+    limits.require_slices(sum(len(piece.names) for piece in pieces))
+    return pieces
+
+
+def _slices_of(name: str, tensor: LazyTensor, has_slices: bool) -> list[TensorSlice]:
+    tensor.require_available()
+    parts = (has_slices and tensor.slices()) or [(Region.whole(tensor.shape), tensor)]
+    return [TensorSlice(name, tensor.shape, *part) for part in sorted(parts, key=itemgetter(0))]
 
 
 def transaction(target: Target) -> Transaction:
@@ -83,9 +98,7 @@ def warn_if_shadowed(target: Target) -> str:
     return shard_names.pattern(str(path), target.shards)
 
 
-def _write_here(
-    target: Target, by_shard: list[list[TensorSlice]], files: Transaction
-) -> list[bytes]:
+def _write_here(target: Target, by_shard: list[list[Piece]], files: Transaction) -> list[bytes]:
     entries = []
     for number, file in enumerate(target.shard_files):
         with files.create(file.key) as sink:
@@ -94,10 +107,10 @@ def _write_here(
 
 
 def _write_on_workers(
-    target: Target, by_shard: list[list[TensorSlice]], files: Transaction, workers: Workers
+    target: Target, by_shard: list[list[Piece]], files: Transaction, workers: Workers
 ) -> list[bytes]:
     prefix = target.path.with_key(files.temporary).absolute()
-    tasks = [ShardTask(target, number, slices, prefix) for number, slices in enumerate(by_shard)]
+    tasks = [ShardTask(target, number, pieces, prefix) for number, pieces in enumerate(by_shard)]
     entries = []
     for file, written in zip(target.shard_files, workers(tasks), strict=True):
         files.adopt(file.key, written.key)

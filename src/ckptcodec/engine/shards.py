@@ -1,4 +1,4 @@
-"""Assigning slices to shards, and writing one, here or on a worker."""
+"""Assigning slices and batches to shards, and writing one, here or on a worker."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.target import Target
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors.slices import TensorSlice, sharing_readers
+from ckptcodec.tensors.slices import Piece, sharing_readers
 from ckptcodec.tensors.tally import Tally
 
 if TYPE_CHECKING:
@@ -31,36 +31,36 @@ class ShardTask:
 
     target: Target
     number: int
-    slices: list[TensorSlice]
+    pieces: list[Piece]
     prefix: StorePath
 
     def run(self) -> WrittenShard:
         file = self.prefix + f".part{int.from_bytes(os.urandom(4))}"
         with file.store.create(file.key, durable=self.target.durable) as sink:
-            return WrittenShard(file.key, write_shard(self.target, sink, self.number, self.slices))
+            return WrittenShard(file.key, write_shard(self.target, sink, self.number, self.pieces))
 
 
 #: Runs each task somewhere, and returns the results in order.
 Workers: TypeAlias = Callable[[list[ShardTask]], list[WrittenShard]]
 
 
-def assign(slices: list[TensorSlice], count: int) -> list[list[TensorSlice]]:
-    """Shards that weigh much the same, each with its slices in the order given."""
+def assign(pieces: list[Piece], count: int) -> list[list[Piece]]:
+    """Shards that weigh much the same, each with its pieces in the order given."""
     if count == 1:
-        return [slices]
-    sizes = [part.values.payload_size() for part in slices]
+        return [pieces]
+    sizes = [sum(piece.payload_sizes()) for piece in pieces]
     members: list[list[int]] = [[] for _ in range(count)]
     lightest = [(0, shard) for shard in range(count)]
-    for i in sorted(range(len(slices)), key=lambda i: -sizes[i]):
+    for i in sorted(range(len(pieces)), key=lambda i: -sizes[i]):
         weight, shard = lightest[0]
         members[shard].append(i)
         heapq.heapreplace(lightest, (weight + sizes[i], shard))
-    return [[slices[i] for i in sorted(shard)] for shard in members]
+    return [[pieces[i] for i in sorted(shard)] for shard in members]
 
 
-def write_shard(target: Target, sink: Sink, number: int, slices: list[TensorSlice]) -> list[bytes]:
+def write_shard(target: Target, sink: Sink, number: int, pieces: list[Piece]) -> list[bytes]:
     """When this returns, every checksum of what it has read has passed."""
-    with sharing_readers(slices) as shared:
+    with sharing_readers(pieces) as shared:
         return target.writer.write_shard(sink, number, shared, target.options)
 
 
@@ -70,7 +70,7 @@ def on_executor(executor: Executor, progress: Progress | None, tally: Tally[str]
     def run(tasks: list[ShardTask]) -> list[WrittenShard]:
         from ckptcodec.engine import executors
 
-        sizes = [sum(part.values.nbytes for part in task.slices) for task in tasks]
+        sizes = [sum(piece.nbytes for piece in task.pieces) for task in tasks]
         meter = Meter(progress, sum(sizes))
         calls = [partial(_run_and_count, task, tally) for task in tasks]
         results = executors.run_all(

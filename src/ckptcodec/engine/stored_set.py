@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from typing import Any
+from itertools import repeat
+from typing import Any, Self
 
-from ckptcodec.core import tuning
-from ckptcodec.core.dtypes import DType
-from ckptcodec.core.regions import Shape
+from ckptcodec.core import columns, tuning
+from ckptcodec.core.indexing import Index
+from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.discovery import names
+from ckptcodec.engine import loading
 from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.opening import explainer, open_checkpoint
 from ckptcodec.errors import (
@@ -25,13 +27,17 @@ from ckptcodec.errors import (
     with_advice,
     within_memory,
 )
-from ckptcodec.formats.contents import Catalog
+from ckptcodec.formats.catalog import Catalog
+from ckptcodec.metrics import hooks
 from ckptcodec.storage.open_files import MAX_HELD
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors import reader
+from ckptcodec.tensors.batch import Batch
+from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.lazy import LazyTensor, Read
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.stored import ErrorContext, StoredTensor
+from ckptcodec.wire.crc import Bytes
 
 _MIN_ELEMENTS_TO_PRECHECK = 1 << 26
 
@@ -39,23 +45,31 @@ _MIN_ELEMENTS_TO_PRECHECK = 1 << 26
 class CheckpointTensor(LazyTensor):
     """It pickles as its name and the way to open its checkpoint."""
 
-    __slots__ = ("_handle", "_name", "_stored", "dtype", "shape")
+    __slots__ = ("_handle", "_layout", "dtype", "name", "shape")
 
-    def __init__(
-        self, handle: Handle, name: str, dtype: DType, shape: Shape, stored: StoredTensor | None
-    ) -> None:
-        self.dtype, self.shape = dtype, shape
-        self._handle, self._name, self._stored = handle, name, stored
-
-    @classmethod
-    def of(cls, handle: Handle, stored: StoredTensor) -> CheckpointTensor:
-        return cls(handle, stored.name, stored.dtype, stored.shape, stored)
+    def __init__(self, handle: Handle, name: str, layout: Layout) -> None:
+        self.dtype, self.shape, self.name = layout.dtype, layout.shape, name
+        self._handle, self._layout = handle, layout
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CheckpointTensor, (self._handle, self._name, self.dtype, self.shape, None)
+        return CheckpointTensor, (self._handle, self.name, self._layout)
 
     def open(self, threads: int = 1) -> AbstractContextManager[Read]:
         return reader.TensorReader(self.stored(), threads)
+
+    def open_shared(self) -> AbstractContextManager[Read | None]:
+        return reader.shared_reader(self.stored())
+
+    def layout(self) -> Layout:
+        return self._layout
+
+    def batch_key(self) -> Handle:
+        return self._handle
+
+    @classmethod
+    def read_together(cls, tensors: Sequence[Self]) -> Bytes:
+        catalog = tensors[0].batch_key().get().contents.tensors
+        return _read_batch(catalog, [tensor.name for tensor in tensors]).data
 
     def require_available(self) -> None:
         if self.size > _MIN_ELEMENTS_TO_PRECHECK:
@@ -68,9 +82,16 @@ class CheckpointTensor(LazyTensor):
         return reader.read_string(self.stored())
 
     def stored(self) -> StoredTensor:
-        if self._stored is None:
-            self._stored = self._handle.get().contents.tensors[self._name]
-        return self._stored
+        return self._handle.get().contents.tensors[self.name]
+
+
+def _read_batch(catalog: Catalog, names: list[str]) -> Batch:
+    """What the format's short cut passes over is read in the usual way."""
+    batch, is_read = loading.read_batch(catalog, columns.positions_array(catalog.positions(names)))
+    if rest := [i for i, done in enumerate(is_read) if not done]:
+        arrays = (reader.read(catalog[names[i]], ..., copy=True, threads=1) for i in rest)
+        batch.put(rest, b"".join([array.tobytes() for array in arrays]))
+    return batch
 
 
 class StoredSet(TensorSet):
@@ -95,23 +116,48 @@ class StoredSet(TensorSet):
         self.variables = self.opened.contents.variables
         #: Opens this checkpoint and no other, from any folder.
         self.first_file = self.files[0].absolute()
-        self._handle = handle = Handle.of(self.opened, verify=verify)
+        self._handle = Handle.of(self.opened, verify=verify)
         self._is_closed = False
-        stored = self.opened.contents.tensors
-        super().__init__(Catalog(stored, lambda _, tensor: CheckpointTensor.of(handle, tensor)))
+        self._catalog = self.opened.contents.tensors
+        super().__init__(self._catalog)
         self._warn_of_unreadable_files()
+
+    def __getitem__(self, name: str) -> CheckpointTensor:
+        return CheckpointTensor(self._handle, name, self._catalog.layout(name))
+
+    def layouts(self, names: list[str]) -> list[Layout]:
+        return columns.pick(self._catalog.layouts, self._catalog.positions(names))
+
+    def read_batch(self, names: list[str]) -> Batch:
+        return _read_batch(self._catalog, names)
+
+    def tensors(self, names: list[str]) -> list[LazyTensor]:
+        return list(map(CheckpointTensor, repeat(self._handle), names, self.layouts(names)))
+
+    def read(self, name: str, index: Index = ..., *, copy: bool = True) -> Array:
+        """For a name that a user has given."""
+        is_plain = index is ... and copy and not (self._is_closed or hooks.is_on())
+        if is_plain and (small := self._catalog.read_small(name)) is not None:
+            return small
+        with self.reading():
+            return reader.read(self.stored(name), index, copy=copy, threads=self.threads)
 
     def stored(self, name: str) -> StoredTensor:
         """For a name that a user has given."""
-        tensor = self.opened.contents.tensors.get(name)
-        if tensor is None:
+        return self._catalog[self.known(name)]
+
+    def known(self, name: str) -> str:
+        """A name that a user has given, if there is such a tensor."""
+        if name not in self._catalog:
             raise no_such_tensor(name, self, str(self.path))
-        return tensor
+        return name
 
     def detached(self, name: str) -> CheckpointTensor:
         """The tensor with files of its own, which it opens where it is first read."""
         tensor = self.stored(name)
-        return CheckpointTensor(copy.copy(self._handle), name, tensor.dtype, tensor.shape, None)
+        return CheckpointTensor(
+            copy.copy(self._handle), name, layout_of(tensor.dtype, tensor.shape)
+        )
 
     @contextmanager
     def reading(self, tensor: str | None = None) -> Iterator[None]:

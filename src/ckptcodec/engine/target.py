@@ -12,8 +12,8 @@ from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
 from ckptcodec.formats import registry, shard_names
 from ckptcodec.formats.base import Format, FormatWriter, Obstacle, WriteOptions
 from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tensors.stored import HasDtypeAndShape
 
 
 @dataclass(frozen=True)
@@ -134,8 +134,7 @@ def require_can_hold(format: Format, name: str, dtype: DType) -> None:
 def obstacle_to(format: Format, name: str, dtype: DType) -> Obstacle | None:
     """Why the format can't hold a tensor, if it can't."""
     assert format.writer is not None
-    if not isinstance(name, str):
-        raise TypeError(f"a tensor's name must be a str, not {name!r}")
+    _require_text(name)
     if not is_utf8(name):
         return Obstacle("this name", "rename it")
     if dtype in format.writer.dtypes:
@@ -144,18 +143,43 @@ def obstacle_to(format: Format, name: str, dtype: DType) -> Obstacle | None:
     return Obstacle(dtype.name, f"use format={' or '.join(holders)}" if holders else "leave it out")
 
 
-def require_can_hold_all(format: Format, tensors: Mapping[str, HasDtypeAndShape]) -> None:
+def obstacles_among(
+    format: Format, names: list[str], layouts: list[Layout]
+) -> dict[str, tuple[DType, Obstacle]]:
+    """By name, the type of each tensor that the format can't hold, and why not."""
     assert format.writer is not None
     are_plain = (  # asked of all at once, since there may be very many
-        set(map(type, tensors)) <= {str}
-        and "".join(tensors).isascii()
-        and not any(map(format.writer.obstacle_in_name, tensors))
-        and {tensor.dtype for tensor in tensors.values()} <= format.writer.dtypes
+        all(map(str.isascii, names))
+        and not any(map(format.writer.obstacle_in_name, names))
+        and {layout.dtype for layout in set(layouts)} <= format.writer.dtypes
     )
-    if not are_plain:
-        for name, tensor in tensors.items():
-            require_can_hold(format, name, tensor.dtype)
+    if are_plain:
+        return {}
+    return {
+        name: (layout.dtype, obstacle)
+        for name, layout in zip(names, layouts, strict=True)
+        if (obstacle := obstacle_to(format, name, layout.dtype))
+    }
+
+
+def require_can_hold_all(format: Format, tensors: TensorSet) -> tuple[list[str], list[Layout]]:
+    """Returns the sorted names, and their layouts."""
+    assert format.writer is not None
+    names = list(tensors)
+    if not {str}.issuperset(map(type, names)):
+        for name in names:
+            _require_text(name)
+    names.sort()
+    layouts = tensors.layouts(names)
+    for name, (dtype, _) in obstacles_among(format, names, layouts).items():
+        require_can_hold(format, name, dtype)
     format.writer.require_distinct(tensors)
+    return names, layouts
+
+
+def _require_text(name: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a tensor's name must be a str, not {name!r}")
 
 
 def is_utf8(name: str) -> bool:

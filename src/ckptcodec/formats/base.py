@@ -16,7 +16,7 @@ from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import Source
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors.slices import TensorSlice
+from ckptcodec.tensors.slices import Piece
 from ckptcodec.tensors.stored import StoredTensor
 
 
@@ -127,20 +127,20 @@ class FormatWriter(ABC):
     def shard_files(self, prefix: str, shards: int) -> tuple[str, ...]:
         return shard_names.shards(prefix, shards) if shards > 1 else (prefix,)
 
-    def split(self, slices: list[TensorSlice]) -> list[TensorSlice]:
+    def split(self, pieces: list[Piece]) -> list[Piece]:
         """The same values, in slices that are small enough for the format."""
-        return slices
+        return pieces
 
     @abstractmethod
     def write_shard(
-        self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
+        self, sink: Sink, number: int, pieces: Sequence[Piece], options: WriteOptions
     ) -> list[bytes]:
-        """Write ``slices``, which are sorted by name. Returns what the index needs of each."""
+        """``pieces`` are sorted by name. Returns what the index needs of each tensor or slice."""
 
     def write_index(
         self,
         sink: Sink,
-        shards: Sequence[Sequence[TensorSlice]],
+        shards: Sequence[Sequence[Piece]],
         entries: list[bytes],
         options: WriteOptions,
     ) -> None:

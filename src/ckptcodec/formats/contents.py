@@ -3,77 +3,43 @@
 from __future__ import annotations
 
 import itertools
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-from ckptcodec.core.dtypes import DType
-from ckptcodec.core.regions import Shape
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.variables import Variable
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler
+from ckptcodec.formats.catalog import Catalog, SmallReader
 from ckptcodec.tensors.stored import HasDtypeAndShape, StoredTensor
-from ckptcodec.wire.crc import Bytes
-
-Row = TypeVar("Row")
-Tensor = TypeVar("Tensor")
-
-#: A small tensor's name, type, shape and checked memory image.
-SmallTensor: TypeAlias = tuple[str, DType, Shape, Bytes]
 
 
-class Contents(NamedTuple):
-    tensors: Mapping[str, StoredTensor]
-    #: A short cut. Given names, it yields those tensors that are small, raw, whole and intact.
-    #: Of any other it says nothing, and that is then read in the usual way.
-    read_batch: Callable[[Sequence[str]], Iterator[SmallTensor]] = lambda names: iter(())
-    #: Makes the checks of the files that reading their tensors does not.
-    audit: Callable[[ErrorHandler], None] = lambda on_error: None
-    #: Why some of the tensors can be listed but not read.
-    unreadable_files: Sequence[CheckpointError] = ()
-    #: Text that goes with the tensors.
-    metadata: Mapping[str, str] = MappingProxyType({})
-    #: For all the tensors or none. An object graph tells the same, but is itself a tensor.
-    variables: Mapping[str, Variable] = MappingProxyType({})
-
-
-class Catalog(Mapping[str, Tensor], Generic[Row, Tensor]):
-    """Keeps a few plain values for each tensor, and makes its objects only when they are wanted."""
-
-    def __init__(self, rows: Mapping[str, Row], make: Callable[[str, Row], Tensor]) -> None:
-        self._rows = rows
-        self._make = make
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self._make(name, self._rows[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._rows
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rows)
-
-    def __len__(self) -> int:
-        return len(self._rows)
+class Contents:
+    def __init__(
+        self,
+        tensors: Mapping[str, StoredTensor],
+        *,
+        audit: Callable[[ErrorHandler], None] = lambda on_error: None,
+        unreadable_files: Sequence[CheckpointError] = (),
+        metadata: Mapping[str, str] = MappingProxyType({}),
+        variables: Mapping[str, Variable] = MappingProxyType({}),
+    ) -> None:
+        """``tensors`` may be a ``dict``. A format that can have very many makes a ``Catalog``."""
+        self.tensors = Catalog.of(tensors)
+        #: Makes the checks of the files that reading their tensors does not.
+        self.audit = audit
+        #: Why some of the tensors can be listed but not read.
+        self.unreadable_files = unreadable_files
+        #: Text that goes with the tensors.
+        self.metadata = metadata
+        #: For all the tensors or none. An object graph tells the same, but is itself a tensor.
+        self.variables = variables
 
 
 def merge(shards: Mapping[str, Contents], on_error: ErrorHandler) -> Contents:
     """The contents of shards, given by file. One tensor's slices may be spread among them."""
     if len(shards) == 1:
         return next(iter(shards.values()))
-    tensors: dict[str, StoredTensor] = {}
-    homes: dict[str, str] = {}  # the file of each tensor that lies in only one
-    for file, shard in shards.items():
-        for name, tensor in shard.tensors.items():
-            if name not in tensors:
-                tensors[name], homes[name] = tensor, file
-            elif agree(name, tensors[name], tensor, on_error, file):
-                tensors[name].slices.extend(tensor.slices)
-                homes.pop(name, None)
-
-    def read_batch(names: Sequence[str]) -> Iterator[SmallTensor]:
-        ordered = sorted((name for name in names if name in homes), key=homes.__getitem__)
-        for file, group in itertools.groupby(ordered, key=homes.__getitem__):
-            yield from shards[file].read_batch(list(group))
 
     def audit(on_error: ErrorHandler) -> None:
         for shard in shards.values():
@@ -82,8 +48,12 @@ def merge(shards: Mapping[str, Contents], on_error: ErrorHandler) -> Contents:
             except CheckpointError as error:
                 on_error(error)
 
-    unreadable = [error for shard in shards.values() for error in shard.unreadable_files]
-    return Contents(tensors, read_batch, audit, unreadable)
+    return Contents(
+        _Shards({file: shard.tensors for file, shard in shards.items()}, on_error).catalog(),
+        audit=audit,
+        unreadable_files=[error for shard in shards.values() for error in shard.unreadable_files],
+        metadata={key: text for shard in shards.values() for key, text in shard.metadata.items()},
+    )
 
 
 def agree(
@@ -101,3 +71,61 @@ def agree(
         CorruptCheckpointError(f"listed as {before}, and here as {now}", file=file, tensor=name)
     )
     return False
+
+
+class _Shards(SmallReader):
+    """Its rows are the positions in each shard's catalog, one catalog after another."""
+
+    def __init__(self, catalogs: Mapping[str, Catalog], on_error: ErrorHandler) -> None:
+        self._files, self._catalogs = list(catalogs), list(catalogs.values())
+        self._firsts = list(itertools.accumulate(map(len, self._catalogs), initial=0))
+        self._on_error = on_error
+        self._spread: dict[int, StoredTensor] = {}  # by the first of their rows
+
+    def catalog(self) -> Catalog:
+        rows: dict[str, int] = {}
+        for row, name in enumerate(itertools.chain.from_iterable(self._catalogs)):
+            if (first := rows.setdefault(name, row)) != row:
+                self._join(name, first, row)
+        layouts = [layout for catalog in self._catalogs for layout in catalog.layouts]
+        kept = list(rows.values())
+        return Catalog(list(rows), [layouts[row] for row in kept], self._tensor, self, kept)
+
+    def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
+        is_done = np.zeros(len(rows), bool)
+        for catalog, here, positions in self._by_shard(rows):
+            is_done[here] = catalog.gather(positions, sizes[here], out, starts[here])
+        if self._spread:
+            is_done &= [row not in self._spread for row in rows.tolist()]
+        return is_done
+
+    def order(self, rows: Array) -> Array:
+        parts = [
+            here[catalog.order(positions)] for catalog, here, positions in self._by_shard(rows)
+        ]
+        return np.concatenate(parts) if parts else rows
+
+    def read(self, row: int, size: int) -> bytes | None:
+        shard, position = self._place(row)
+        return None if row in self._spread else self._catalogs[shard].read(position, size)
+
+    def _by_shard(self, rows: Array) -> Iterator[tuple[Catalog, Array, Array]]:
+        """Each catalog, which of ``rows`` are in it, and their positions there."""
+        shards = np.searchsorted(self._firsts, rows, side="right") - 1
+        for shard in np.unique(shards).tolist():
+            here = np.flatnonzero(shards == shard)
+            yield self._catalogs[shard], here, rows[here] - self._firsts[shard]
+
+    def _place(self, row: int) -> tuple[int, int]:
+        shard = bisect_right(self._firsts, row) - 1
+        return shard, row - self._firsts[shard]
+
+    def _tensor(self, name: str, row: int) -> StoredTensor:
+        shard, position = self._place(row)
+        return self._spread.get(row) or self._catalogs[shard].at(position)
+
+    def _join(self, name: str, first: int, row: int) -> None:
+        old, new = self._tensor(name, first), self._tensor(name, row)
+        if agree(name, old, new, self._on_error, self._files[self._place(row)[0]]):
+            old.slices.extend(new.slices)
+            self._spread[first] = old

@@ -8,13 +8,10 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Self, TypeAlias, TypeVar
-
-Item = TypeVar("Item")
-
+from typing import Any, Self, TypeAlias
 
 Listener: TypeAlias = Callable[["Span"], None]
 
@@ -48,10 +45,9 @@ class Span:
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         self.duration = time.perf_counter() - self.start
         _span.reset(self._token)
-        if failure is not StopIteration:
-            self.error = failure.__name__ if failure else None
-            for listener in listeners.get():
-                listener(self)
+        self.error = failure.__name__ if failure else None
+        for listener in listeners.get():
+            listener(self)
 
 
 class _Transfer:
@@ -93,20 +89,30 @@ def transfer(size: int) -> AbstractContextManager[None]:
     return _Transfer(span, size) if (span := _span.get()) else _OFF
 
 
-def looked_up(is_hit: bool) -> None:
+def looked_up(is_hit: bool, times: int = 1) -> None:
     if span := _span.get():
-        span.lookups.append(is_hit)
+        span.lookups += [is_hit] * times
 
 
-def each_as_a_read(batch: Iterable[Item]) -> Iterator[Item]:
-    """Time the making of each (name, ..., bytes) as an operation of its own."""
-    found = iter(batch)
-    while True:
-        try:
-            with Span("read", {}) as span:
-                image: Any = next(found)
-                span.metadata["tensor"] = image[0]
-                span.tensor_sizes.append(len(image[-1]))
-        except StopIteration:
-            return
-        yield image
+@contextmanager
+def reading_together() -> Iterator[dict[str, int] | None]:
+    """Goes around the read of a batch, and is to be told the size of each tensor that was read.
+
+    Each becomes an operation with an equal share of the time. The first has the calls to storage.
+    """
+    if not listeners.get():
+        yield None
+        return
+    whole, sizes = Span("read", {}), dict[str, int]()
+    token, start = _span.set(whole), time.perf_counter()
+    try:
+        yield sizes
+    finally:
+        _span.reset(token)
+    share = (time.perf_counter() - start) / max(1, len(sizes))
+    for number, (name, size) in enumerate(sizes.items()):
+        span = Span("read", {}) if number else whole
+        span.metadata["tensor"], span.tensor_sizes = name, [size]
+        span.start, span.duration = start + number * share, share
+        for listener in listeners.get():
+            listener(span)

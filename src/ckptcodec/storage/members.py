@@ -12,7 +12,7 @@ import tarfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import IO, TypeAlias
 
@@ -52,6 +52,9 @@ class Window(Source):
     def view(self, offset: int, size: int) -> memoryview | None:
         self.require(offset, size)
         return self._whole.view(self._start + offset, size)
+
+    def stamp(self) -> Hashable:
+        return self._whole.stamp()
 
     def close(self) -> None:
         """The archive closes when nothing refers to it."""

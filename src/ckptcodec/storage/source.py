@@ -9,8 +9,9 @@ import re
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from typing import ClassVar, Self
 
 from ckptcodec.errors import (
@@ -46,6 +47,15 @@ class Source(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @cached_property
+    def passed(self) -> dict[Hashable, Hashable]:
+        """The checksums that have passed, each with the stamp that the source then had."""
+        return {}
+
+    def stamp(self) -> Hashable:
+        """It changes when the bytes do. By default they never do: reads would fail instead."""
+        return 0
 
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
@@ -168,6 +178,10 @@ class FileSource(Source):
                 return None
             return memoryview(self._mapping)[offset : offset + size]
 
+    def stamp(self) -> Hashable:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
     def close(self) -> None:
         self._release()
         self.held.discard(self)
@@ -213,6 +227,9 @@ class JoinedSource(Source):
 
     def view(self, offset: int, size: int) -> memoryview | None:
         return None
+
+    def stamp(self) -> Hashable:
+        return tuple(part.stamp() for part in self._parts)
 
     def close(self) -> None:
         """The parts are their owner's to close."""

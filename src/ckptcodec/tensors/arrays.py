@@ -10,6 +10,7 @@ from ckptcodec.core import dtypes
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError
+from ckptcodec.tensors import floats
 
 
 def prepare(value: object, dtype: object = None) -> tuple[Array, DType]:
@@ -116,27 +117,10 @@ def _as_bytes(array: Array) -> Array:
     return result.reshape(array.shape)
 
 
-def rounded(array: Array, natural: DType, wanted: DType) -> tuple[Array, int]:
-    """Floats as another floating type, and how many of them overflow it."""
-    if natural.module != "numpy":  # ml_dtypes can't cast between all of its own types
-        array = array.astype(np.float32)
-    with np.errstate(all="ignore"):
-        cast = array.astype(wanted.numpy)
-        # A type without infinities overflows to NaN, or else stops at its largest value.
-        ceiling = np.array(np.inf).astype(wanted.numpy).astype(complex).real
-        if ceiling < np.inf:
-            return cast, int(np.count_nonzero(~(abs(array) <= ceiling)))
-        if (is_finite := np.isfinite(cast)).all():
-            return cast, 0
-        before, after = array[~is_finite], cast[~is_finite]
-        is_kept = np.isnan(before) | (np.isinf(before) & np.isinf(after))
-    return cast, int(np.count_nonzero(~is_kept))
-
-
 def _cast(array: Array, natural: DType, wanted: DType) -> Array:
     """A float may be rounded to a narrower float. No other change to a value is allowed."""
     if {natural.kind, wanted.kind} <= {"float", "complex"}:
-        cast, overflows = rounded(array, natural, wanted)
+        cast, overflows = floats.rounded(array, natural, wanted)
         is_kept = not overflows
     else:
         if natural.module != "numpy":

@@ -47,9 +47,12 @@ class RawDecoder(Decoder):
 
     def read_into(self, out: Array, threads: int = 1) -> None:
         self._cursor.read_into(out.view(np.uint8).data, threads)
-        if self._swap:
-            word = self._dtype.itemsize // (2 if self._dtype.kind == "complex" else 1)
-            out.view(f"u{word}").byteswap(inplace=True)
+        self._swap_bytes(out)
+
+    def read_at(self, first: int, out: Array) -> None:
+        """In place of all other reads. See ``Cursor.read_at``."""
+        self._cursor.read_at(first * self._dtype.itemsize, out.view(np.uint8).data)
+        self._swap_bytes(out)
 
     def skip(self, count: int) -> None:
         self._cursor.skip(count * self._dtype.itemsize)
@@ -63,6 +66,11 @@ class RawDecoder(Decoder):
     def view(self, threads: int) -> Array | None:
         mapped = None if self._swap else self._cursor.view(threads)
         return None if mapped is None else np.frombuffer(mapped, self._dtype.numpy)
+
+    def _swap_bytes(self, out: Array) -> None:
+        if self._swap:
+            word = self._dtype.itemsize // (2 if self._dtype.kind == "complex" else 1)
+            out.view(f"u{word}").byteswap(inplace=True)
 
 
 class MemoryDecoder(Decoder):

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from ckptcodec.containers.record import Value
-from ckptcodec.core import parallel
+from ckptcodec.core import columns, parallel
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region, Shape, window
 from ckptcodec.storage.source import CHUNK, SMALL
+from ckptcodec.tensors.batch import Batch
+from ckptcodec.tensors.layout import Layout, layout_of
+from ckptcodec.wire.crc import Bytes
 
 #: Gives a region's values, in its shape and in any memory layout. They are not to be changed.
 Read: TypeAlias = Callable[[Region], Array]
@@ -31,8 +36,8 @@ class LazyTensor(ABC):
 
     dtype: DType
     shape: Shape
-    #: Whether ``chunks`` reads the next on another thread, while the caller uses the last.
-    prefetches = False
+    #: How many ``chunks`` may use, unless it is told.
+    threads = 1
 
     @abstractmethod
     def open(self, threads: int = 1) -> AbstractContextManager[Read]:
@@ -41,6 +46,25 @@ class LazyTensor(ABC):
         A clean exit finishes every checksum that was touched. Until then nothing that was read
         can be trusted, so nothing made of it may be committed.
         """
+
+    def open_shared(self) -> AbstractContextManager[Read | None]:
+        """The same, for several threads to read chunks at once, each chunk once at most.
+
+        It gives None if the values can only be had in order.
+        """
+        return nullcontext()
+
+    def batch_key(self) -> Hashable:
+        """Small tensors with equal keys can go to one call of ``read_together``."""
+        return None
+
+    @classmethod
+    def read_together(cls, tensors: Sequence[Self]) -> Bytes:
+        """The checked memory images of small tensors, end to end."""
+        return b"".join([chunk for t in tensors for chunk in Value.of(t.raw()).chunks()])
+
+    def layout(self) -> Layout:
+        return layout_of(self.dtype, self.shape)
 
     def require_available(self) -> None:
         """Raise now if the files plainly lack the values. Writers plan by the shape alone."""
@@ -63,16 +87,26 @@ class LazyTensor(ABC):
         with self.open() as read:
             return read(Region.whole(self.shape))
 
-    def chunks(self, max_elements: int) -> Iterator[Array]:
-        """The values in order, as flat, native arrays. They can be trusted once they run out."""
-        if self.prefetches and self.size > 2 * max_elements:
-            return parallel.prefetch(self._chunks(max_elements))
-        return self._chunks(max_elements)
+    def chunks(self, max_elements: int, threads: int | None = None) -> Iterator[Array]:
+        """The values in order, as flat, native arrays. They can be trusted once they run out.
+
+        With several threads, the next are read while the caller uses the last.
+        """
+        threads = threads or self.threads
+        if threads > 1 and self.size > 2 * max_elements:
+            return parallel.prefetch(self._chunks_on_threads(max_elements, threads))
+        return self._chunks(max_elements, 1)
+
+    def flat(self, values: Array) -> Array:
+        """What was read, as a chunk is."""
+        return np.ascontiguousarray(values, self.dtype.numpy).reshape(-1)
+
+    def string_lists(self) -> Iterator[list[bytes]]:
+        """The elements of a type of varying size, some thousands at a time."""
+        return (chunk.tolist() for chunk in self.chunks(_STRINGS_AT_A_TIME, threads=1))
 
     def strings(self) -> Iterator[bytes]:
-        """The elements of a type of varying size."""
-        for chunk in self.chunks(_STRINGS_AT_A_TIME):
-            yield from chunk.tolist()
+        return itertools.chain.from_iterable(self.string_lists())
 
     def string(self) -> bytes:
         """The element of a scalar of such a type."""
@@ -91,13 +125,40 @@ class LazyTensor(ABC):
         """Like ``nbytes``, but strings are read, to be measured."""
         return self.nbytes if self.dtype.itemsize else sum(map(len, self.strings()))
 
-    def _chunks(self, max_elements: int) -> Iterator[Array]:
+    def _chunks(self, max_elements: int, threads: int) -> Iterator[Array]:
         if 0 in self.shape:
             return
-        with self.open() as read:
+        with self.open(threads) as read:
             for region in Region.whole(self.shape).chunks(max_elements):
                 parallel.stop_if_interrupted()
-                yield np.ascontiguousarray(read(region), self.dtype.numpy).reshape(-1)
+                yield self.flat(read(region))
+
+    def _chunks_on_threads(self, max_elements: int, threads: int) -> Iterator[Array]:
+        regions = Region.whole(self.shape).chunks(max_elements)
+        with self.open_shared() as read:
+            while read and (wave := list(itertools.islice(regions, threads))):
+                parallel.stop_if_interrupted()
+                sizes = [region.size * self.dtype.itemsize for region in wave]
+                yield from parallel.parallel_map(
+                    lambda region, _: self.flat(read(region)), wave, sizes, threads
+                )
+        if read is None:
+            yield from self._chunks(max_elements, threads)
+
+
+def read_batch(tensors: Sequence[LazyTensor]) -> Batch:
+    """The checked values of small tensors, from wherever they are."""
+    groups: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for position, tensor in enumerate(tensors):
+        groups[type(tensor), tensor.batch_key()].append(position)
+    layouts = [tensor.layout() for tensor in tensors]
+    if len(groups) == 1:
+        return Batch(layouts, tensors[0].read_together(tensors))
+    batch = Batch(layouts)
+    for positions in groups.values():
+        group = columns.pick(tensors, positions)
+        batch.put(positions, group[0].read_together(group))
+    return batch
 
 
 class ArrayTensor(LazyTensor):
@@ -112,6 +173,9 @@ class ArrayTensor(LazyTensor):
 
     def open(self, threads: int = 1) -> AbstractContextManager[Read]:
         return nullcontext(self._read)
+
+    def open_shared(self) -> AbstractContextManager[Read | None]:
+        return self.open()
 
     def raw(self) -> Value | bytes:
         array = self.array

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Self
 
 from ckptcodec.core import parallel
 from ckptcodec.core.indexing import Index, Selection
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.core.regions import Occupancy, Region, coverage_fault, window
+from ckptcodec.core.regions import Region, window
 from ckptcodec.errors import CheckpointError, add_location
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.source import CHUNK
-from ckptcodec.tensors.decoders import Decoder, MemoryDecoder
+from ckptcodec.tensors.decoders import Decoder, MemoryDecoder, RawDecoder
 from ckptcodec.tensors.stored import ErrorContext, StoredSlice, StoredTensor
+
+_BAND_BYTES_A_SLICE = 32 << 10  # with fewer, a visit to a slice costs more than its bytes do
+_MAX_BAND_BYTES = 32 << 20
+_STRING_BYTES = 128  # a guess at what one takes in memory
 
 
 def read(tensor: StoredTensor, index: Index, *, copy: bool, threads: int) -> Array:
@@ -35,11 +41,36 @@ def read_string(tensor: StoredTensor) -> bytes:
     return bytes(values[0])
 
 
+@contextmanager
+def shared_reader(tensor: StoredTensor) -> Iterator[Callable[[Region], Array] | None]:
+    """See ``LazyTensor.open_shared``. It takes a memory image in one piece."""
+    if not tensor.is_one_piece or not tensor.dtype.itemsize:
+        yield None
+        return
+    context, whole = ErrorContext(tensor, tensor.slices[0]), Region.whole(tensor.shape)
+    with context:
+        decoder = tensor.slices[0].decoder()
+    if not isinstance(decoder, RawDecoder):
+        yield None
+        return
+
+    def read(chunk: Region) -> Array:
+        with context:
+            values = tensor.allocate(chunk.shape)
+            decoder.read_at(chunk.position_in(whole), values.reshape(-1))
+        return values
+
+    yield partial(_measured, tensor, read)
+    with context:
+        decoder.finish()
+
+
 class TensorReader:
     """Reads any regions, one after another. See ``LazyTensor.open``.
 
     The values that a chunk (see ``Region.chunks``) has in a stored slice follow each other there,
-    however the tensor is partitioned. So for chunks in order, every slice is read once.
+    however the tensor is partitioned. So for chunks in order, every slice is read once. Where
+    each chunk has only a little of very many slices, as of columns, a band of chunks is read ahead.
     """
 
     def __init__(self, tensor: StoredTensor, threads: int = 1, *, is_measured: bool = True) -> None:
@@ -50,9 +81,8 @@ class TensorReader:
         self._threads = threads
         self._unfinished: dict[Region, _SliceReader] = {}
         self._failure: BaseException | None = None
-        self._occupancy: Occupancy | None = None
-        self._slices: dict[Region, StoredSlice] = {}
-        self._is_covered = False
+        self._band: tuple[Region, Array] | None = None
+        self._position = 0  # where the last region ended, were it a chunk
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +112,32 @@ class TensorReader:
             return _read_whole(self._tensor, self._threads)
         if not region.size:
             return self._tensor.allocate(region.shape)
-        readers = [self._reader(part) for part in self._slices_in(region)]
+        if not (self._band and self._band[0].intersect(region) == region):
+            self._band = None  # before the next takes memory
+            if (band := self._band_from(region)) == region:
+                return self._read_slices(region)
+            self._band = band, self._read_slices(band)
+        self._position = region.position_in(self._whole) + region.size
+        return window(self._band[1], region.relative_to(self._band[0]).slices).copy()
+
+    def _band_from(self, region: Region) -> Region:
+        """The region; and if it is the next chunk, as many more as are worth reading with it."""
+        first, shape = region.position_in(self._whole), self._tensor.shape
+        is_next, self._position = first == self._position, first + region.size
+        worth = min(len(self._unfinished) * _BAND_BYTES_A_SLICE, _MAX_BAND_BYTES)
+        chunks = worth // (region.size * (self._tensor.dtype.itemsize or _STRING_BYTES))
+        if chunks < 2 or not is_next or region.chunk_around(self._whole) != region:
+            return region
+        axis = max(i for i, side in enumerate(region.shape) if side < shape[i] or i == 0)
+        length = min(chunks * region.shape[axis], shape[axis] - region.start[axis])
+        band = region.with_side(axis, region.start[axis], length)
+        return band if self._tensor.is_covered else region
+
+    def _read_slices(self, region: Region) -> Array:
+        self._tensor.dtype.require_known()
+        if not self._tensor.is_covered:
+            self._tensor.require_coverage(region)
+        readers = [self._reader(part) for part in self._tensor.slices_in(region)]
         result = self._tensor.allocate(region.shape)
         if len(readers) == 1 and region.chunk_around(readers[0].region) == region:
             readers[0].read(region, result, self._threads)  # the commonest case, at less cost
@@ -99,20 +154,6 @@ class TensorReader:
         if part.region not in self._unfinished:
             self._unfinished[part.region] = _SliceReader(self._tensor, part)
         return self._unfinished[part.region]
-
-    def _slices_in(self, region: Region) -> list[StoredSlice]:
-        tensor = self._tensor
-        if self._is_one_piece:
-            return tensor.slices
-        if self._occupancy is None:
-            self._slices = {part.region: part for part in tensor.slices if part.region.size}
-            self._occupancy = Occupancy(self._slices)
-            regions = (part.region for part in tensor.slices)
-            self._is_covered = not coverage_fault(self._whole, regions)
-        tensor.dtype.require_known()
-        if not self._is_covered:
-            tensor.require_coverage(region)
-        return [self._slices[found] for found in self._occupancy.overlapping(region)]
 
 
 class _SliceReader:
@@ -191,7 +232,7 @@ def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array
     if 0 in selection.shape:
         return tensor.allocate(selection.shape)
     tensor.require_coverage(selection.bounds)
-    needed = [part for part in tensor.slices if selection.match(part.region)]
+    needed = [part for part in tensor.slices_in(selection.bounds) if selection.match(part.region)]
     view = _view(tensor, needed[0], threads) if len(needed) == 1 and not copy else None
     if view is None:
         return _gather(tensor, needed, selection, threads)

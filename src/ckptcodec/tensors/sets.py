@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import ItemsView, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import lru_cache
 from types import MappingProxyType
+from typing import Any
 
-from ckptcodec.core.lazy_numpy import np
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Shape
 from ckptcodec.core.variables import Variable
 from ckptcodec.errors import CheckpointError, add_location
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors import arrays
+from ckptcodec.tensors import arrays, lazy
+from ckptcodec.tensors.batch import Batch
+from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
 
 
 class TensorSet(Mapping[str, LazyTensor]):
-    """The attributes tell where a set comes from. The defaults are for arrays."""
+    """The attributes tell where a set comes from. The defaults are for arrays.
+
+    ``layouts`` and ``read_batch`` take many names at once. A set that can have very many tensors
+    answers those without making an object for each.
+    """
 
     #: Whether its tensors have their stored types, and pickle without their values.
     is_stored = False
@@ -29,11 +38,13 @@ class TensorSet(Mapping[str, LazyTensor]):
     #: As the format tells them, where there is no object graph.
     variables: Mapping[str, Variable] = MappingProxyType({})
 
-    def __init__(self, tensors: Mapping[str, LazyTensor]) -> None:
+    def __init__(self, tensors: Mapping[str, Any]) -> None:
+        """The values are lazy tensors, unless a subclass makes those of them."""
         self._tensors = tensors
 
     def __getitem__(self, name: str) -> LazyTensor:
-        return self._tensors[name]
+        tensor: LazyTensor = self._tensors[name]
+        return tensor
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors
@@ -44,16 +55,71 @@ class TensorSet(Mapping[str, LazyTensor]):
     def __len__(self) -> int:
         return len(self._tensors)
 
-    def items(self) -> ItemsView[str, LazyTensor]:
-        return self._tensors.items()
-
     def __tensor_set__(self) -> TensorSet:
         """How a set, or what holds one, hands it to ``as_tensor_set``."""
         return self
 
+    def layouts(self, names: list[str]) -> list[Layout]:
+        return [self[name].layout() for name in names]
+
+    def read_batch(self, names: list[str]) -> Batch:
+        """The checked values of tensors whose layouts are small."""
+        return lazy.read_batch(self.tensors(names))
+
+    def tensors(self, names: list[str]) -> list[LazyTensor]:
+        return [self[name] for name in names]
+
+    def nbytes(self) -> int:
+        return sum(layout.nbytes for layout in self.layouts(list(self)))
+
+    def subset(self, names: list[str]) -> TensorSet:
+        """It pickles if its tensors do."""
+        return TensorSet(dict(zip(names, self.tensors(names), strict=True)))
+
     def reading(self, tensor: str | None = None) -> AbstractContextManager[None]:
         """Goes around a job on the tensors, and makes its errors say where they are from."""
         return nullcontext()
+
+
+class _Arrays(TensorSet):
+    """The caller's values. Plain arrays of numbers stay as they are until they are asked for."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        ndarray = np.ndarray
+        self._layouts: dict[str, Any] = {
+            name: _plain_layout(value.dtype, value.shape) if type(value) is ndarray else None
+            for name, value in values.items()
+        }
+        for name in [name for name, layout in self._layouts.items() if layout is None]:
+            values[name] = tensor = as_lazy_tensor(name, values[name])
+            self._layouts[name] = tensor.layout()
+        super().__init__(values)
+
+    def __getitem__(self, name: str) -> LazyTensor:
+        value: Array | LazyTensor = self._tensors[name]
+        return (
+            value
+            if isinstance(value, LazyTensor)
+            else ArrayTensor(value, self._layouts[name].dtype)
+        )
+
+    def layouts(self, names: list[str]) -> list[Layout]:
+        return list(map(self._layouts.__getitem__, names))
+
+    def read_batch(self, names: list[str]) -> Batch:
+        with suppress(TypeError):  # one is not a plain array, or is not contiguous
+            return Batch(self.layouts(names), b"".join(map(self._tensors.__getitem__, names)))
+        return super().read_batch(names)
+
+
+@lru_cache(maxsize=4096)
+def _plain_layout(numpy: np.dtype[Any], shape: Shape) -> Layout | None:
+    """None unless the array's bytes are just what is to be stored."""
+    with suppress(CheckpointError):
+        dtype = arrays.prepare(np.empty(0, numpy))[1]
+        if dtype.itemsize and not dtype.is_quantized and dtype.numpy == numpy:
+            return layout_of(dtype, shape)
+    return None
 
 
 def as_tensor_set(given: object) -> TensorSet:
@@ -62,17 +128,7 @@ def as_tensor_set(given: object) -> TensorSet:
         return found
     if not hasattr(given, "items"):
         raise TypeError(f"tensors must map names to arrays, not be a {type(given).__name__}")
-    tensors: dict[str, LazyTensor] = {}
-    ndarray, previous = np.ndarray, None
-    for name, value in given.items():
-        # There may be very many arrays, and most are of the same type as the one before.
-        if previous and type(value) is ndarray and value.dtype is previous.numpy:
-            tensors[name] = ArrayTensor(value, previous)
-            continue
-        tensor = tensors[name] = as_lazy_tensor(name, value)
-        if tensor.dtype.itemsize and not tensor.dtype.is_quantized:
-            previous = tensor.dtype
-    return TensorSet(tensors)
+    return _Arrays(given.copy() if type(given) is dict else dict(given.items()))
 
 
 def as_lazy_tensor(name: str, value: object, dtype: object = None) -> LazyTensor:

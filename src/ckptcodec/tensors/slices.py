@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeGuard
+from typing import Any, TypeAlias, TypeGuard
 
+from ckptcodec.core.columns import pick
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region, Shape
+from ckptcodec.tensors.batch import Batch
+from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor, Read
+from ckptcodec.tensors.sets import TensorSet
 
 
 class Window(LazyTensor):
@@ -22,7 +26,7 @@ class Window(LazyTensor):
             whole = whole.whole
         self.whole: LazyTensor = whole
         self.region: Region = region
-        self.dtype, self.shape, self.prefetches = whole.dtype, region.shape, whole.prefetches
+        self.dtype, self.shape, self.threads = whole.dtype, region.shape, whole.threads
 
     def require_available(self) -> None:
         self.whole.require_available()
@@ -55,23 +59,69 @@ class TensorSlice:
     region: Region
     values: LazyTensor  # of the region
 
+    @property
+    def names(self) -> list[str]:
+        return [self.name]
+
+    @property
+    def layouts(self) -> list[Layout]:
+        return [self.values.layout()]
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def payload_sizes(self) -> list[int]:
+        return [self.values.payload_size()]
+
     def part(self, region: Region) -> TensorSlice:
         values = Window(self.values, region.relative_to(self.region))
         return TensorSlice(self.name, self.shape, region, values)
 
 
+@dataclass(slots=True)
+class SmallTensors:
+    """Whole tensors of a set, which a format's writer reads and writes as one batch."""
+
+    names: list[str]
+    layouts: list[Layout]
+    source: TensorSet
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SmallTensors, (self.names, self.layouts, self.source.subset(self.names))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.payload_sizes())
+
+    def payload_sizes(self) -> list[int]:
+        return [layout.nbytes for layout in self.layouts]
+
+    def read(self) -> Batch:
+        return self.source.read_batch(self.names)
+
+    def of_width(self, itemsize: int) -> SmallTensors:
+        kept = [i for i, layout in enumerate(self.layouts) if layout.dtype.itemsize == itemsize]
+        return SmallTensors(pick(self.names, kept), pick(self.layouts, kept), self.source)
+
+
+Piece: TypeAlias = TensorSlice | SmallTensors
+
+
 @contextmanager
-def sharing_readers(slices: list[TensorSlice]) -> Iterator[list[TensorSlice]]:
-    """The same slices, whose checksums may be finished as late as on leaving this.
+def sharing_readers(pieces: list[Piece]) -> Iterator[list[Piece]]:
+    """The same pieces, whose checksums may be finished as late as on leaving this.
 
     Opened for each of its windows, a tensor would be read through for its checksum each time.
     """
 
-    def shared(part: TensorSlice, window: Window) -> TensorSlice:
-        return replace(part, values=Window(_KeptOpen(window.whole, readers), window.region))
+    def shared(piece: Piece) -> Piece:
+        if isinstance(piece, TensorSlice) and _shares_reader(window := piece.values):
+            return replace(piece, values=Window(_KeptOpen(window.whole, readers), window.region))
+        return piece
 
     with _Readers() as readers:
-        yield [shared(p, p.values) if _shares_reader(p.values) else p for p in slices]
+        yield list(map(shared, pieces))
 
 
 class _Readers(ExitStack):
@@ -101,7 +151,7 @@ class _Readers(ExitStack):
 
 class _KeptOpen(LazyTensor):
     def __init__(self, tensor: LazyTensor, readers: _Readers) -> None:
-        self.dtype, self.shape, self.prefetches = tensor.dtype, tensor.shape, tensor.prefetches
+        self.dtype, self.shape, self.threads = tensor.dtype, tensor.shape, tensor.threads
         self._read = partial(readers.read, tensor)
 
     def open(self, threads: int = 1) -> AbstractContextManager[Read]:

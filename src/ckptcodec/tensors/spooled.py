@@ -14,6 +14,7 @@ from ckptcodec.errors import CheckpointError, InvalidArgumentError
 from ckptcodec.storage.source import SMALL
 from ckptcodec.storage.spool import Spool
 from ckptcodec.tensors.decoders import Decoder
+from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.lazy import LazyTensor, Read
 from ckptcodec.tensors.reader import TensorReader
 from ckptcodec.tensors.stored import StoredSlice, StoredTensor
@@ -68,6 +69,9 @@ class _SpooledTensor(LazyTensor):
         if len(self._parts) == 1 and self.nbytes <= SMALL:
             return self._parts[0].spool.read(self._parts[0].offset, self.nbytes)
         return super().raw()
+
+    def layout(self) -> Layout:
+        return layout_of(self.dtype, self.shape, has_slices=len(self._parts) > 1)
 
     def slices(self) -> list[tuple[Region, LazyTensor]] | None:
         if len(self._parts) < 2:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.core.regions import Region, Shape, coverage_fault
+from ckptcodec.core.regions import Occupancy, Region, Shape, coverage_fault
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -39,7 +41,10 @@ class StoredSlice(Protocol):
         """The bytes that the slice takes in its file, uncompressed."""
 
 
-class StoredTensor(NamedTuple):
+@dataclass(eq=False)
+class StoredTensor:
+    """Its slices are not to be changed once it has been read."""
+
     name: str
     dtype: DType
     shape: Shape
@@ -56,11 +61,31 @@ class StoredTensor(NamedTuple):
         is_whole = len(self.slices) == 1 and self.slices[0].region.shape == self.shape
         return is_whole and 0 not in self.shape and self.dtype.kind != "unknown"
 
+    @cached_property
+    def is_covered(self) -> bool:
+        """Whether the slices have every element just once."""
+        regions = (part.region for part in self.slices)
+        return self.is_one_piece or not coverage_fault(Region.whole(self.shape), regions)
+
+    def slices_in(self, region: Region) -> list[StoredSlice]:
+        """Those that have some of a region's elements, found without a scan."""
+        if self.is_one_piece or region.shape == self.shape:
+            return [part for part in self.slices if part.region.size]
+        return [self._by_region[found] for found in self._occupancy.overlapping(region)]
+
     def require_coverage(self, wanted: Region) -> None:
-        if self.is_one_piece:
+        if wanted.shape == self.shape and self.is_covered:
             return
-        if message := coverage_fault(wanted, (part.region for part in self.slices)):
+        if message := coverage_fault(wanted, (part.region for part in self.slices_in(wanted))):
             raise CorruptCheckpointError(message, tensor=self.name, kind="coverage")
+
+    @cached_property
+    def _by_region(self) -> dict[Region, StoredSlice]:
+        return {part.region: part for part in self.slices}
+
+    @cached_property
+    def _occupancy(self) -> Occupancy:
+        return Occupancy(part.region for part in self.slices if part.region.size)
 
     def allocate(self, shape: Shape) -> Array:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict
 from collections.abc import Hashable, ItemsView
 from typing import Generic, TypeVar
@@ -9,6 +10,8 @@ from typing import Generic, TypeVar
 from ckptcodec.core.regions import Occupancy, Region
 
 Key = TypeVar("Key", bound=Hashable)
+
+_lock = threading.Lock()  # one for all, as a tally with its own would not pickle
 
 
 class Tally(Generic[Key]):
@@ -22,9 +25,12 @@ class Tally(Generic[Key]):
         self._counted: defaultdict[Key, Occupancy] = defaultdict(Occupancy)
 
     def add(self, key: Key, region: Region, count: int) -> None:
-        if count and not any(True for _ in self._counted[key].overlapping(region)):
-            self._counted[key].add(region)
-            self._counts[key, region] = count
+        if not count:
+            return
+        with _lock:
+            if not any(True for _ in self._counted[key].overlapping(region)):
+                self._counted[key].add(region)
+                self._counts[key, region] = count
 
     def update(self, other: Tally[Key]) -> None:
         for (key, region), count in list(other.counts()):

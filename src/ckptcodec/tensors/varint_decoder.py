@@ -28,6 +28,11 @@ class VarintDecoder(Decoder):
         self._bits = np.dtype(bool if dtype.kind == "bool" else f"u{dtype.itemsize}")
         self._pending = memoryview(b"")  # read, but not yet decoded
 
+    @property
+    def position(self) -> int:
+        """Of the next varint, in the source."""
+        return self._cursor.position - len(self._pending)
+
     def read_into(self, out: Array, threads: int = 1) -> None:
         bits = out.view(self._bits)
         try:

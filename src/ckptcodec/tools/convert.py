@@ -25,6 +25,8 @@ from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors import arrays
 from ckptcodec.tensors.cast import Cast
 from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.tensors.slices import SmallTensors
 from ckptcodec.tensors.tally import Tally
 from ckptcodec.tools import moving_averages, numbers, optimizer, renaming, state_files
 from ckptcodec.tools.diff import are_identical
@@ -98,13 +100,14 @@ def convert(
                 dropped[average] = "average"
         if readable_names:
             dropped |= _without_readable_names(objects, dropped)
-        kept = sorted(given.keys() - dropped.keys())
+        kept = sorted(key for key in given if key not in dropped)
         draft.rename(_new_names(objects, kept, rename, readable_names), dropped)
         if rule_set:
             draft.apply(rule_set)
 
         overflows: Tally[str] = Tally()
-        draft.tensors = {n: _cast(t, wanted, overflows, n) for n, t in draft.tensors.items()}
+        if wanted:
+            draft.tensors = {n: _cast(t, wanted, overflows, n) for n, t in draft.tensors.items()}
         draft.drop_unsupported(skip_unsupported)
         if (draft.has_new_graph or wanted) and is_saved_model_prefix(chosen.path):
             warn("the SavedModel's graph still expects the old variables, and may no longer load")
@@ -125,7 +128,7 @@ def convert(
             format=chosen.format.name,
             written=draft.written(),
             dropped=dict(sorted(draft.dropped.items())),
-            nbytes=sum(tensor.nbytes for tensor in draft.tensors.values()),
+            nbytes=TensorSet(draft.tensors).nbytes(),
             stripped_bytes=sum(tensor.nbytes for tensor in stripped),
             overflows=_reported_overflows(overflows, draft, wanted),
             changes=draft.changes() if rule_set else [],
@@ -144,8 +147,8 @@ def _reported_overflows(overflows: Tally[str], draft: Draft, dtype: DType | None
     return ordered
 
 
-def _cast(tensor: LazyTensor, dtype: DType | None, overflows: Tally[str], key: str) -> LazyTensor:
-    if dtype is None or tensor.dtype is dtype or tensor.dtype.kind != "float":
+def _cast(tensor: LazyTensor, dtype: DType, overflows: Tally[str], key: str) -> LazyTensor:
+    if tensor.dtype is dtype or tensor.dtype.kind != "float":
         return tensor
     return Cast(tensor, dtype, overflows, key)
 
@@ -153,9 +156,12 @@ def _cast(tensor: LazyTensor, dtype: DType | None, overflows: Tally[str], key: s
 def _dry_run(target: Target, tensors: dict[str, LazyTensor]) -> str:
     """Make a save's checks, and read what is cast, to find any overflow."""
     saving.plan(target, tensors)
-    for tensor in tensors.values():
-        if isinstance(tensor, Cast):
-            for _ in tensor.chunks(numbers.CHUNK_ELEMENTS):
+    casts = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, Cast)}
+    for piece in saving.plan(target, casts):
+        if isinstance(piece, SmallTensors):
+            piece.read()
+        else:
+            for _ in piece.values.chunks(numbers.CHUNK_ELEMENTS):
                 pass
     return str(target.path)
 
@@ -174,9 +180,8 @@ def _unwanted(
     objects: Objects, include: Globs, exclude: Globs, strip: bool, ema: bool
 ) -> dict[str, str]:
     exclude = as_list(exclude)
-    dropped = dict.fromkeys(
-        objects.tensors.keys() - select([objects.tensors], include, exclude), "filtered"
-    )
+    selected = set(select([objects.tensors], include, exclude))
+    dropped = {key: "filtered" for key in objects.tensors if key not in selected}
     if not any(matches(glob, OBJECT_GRAPH) for glob in exclude):
         dropped.pop(OBJECT_GRAPH, None)  # TensorFlow needs it to restore what is included
     if strip:
@@ -217,6 +222,8 @@ def _duplicates(objects: Objects, dropped: Container[str]) -> Iterator[str]:
 def _new_names(
     objects: Objects, keys: list[str], rename: renaming.Rename | None, is_readable: bool
 ) -> dict[str, str]:
+    if rename in (None, []) and not is_readable:
+        return {key: key for key in keys}
     names = {key: key for key in keys if key != OBJECT_GRAPH}
     known = set(objects.tensors).difference(names)
     if is_readable:

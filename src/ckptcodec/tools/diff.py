@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
+import operator
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import repeat, starmap
 from typing import Literal
 
 from ckptcodec.core import tuning
+from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
 from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
@@ -20,10 +22,14 @@ from ckptcodec.rules.applying import apply
 from ckptcodec.rules.reading import Rules
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.source import CHUNK
+from ckptcodec.tensors.batch import Batch
+from ckptcodec.tensors.chunks import map_chunks
+from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tools import numbers
-from ckptcodec.tools.distance import Distance
+from ckptcodec.tensors.stored import HasDtypeAndShape
+from ckptcodec.tools import distance, numbers
+from ckptcodec.tools.distance import Comparison, Distance
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
 
 Status = Literal["added", "removed", "shape_changed", "value_changed", "unchanged"]
@@ -102,10 +108,11 @@ def diff(
             before.is_stored = is_stored
         # An array can't say that it is quantized, so that is no change.
         is_typed = before.is_stored and after.is_stored
-        compare = partial(_compare, float(atol), float(rtol), is_typed)
+        judge = _Judge(float(atol), float(rtol), is_typed)
         names = select([before, after], include, exclude)
         tensors = for_each_name(
-            compare,
+            judge.compare,
+            judge.compare_batch,
             [before, after],
             names,
             RunOptions(threads=threads, progress=progress, executor=executor),
@@ -115,58 +122,105 @@ def diff(
     return Diff(tensors, DiffSummary(**counts, total_changed_elements=elements))
 
 
-def _compare(atol: float, rtol: float, is_typed: bool, name: str, tensors: SameName) -> TensorDiff:
-    old, new = tensors
-    dtypes = [None if tensor is None else tensor.dtype.name for tensor in tensors]
-    shapes = [None if tensor is None else tensor.shape for tensor in tensors]
-    same = TensorDiff(name, "unchanged", dtypes[0], dtypes[1], shapes[0], shapes[1])
-    if old is None or new is None:
-        return replace(same, status="added" if old is None else "removed")
-    if old.shape != new.shape:
-        return replace(same, status="shape_changed")
+@dataclass(frozen=True)
+class _Judge:
+    atol: float
+    rtol: float
+    is_typed: bool  # whether both sides know their stored types
 
-    is_retyped = old.dtype is not new.dtype if is_typed else old.dtype.numpy != new.dtype.numpy
-    if "bytes" in (old.dtype.kind, new.dtype.kind):
-        changed = old.size
-        if old.dtype.kind == new.dtype.kind:
-            changed = sum(a != b for a, b in zip(old.strings(), new.strings(), strict=True))
-        found = replace(same, changed_elements=changed)
-    elif not is_retyped and are_identical(old, new):
-        return same
-    else:
-        found = _measured(same, old, new, atol, rtol)
-    return replace(found, status="value_changed") if found.changed_elements or is_retyped else same
+    def compare(self, name: str, tensors: SameName, threads: int) -> TensorDiff:
+        old, new = tensors
+        if old is None or new is None:
+            return _described(name, "added" if old is None else "removed", old, new)
+        if old.shape != new.shape:
+            return _described(name, "shape_changed", old, new)
+        is_retyped = self._is_retyped(old.dtype, new.dtype)
+        if "bytes" in (old.dtype.kind, new.dtype.kind):
+            changed = _changed_strings(old, new) if old.dtype.kind == new.dtype.kind else old.size
+            found = _described(
+                name, "value_changed" if changed or is_retyped else "unchanged", old, new
+            )
+            return replace(found, changed_elements=changed)
+        apart = self._measure(old, new, is_retyped, threads)
+        return _result(name, old.layout(), new.layout(), apart, is_retyped)
+
+    def compare_batch(self, names: list[str], batches: list[Batch]) -> list[TensorDiff]:
+        old, new = batches
+        dtypes = old.layouts[0].dtype, new.layouts[0].dtype
+        is_retyped = self._is_retyped(*dtypes)
+        apart: Iterable[Distance | None] = repeat(None)
+        if is_retyped or not _have_same_bits(old.values(), new.values()):
+            comparison = Comparison(*dtypes, self.atol, self.rtol)
+            apart = comparison.of_runs(old.values(), new.values(), old.counts())
+        return list(map(_result, names, old.layouts, new.layouts, apart, repeat(is_retyped)))
+
+    def _is_retyped(self, old: DType, new: DType) -> bool:
+        return old is not new if self.is_typed else old.numpy != new.numpy
+
+    def _measure(
+        self, old: LazyTensor, new: LazyTensor, is_retyped: bool, threads: int
+    ) -> Distance | None:
+        """None if they are identical. Bits are much cheaper to compare than numbers."""
+        comparison = Comparison(old.dtype, new.dtype, self.atol, self.rtol)
+        step = numbers.chunk_elements(old.dtype, new.dtype)
+
+        def measure(a: Array, b: Array) -> Distance:
+            return comparison.of_runs(a, b, np.array([a.size], np.int64))[0]
+
+        def measure_if_changed(a: Array, b: Array) -> Distance | None:
+            return None if _have_same_bits(a, b) else measure(a, b)
+
+        if not is_retyped:
+            chunks = map_chunks(measure_if_changed, [old, new], step, threads)
+            changed = list(filter(None, chunks))
+            if not changed:
+                return None
+            if len(changed) == len(chunks):
+                return distance.join(changed)
+        # The chunks that are alike count too, towards the norms and the histogram.
+        return distance.join(map_chunks(measure, [old, new], step, threads))
 
 
 def are_identical(old: LazyTensor, new: LazyTensor) -> bool:
-    """Bits are much cheaper to compare than numbers, and a changed tensor seldom starts alike."""
-
-    def bits(values: Array) -> Array:
-        return values.view(np.uint8 if values.nbytes % 8 else np.uint64)
-
     max_elements = CHUNK // old.dtype.itemsize
-    pairs = zip(
-        map(bits, old.chunks(max_elements)), map(bits, new.chunks(max_elements)), strict=True
-    )
-    return all(itertools.starmap(np.array_equal, pairs))
+    pairs = zip(old.chunks(max_elements), new.chunks(max_elements), strict=True)
+    return all(starmap(_have_same_bits, pairs))
 
 
-def _measured(
-    same: TensorDiff, old: LazyTensor, new: LazyTensor, atol: float, rtol: float
+def _have_same_bits(old: Array, new: Array) -> bool:
+    a, b = (values.view(np.uint8 if values.nbytes % 8 else np.uint64) for values in (old, new))
+    return bool(a[0] == b[0]) and np.array_equal(a, b)  # a changed run seldom starts alike
+
+
+def _changed_strings(old: LazyTensor, new: LazyTensor) -> int:
+    pairs = zip(old.string_lists(), new.string_lists(), strict=True)
+    return sum(sum(map(operator.ne, a, b)) for a, b in pairs)
+
+
+def _described(
+    name: str, status: Status, old: HasDtypeAndShape | None, new: HasDtypeAndShape | None
 ) -> TensorDiff:
-    kinds = {old.dtype.kind, new.dtype.kind}
-    distance = Distance(atol, rtol, whole_numbers=kinds <= {"int", "uint", "bool"})
-    with np.errstate(all="ignore"):
-        for pair in zip(
-            old.chunks(numbers.CHUNK_ELEMENTS), new.chunks(numbers.CHUNK_ELEMENTS), strict=True
-        ):
-            distance.add(*pair)
-    return replace(
-        same,
-        changed_elements=distance.changed,
-        max_abs_diff=distance.largest,
-        mean_abs_diff=distance.total / max(1, old.size),
-        relative_l2=distance.relative_l2,
-        cosine_similarity=distance.cosine,
-        histogram=distance.binning.result(),
+    old_dtype, old_shape = (old.dtype.name, old.shape) if old else (None, None)
+    new_dtype, new_shape = (new.dtype.name, new.shape) if new else (None, None)
+    return TensorDiff(name, status, old_dtype, new_dtype, old_shape, new_shape)
+
+
+def _result(
+    name: str, old: Layout, new: Layout, apart: Distance | None, is_retyped: bool
+) -> TensorDiff:
+    if apart is None or not (apart.changed or is_retyped):
+        return _described(name, "unchanged", old, new)
+    return TensorDiff(
+        name,
+        "value_changed",
+        old.dtype.name,
+        new.dtype.name,
+        old.shape,
+        new.shape,
+        changed_elements=apart.changed,
+        max_abs_diff=apart.largest,
+        mean_abs_diff=apart.total / max(1, old.size),
+        relative_l2=apart.relative_l2,
+        cosine_similarity=apart.cosine_similarity,
+        histogram=apart.bins.histogram() if apart.bins else None,
     )

@@ -1,70 +1,145 @@
-"""How far apart two tensors of numbers are, worked out a chunk at a time."""
+"""How far apart two runs of numbers are, and how runs add up.
+
+The C module takes the runs of ordinary values. NumPy takes the rest, or all.
+"""
 
 from __future__ import annotations
 
 import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.tools import numbers
+from ckptcodec.tools import histogram, numbers
+from ckptcodec.tools.histogram import Bins
+from ckptcodec.wire import native, pieces
 
+_NATIVE_FORMAT = "=2q5d" + histogram.NATIVE_FORMAT
 _UINT64_LIMIT = 2.0**64
+_EXACT_IN_FLOAT64 = 2**52  # and so are their differences
 
 
-class Distance:
+class Distance(NamedTuple):
     """A NaN or an infinity is at no distance from its like, and infinitely far from all else."""
 
-    def __init__(self, atol: float, rtol: float, *, whole_numbers: bool) -> None:
-        self._atol, self._rtol, self._is_exact = atol, rtol, whole_numbers
-        self.changed = 0
-        self.largest: float = 0
-        self.total = 0.0  # of the absolute differences
-        self.binning = numbers.Binning(whole_numbers=whole_numbers)
-        self._apart = self._old_norm = self._new_norm = self._cosine = 0.0
+    changed: int
+    largest: float  # exact, between integers
+    total: float  # of the absolute differences
+    # Of the pairs whose difference is finite, if there are any.
+    bins: Bins | None = None
+    norm: float = 0.0
+    old_norm: float = 0.0
+    new_norm: float = 0.0
+    cosine: float = 0.0
 
     @property
     def relative_l2(self) -> float:
-        if math.isinf(self.largest) or (self._apart and not self._old_norm):
+        if math.isinf(self.largest) or (self.norm and not self.old_norm):
             return math.inf
-        return self._apart and self._apart / self._old_norm
+        return self.norm and self.norm / self.old_norm
 
     @property
-    def cosine(self) -> float | None:
-        return max(-1.0, min(1.0, self._cosine)) if self._old_norm and self._new_norm else None
+    def cosine_similarity(self) -> float | None:
+        return max(-1.0, min(1.0, self.cosine)) if self.old_norm and self.new_norm else None
 
-    def add(self, old: Array, new: Array) -> None:
-        a, b = numbers.widened(old), numbers.widened(new)
-        if a.dtype != b.dtype:
-            a, b = a.astype(np.complex128), b.astype(np.complex128)
-        if self._is_exact and 8 in (old.itemsize, new.itemsize):
-            step = self._count_exactly(old, new, a)
-        else:
-            a, b, step = self._count(a, b)
-        if not step.size:
-            return
-        signed = np.abs(step) if step.dtype.kind == "c" else step
-        self.binning.add(signed, float(signed.min()), float(signed.max()))
-        self._apart = math.hypot(self._apart, numbers.norm(signed))
-        self._add_direction(a.view(np.float64), b.view(np.float64))
 
-    def _count(self, a: Array, b: Array) -> tuple[Array, Array, Array]:
-        """Returns the pairs whose difference is finite, and that difference."""
+def join(runs: Sequence[Distance]) -> Distance:
+    old, new = math.hypot(*(r.old_norm for r in runs)), math.hypot(*(r.new_norm for r in runs))
+    # Cosines are joined rather than dot products, which could overflow.
+    shares = (r.cosine * (r.old_norm / old) * (r.new_norm / new) for r in runs)
+    return Distance(
+        changed=sum(run.changed for run in runs),
+        largest=max((run.largest for run in runs), default=0),
+        total=sum((run.total for run in runs), 0.0),
+        bins=histogram.join(run.bins for run in runs),
+        norm=math.hypot(*(run.norm for run in runs)),
+        old_norm=old,
+        new_norm=new,
+        cosine=sum(shares) if old and new else 0.0,
+    )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of values of two types, within a tolerance."""
+
+    old_type: DType
+    new_type: DType
+    atol: float
+    rtol: float
+
+    def of_runs(self, old: Array, new: Array, counts: Array) -> list[Distance]:
+        """The arrays are flat, and have runs of ``counts`` values end to end. None is empty."""
+        runs = zip(pieces.starts_of(counts).tolist(), counts.tolist(), strict=True)
+        return [
+            found or self._by_numpy(old[start : start + count], new[start : start + count])
+            for found, (start, count) in zip(self._by_c(old, new, counts), runs, strict=True)
+        ]
+
+    @property
+    def _is_exact(self) -> bool:
+        return {self.old_type.kind, self.new_type.kind} <= {"int", "uint", "bool"}
+
+    @property
+    def _exponent(self) -> int:
+        return histogram.least_exponent(whole_numbers=self._is_exact)
+
+    def _by_c(self, old: Array, new: Array, counts: Array) -> list[Distance | None]:
+        is_exact, kinds = self._is_exact, (self.old_type.kind, self.new_type.kind)
+        if not native.is_in_use or "complex" in kinds or (is_exact and _are_huge(old, new)):
+            return [None] * len(counts)
+        is_wide = numbers.needs_float64(self.old_type) or numbers.needs_float64(self.new_type)
+        first = numbers.for_kernel(old, self.old_type, is_wide)
+        second = numbers.for_kernel(new, self.new_type, is_wide)
+        rows = native.core.distances(*first, *second, counts, self._exponent, self.atol, self.rtol)
+        found: list[Distance | None] = []
+        for row in struct.iter_unpack(_NATIVE_FORMAT, rows):
+            is_done, changed, total, squares, old_squares, new_squares, dot = row[:7]
+            if not is_done:
+                found.append(None)
+                continue
+            bins, a, b = histogram.from_native(row[7:]), old_squares**0.5, new_squares**0.5
+            largest, cosine = max(abs(bins.low), abs(bins.high)), dot / (a * b) if a and b else 0.0
+            largest = int(largest) if is_exact else largest
+            found.append(Distance(changed, largest, total, bins, squares**0.5, a, b, cosine))
+        return found
+
+    def _by_numpy(self, old: Array, new: Array) -> Distance:
+        with np.errstate(all="ignore"):
+            a, b = numbers.widened(old), numbers.widened(new)
+            if a.dtype != b.dtype:
+                a, b = a.astype(np.complex128), b.astype(np.complex128)
+            if self._is_exact and 8 in (old.itemsize, new.itemsize):
+                counted, step = self._count_exactly(old, new, a)
+            else:
+                counted, a, b, step = self._count(a, b)
+            if not step.size:
+                return counted
+            signed = np.abs(step) if step.dtype.kind == "c" else step
+            bins, norm = histogram.count(signed, self._exponent), numbers.norm(signed)
+            direction = _direction(a.view(np.float64), b.view(np.float64))
+        return Distance(*counted[:3], bins, norm, *direction)
+
+    def _count(self, a: Array, b: Array) -> tuple[Distance, Array, Array, Array]:
+        """Also returns the pairs whose difference is finite, and that difference."""
         step = b - a
         size = np.abs(step)
-        largest = float(size.max())
+        largest, unlike = float(size.max()), 0
         if not math.isfinite(largest):
             is_finite = np.isfinite(size)
             is_alike = (a == b) | (np.isnan(a) & np.isnan(b))
             unlike = int(np.count_nonzero(~is_finite & ~is_alike))
-            self.changed += unlike
             a, b, step, size = a[is_finite], b[is_finite], step[is_finite], size[is_finite]
             largest = math.inf if unlike else float(size.max(initial=0))
-        self.changed += int(np.count_nonzero(size > self._tolerance(a)))
-        self.largest = max(self.largest, int(largest) if self._is_exact else largest)
-        self.total += float(size.sum()) if math.isfinite(largest) else math.inf
-        return a, b, step
+        changed = unlike + int(np.count_nonzero(size > self._tolerance(a)))
+        total = math.inf if unlike else float(size.sum())
+        return Distance(changed, int(largest) if self._is_exact else largest, total), a, b, step
 
-    def _count_exactly(self, old: Array, new: Array, a: Array) -> Array:
-        """The same for 64-bit integers, which float64 would round. Returns the difference."""
+    def _count_exactly(self, old: Array, new: Array, a: Array) -> tuple[Distance, Array]:
+        """The same for 64-bit integers, which float64 would round. Also returns the difference."""
         kinds = {values.dtype.kind for values in (old, new)}
         # Only Python's integers have room for both ends of int64 and uint64.
         common: type = np.uint64 if kinds <= {"u", "b"} else object if "u" in kinds else np.int64
@@ -80,23 +155,25 @@ class Distance:
             is_changed = (tolerance < _UINT64_LIMIT) & (
                 size > np.asarray(tolerance).astype(np.uint64)
             )
-        self.changed += int(np.count_nonzero(is_changed))
-        self.largest = max(self.largest, int(size.max()))
         step: Array = size.astype(np.float64)
-        self.total += float(step.sum())
-        return np.where(new < old, -step, step)
+        counted = Distance(int(np.count_nonzero(is_changed)), int(size.max()), float(step.sum()))
+        return counted, np.where(new < old, -step, step)
 
     def _tolerance(self, old: Array) -> Array | float:
-        return self._atol + self._rtol * np.abs(old) if self._rtol else self._atol
+        return self.atol + self.rtol * np.abs(old) if self.rtol else self.atol
 
-    def _add_direction(self, a: Array, b: Array) -> None:
-        """Cosines are joined rather than dot products, which could overflow."""
-        norms = numbers.norm(a), numbers.norm(b)
-        totals = math.hypot(self._old_norm, norms[0]), math.hypot(self._new_norm, norms[1])
-        if all(totals):
-            self._cosine *= (self._old_norm / totals[0]) * (self._new_norm / totals[1])
-            scales = numbers.scale_of(totals[0]), numbers.scale_of(totals[1])
-            if scales != (1, 1):
-                a, b = a / scales[0], b / scales[1]
-            self._cosine += numbers.dot(a, b) / (totals[0] / scales[0] * (totals[1] / scales[1]))
-        self._old_norm, self._new_norm = totals
+
+def _are_huge(*integers: Array) -> bool:
+    wide = (values for values in integers if values.itemsize == 8)
+    return any(max(-int(values.min()), int(values.max())) > _EXACT_IN_FLOAT64 for values in wide)
+
+
+def _direction(a: Array, b: Array) -> tuple[float, float, float]:
+    """The two norms, and the cosine."""
+    a_norm, b_norm = numbers.norm(a), numbers.norm(b)
+    if not (a_norm and b_norm):
+        return a_norm, b_norm, 0.0
+    a_scale, b_scale = numbers.scale_of(a_norm), numbers.scale_of(b_norm)
+    if (a_scale, b_scale) != (1, 1):
+        a, b = a / a_scale, b / b_scale
+    return a_norm, b_norm, numbers.dot(a, b) / (a_norm / a_scale * (b_norm / b_scale))

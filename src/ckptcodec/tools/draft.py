@@ -15,10 +15,8 @@ from ckptcodec.object_graph.roles import Objects
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.rules import applying
 from ckptcodec.rules.rule import RuleSet
-from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet, as_lazy_tensor
-from ckptcodec.tools import renaming
-from ckptcodec.tools.output import writable
+from ckptcodec.tools import output, renaming
 
 
 class Change(TypedDict):
@@ -36,7 +34,8 @@ class Draft:
         self._holds_graph = not obstacle_to(target.format, OBJECT_GRAPH, STRING)
         self._new_graph: TrackableObjectGraph | None = None
         self._rule_numbers: dict[str, int] = {}
-        self.tensors: dict[str, LazyTensor] = dict(source.tensors.items())
+        keys = sorted(source.tensors)
+        self.tensors = dict(zip(keys, source.tensors.tensors(keys), strict=True))
         #: The source's keys that each tensor is made of.
         self.origins: dict[str, tuple[str, ...]] = {key: (key,) for key in self.tensors}
         #: Why each of the source's other keys is left out.
@@ -48,16 +47,16 @@ class Draft:
 
     def rename(self, names: dict[str, str], dropped: Mapping[str, str]) -> None:
         """Every tensor is in one of the two: with its new name, or with why it goes."""
-        is_renaming = any(old != new for old, new in names.items())
-        if self._holds_graph and OBJECT_GRAPH in names and (dropped or is_renaming):
+        if not dropped and all(old == new for old, new in names.items()):
+            return
+        if self._holds_graph and OBJECT_GRAPH in names:
             names = self._rewrite_graph(names)
         self._note_dropped(dropped)
         self.tensors = {new: self.tensors[old] for old, new in names.items()}
         self.origins = {new: self.origins[old] for old, new in names.items()}
 
     def drop_unsupported(self, may_skip: bool) -> None:
-        dtypes = {name: tensor.dtype for name, tensor in self.tensors.items()}
-        if unsupported := dtypes.keys() - writable(self._target, dtypes, may_skip):
+        if unsupported := output.unsupported(self._target, TensorSet(self.tensors), may_skip):
             names = {name: name for name in self.tensors if name not in unsupported}
             self.rename(names, dict.fromkeys(unsupported, "unsupported"))
 
@@ -88,7 +87,7 @@ class Draft:
         for name, keys in self.origins.items():
             for key in keys:
                 names.setdefault(key, name)
-        return dict(sorted(names.items()))
+        return {key: names[key] for key in sorted(names)}
 
     def changes(self) -> list[Change]:
         changes: dict[tuple[str, ...], Change] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
+from itertools import chain, groupby
 from typing import TypeAlias
 
 from ckptcodec.engine.stored_set import StoredSet
@@ -44,12 +45,13 @@ def select(sets: Sequence[TensorSet], include: Globs, exclude: Globs) -> list[st
 
     A glob is tried against the key and against the variable's own name.
     """
-    names = {name for each in sets for name in each}
+    names = [name for name, _ in groupby(sorted(chain(*sets)))]
     include, exclude = as_list(include), as_list(exclude)
+    if not include and not exclude:
+        return names
     variables: dict[str, str] = {}
-    if include or exclude:
-        for each in sets:
-            variables |= Objects(each).names
+    for each in sets:
+        variables |= Objects(each).names
 
     found = {g: {n for n in names if matches(g, n, variables.get(n))} for g in include + exclude}
     if include and not any(found[glob] for glob in include):
@@ -57,7 +59,7 @@ def select(sets: Sequence[TensorSet], include: Globs, exclude: Globs) -> list[st
         raise TensorNotFoundError(f"no tensor matches {wanted}; `ckpt-inspect ls` lists the names")
     for glob in (glob for glob, matching in found.items() if not matching):
         warn(f"no tensor matches {glob!r}")
-    chosen = set().union(*(found[glob] for glob in include)) if include else names
+    chosen = set().union(*(found[glob] for glob in include)) if include else set(names)
     chosen = chosen.difference(*(found[glob] for glob in exclude))
     if names and not chosen:
         raise TensorNotFoundError("every tensor is excluded")

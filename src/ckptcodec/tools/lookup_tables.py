@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 
 from ckptcodec.core.lazy_numpy import np
 from ckptcodec.errors import InvalidArgumentError, warn
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
-from ckptcodec.tensors.stored import HasDtypeAndShape
+from ckptcodec.tensors.sets import TensorSet
 
 _VARIABLE = "/.ATTRIBUTES/VARIABLE_VALUE"
 # TensorFlow's tables are NAME-keys and NAME-values, and other libraries add more such columns.
@@ -24,26 +23,25 @@ _VARIABLE_COLUMN = re.compile(r"(?P<owner>.*[_/.]|)(?P<column>keys|ids|indices|v
 _KEY_COLUMN = re.compile(r"(?:.*[-_/])?(?:keys?|ids?|indices)")
 
 
-def keyed_rows(tensors: Mapping[str, HasDtypeAndShape]) -> dict[str, str]:
+def keyed_rows(tensors: TensorSet) -> dict[str, str]:
     """For each such tensor, the name of its keys."""
-    owners: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for name, tensor in tensors.items():
-        plain = name.removesuffix(_VARIABLE)
-        patterns = (_TABLE_COLUMN, _ATTRIBUTE, _VARIABLE_COLUMN)
-        match = next(filter(None, (pattern.fullmatch(plain) for pattern in patterns)), None)
-        if match and tensor.shape:
-            owners[match["owner"]][name] = match["column"]
+    names = list(tensors)
+    layouts = tensors.layouts(names)
+    keys_by_owner = defaultdict(list)
+    for name, layout in zip(names, layouts, strict=True):
+        if layout.shape and layout.dtype.kind in ("int", "uint", "bytes"):
+            match = _as_column(name)
+            if match and _KEY_COLUMN.fullmatch(match["column"]):
+                keys_by_owner[match["owner"]].append((name, layout.shape[0]))
+    if not keys_by_owner:
+        return {}
 
     found: dict[str, str] = {}
-    for columns in owners.values():
-        for keys, column in columns.items():
-            if _KEY_COLUMN.fullmatch(column) and tensors[keys].dtype.kind in (
-                "int",
-                "uint",
-                "bytes",
-            ):
-                rows = tensors[keys].shape[0]
-                found |= {n: keys for n in columns if n != keys and tensors[n].shape[0] == rows}
+    for name, layout in zip(names, layouts, strict=True):
+        if layout.shape and (match := _as_column(name)):
+            for keys, rows in keys_by_owner.get(match["owner"], ()):
+                if keys != name and rows == layout.shape[0]:
+                    found[name] = keys
     return found
 
 
@@ -70,6 +68,11 @@ def check_ids(values: LazyTensor, wanted: LazyTensor, name: str) -> None:
         f"the sources differ in the lookup table {name!r}, and the last one's is kept; if it gives "
         "the rows of a weight, the mean of that is wrong"
     )
+
+
+def _as_column(name: str) -> re.Match[str] | None:
+    plain, patterns = name.removesuffix(_VARIABLE), (_TABLE_COLUMN, _ATTRIBUTE, _VARIABLE_COLUMN)
+    return next(filter(None, (pattern.fullmatch(plain) for pattern in patterns)), None)
 
 
 def _order(keys: list[object], wanted: list[object], name: str) -> list[int] | None:

@@ -1,17 +1,39 @@
-"""Arithmetic that the tools share: any type as float64, safe norms, and one-pass histograms."""
+"""Arithmetic that the tools share: any type as float64, and safe norms."""
 
 from __future__ import annotations
 
 import math
 from typing import NamedTuple
 
+from ckptcodec.core.dtypes import BY_NAME, DType
 from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.tensors.floats import NATIVE_TYPES
+from ckptcodec.wire import native
 
 #: Elements worked on at a time, so that a few float64 copies of them stay in the cache.
 CHUNK_ELEMENTS = 1 << 17
 
-_MAX_BINS = 24
+_KERNEL_FACTOR = 2
 _SAFE = 2.0**480  # between this and its inverse, sums of squares neither overflow nor vanish
+
+
+def chunk_elements(*dtypes: DType) -> int:
+    """The C module makes no copies of the types that it knows, and so can take more."""
+    are_native = native.is_in_use and all(dtype in NATIVE_TYPES for dtype in dtypes)
+    return CHUNK_ELEMENTS * (_KERNEL_FACTOR if are_native else 1)
+
+
+def needs_float64(dtype: DType) -> bool:
+    """Whether float32 lacks some of its values."""
+    return dtype.itemsize > (4 if dtype.kind == "float" else 2)
+
+
+def for_kernel(values: Array, dtype: DType, is_wide: bool = False) -> tuple[Array, int]:
+    """Real numbers, unchanged in value, in a type that the C module knows; and its number."""
+    if is_wide or dtype not in NATIVE_TYPES:
+        dtype = BY_NAME["float64" if is_wide or needs_float64(dtype) else "float32"]
+    with np.errstate(all="ignore"):
+        return values.astype(dtype.numpy, copy=False), NATIVE_TYPES[dtype]
 
 
 def widened(values: Array) -> Array:
@@ -43,53 +65,3 @@ class Histogram(NamedTuple):
 
     counts: tuple[int, ...]
     edges: tuple[float, ...]
-
-
-class Binning:
-    """Counts values whose range is not known beforehand.
-
-    Bins are a power of two wide and start at multiples of that, so that when the range grows,
-    neighbours can be joined without loss. The result does not depend on how the values came.
-    """
-
-    def __init__(self, *, whole_numbers: bool) -> None:
-        self._exponent = 0 if whole_numbers else -1022
-        self._low, self._high = math.inf, -math.inf
-        self._counts: dict[int, int] = {}
-
-    def add(self, values: Array, low: float, high: float) -> None:
-        """Takes finite float64 values, with their least and greatest."""
-        self._widen(min(self._low, low), max(self._high, high))
-        first = self._bin(low)
-        bins = np.floor(values * math.ldexp(1, -self._exponent))
-        if self._exponent > 0:  # a tiny negative value may have become zero
-            bins[(bins == 0) & (values < 0)] = -1
-        bins -= first
-        for i, count in enumerate(np.bincount(bins.astype(np.intp)).tolist(), first):
-            self._counts[i] = self._counts.get(i, 0) + count
-
-    def result(self) -> Histogram | None:
-        if not self._counts:
-            return None
-        bins = range(self._bin(self._low), self._bin(self._high) + 1)
-        width = math.ldexp(1, self._exponent)
-        edges = tuple(i * width for i in (*bins, bins.stop))
-        return Histogram(tuple(self._counts.get(i, 0) for i in bins), edges)
-
-    def _bin(self, value: float) -> int:
-        found = math.floor(math.ldexp(value, -self._exponent))
-        return -1 if value < 0 and not found else found
-
-    def _widen(self, low: float, high: float) -> None:
-        before, self._low, self._high = self._exponent, low, high
-        if largest := max(-low, high):  # no narrower than float64 can tell apart
-            self._exponent = max(self._exponent, math.frexp(largest)[1] - 52)
-        if half_span := high / 2 - low / 2:
-            self._exponent = max(self._exponent, math.frexp(half_span)[1] - 6)
-        while self._bin(high) - self._bin(low) >= _MAX_BINS:
-            self._exponent += 1
-        if self._exponent > before:
-            counts, self._counts = self._counts, {}
-            for i, count in counts.items():
-                joined = i >> self._exponent - before
-                self._counts[joined] = self._counts.get(joined, 0) + count

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from ckptcodec.core.dtypes import DType
+from ckptcodec.core import tuning
 from ckptcodec.discovery.find import format_of
 from ckptcodec.engine import foreign_names, saving
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
@@ -15,7 +15,7 @@ from ckptcodec.engine.target import (
     choose_target,
     expand_shard,
     is_utf8,
-    obstacle_to,
+    obstacles_among,
 )
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, some_of, warn
 from ckptcodec.formats import registry
@@ -62,31 +62,27 @@ def target_for(
     return target.with_metadata({**source.metadata, **(metadata or {})})
 
 
-def writable(target: Target, dtypes: Mapping[str, DType], skip: bool) -> list[str]:
-    """The names that the target can hold. Unless ``skip``, all must be, bar the object graph."""
-    remedies: dict[str, str] = {}
-    for name, dtype in dtypes.items():
-        if obstacle := obstacle_to(target.format, name, dtype):
-            remedies[name] = obstacle.remedy
-    others = [name for name in remedies if name != OBJECT_GRAPH]
-    listed = [f"{name!r} ({dtypes[name].name})" for name in others]
+def unsupported(target: Target, tensors: TensorSet, skip: bool) -> set[str]:
+    """The names that the target can't hold. Unless ``skip``, only the object graph may be one."""
+    names = sorted(tensors)
+    obstacles = obstacles_among(target.format, names, tensors.layouts(names))
+    others = [name for name in obstacles if name != OBJECT_GRAPH]
+    listed = [f"{name!r} ({obstacles[name][0].name})" for name in others]
     message = f'format "{target.format.name}" cannot hold {some_of(listed, _MAX_NAMED)}'
     if others and not skip:
         raise UnsupportedError(
-            f"{message}; nothing was written. Either {remedies[others[0]]}, or leave them out with "
-            "--skip-unsupported (skip_unsupported=True)"
+            f"{message}; nothing was written. Either {obstacles[others[0]][1].remedy}, or leave "
+            "them out with --skip-unsupported (skip_unsupported=True)"
         )
     if others:
         warn(f"{message}, so they are left out")
-    if OBJECT_GRAPH in remedies:
+    if OBJECT_GRAPH in obstacles:
         warn(f'the object graph is left out, as format "{target.format.name}" has no use for it')
-    names = dtypes.keys() - remedies.keys()
-    target.writer.require_distinct(names)
-    return sorted(names)
+    return set(obstacles)
 
 
 def write(target: Target, tensors: Mapping[str, LazyTensor], progress: Progress | None) -> str:
-    """Reads on one thread while it writes on another."""
-    meter = Meter(progress, sum(tensor.nbytes for tensor in tensors.values()))
-    watched = {name: meter.watch(tensor, prefetch=True) for name, tensor in tensors.items()}
-    return saving.save(target, watched)
+    """Other threads read a large tensor while this one writes it."""
+    given = tensors if isinstance(tensors, TensorSet) else TensorSet(tensors)
+    meter = Meter(progress, given.nbytes() if progress else 0)
+    return saving.save(target, meter.watch_all(given, threads=max(2, tuning.thread_count(None))))

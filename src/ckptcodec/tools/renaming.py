@@ -46,12 +46,13 @@ def apply(rename: Rename, names: dict[str, str], known: Collection[str]) -> dict
 
 
 def require_distinct(names: Mapping[str, str]) -> None:
+    if len(set(names.values())) == len(names):
+        return
     sharers: dict[str, list[str]] = {}
     for key, name in names.items():
         sharers.setdefault(name, []).append(repr(key))
     clashes = [f"{some_of(keys)} to {name!r}" for name, keys in sharers.items() if len(keys) > 1]
-    if clashes:
-        raise InvalidArgumentError(f"the new names collide: it would rename {some_of(clashes)}")
+    raise InvalidArgumentError(f"the new names collide: it would rename {some_of(clashes)}")
 
 
 def _as_function(step: object, names: set[str]) -> Callable[[str], str]:

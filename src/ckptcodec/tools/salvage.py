@@ -26,6 +26,7 @@ from ckptcodec.storage import temporary
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.verify import VerifyReport, examine, path_of
 
 
@@ -76,10 +77,10 @@ def salvage(
         if problems and not report.intact:
             raise CheckpointError(f"no tensor is intact, so nothing was written: {problems[0]}")
         handle = Handle.of(opened)
-        tensors = {n: CheckpointTensor.of(handle, contents.tensors[n]) for n in report.intact}
-        size = sum(tensor.nbytes for tensor in tensors.values())
-        meter = Meter(progress, 2 * size, done=size)
-        path = saving.save(chosen, {name: meter.watch(tensor) for name, tensor in tensors.items()})
+        layout = contents.tensors.layout
+        tensors = TensorSet({n: CheckpointTensor(handle, n, layout(n)) for n in report.intact})
+        size = tensors.nbytes()
+        path = saving.save(chosen, Meter(progress, 2 * size, done=size).watch_all(tensors))
     return SalvageReport(report.intact, problems, path)
 
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Shape
 from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
 from ckptcodec.engine.progress import Progress
 from ckptcodec.storage.address import StorageOptions
-from ckptcodec.tools import numbers
+from ckptcodec.tensors.batch import Batch
+from ckptcodec.tensors.chunks import map_chunks
+from ckptcodec.tensors.layout import Layout
+from ckptcodec.tools import numbers, summary
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
-from ckptcodec.tools.numbers import Binning, Histogram
+from ckptcodec.tools.numbers import Histogram
+from ckptcodec.tools.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ def stats(
         names = select([given], include, exclude)
         found = for_each_name(
             _describe,
+            _describe_batch,
             [given],
             names,
             RunOptions(threads=threads, progress=progress, executor=executor),
@@ -62,98 +66,47 @@ def stats(
     return dict(zip(names, found, strict=True))
 
 
-def _describe(name: str, tensors: SameName) -> TensorStats:
+def _describe(name: str, tensors: SameName, threads: int) -> TensorStats:
     (tensor,) = tensors
     assert tensor is not None
-    totals = _Accumulator(is_float=tensor.dtype.kind in ("float", "complex"))
-    if tensor.dtype.kind == "bytes" or not tensor.size:
-        for _ in tensor.strings():  # there is nothing to say of them, but damage must show
+    dtype = tensor.dtype
+    if dtype.kind == "bytes" or not tensor.size:
+        for _ in tensor.string_lists():  # there is nothing to say of them, but damage must show
             pass
-        return TensorStats(tensor.dtype.name, tensor.shape)
-    with np.errstate(all="ignore"):
-        for values in tensor.chunks(numbers.CHUNK_ELEMENTS):
-            totals.add(values)
+        return TensorStats(dtype.name, tensor.shape)
 
-    def index(position: int | None) -> tuple[int, ...] | None:
-        if position is None:
-            return None
-        return tuple(map(int, np.unravel_index(position, tensor.shape)))
+    def of_chunk(values: Array) -> Summary:
+        return summary.of_runs(values, dtype, np.array([values.size], np.int64))[0]
 
-    finite = {"min": totals.low, "max": totals.high, "mean": totals.mean, "std": totals.std}
-    figures: dict[str, Any] = finite | {"l2_norm": totals.norm} if totals.finite else {}
+    chunks = map_chunks(of_chunk, [tensor], numbers.chunk_elements(dtype), threads)
+    return _stats(tensor.layout(), summary.join(chunks))
+
+
+def _describe_batch(names: list[str], batches: list[Batch]) -> list[TensorStats]:
+    (batch,) = batches
+    found = summary.of_runs(batch.values(), batch.layouts[0].dtype, batch.counts())
+    return list(map(_stats, batch.layouts, found))
+
+
+def _stats(layout: Layout, found: Summary) -> TensorStats:
+    size, zeros, bins, *figures, nans, infs = found
+    low, high, mean, std, norm = figures if bins else [None] * 5
     return TensorStats(
-        tensor.dtype.name,
-        tensor.shape,
-        **figures,
-        zero_fraction=totals.zeros / totals.seen,
-        nan_count=totals.nans.count,
-        inf_count=totals.infs.count,
-        first_nan=index(totals.nans.first),
-        first_inf=index(totals.infs.first),
-        histogram=totals.binning.result(),
+        layout.dtype.name,
+        layout.shape,
+        min=low,
+        max=high,
+        mean=mean,
+        std=std,
+        l2_norm=norm,
+        zero_fraction=zeros / size,
+        nan_count=nans.total,
+        inf_count=infs.total,
+        first_nan=_index(nans.first, layout.shape),
+        first_inf=_index(infs.first, layout.shape),
+        histogram=bins.histogram() if bins else None,
     )
 
 
-@dataclass
-class _Sightings:
-    count: int = 0
-    first: int | None = None
-
-    def add(self, found: Array, before: int) -> None:
-        self.count += int(np.count_nonzero(found))
-        if self.count and self.first is None:
-            self.first = before + int(found.argmax())
-
-
-class _Accumulator:
-    def __init__(self, is_float: bool) -> None:
-        self._is_float = is_float
-        self.seen = self.finite = self.zeros = 0
-        self.low: float = math.inf
-        self.high: float = -math.inf
-        self.mean = self.std = self.norm = 0.0
-        self.nans, self.infs = _Sightings(), _Sightings()
-        self.binning = Binning(whole_numbers=not is_float)
-
-    def add(self, stored: Array) -> None:
-        wide = numbers.widened(stored)
-        values = np.abs(wide) if wide.dtype.kind == "c" else wide
-        low, high = float(values.min()), float(values.max())
-        if not math.isfinite(low) or not math.isfinite(high):
-            is_nan = np.isnan(wide)
-            self.nans.add(is_nan, self.seen)
-            self.infs.add(np.isinf(values) & ~is_nan, self.seen)
-            values = values[np.isfinite(values)]
-            low, high = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
-        self.seen += stored.size
-        if not values.size:
-            return
-        self.zeros += int(np.count_nonzero(values == 0))
-        self.binning.add(values, low, high)
-        self._add_moments(values, numbers.scale_of(max(-low, high)))
-        if not self._is_float:  # exactly, though they be beyond float64
-            low, high = (
-                (int(stored.min()), int(stored.max()))
-                if stored.itemsize == 8
-                else (int(low), int(high))
-            )
-        self.low, self.high = min(self.low, low), max(self.high, high)
-
-    def _add_moments(self, values: Array, scale: float) -> None:
-        """Each chunk's deviations are from its own mean, which loses nothing to a large offset."""
-        if scale != 1:
-            values /= scale
-        self.norm = math.hypot(self.norm, scale * math.sqrt(numbers.dot(values, values)))
-        mean = float(values.mean())
-        values -= mean
-        mean, std = scale * mean, scale * math.sqrt(numbers.dot(values, values) / values.size)
-
-        self.finite += values.size
-        new = values.size / self.finite
-        shift = mean - self.mean
-        parts = (
-            self.std * math.sqrt(1 - new),
-            std * math.sqrt(new),
-            shift * math.sqrt(new * (1 - new)),
-        )
-        self.std, self.mean = math.hypot(*parts), self.mean + shift * new
+def _index(position: int | None, shape: Shape) -> tuple[int, ...] | None:
+    return None if position is None else tuple(map(int, np.unravel_index(position, shape)))

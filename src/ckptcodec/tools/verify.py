@@ -5,13 +5,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.core import tuning
+from ckptcodec.core.columns import pick
+from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region
-from ckptcodec.engine import jobs, object_graph
+from ckptcodec.engine import jobs, loading, object_graph
 from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.opening import Opened, explainer, open_damaged
@@ -28,12 +32,14 @@ from ckptcodec.errors import (
     with_location,
     within_memory,
 )
+from ckptcodec.formats.catalog import Catalog
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.source import written_to
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors import reader
+from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.stored import ErrorContext, StoredSlice, StoredTensor
 
 _STEP = 1 << 24  # values between two reports of progress
@@ -111,9 +117,10 @@ def examine(
         if errors and not opened.files.are_unchanged():
             raise written_to(name)
         problems = _problems(_explained(errors, path), name)
-        intact = sorted(tensors.keys() - {problem.tensor for problem in problems})
+        lost = {problem.tensor for problem in problems}
+        intact = [name for name in tensors if name not in lost]
         if span:
-            span.tensor_sizes += (tensors[name].nbytes for name in intact)
+            span.tensor_sizes += (tensors.layout(name).nbytes for name in intact)
             span.metadata["problems"] = len(problems)
         return VerifyReport(intact, problems)
 
@@ -122,35 +129,71 @@ def _check_structure(opened: Opened) -> list[CheckpointError]:
     contents, file = opened.contents, str(opened.location.path)
     errors = DamageLog(contents.unreadable_files)
     errors.extend(_errors_of(partial(contents.audit, errors), file))
-    for name in sorted(contents.tensors):
-        errors.extend(_errors_of(partial(_check_layout, contents.tensors[name]), file, name))
+    if graph := contents.tensors.get(object_graph.OBJECT_GRAPH):
+        parse = partial(object_graph.parse, graph, partial(reader.read_string, graph))
+        errors.extend(_errors_of(parse, file, graph.name))
     return errors
+
+
+class _Slice(NamedTuple):
+    position: int  # of its tensor, in the catalog
+    number: int
 
 
 def _check_all_values(
     path: StorePath, opened: Opened, options: RunOptions
 ) -> list[CheckpointError]:
-    slices, sizes = [], []
-    for name in sorted(opened.contents.tensors):
-        tensor = opened.contents.tensors[name]
-        for number, part in enumerate(tensor.slices):
-            if part.region.size:
-                slices.append((name, number))
-                sizes.append(part.region.size * tensor.dtype.itemsize)
+    """Small tensors are checked in batches, and the others a slice at a time."""
+    catalog, errors = opened.contents.tensors, []
+    items: list[Array | _Slice] = []
+    sizes = []
+    for positions in loading.small_batches(opened, catalog.names):
+        items.append(positions)
+        sizes.append(sum(each.nbytes for each in pick(catalog.layouts, positions.tolist())))
+    for position, layout in enumerate(catalog.layouts):
+        if not layout.is_small:
+            tensor = catalog.at(position)
+            errors += _check_layout(opened, tensor)
+            items += (_Slice(position, number) for number in range(len(tensor.slices)))
+            sizes += (part.region.size * tensor.dtype.itemsize for part in tensor.slices)
     threads = tuning.thread_count(options.threads, is_remote=not path.store.is_local)
-    handle = Handle.of(opened)
-    found = jobs.run(
-        partial(_check_slice, handle), slices, sizes, replace(options, threads=threads)
-    )
-    return [error for errors in found for error in errors]
+    check = partial(_check_item, Handle.of(opened))
+    for found in jobs.run(check, items, sizes, replace(options, threads=threads)):
+        errors += found
+    return sorted(errors, key=lambda error: error.tensor or "")
+
+
+def _check_item(
+    handle: Handle, item: Array | _Slice, threads: int, meter: Meter
+) -> list[CheckpointError]:
+    opened = handle.get()
+    catalog = opened.contents.tensors
+    if isinstance(item, _Slice):
+        tensor = catalog.at(item.position)
+        return _check_slice(opened, tensor, tensor.slices[item.number], threads, meter)
+    errors = []
+    for tensor in map(catalog.at, _doubtful(catalog, item)):
+        errors += _check_layout(opened, tensor)
+        for part in tensor.slices:
+            errors += _check_slice(opened, tensor, part, 1, meter)
+    return errors
+
+
+def _doubtful(catalog: Catalog, positions: Array) -> list[int]:
+    """Those of a batch that do not plainly pass."""
+    batch = Batch(pick(catalog.layouts, positions.tolist()))
+    with suppress(OSError):  # it will come again, and be traced to its tensors
+        positions = positions[~catalog.gather(positions, batch.sizes, batch.data, batch.starts)]
+    doubtful: list[int] = positions.tolist()
+    return doubtful
 
 
 def _check_slice(
-    handle: Handle, item: tuple[str, int], threads: int, meter: Meter
+    opened: Opened, tensor: StoredTensor, part: StoredSlice, threads: int, meter: Meter
 ) -> list[CheckpointError]:
-    opened = handle.get()
-    tensor = opened.contents.tensors[item[0]]
-    check = partial(_check_values, tensor, tensor.slices[item[1]], threads, meter)
+    if not part.region.size:
+        return []
+    check = partial(_check_values, tensor, part, threads, meter)
     return _errors_of(check, str(opened.location.path), tensor.name)
 
 
@@ -186,11 +229,12 @@ def _errors_of(
     return []
 
 
-def _check_layout(tensor: StoredTensor) -> None:
-    tensor.dtype.require_known()
-    tensor.require_coverage(Region.whole(tensor.shape))
-    if tensor.name == object_graph.OBJECT_GRAPH:
-        object_graph.parse(tensor, partial(reader.read_string, tensor))
+def _check_layout(opened: Opened, tensor: StoredTensor) -> list[CheckpointError]:
+    def check() -> None:
+        tensor.dtype.require_known()
+        tensor.require_coverage(Region.whole(tensor.shape))
+
+    return _errors_of(check, str(opened.location.path), tensor.name)
 
 
 def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: Meter) -> None:

@@ -1,4 +1,11 @@
+"""A column is a buffer of 64-bit integers. Each group of functions names its twins in Python."""
+
 from typing import Any
+
+def use_vectors(wanted: bool, /) -> bool:
+    """Choose the AVX2 loops, if the processor has them, or the portable ones."""
+
+# c/packed.c; wire/packed_numpy.py
 
 def unpack(data: Any, out: Any, width: int, is_bool: bool, /) -> tuple[int, int] | None:
     """The numbers made and the bytes used; None if a varint is too long."""
@@ -6,17 +13,59 @@ def unpack(data: Any, out: Any, width: int, is_bool: bool, /) -> tuple[int, int]
 def pack(numbers: Any, width: int, is_signed: bool, out: Any = ..., /) -> int:
     """The size of the varints. ``out``, if given, needs 10 bytes a number and 16 to spare."""
 
-def use_vectors(wanted: bool, /) -> bool:
-    """Choose the AVX2 loops, if the processor has them, or the portable ones."""
+# c/blocks.c; containers/block.py
 
-def parse_entries(data: Any, base: int, key_budget: int, /) -> dict[bytes, tuple[int, int]] | None:
-    """None if anything is amiss."""
+def parse_entries(
+    data: Any, base: int, key_budget: int, /
+) -> tuple[list[bytes], bytearray, bytearray] | None:
+    """The keys, and columns of their values' offsets and sizes; None if anything is amiss."""
 
-def encode_entry(last_key: bytes, key: bytes, value: bytes, /) -> bytes:
-    """A block's entry, sharing what it can with the last key."""
+def encode_block(
+    keys: list[bytes], values: list[bytes], first: int, restart_interval: int, limit: int, /
+) -> tuple[bytes, int]:
+    """The block that starts with entry ``first``, and the entry with which the next starts."""
 
-def split_fields(message: Any, wire_types: bytes, /) -> tuple[Any, ...] | None:
-    """Fields 1, 2, 3 ... of a protobuf message, as numbers or bytes; an absent one is 0 or b"".
+# c/fields.c; wire/fields.py
 
-    None unless the message has only these, in order, once each, and no number is negative.
-    """
+def split_fields(data: Any, offsets: Any, sizes: Any, tags: Any, /) -> tuple[bytes, list[int]]:
+    """Two columns for each tag, end to end, and the rows that are irregular."""
+
+def split_repeated(data: Any, tag: int, /) -> tuple[bytearray, bytearray, int]:
+    """The offsets and sizes of the fields with which ``data`` starts, and where those end."""
+
+def join_fields(heads: list[bytes], tags: Any, table: Any, /) -> list[bytes]:
+    """``table`` has a column for each tag, end to end."""
+
+# c/pieces.c and c/crc.c; wire/pieces.py
+
+def cut(data: Any, offsets: Any, sizes: Any, /) -> list[bytes]: ...
+def checksums(data: Any, offsets: Any, sizes: Any, /) -> bytes:
+    """A column of masked CRCs."""
+
+def gather(
+    data: Any, offsets: Any, sizes: Any, out: Any, starts: Any, checksums: Any = ..., /
+) -> bytes:
+    """For each piece 1 if it was copied and has its checksum, and else 0."""
+
+# c/casts.c; tensors/floats.py
+
+def cast(values: Any, from_type: int, out: Any, to_type: int, /) -> bool:
+    """False, with ``out`` unfinished, unless every result is finite."""
+
+# c/summaries.c; tools/summary.py and tools/distance.py
+
+def summaries(values: Any, type: int, counts: Any, least_exponent: int, /) -> bytes:
+    """A struct for each run of values, whose lengths are in the column ``counts``."""
+
+def distances(
+    old: Any,
+    old_type: int,
+    new: Any,
+    new_type: int,
+    counts: Any,
+    least_exponent: int,
+    atol: float,
+    rtol: float,
+    /,
+) -> bytes:
+    """Likewise for pairs of runs. Either both types are float64, or neither."""

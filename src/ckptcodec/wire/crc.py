@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeAlias, TypeVar
 
 from ckptcodec.core.lazy_numpy import Array
@@ -45,10 +45,16 @@ def combine(first: int, second: int, second_size: int) -> int:
 
     Appending n bytes multiplies the first CRC by x^(8n) modulo the polynomial.
     """
-    for bit in range(second_size.bit_length()):
-        if second_size >> bit & 1:
-            first = _multiply(first, _x_to_the_two_to_the(bit + 3))
-    return first ^ second
+    return _multiply(first, _x_to_the(8 * second_size)) ^ second
+
+
+@lru_cache(maxsize=256)  # most of a tensor's chunks are of one size
+def _x_to_the(power: int) -> int:
+    product = 1 << 31
+    for bit in range(power.bit_length()):
+        if power >> bit & 1:
+            product = _multiply(product, _x_to_the_two_to_the(bit))
+    return product
 
 
 @cache

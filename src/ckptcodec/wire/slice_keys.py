@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from ckptcodec.core.regions import Extents
+from ckptcodec.core.regions import Extents, whole_extents
 
 _ESCAPED = {b"\x00": b"\x00\xff", b"\xff": b"\xff\x00"}
 _KEY = re.compile(rb"\x00((?:[^\x00\xff]|\x00\xff|\xff\x00)*)\x00\x01(.+)", re.DOTALL)
@@ -23,6 +23,14 @@ def encode(name: bytes, extents: Extents) -> bytes:
     if 0x00 in name or 0xFF in name:
         name = re.sub(rb"[\x00\xff]", lambda match: _ESCAPED[match[0]], name)
     return b"\x00" + name + b"\x00\x01" + _encode_extents(extents)
+
+
+def of_whole(names: list[bytes], ranks: list[int]) -> list[bytes]:
+    """The keys of many tensors that are not partitioned."""
+    if re.search(rb"[\x00\xff]", b"".join(names)):
+        return list(map(encode, names, map(whole_extents, ranks)))
+    ends = {rank: encode(b"", whole_extents(rank))[1:] for rank in set(ranks)}
+    return [b"\x00" + name + ends[rank] for name, rank in zip(names, ranks, strict=True)]
 
 
 def decode(key: bytes) -> tuple[bytes, Extents] | None:

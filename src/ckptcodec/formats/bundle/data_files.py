@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from operator import add
 
 from ckptcodec.core import limits
 from ckptcodec.errors import (
@@ -16,7 +18,7 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats import foreign
 from ckptcodec.formats.bundle import names
-from ckptcodec.formats.bundle.index import Entry, Index, Row, name_of
+from ckptcodec.formats.bundle.index import Entry, Index, key_of, name_of
 from ckptcodec.storage.cursor import Checksum, Cursor
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.source import Source
@@ -40,7 +42,7 @@ class DataFiles:
         self._sources = {
             shard: files.open(path) for shard, path in enumerate(self._paths) if path.is_file()
         }
-        self._needed = self._measure(entries.rows.values())
+        self._needed = self._measure()
         self._diagnoses: dict[int, CheckpointError | None] = {}
         self._placeholders = {
             shard
@@ -51,6 +53,11 @@ class DataFiles:
     @property
     def present(self) -> list[Source]:
         return list(self._sources.values())
+
+    @property
+    def usable(self) -> dict[int, Source]:
+        """By shard; they may be too short."""
+        return {i: source for i, source in self._sources.items() if i not in self._placeholders}
 
     def path(self, shard: int) -> str | None:
         return str(self._paths[shard]) if 0 <= shard < len(self._paths) else None
@@ -102,24 +109,31 @@ class DataFiles:
                     CorruptCheckpointError(message, file=source.name, offset=needed, kind="size")
                 )
 
-    def _measure(self, rows: Iterable[Row]) -> dict[int, int]:
+    def _measure(self) -> dict[int, int]:
         """How long each file must be."""
-        needed: dict[int, int] = {}
-        claimed = 0
-        sizes = {shard: source.size for shard, source in self._sources.items()}
-        for _, _, shard, offset, size, _ in rows:
-            if offset + size > needed.get(shard, 0):
-                needed[shard] = offset + size
-            if 0 < size <= sizes.get(shard, 0) - offset:
-                claimed += size
-        size = sum(sizes.values())
-        if claimed > limits.MAX_SHARING * size + limits.SPARE_BYTES:
-            raise LimitExceededError(f"its tensors overlap, claiming {claimed} bytes of {size}")
-        return needed
+        index = self._entries
+        needed: defaultdict[int, int] = defaultdict(int)
+        for shard, end in zip(index.shards, map(add, index.offsets, index.sizes), strict=True):
+            if end > needed[shard]:
+                needed[shard] = end
+        self._require_little_sharing()
+        return {shard: end for shard, end in needed.items() if end}
+
+    def _require_little_sharing(self) -> None:
+        index, sizes = self._entries, {shard: each.size for shard, each in self._sources.items()}
+        total = sum(sizes.values())
+        allowed = limits.MAX_SHARING * total + limits.SPARE_BYTES
+        if sum(map(abs, index.sizes)) <= allowed:
+            return
+        rows = zip(index.shards, index.offsets, index.sizes, strict=True)
+        claimed = sum(size for shard, at, size in rows if 0 < size <= sizes.get(shard, 0) - at)
+        if claimed > allowed:
+            raise LimitExceededError(f"its tensors overlap, claiming {claimed} bytes of {total}")
 
     def _in(self, shard: int) -> dict[bytes, Entry]:
-        keys = (key for key, row in self._entries.rows.items() if row[2] == shard and row[4])
-        return {key: self._entries[key] for key in keys}
+        index = self._entries
+        rows = (row for row, each in enumerate(index.shards) if each == shard and index.sizes[row])
+        return {key_of(index.names[row]): index.entry(row) for row in rows}
 
     def _truncated(self, shard: int, source: Source) -> CorruptCheckpointError:
         keys = (key for key, e in self._in(shard).items() if e.offset + e.size > source.size)

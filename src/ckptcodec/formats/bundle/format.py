@@ -54,7 +54,8 @@ class Bundle(TableFormat):
     def debug_entries(self, tensor: StoredTensor) -> list[DebugEntry]:
         """In place of a partitioned tensor, TensorFlow lists the raw keys of its slices."""
         return [
-            DebugEntry(reader.key_of(tensor, part), part.region.shape) for part in tensor.slices
+            DebugEntry(reader.key_of_slice(tensor, part), part.region.shape)
+            for part in tensor.slices
         ]
 
 

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from bisect import bisect_left
+from contextlib import suppress
+from functools import cache
+from itertools import count
+from typing import NamedTuple, cast
 
-from ckptcodec.containers.table import Table
+from ckptcodec.containers.record import Record
+from ckptcodec.containers.table import Block, Table
 from ckptcodec.core import dtypes, limits
+from ckptcodec.core.columns import Column, column
 from ckptcodec.core.regions import Extents, Shape
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, add_location
 from ckptcodec.formats import shard_names
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.proto import BundleEntryProto, BundleHeaderProto, TensorShapeProto
-from ckptcodec.wire import native
-from ckptcodec.wire.crc import Bytes
+from ckptcodec.tensors.layout import Layout, layout_of
+from ckptcodec.wire import fields, pieces
 
-#: An entry's first six fields: the type's number, the encoded shape, shard, offset, size and CRC.
-Row: TypeAlias = tuple[int, bytes, int, int, int, int]
-_WIRE_TYPES = bytes([0, 2, 0, 0, 0, 5])  # of those
+# Of an entry's type, shape, shard, offset, size and CRC. One that lists slices has another.
+TAGS = [fields.tag(number, wire_type) for number, wire_type in enumerate([0, 2, 0, 0, 0, 5], 1)]
 
 
 class Entry(NamedTuple):
@@ -28,12 +32,15 @@ class Entry(NamedTuple):
     offset: int
     size: int
     checksum: int
-    slices: tuple[Extents, ...]
 
 
 def name_of(key: bytes) -> str:
     """Keys are bytes, so one that is not UTF-8 is possible; it gets a name all the same."""
     return key.decode(errors="surrogateescape")
+
+
+def key_of(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
 
 
 def read_header(file: RecordFile) -> BundleHeaderProto:
@@ -56,51 +63,79 @@ def encode_header(shards: int) -> bytes:
     return header.SerializeToString()
 
 
-class Index(Mapping[bytes, Entry]):
-    """The entries, kept as plain rows: with very many tensors, objects would cost the most."""
+class Index:
+    """The entries, as columns with a row for each: those of tensors, and those of slices."""
 
     def __init__(self, table: Table, on_error: ErrorHandler) -> None:
-        self.rows: dict[bytes, Row] = {}
-        self.shapes: dict[bytes, Shape] = {}  # by their encoding; there are few
-        self.slices: dict[bytes, tuple[Extents, ...]] = {}  # of the partitioned tensors
+        self.names: list[str] = []
+        self.layouts: list[Layout] = []
+        self.shards, self.offsets, self.sizes, self.checksums = (column() for _ in range(4))
+        #: The rows whose keys start as those of slices do.
+        self.slice_rows: dict[bytes, int] = {}
+        #: The row and the slices of each partitioned tensor, by its key.
+        self.slices: dict[bytes, tuple[int, tuple[Extents, ...]]] = {}
         self._listed = 0
-        split = native.core.split_fields if native.is_in_use else lambda value, types: None
+        self._layout = cache(_layout_if_valid)
         for block in table.blocks(on_error, checked=True):
-            for key, value in block.values():
-                if not key:
-                    continue
-                try:
-                    row = split(value, _WIRE_TYPES) or self._parse(key, value)
-                    if row[1] not in self.shapes:
-                        shape = messages.parse(TensorShapeProto, row[1])
-                        self.shapes[row[1]] = messages.read_shape(shape)
-                    self.rows[key] = row
-                except CheckpointError as error:
-                    self.slices.pop(key, None)
-                    file, offset = table.source.name, block.record(key).file_offset
-                    on_error(add_location(error, file=file, offset=offset, tensor=name_of(key)))
-            limits.require_slices(len(self.rows))
-
-    def __getitem__(self, key: bytes) -> Entry:
-        number, shape, *place = self.rows[key]
-        dtype, slices = dtypes.from_number(number), self.slices.get(key, ())
-        return Entry._make((dtype, self.shapes[shape], *place, slices))
-
-    def __contains__(self, key: object) -> bool:
-        return key in self.rows
-
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self.rows)
+            self._add(block, on_error)
+            limits.require_slices(len(self))
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.names)
 
-    def _parse(self, key: bytes, value: Bytes) -> Row:
-        e = messages.parse(BundleEntryProto, value)
-        if not e.slices:
-            return e.dtype, e.shape.SerializeToString(), e.shard_id, e.offset, e.size, e.crc32c
-        # The keys of slices start with a zero, so their entries have come already.
-        limits.require_slices(self._listed + len(e.slices), capacity=len(self.rows))
-        self._listed += len(e.slices)
-        self.slices[key] = tuple(map(messages.read_extents, e.slices))
-        return e.dtype, e.shape.SerializeToString(), 0, 0, 0, 0  # it has no values of its own
+    def entry(self, row: int) -> Entry:
+        layout = self.layouts[row]
+        place = self.shards[row], self.offsets[row], self.sizes[row], self.checksums[row]
+        return Entry(layout.dtype, layout.shape, *place)
+
+    def _add(self, block: Block, on_error: ErrorHandler) -> None:
+        """Entries in the usual encoding are taken a column at a time, and the rest one by one."""
+        keys, offsets, sizes = block.entries
+        data = block.data or b""  # of a block that stays in its file, none is regular
+        (numbers, shapes, *places), irregular = fields.split(data, offsets, sizes, TAGS)
+        layouts = list(map(self._layout, numbers.values, pieces.cut(data, *shapes)))
+        unusual = {*irregular, *(i for i, layout in enumerate(layouts) if layout is None)}
+        if keys[:1] == [b""]:  # the header
+            unusual.add(0)
+
+        first = 0
+        for position in [*sorted(unusual), len(keys)]:
+            run = slice(first, position)
+            if first < position:
+                usual = cast("list[Layout]", layouts[run])
+                self._extend(keys[run], usual, [place.values[run] for place in places])
+            if position < len(keys) and keys[position]:
+                self._add_one(keys[position], block.record(position), on_error)
+            first = position + 1
+
+    def _add_one(self, key: bytes, record: Record, on_error: ErrorHandler) -> None:
+        try:
+            entry = messages.parse(BundleEntryProto, record.read())
+            # The keys of slices start with a zero, so their entries have come already.
+            limits.require_slices(self._listed + len(entry.slices), capacity=len(self))
+            self._listed += len(entry.slices)
+            slices = tuple(map(messages.read_extents, entry.slices))
+            layout = layout_of(dtypes.from_number(entry.dtype), messages.read_shape(entry.shape))
+        except CheckpointError as error:
+            file, offset = record.source.name, record.file_offset
+            on_error(add_location(error, file=file, offset=offset, tensor=name_of(key)))
+            return
+        place = entry.shard_id, entry.offset, entry.size, entry.crc32c
+        if slices:  # it has no values of its own
+            self.slices[key], place = (len(self), slices), (0, 0, 0, 0)
+        self._extend([key], [layout], [column([number]) for number in place])
+
+    def _extend(self, keys: list[bytes], layouts: list[Layout], places: list[Column]) -> None:
+        self.slice_rows.update(zip(keys[: bisect_left(keys, b"\1")], count(len(self))))
+        self.names += [key.decode("utf-8", "surrogateescape") for key in keys]
+        self.layouts += layouts
+        ours = self.shards, self.offsets, self.sizes, self.checksums
+        for old, new in zip(ours, places, strict=True):
+            old.extend(new)
+
+
+def _layout_if_valid(number: int, shape: bytes) -> Layout | None:
+    with suppress(CheckpointError):
+        parsed = messages.parse(TensorShapeProto, shape)
+        return layout_of(dtypes.from_number(number), messages.read_shape(parsed))
+    return None

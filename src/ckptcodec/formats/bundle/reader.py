@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import copy
 import itertools
-from functools import partial
 from typing import NamedTuple
 
-from ckptcodec.core import dtypes
+from ckptcodec.core import columns, dtypes
 from ckptcodec.core.regions import Extents, Region, show_extents, whole_extents
 from ckptcodec.errors import (
     CheckpointError,
@@ -16,15 +15,18 @@ from ckptcodec.errors import (
     UnsupportedError,
     add_location,
 )
-from ckptcodec.formats.bundle.batch import read_batch
 from ckptcodec.formats.bundle.data_files import DataFiles
-from ckptcodec.formats.bundle.index import Entry, Index, name_of, read_header
+from ckptcodec.formats.bundle.index import Entry, Index, key_of, name_of, read_header
+from ckptcodec.formats.bundle.string_decoder import StringDecoder
+from ckptcodec.formats.catalog import Catalog
 from ckptcodec.formats.common import messages, strings
+from ckptcodec.formats.common.raw_reader import RawReader
 from ckptcodec.formats.common.table_file import RecordFile
-from ckptcodec.formats.contents import Catalog, Contents
+from ckptcodec.formats.contents import Contents
 from ckptcodec.proto import BundleHeaderProto
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.source import SMALL
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.decoders import Decoder, MemoryDecoder, RawDecoder
 from ckptcodec.tensors.stored import StoredSlice, StoredTensor
@@ -58,6 +60,10 @@ class _Slice(NamedTuple):
             checksum = Checksum(start, stop, entry.checksum) if bundle.verify else None
             cursor = Cursor(source, start, entry.size, checksum)
             return RawDecoder(cursor, self.dtype, count, swap=bundle.order == "big")
+        if self.dtype is dtypes.STRING and count > 1 and entry.size > SMALL:
+            expected = entry.checksum if bundle.verify else None
+            source.require(start, entry.size)
+            return StringDecoder(source, range(start, stop), count, bundle.order, expected)
         read = strings.read_strings if self.dtype is dtypes.STRING else strings.read_variants
         values, found = read(source.read(start, entry.size), count, bundle.order)
         if bundle.verify and crc.mask(found) != entry.checksum:
@@ -114,69 +120,77 @@ def read(
     order: strings.ByteOrder = "big" if header.endianness == BundleHeaderProto.BIG else "little"
     is_whole = not errors and not table.is_rebuilt
     bundle = _Bundle(index, entries, data, order, verify)
-    keys, partitioned = _names(bundle, is_whole, on_error)
+    others, partitioned = _partitions(bundle, is_whole, on_error)
 
-    def tensor(name: str, key: bytes) -> StoredTensor:
-        dtype, shape, *_ = entry = entries[key]
+    def tensor(name: str, row: int) -> StoredTensor:
+        dtype, shape, *_ = entry = entries.entry(row)
         whole = _Slice(bundle, dtype, Region.whole(shape), whole_extents(len(shape)), entry)
-        return StoredTensor(name, dtype, shape, partitioned.get(key, [whole]))
+        return StoredTensor(name, dtype, shape, partitioned.get(row, [whole]))
 
     def audit(on_error: ErrorHandler) -> None:
         table.audit(on_error)
         if is_whole:  # else the lost entries would account for whatever seems to be extra
-            for key in keys.values():
-                if stray := _stray_slice(key, index, entries):
+            for key, row in entries.slice_rows.items():
+                if row not in others and (stray := _stray_slice(key, index, entries)):
                     on_error(stray)
             data.audit(on_error)
 
-    batched = keys if order == "little" else {}
+    names, layouts, rows = entries.names, entries.layouts, None
+    if others:
+        rows = [row for row in range(len(entries)) if row not in others]
+        names, layouts = columns.pick(names, rows), columns.pick(layouts, rows)
+    checksums = entries.checksums if verify else None
+    small = RawReader(data.usable, entries.offsets, entries.sizes, entries.shards, checksums)
     return Contents(
-        Catalog(keys, tensor),
-        read_batch=partial(read_batch, entries, batched, data, verify),
+        Catalog(names, layouts, tensor, small if order == "little" else None, rows),
         audit=audit,
         unreadable_files=list(data.unreadable_files()),
     )
 
 
-def key_of(tensor: StoredTensor, part: StoredSlice) -> bytes:
+def key_of_slice(tensor: StoredTensor, part: StoredSlice) -> bytes:
     """The key of a slice's entry."""
     assert isinstance(part, _Slice)
-    name = tensor.name.encode(errors="surrogateescape")
+    name = key_of(tensor.name)
     return name if part.region.shape == tensor.shape else slice_keys.encode(name, part.extents)
 
 
-def _names(
+def _partitions(
     bundle: _Bundle, is_whole: bool, on_error: ErrorHandler
-) -> tuple[dict[str, bytes], dict[bytes, list[StoredSlice]]]:
-    """The key of each tensor, and the slices of those that are partitioned."""
+) -> tuple[set[int], dict[int, list[StoredSlice]]]:
+    """The rows that are not those of tensors, and by row the slices of the partitioned tensors."""
     entries, index = bundle.entries, bundle.index_file
     # A name can look like a slice key, so only those that some tensor lists are taken for one.
     listed = (
-        slice_keys.encode(key, e)
-        for key, all_extents in entries.slices.items()
-        for e in all_extents
+        slice_keys.encode(key, extents)
+        for key, (_, all_extents) in entries.slices.items()
+        for extents in all_extents
     )
-    others = set(filter(entries.__contains__, listed))
+    others = {entries.slice_rows[key] for key in listed if key in entries.slice_rows}
     if not is_whole:
-        for key in entries:
-            if key not in others and (decoded := slice_keys.decode(key)):
+        for key, row in entries.slice_rows.items():
+            if row not in others and (decoded := slice_keys.decode(key)):
                 message = "its slices are there, but its own entry is lost"
                 on_error(CorruptCheckpointError(message, file=index, tensor=name_of(decoded[0])))
-                others.add(key)
+                others.add(row)
 
     partitioned = {}
-    for key in [key for key in entries.slices if key not in others]:
+    for key, (row, _) in entries.slices.items():
         try:
-            partitioned[key] = _slices(bundle, key, entries)
+            if row not in others:
+                partitioned[row] = _slices(bundle, key)
         except CheckpointError as error:
             on_error(add_location(error, file=index, tensor=name_of(key)))
-            others.add(key)
-    return {name_of(key): key for key in entries.rows if key not in others}, partitioned
+            others.add(row)
+    return others, partitioned
 
 
-def _slices(bundle: _Bundle, key: bytes, entries: Index) -> list[StoredSlice]:
-    entry = entries[key]
-    parts = {extents: entries.get(slice_keys.encode(key, extents)) for extents in entry.slices}
+def _slices(bundle: _Bundle, key: bytes) -> list[StoredSlice]:
+    entries = bundle.entries
+    row, listed = entries.slices[key]
+    dtype, shape, *_ = entries.entry(row)
+    rows = {extents: entries.slice_rows.get(slice_keys.encode(key, extents)) for extents in listed}
+    parts = {extents: None if row is None else entries.entry(row) for extents, row in rows.items()}
     # Were slices to share their bytes, a small file could stand for a tensor of any size.
     spans = sorted((e.shard, e.offset, e.size) for e in parts.values() if e and e.size)
     for (shard, offset, size), following in itertools.pairwise(spans):
@@ -185,16 +199,14 @@ def _slices(bundle: _Bundle, key: bytes, entries: Index) -> list[StoredSlice]:
                 f"two slices claim the bytes at {following[1]} of the data"
             )
     return [
-        _Slice(
-            bundle, entry.dtype, messages.read_region(extents, entry.shape), extents, parts[extents]
-        )
-        for extents in entry.slices
+        _Slice(bundle, dtype, messages.read_region(extents, shape), extents, parts[extents])
+        for extents in listed
     ]
 
 
 def _stray_slice(key: bytes, index: str, entries: Index) -> CheckpointError | None:
     decoded = slice_keys.decode(key)
-    if not decoded or decoded[0] not in entries or not entries[decoded[0]].slices:
+    if not decoded or decoded[0] not in entries.slices:
         return None
     return CorruptCheckpointError(
         f"{name_of(decoded[0])!r} does not list its slice {show_extents(decoded[1])}",

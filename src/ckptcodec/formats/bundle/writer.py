@@ -10,22 +10,28 @@ The entry of a partitioned tensor has no values; it lists slices, each with an e
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
+from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
-from ckptcodec.core.dtypes import BY_NAME, RESOURCE, STRING, VARIANT, DType
-from ckptcodec.core.regions import Shape
+from ckptcodec.core import columns
+from ckptcodec.core.dtypes import BY_NAME, RESOURCE, STRING, VARIANT
+from ckptcodec.core.lazy_numpy import np
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats.base import FormatWriter, Obstacle, WriteOptions
 from ckptcodec.formats.bundle import names
-from ckptcodec.formats.bundle.index import encode_header
+from ckptcodec.formats.bundle.index import TAGS, encode_header
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.proto import BundleEntryProto
 from ckptcodec.storage.sink import Sink
-from ckptcodec.tensors.slices import TensorSlice
-from ckptcodec.wire import crc, slice_keys
+from ckptcodec.tensors.batch import Batch
+from ckptcodec.tensors.layout import Layout, layout_of
+from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
+from ckptcodec.wire import crc, fields, slice_keys
 
 
 class BundleWriter(FormatWriter):
@@ -40,76 +46,82 @@ class BundleWriter(FormatWriter):
         return names.data_files(prefix, shards)
 
     def write_shard(
-        self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
+        self, sink: Sink, number: int, pieces: Sequence[Piece], options: WriteOptions
     ) -> list[bytes]:
-        return _write_data(sink, number, slices)
+        entries = []
+        for piece in pieces:
+            if isinstance(piece, SmallTensors):
+                entries += _write_batch(sink, number, piece.read())
+            else:
+                entries.append(_write_slice(sink, number, piece.values))
+        return entries
 
     def write_index(
         self,
         sink: Sink,
-        shards: Sequence[Sequence[TensorSlice]],
+        shards: Sequence[Sequence[Piece]],
         entries: list[bytes],
         options: WriteOptions,
     ) -> None:
-        _write_index(sink, shards, entries, compress=bool(options.compression))
+        partitioned: dict[bytes, BundleEntryProto] = {}
+        keys: list[bytes] = []
+        for piece in itertools.chain.from_iterable(shards):
+            if isinstance(piece, TensorSlice) and piece.region.shape != piece.shape:
+                keys.append(_list(piece, partitioned))
+            else:
+                keys += map(str.encode, piece.names)
+        keys += partitioned
+        if partitioned and len(set(keys)) < len(keys):
+            key = Counter(keys).most_common(1)[0][0]
+            raise InvalidArgumentError(
+                f"the name {key!r} is also the key of a slice; choose another"
+            )
+        values = entries + [entry.SerializeToString() for entry in partitioned.values()]
 
-
-def _write_index(
-    sink: Sink, shards: Sequence[Sequence[TensorSlice]], values: list[bytes], *, compress: bool
-) -> None:
-    """``values`` has the entry of each slice of ``shards``, in their order."""
-    partitioned: dict[bytes, BundleEntryProto] = {}
-    keys = [
-        p.name.encode() if p.region.shape == p.shape else _list(p, partitioned)
-        for shard in shards
-        for p in shard
-    ]
-    keys += partitioned
-    values = values + [entry.SerializeToString() for entry in partitioned.values()]
-    if partitioned and len(set(keys)) < len(keys):
-        key = Counter(keys).most_common(1)[0][0]
-        raise InvalidArgumentError(f"the name {key!r} is also the key of a slice; choose another")
-
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    table = TableWriter(sink, compress=compress)
-    table.add(b"", encode_header(len(shards)))
-    table.extend(zip(map(keys.__getitem__, order), map(values.__getitem__, order), strict=True))
-    table.finish()
+        table = TableWriter(sink, compress=bool(options.compression))
+        table.add(b"", encode_header(len(shards)))
+        table.extend(*columns.sorted_together(keys, values))
+        table.finish()
 
 
 def _list(part: TensorSlice, partitioned: dict[bytes, BundleEntryProto]) -> bytes:
     """List a slice in its tensor's entry, and return the key of its own."""
     name = part.name.encode()
     if name not in partitioned:
-        partitioned[name] = BundleEntryProto.FromString(
-            _type_and_shape(part.values.dtype, part.shape)
-        )
+        whole = layout_of(part.values.dtype, part.shape)
+        partitioned[name] = BundleEntryProto.FromString(_type_and_shape(whole))
     extents = part.region.extents(part.shape)
     messages.write_extents(partitioned[name].slices.add(), extents)
     return slice_keys.encode(name, extents)
 
 
-def _write_data(sink: Sink, shard: int, slices: Sequence[TensorSlice]) -> list[bytes]:
-    """Write the values of each slice, and return their entries."""
-    entries, place = [], BundleEntryProto(shard_id=shard)
-    for part in slices:
-        values, offset = part.values, sink.position
-        if values.dtype is STRING:
-            running = strings.write_strings(sink, values.strings)
-        elif values.dtype is VARIANT:
-            running = strings.write_variants(sink, values.strings())
-        elif isinstance(raw := values.raw(), bytes):
-            sink.write(raw)
-            running = crc.extend(raw, 0)
-        else:
-            running = sink.write_summed(raw.chunks(), raw.size)
-        place.offset, place.size, place.crc32c = offset, sink.position - offset, crc.mask(running)
-        entries.append(_type_and_shape(values.dtype, values.shape) + place.SerializeToString())
-    return entries
+def _write_slice(sink: Sink, shard: int, values: LazyTensor) -> bytes:
+    """Returns its entry."""
+    offset = sink.position
+    if values.dtype is STRING:
+        running = strings.write_strings(sink, values.string_lists)
+    elif values.dtype is VARIANT:
+        running = strings.write_variants(sink, values.strings())
+    else:
+        raw = Value.of(values.raw())
+        running = sink.write_summed(raw.chunks(), raw.size)
+    place = BundleEntryProto(
+        shard_id=shard, offset=offset, size=sink.position - offset, crc32c=crc.mask(running)
+    )
+    return _type_and_shape(values.layout()) + place.SerializeToString()
+
+
+def _write_batch(sink: Sink, shard: int, batch: Batch) -> list[bytes]:
+    """Returns their entries."""
+    shards, offsets = np.full_like(batch.sizes, shard), sink.position + batch.starts
+    places = [shards, offsets, batch.sizes, batch.checksums()]
+    sink.reserve(len(batch.data))
+    sink.write(batch.data)
+    return fields.join(list(map(_type_and_shape, batch.layouts)), TAGS[2:], places)
 
 
 @lru_cache(maxsize=256)
-def _type_and_shape(dtype: DType, shape: Shape) -> bytes:
-    entry = BundleEntryProto(dtype=dtype.number)  # type: ignore[arg-type]
-    messages.write_shape(entry.shape, shape)
+def _type_and_shape(layout: Layout) -> bytes:
+    entry = BundleEntryProto(dtype=layout.dtype.number)  # type: ignore[arg-type]
+    messages.write_shape(entry.shape, layout.shape)
     return entry.SerializeToString()

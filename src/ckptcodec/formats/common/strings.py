@@ -15,14 +15,16 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Literal
 
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.storage.sink import Sink, coalesce
-from ckptcodec.wire import crc, varint
+from ckptcodec.storage.source import CHUNK
+from ckptcodec.wire import crc, packed, varint
 from ckptcodec.wire.crc import Bytes
 
 ByteOrder = Literal["little", "big"]
 
-_CHECKSUM_SIZE = 4
+CHECKSUM_SIZE = 4
 
 
 def from_tensor_content(data: bytes, count: int) -> list[bytes]:
@@ -30,23 +32,32 @@ def from_tensor_content(data: bytes, count: int) -> list[bytes]:
     return _cut(data, at, lengths)
 
 
-def write_strings(sink: Sink, values: Callable[[], Iterable[bytes]]) -> int:
+def write_strings(sink: Sink, lists: Callable[[], Iterable[list[bytes]]]) -> int:
     """Write a bundle's strings, going over them twice, and return the entry's CRC."""
     running = 0
-    for length in map(len, values()):
-        sink.write(varint.encode(length))
-        running = crc.extend(_fixed_width(length, "little"), running)
-    for chunk in coalesce(itertools.chain([crc.packed(running)], values())):
+    for values in lists():
+        lengths = np.fromiter(map(len, values), np.uint64)
+        sink.write(packed.encode(lengths).data)
+        running = crc.extend(as_summed(lengths, "little"), running)
+    joined = (chunk for values in lists() for chunk in _joined(values))
+    for chunk in itertools.chain([crc.packed(running)], joined):
         sink.write(chunk)
         running = crc.extend(chunk, running)
     return running
+
+
+def as_summed(lengths: Array, order: ByteOrder) -> bytes:
+    """Strings' lengths as the checksum takes them in."""
+    if lengths.max() < 1 << 32:
+        return lengths.astype("<u4" if order == "little" else ">u4").tobytes()
+    return b"".join([_fixed_width(length, order) for length in lengths.tolist()])
 
 
 def read_strings(data: bytes, count: int, order: ByteOrder) -> tuple[list[bytes], int]:
     """A bundle's strings, and the CRC that their entry should have."""
     lengths, at = _read_lengths(data, count)
     running = crc.extend(b"".join([_fixed_width(length, order) for length in lengths]), 0)
-    return _cut(data, at + _CHECKSUM_SIZE, lengths), crc.extend(memoryview(data)[at:], running)
+    return _cut(data, at + CHECKSUM_SIZE, lengths), crc.extend(memoryview(data)[at:], running)
 
 
 def write_variants(sink: Sink, values: Iterable[bytes]) -> int:
@@ -67,15 +78,20 @@ def read_variants(data: bytes, count: int, order: ByteOrder) -> tuple[list[bytes
     running = at = 0
     for _ in range(count):
         length, start = varint.decode(data, at)
-        at = start + length + _CHECKSUM_SIZE
+        at = start + length + CHECKSUM_SIZE
         if at > len(data):
-            raise _do_not_add_up()
+            raise do_not_add_up()
         values.append(data[start : start + length])
         running = crc.extend(length.to_bytes(8, order), running)
         running = crc.extend(memoryview(data)[start:at], running)
     if at != len(data):
-        raise _do_not_add_up()
+        raise do_not_add_up()
     return values, running
+
+
+def _joined(values: list[bytes]) -> Iterable[Bytes]:
+    """Long ones are not copied."""
+    return coalesce(values) if sum(map(len, values)) > CHUNK else [b"".join(values)]
 
 
 def _read_lengths(data: Bytes, count: int) -> tuple[list[int], int]:
@@ -84,14 +100,14 @@ def _read_lengths(data: Bytes, count: int) -> tuple[list[int], int]:
     for _ in range(count):  # however large a count is claimed, the data runs out
         length, at = varint.decode(data, at)
         if length > len(data):
-            raise _do_not_add_up()
+            raise do_not_add_up()
         lengths.append(length)
     return lengths, at
 
 
 def _cut(data: bytes, start: int, lengths: list[int]) -> list[bytes]:
     if start + sum(lengths) != len(data):
-        raise _do_not_add_up()
+        raise do_not_add_up()
     return [data[a:b] for a, b in itertools.pairwise(itertools.accumulate(lengths, initial=start))]
 
 
@@ -99,5 +115,5 @@ def _fixed_width(length: int, order: ByteOrder) -> bytes:
     return length.to_bytes(4 if length < 1 << 32 else 8, order)
 
 
-def _do_not_add_up() -> CorruptCheckpointError:
+def do_not_add_up() -> CorruptCheckpointError:
     return CorruptCheckpointError("the lengths of the elements don't add up to the bytes stored")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from ckptcodec.containers.record import Value
 from ckptcodec.core.dtypes import BY_NAME
@@ -12,7 +14,8 @@ from ckptcodec.formats.base import FormatWriter, Obstacle, WriteOptions
 from ckptcodec.formats.npz import MEMBER_SUFFIX
 from ckptcodec.storage.as_file import SinkFile
 from ckptcodec.storage.sink import Sink
-from ckptcodec.tensors.slices import TensorSlice
+from ckptcodec.tensors.layout import Layout
+from ckptcodec.tensors.slices import Piece, SmallTensors
 
 _MAX_NAME = 65_000  # bytes in a zip archive's names
 
@@ -36,20 +39,27 @@ class NpzWriter(FormatWriter):
                 )
 
     def write_shard(
-        self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
+        self, sink: Sink, number: int, pieces: Sequence[Piece], options: WriteOptions
     ) -> list[bytes]:
         import zipfile  # slow to import
 
         with zipfile.ZipFile(SinkFile(sink), "w") as archive:
-            for part in slices:
-                info = zipfile.ZipInfo(part.name + MEMBER_SUFFIX)
-                header = {
-                    "descr": part.values.dtype.numpy.str,
-                    "fortran_order": False,
-                    "shape": part.shape,
-                }
-                with archive.open(info, "w", force_zip64=True) as member:
-                    np.lib.format.write_array_header_1_0(member, header)
-                    for chunk in Value.of(part.values.raw()).chunks():
-                        member.write(chunk)
+            for piece in pieces:
+                images = (
+                    piece.read().images()
+                    if isinstance(piece, SmallTensors)
+                    else [piece.values.raw()]
+                )
+                for name, layout, image in zip(piece.names, piece.layouts, images, strict=True):
+                    info = zipfile.ZipInfo(name + MEMBER_SUFFIX)
+                    with archive.open(info, "w", force_zip64=True) as member:
+                        for chunk in Value.of(image).framed(_header(layout)).chunks():
+                            member.write(chunk)
         return []
+
+
+@lru_cache(maxsize=256)
+def _header(layout: Layout) -> bytes:
+    header = {"descr": layout.dtype.numpy.str, "fortran_order": False, "shape": layout.shape}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), header)
+    return file.getvalue()

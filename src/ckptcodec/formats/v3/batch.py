@@ -1,43 +1,135 @@
-"""Reading many small tensors of a v3 file, by knowing what their records must look like."""
+"""Reading many small tensors of a v3 file, by taking their records apart as columns."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+import operator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol
 
+from ckptcodec.core import columns
+from ckptcodec.core.columns import Column, as_array
 from ckptcodec.core.dtypes import DType
-from ckptcodec.core.regions import Shape
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.errors import CheckpointError
+from ckptcodec.formats.catalog import SmallReader
 from ckptcodec.formats.v3 import data, envelope
-from ckptcodec.formats.v3.contents import Layout
-from ckptcodec.storage.source import SMALL
-from ckptcodec.wire import slice_keys
+from ckptcodec.formats.v3.contents import Listing
+from ckptcodec.wire import fields, packed, pieces
 from ckptcodec.wire.crc import Bytes
+from ckptcodec.wire.fields import Field
 
 
-def read_batch(
-    layouts: dict[str, Layout],
-    find: Callable[[Iterable[bytes]], Iterable[memoryview | None]],
-    names: Sequence[str],
-) -> Iterator[tuple[str, DType, Shape, Bytes]]:
-    """A record counts only if all but its values are just what we would have written."""
-    sizes = {layout: _small_size(layout) for layout in set(map(layouts.get, names)) if layout}
-    names = [name for name in names if name in layouts and sizes[layouts[name]]]
-    encoded, found = list(map(str.encode, names)), list(map(layouts.__getitem__, names))
-    keys = map(slice_keys.encode, encoded, [layout.slices[0][0] for layout in found])
+class Records(NamedTuple):
+    """Checked records in one buffer. One that is missing has the size 0."""
 
-    @cache
-    def around(layout: Layout, name_size: int) -> tuple[bytes, bytes]:
-        return envelope.encode(name_size, layout.slices[0][0], layout.dtype.field, sizes[layout])
-
-    for name, key, layout, record in zip(names, encoded, found, find(keys), strict=True):
-        size = sizes[layout]
-        if record and record[:-size].tobytes() == key.join(around(layout, len(key))):
-            yield name, layout.dtype, layout.shape, record[-size:]
+    data: Bytes
+    offsets: Column
+    sizes: Column
 
 
-def _small_size(layout: Layout) -> int:
-    """Its bytes, if it is small, raw and whole; else 0."""
-    size = math.prod(layout.shape) * layout.dtype.itemsize
-    is_whole = len(layout.slices) == 1 and layout.slices[0][1].shape == layout.shape
-    return size if is_whole and size <= SMALL and data.is_raw(layout.dtype) else 0
+class FindRecords(Protocol):
+    def __call__(self, keys: list[bytes]) -> Iterator[tuple[slice, Records]]:
+        """Given ascending keys, the records of some runs of them."""
+
+
+class RecordReader(SmallReader):
+    """It takes only the record of a whole tensor, laid out as TensorFlow does it."""
+
+    def __init__(self, names: list[str], listings: list[Listing], find: FindRecords) -> None:
+        self._names, self._listings, self._find = names, listings, find
+
+    def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
+        is_done, wanted = np.zeros(len(rows), bool), rows.tolist()
+        names = list(map(str.encode, columns.pick(self._names, wanted)))
+        listings = columns.pick(self._listings, wanted)
+        keys = keys_of(names, listings)
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        for run, records in self._find(columns.pick(keys, order)):
+            listed = columns.pick(listings, order[run])
+            tensors, is_match = _open(records, columns.pick(names, order[run]), listed)
+            for dtype, is_of_type in _by_type(listed).items():
+                offsets, lengths = _values(records.data, tensors, dtype)
+                is_wanted = is_match & is_of_type & (lengths > 0)
+                chosen = np.array(order[run])[is_wanted]
+                place = records.data, offsets[is_wanted], lengths[is_wanted]
+                is_done[chosen] = _copy(*place, dtype, sizes[chosen], out, starts[chosen])
+        return is_done
+
+
+def keys_of(names: list[bytes], listings: list[Listing]) -> list[bytes]:
+    """Right for whole tensors without a NUL in their names. Any other fails to match its record."""
+    return [b"\0" + name + each.key_end for name, each in zip(names, listings, strict=True)]
+
+
+def as_listed(keys: list[bytes], records: Records, listings: Mapping[str, Listing]) -> Array:
+    """Whether each record is plainly that of a listed, whole tensor, and is under its key."""
+    names = [key[1 : key.find(b"\0", 1)] for key in keys]
+    found = [listings.get(name.decode(errors="replace"), Listing.NONE) for name in names]
+    is_plain = [
+        name.isascii() and each.layout.is_small for name, each in zip(names, found, strict=True)
+    ]
+    is_listed: Array = _open(records, names, found)[1] & _equal(keys, keys_of(names, found))
+    return is_listed & is_plain
+
+
+def _open(records: Records, names: list[bytes], listings: list[Listing]) -> tuple[Field, Array]:
+    """Where each TensorProto is, and whether the record has the name and the slice expected."""
+    (saved,), _ = fields.split(*records, envelope.RECORD_TAGS)
+    (name, extents, tensor), _ = fields.split(records.data, *saved, envelope.SLICE_TAGS)
+    is_match = _equal(pieces.cut(records.data, *name), names)
+    is_match &= _equal(pieces.cut(records.data, *extents), [each.whole for each in listings])
+    return tensor, is_match & (as_array(tensor.sizes) > 0)
+
+
+def _equal(found: list[bytes], wanted: list[bytes] | list[bytes | None]) -> Array:
+    if found == wanted:
+        return np.ones(len(found), bool)
+    return np.fromiter(map(operator.eq, found, wanted), bool)
+
+
+def _by_type(listings: list[Listing]) -> dict[DType, Array | bool]:
+    dtypes = {each.layout.dtype for each in set(listings)}
+    if len(dtypes) == 1:
+        return {dtypes.pop(): True}
+    return {dtype: np.array([each.layout.dtype is dtype for each in listings]) for dtype in dtypes}
+
+
+def _values(buffer: Bytes, tensors: Field, dtype: DType) -> tuple[Array, Array]:
+    (values,), _ = fields.split(buffer, *tensors, [envelope.TAG_NUMBERS[dtype.field]])
+    return as_array(values.values), as_array(values.sizes)
+
+
+def _copy(
+    buffer: Bytes,
+    offsets: Array,
+    lengths: Array,
+    dtype: DType,
+    sizes: Array,
+    out: memoryview,
+    starts: Array,
+) -> Array | bool:
+    """Stored values of ``lengths`` become memory images of ``sizes``. Returns whether each did."""
+    if data.is_raw(dtype):
+        is_copied: Array = pieces.gather(buffer, offsets, sizes, out, starts) & (lengths == sizes)
+        return is_copied
+    encoded = b"".join(pieces.cut(buffer, offsets, lengths))
+    try:
+        values = _decode(encoded, lengths, sizes // dtype.itemsize, dtype)
+    except CheckpointError:
+        return False
+    return values is not None and pieces.gather(values, pieces.starts_of(sizes), sizes, out, starts)
+
+
+def _decode(encoded: bytes, lengths: Array, counts: Array, dtype: DType) -> memoryview | None:
+    """The varints of several tensors at once; None unless each has just as many as it should."""
+    if not encoded or (counts > lengths).any():
+        return None
+    is_end, starts = np.frombuffer(encoded, np.uint8) < 0x80, pieces.starts_of(lengths)
+    found = np.add.reduceat(is_end, starts, dtype=np.int64)
+    if not (is_end[starts + lengths - 1].all() and np.array_equal(found, counts)):
+        return None
+    values = np.empty(counts.sum(), bool if dtype.kind == "bool" else f"u{dtype.itemsize}")
+    packed.decode_into(encoded, values)
+    if dtype.bits < 8:  # ml_dtypes keeps the unused bits clear, even of negative values
+        values &= (1 << dtype.bits) - 1
+    return values.view(np.uint8).data

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import ClassVar
 
 from ckptcodec.containers.record import Record
 from ckptcodec.core import dtypes, limits
-from ckptcodec.core.regions import Extents, Region, Shape
+from ckptcodec.core.regions import Extents, Region
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -19,48 +22,78 @@ from ckptcodec.errors import (
     add_location,
 )
 from ckptcodec.formats.common import messages
+from ckptcodec.formats.contents import agree
 from ckptcodec.formats.v3 import envelope
-from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
-from ckptcodec.tensors.slices import TensorSlice
-from ckptcodec.wire import slice_keys, varint
+from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices, VersionDef
+from ckptcodec.tensors.layout import Layout, layout_of
+from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
+from ckptcodec.wire import fields, slice_keys, varint
+from ckptcodec.wire.crc import Bytes
+from ckptcodec.wire.fields import Field
+from ckptcodec.wire.pieces import cut
 
 _FIRST_FIELD = b"\x0a"  # the tag of `meta`, of `tensor` in that, and of `name` in that
+_TENSOR_TAGS = list(b"\x0a\x12\x18\x22")  # of a tensor's name, shape, type and slice
+_TENSORS_AT_A_TIME = 4096
 _MAX_ENVELOPE = 128  # bytes of framing, or of one dimension
 _MAX_ELEMENT = 18  # an unpacked complex128
 
 
-@dataclass(slots=True, eq=False)
-class Layout:
+class Listing:
     """All that the contents say of a tensor but its name. Many tensors have the same."""
 
-    dtype: dtypes.DType
-    shape: Shape
-    slices: list[tuple[Extents, Region]]  # those in this file
+    #: Of a name that is not listed.
+    NONE: ClassVar[Listing]
+
+    def __init__(self, layout: Layout, slices: list[tuple[Extents, Region]]) -> None:
+        self.layout = layout
+        self.slices = slices  # those in this file
+        #: If one slice is all of it: that, encoded; and what follows the name in its key.
+        self.whole, self.key_end = None, b""
+        if len(slices) == 1 and slices[0][1].shape == layout.shape:
+            self.whole = envelope.encode_extents(slices[0][0])
+            self.key_end = slice_keys.encode(b"", slices[0][0])[1:]
+
+    @cached_property
+    def regions(self) -> dict[Extents, Region]:
+        return dict(self.slices)
+
+    def as_listed(self, extents: Extents) -> Extents | None:
+        """A whole dimension has two encodings, and the one in the contents decides the key."""
+        with suppress(ValueError):
+            return self._extents.get(Region.from_extents(extents, self.layout.shape))
+        return None
+
+    @cached_property
+    def _extents(self) -> dict[Region, Extents]:
+        return {region: extents for extents, region in self.slices}
 
 
-def encode(slices: Sequence[TensorSlice]) -> bytes:
-    """The record for ``slices``, which are sorted by name."""
+Listing.NONE = Listing(Layout(dtypes.STRING, ()), [])
+
+
+def encode(pieces: Sequence[Piece]) -> bytes:
+    """The record for ``pieces``, which are sorted by name."""
     meta = bytearray()
-    partitioned: list[Region] = []
-    for number, part in enumerate(slices, 1):
-        name, dtype = part.name.encode(), part.values.dtype
-        if part.region.shape == part.shape:
-            meta += name.join(_around_name(len(name), dtype, part.shape))
-            continue
-        partitioned.append(part.region)
-        if number == len(slices) or slices[number].name != part.name:
-            meta += name.join(_around_name(len(name), dtype, part.shape, *partitioned))
-            partitioned.clear()
+    for _, group in itertools.groupby(pieces, key=lambda piece: piece.names[0]):
+        first, *others = group
+        names = list(map(str.encode, first.names))
+        if isinstance(first, SmallTensors):
+            around = map(_around_name, map(len, names), first.layouts)
+            meta += b"".join(map(bytes.join, names, around))
+        else:
+            regions = (part.region for part in (first, *others) if isinstance(part, TensorSlice))
+            layout = layout_of(first.values.dtype, first.shape)
+            meta += names[0].join(_around_name(len(names[0]), layout, *regions))
     meta += SavedTensorSliceMeta(versions={"producer": messages.VERSION}).SerializeToString()
     return _FIRST_FIELD + varint.encode(len(meta)) + meta
 
 
 @lru_cache(maxsize=256)
-def _around_name(
-    name_size: int, dtype: dtypes.DType, shape: Shape, *regions: Region
-) -> tuple[bytes, bytes]:
+def _around_name(name_size: int, layout: Layout, *regions: Region) -> tuple[bytes, bytes]:
     """With no ``regions``, it is whole."""
-    tensor = SavedSliceMeta(type=dtype.number)  # type: ignore[arg-type]
+    shape = layout.shape
+    tensor = SavedSliceMeta(type=layout.dtype.number)  # type: ignore[arg-type]
     messages.write_shape(tensor.shape, shape)
     for region in regions or [Region.whole(shape)]:
         messages.write_extents(tensor.slice.add(), region.extents(shape))
@@ -92,27 +125,72 @@ def bounds(first: Record, capacity: int) -> tuple[int, int]:
     return size, records
 
 
-def decode(meta: SavedTensorSliceMeta, on_error: ErrorHandler) -> Iterator[tuple[str, Layout]]:
-    """This takes the names out of ``meta``, so that each layout need be decoded only once."""
-    messages.check_versions(meta.versions)
-    layouts: dict[bytes, Layout] = {}
-    for tensor in meta.tensor:
-        name, tensor.name = tensor.name, ""
-        encoded = tensor.SerializeToString()
-        if encoded not in layouts:
-            try:
-                layouts[encoded] = _decode_layout(tensor)
-            except CheckpointError as error:
-                on_error(add_location(error, tensor=name))
-                continue
-        yield name, layouts[encoded]
+def decode(record: Bytes, capacity: int, on_error: ErrorHandler) -> dict[str, Listing]:
+    """The tensors in a file that could hold ``capacity`` records."""
+    meta, tensors, versions = _split(record)
+    limits.require_slices(len(tensors.values), capacity)
+    names, encodings = _names_apart(meta, tensors)
+    uses = Counter(encodings)
+    parsed = {encoded: messages.parse(SavedSliceMeta, encoded) for encoded in uses}
+    limits.require_slices(sum(len(parsed[each].slice) * uses[each] for each in uses), capacity)
+    messages.check_versions(versions)
+
+    decoded = {encoded: _decode_listing(tensor) for encoded, tensor in parsed.items()}
+    listings: dict[str, Listing] = {}
+    for name, found in zip(names, map(decoded.__getitem__, encodings), strict=True):
+        if not isinstance(found, Listing):
+            on_error(add_location(copy.copy(found), tensor=name))
+        elif (old := listings.get(name)) is None:
+            listings[name] = found
+        elif agree(name, old.layout, found.layout, on_error):
+            listings[name] = Listing(old.layout, old.slices + found.slices)
+    return listings
 
 
-def _decode_layout(tensor: SavedSliceMeta) -> Layout:
-    shape = messages.read_shape(tensor.shape)
-    listed = map(messages.read_extents, tensor.slice)
-    slices = [(extents, messages.read_region(extents, shape)) for extents in listed]
-    return Layout(dtypes.from_number(tensor.type), shape, slices)
+def _split(record: Bytes) -> tuple[Bytes, Field, VersionDef]:
+    """The ``meta`` message, where its tensors are, and its versions."""
+    start = envelope.field_to_end(bytes(record[:_MAX_ENVELOPE]), 0, _FIRST_FIELD, len(record))
+    if start is not None:
+        meta = memoryview(record)[start:]
+        tensors, end = fields.split_repeated(meta, _FIRST_FIELD[0])
+        rest = messages.parse(SavedTensorSliceMeta, meta[end:])
+        if not rest.tensor:
+            return meta, tensors, rest.versions
+    parsed = messages.parse(SavedTensorSlices, record).meta  # laid out in some other legal way
+    usual = parsed.SerializeToString()
+    return usual, fields.split_repeated(usual, _FIRST_FIELD[0])[0], parsed.versions
+
+
+def _names_apart(meta: Bytes, tensors: Field) -> tuple[list[str], list[bytes]]:
+    """Each tensor's name, and the rest of its message."""
+    names: list[str] = []
+    encodings: list[bytes] = []
+    known: dict[bytes, bytes] = {}  # so that equal ones take memory once
+    for first in range(0, len(tensors.values), _TENSORS_AT_A_TIME):
+        offsets, sizes = (each[first : first + _TENSORS_AT_A_TIME] for each in tensors)
+        name = fields.split(meta, offsets, sizes, _TENSOR_TAGS)[0][0]
+        texts, rests = cut(meta, *name), cut(meta, offsets, sizes)
+        for text, start, offset, rest in zip(texts, name.values, offsets, rests, strict=True):
+            if text and text.isascii():
+                names.append(text.decode())
+                rest = rest[start - offset + len(text) :]
+            else:  # or it is irregular, as one with several slices is
+                tensor = messages.parse(SavedSliceMeta, rest)
+                names.append(tensor.name)
+                tensor.name = ""
+                rest = tensor.SerializeToString()
+            encodings.append(known.setdefault(rest, rest))
+    return names, encodings
+
+
+def _decode_listing(tensor: SavedSliceMeta) -> Listing | CheckpointError:
+    try:
+        shape = messages.read_shape(tensor.shape)
+        listed = map(messages.read_extents, tensor.slice)
+        slices = [(extents, messages.read_region(extents, shape)) for extents in listed]
+    except CheckpointError as error:
+        return error
+    return Listing(layout_of(dtypes.from_number(tensor.type), shape), slices)
 
 
 def merge(metas: Iterable[SavedTensorSliceMeta]) -> SavedTensorSlices:
@@ -151,12 +229,6 @@ class Keys:
             for tensor in meta.tensor
             for extents in map(messages.read_extents, tensor.slice)
         }
-
-    def __len__(self) -> int:
-        return len(self._listed)
-
-    def lists(self, name: str, extents: Extents) -> bool:
-        return self._identity(name, extents) in self._listed
 
     def of(self, name: str, extents: Extents) -> bytes:
         listed = self._listed.get(self._identity(name, extents), extents)

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
 
 from ckptcodec.containers.record import Record, Value
 from ckptcodec.core import dtypes
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.core.regions import Extents
+from ckptcodec.core.regions import Extents, whole_extents
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.formats.v3 import envelope
+from ckptcodec.formats.v3.string_decoder import StringDecoder, count_fields
 from ckptcodec.proto import SavedSlice, SavedTensorSlices, TensorProto, TensorSliceProto
 from ckptcodec.storage.cursor import Cursor
 from ckptcodec.storage.sink import coalesce
-from ckptcodec.storage.source import MemorySource
+from ckptcodec.storage.source import CHUNK, SMALL, MemorySource
+from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.decoders import Decoder, MemoryDecoder, RawDecoder
+from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.tensors.varint_decoder import VarintDecoder
 from ckptcodec.wire import packed, varint
+from ckptcodec.wire.crc import Bytes
 
 _CONTENT = "tensor_content"
 _VARINT_FIELDS = {"int_val", "int64_val", "bool_val", "half_val", "uint32_val", "uint64_val"}
@@ -31,7 +37,7 @@ def encode(part: TensorSlice, extents: Extents) -> Value | bytes:
     name, tensor = part.name.encode(), part.values
     field = tensor.dtype.field
     if tensor.dtype.kind == "bytes":
-        strings = _repeated_bytes(tensor, envelope.TAGS[field])
+        strings = _repeated_bytes(tensor, field)
         return strings.framed(name.join(envelope.encode(len(name), extents, None, strings.size)))
     values = _varints(tensor) if field in _VARINT_FIELDS else tensor.raw()
     if isinstance(values, bytes):
@@ -39,29 +45,54 @@ def encode(part: TensorSlice, extents: Extents) -> Value | bytes:
     return values.framed(name.join(envelope.encode(len(name), extents, field, values.size)))
 
 
+def encode_batch(names: list[bytes], batch: Batch) -> list[bytes]:
+    """The same for each tensor of a batch."""
+    records = []
+    for name, layout, values in zip(names, batch.layouts, batch.images(), strict=True):
+        if layout.dtype.field in _VARINT_FIELDS:
+            array = np.frombuffer(values, layout.dtype.numpy)
+            values = packed.encode(_integers(array, layout.dtype)).tobytes()
+        before, after = _envelope_of_whole(len(name), layout, len(values))
+        records.append(b"".join((before, name, after, values)))
+    return records
+
+
+@lru_cache(maxsize=4096)
+def _envelope_of_whole(name_size: int, layout: Layout, size: int) -> tuple[bytes, bytes]:
+    return envelope.encode(name_size, whole_extents(len(layout.shape)), layout.dtype.field, size)
+
+
 def is_raw(dtype: DType) -> bool:
     """Whether its values are stored as they lie in memory."""
     return bool(dtype.itemsize) and dtype.field not in _VARINT_FIELDS
 
 
-def _repeated_bytes(tensor: LazyTensor, tag: bytes) -> Value:
-    def pieces() -> Iterator[bytes]:
-        for value in tensor.strings():
-            yield tag + varint.encode(len(value))
-            yield value
+def _repeated_bytes(tensor: LazyTensor, field: str) -> Value:
+    tag = envelope.TAGS[field]
 
-    return Value(sum(map(len, pieces())), lambda: coalesce(pieces()))
+    def size_of(values: list[bytes]) -> int:
+        lengths = np.fromiter(map(len, values), np.uint64)
+        return len(tag) * len(values) + packed.encoded_size(lengths) + int(lengths.sum())
+
+    def encoded(values: list[bytes]) -> Iterable[Bytes]:
+        if sum(map(len, values)) <= CHUNK:
+            return [TensorProto(**{field: values}).SerializeToString()]  # type: ignore[arg-type]
+        return coalesce(part for each in values for part in (tag, varint.encode(len(each)), each))
+
+    size = sum(map(size_of, tensor.string_lists()))
+    return Value(size, lambda: chain.from_iterable(map(encoded, tensor.string_lists())))
+
+
+def _integers(array: Array, dtype: DType) -> Array:
+    """What is stored as varints."""
+    if dtype.kind == "float":
+        return array.view(np.uint16)
+    return array.astype(np.int8) if dtype.kind == "bool" or dtype.bits < 8 else array
 
 
 def _varints(tensor: LazyTensor) -> Value | bytes:
     def integers() -> Iterator[Array]:
-        for array in tensor.chunks(packed.best_count()):
-            if tensor.dtype.kind == "float":
-                yield array.view(np.uint16)
-            elif tensor.dtype.kind == "bool" or tensor.dtype.bits < 8:
-                yield array.astype(np.int8)
-            else:
-                yield array
+        return (_integers(array, tensor.dtype) for array in tensor.chunks(packed.best_count()))
 
     if tensor.size <= packed.best_count():
         return b"".join([packed.encode(array).data for array in integers()])
@@ -75,9 +106,9 @@ def decoder(record: Record, dtype: DType, count: int) -> Decoder:
 
 
 def direct_decoder(record: Record, dtype: DType, count: int) -> Decoder | None:
-    """Read numbers where they lie, if the record is laid out as usual."""
+    """Read values where they lie, if the record is laid out as usual."""
     if dtype.kind == "bytes":
-        return None
+        return _string_decoder(record, dtype, count) if count > 1 and record.size > SMALL else None
     cursor = record.cursor()
     head = cursor.peek(envelope.PEEK)
     if found := envelope.decode(head, record.size):
@@ -87,6 +118,19 @@ def direct_decoder(record: Record, dtype: DType, count: int) -> Decoder | None:
                 cursor.skip(start)
                 return _numbers(cursor, field, dtype, count)
     return None
+
+
+def _string_decoder(record: Record, dtype: DType, count: int) -> Decoder | None:
+    scan, cursor = record._replace(checksum=None).cursor(), record.cursor()
+    found, tag = (
+        envelope.decode(scan.peek(envelope.PEEK), record.size),
+        envelope.TAG_NUMBERS[dtype.field],
+    )
+    if found is None:
+        return None
+    scan.skip(found.tensor_at)
+    cursor.skip(found.tensor_at)
+    return StringDecoder(cursor, tag) if count_fields(scan, tag) == count else None
 
 
 def parsed_decoder(record: Record, dtype: DType, count: int) -> Decoder:

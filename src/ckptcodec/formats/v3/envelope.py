@@ -19,16 +19,18 @@ from ckptcodec.core.regions import Extents
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.formats.common import messages
 from ckptcodec.proto import TensorProto, TensorSliceProto
-from ckptcodec.wire import varint
+from ckptcodec.wire import fields, varint
 
 #: How much of a record to look at. One with a longer envelope goes through the bindings.
 PEEK = 4096
 
 _RECORD, _NAME, _SLICE, _TENSOR = b"\x12", b"\x0a", b"\x12", b"\x1a"
-_SIZED = 2  # the wire type of bytes, messages and packed numbers
+#: The same as numbers: those of the outer message, and those of the SavedSlice.
+RECORD_TAGS, SLICE_TAGS = list(_RECORD), list(_NAME + _SLICE + _TENSOR)
 
-#: The tag of each field of TensorProto, as bytes or packed numbers.
-TAGS = {f.name: varint.encode(f.number << 3 | _SIZED) for f in TensorProto.DESCRIPTOR.fields}
+#: The tag of each field of TensorProto, as bytes or packed numbers; and the same, encoded.
+TAG_NUMBERS = {f.name: fields.tag(f.number, fields.SIZED) for f in TensorProto.DESCRIPTOR.fields}
+TAGS = {name: varint.encode(tag) for name, tag in TAG_NUMBERS.items()}
 
 
 class Envelope(NamedTuple):
@@ -45,11 +47,16 @@ def encode(name_size: int, extents: Extents, field: str | None, size: int) -> tu
     """
     before = _NAME + varint.encode(name_size) if name_size else b""
     field_head = TAGS[field] + varint.encode(size) if field and size else b""
-    message = TensorSliceProto()
-    messages.write_extents(message, extents)
-    after = _SLICE + varint.encode(message.ByteSize()) + message.SerializeToString()
+    message = encode_extents(extents)
+    after = _SLICE + varint.encode(len(message)) + message
     after += _TENSOR + varint.encode(len(field_head) + size) + field_head
     return _RECORD + varint.encode(len(before) + name_size + len(after) + size) + before, after
+
+
+def encode_extents(extents: Extents) -> bytes:
+    message = TensorSliceProto()
+    messages.write_extents(message, extents)
+    return message.SerializeToString()
 
 
 def decode(head: bytes, record_size: int) -> Envelope | None:

@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain
 from typing import NamedTuple
 
-from ckptcodec.containers import stream
 from ckptcodec.containers.record import Record
-from ckptcodec.core import limits
+from ckptcodec.containers.table import Table
 from ckptcodec.core.dtypes import DType
-from ckptcodec.core.regions import Extents, Region, show_extents
+from ckptcodec.core.regions import Extents, Region
 from ckptcodec.errors import (
     CheckpointError,
-    CorruptCheckpointError,
     ErrorHandler,
     add_location,
 )
-from ckptcodec.formats.common import messages
+from ckptcodec.formats.catalog import Catalog
 from ckptcodec.formats.common.table_file import RecordFile
-from ckptcodec.formats.contents import Catalog, Contents, agree
+from ckptcodec.formats.contents import Contents
 from ckptcodec.formats.v3 import contents, damage, data
-from ckptcodec.formats.v3.batch import read_batch
-from ckptcodec.formats.v3.contents import Layout
-from ckptcodec.proto import SavedTensorSliceMeta, SavedTensorSlices
-from ckptcodec.storage.source import CHUNK
+from ckptcodec.formats.v3.batch import RecordReader, Records
+from ckptcodec.formats.v3.contents import Listing
+from ckptcodec.formats.v3.stream_index import StreamIndex
 from ckptcodec.tensors.decoders import Decoder
 from ckptcodec.tensors.stored import StoredTensor
 from ckptcodec.wire import slice_keys
@@ -89,36 +85,33 @@ def read(file: RecordFile, *, verify: bool, on_error: ErrorHandler) -> Contents:
 
 def _read(file: RecordFile, verify: bool, on_error: ErrorHandler) -> Contents:
     name, truncation_error = file.source.name, file.truncation_error
-    meta = messages.parse(SavedTensorSlices, file.first.read()).meta
-    contents.require_plausible(meta, file.first.size, file.capacity)
-    records: dict[bytes, Record] = {}
-    if not file.table:
-        truncation_error = _index_stream(file, meta, verify, on_error, records) or truncation_error
-    shared = _File(
-        name,
-        file.table.find if file.table else records.get,
-        is_truncated=bool(truncation_error) or not (file.table or file.header_error),
-        has_damaged_header=bool(file.header_error),
-    )
 
     def on_error_here(error: CheckpointError) -> None:
         on_error(add_location(error, file=name, offset=file.first.file_offset))
 
-    layouts: dict[str, Layout] = {}
-    for tensor, layout in contents.decode(meta, on_error_here):
-        if file.header_error and 0 in layout.shape:
-            continue  # it has no values by which to check what damaged contents say of it
-        if (old := layouts.get(tensor)) is None:
-            layouts[tensor] = layout
-        elif agree(tensor, old, layout, on_error_here):
-            layouts[tensor] = Layout(old.dtype, old.shape, old.slices + layout.slices)
+    listings = contents.decode(file.first.read(), file.capacity, on_error_here)
+    container = file.table or StreamIndex(file, listings, verify, on_error)
+    if isinstance(container, StreamIndex):
+        truncation_error = container.truncation_error or truncation_error
+    if file.header_error:  # an empty tensor has no values by which to check damaged contents
+        listings = {tensor: each for tensor, each in listings.items() if each.layout.size}
+    shared = _File(
+        name,
+        container.find,
+        is_truncated=bool(truncation_error) or not (file.table or file.header_error),
+        has_damaged_header=bool(file.header_error),
+    )
 
-    def slices_of(tensor: str) -> list[_Slice]:
-        dtype, listed = layouts[tensor].dtype, layouts[tensor].slices
-        return [_Slice(tensor, dtype, region, extents, shared) for extents, region in listed]
+    names, listed = list(listings), list(listings.values())
 
-    def all_slices() -> list[_Slice]:
-        return [part for tensor in layouts for part in slices_of(tensor)]
+    def slices_of(tensor: str, listing: Listing) -> list[_Slice]:
+        dtype = listing.layout.dtype
+        return [
+            _Slice(tensor, dtype, region, extents, shared) for extents, region in listing.slices
+        ]
+
+    def all_slices() -> Iterator[_Slice]:
+        return chain.from_iterable(map(slices_of, names, listed))
 
     # Nothing but its missing records shows that a stream was cut between two of them.
     if shared.is_truncated:
@@ -137,26 +130,31 @@ def _read(file: RecordFile, verify: bool, on_error: ErrorHandler) -> Contents:
     elif verify:  # each record's checksum was read as the stream was walked
         file.source.is_watched = False
 
-    def find_small(keys: Iterable[bytes]) -> Iterable[memoryview | None]:
-        if file.table:
-            return file.table.small_values(keys)
-        return (_read_small(records, key) for key in keys)
+    def tensor_of(tensor: str, row: int) -> StoredTensor:
+        layout = listed[row].layout
+        return StoredTensor(tensor, layout.dtype, layout.shape, [*slices_of(tensor, listed[row])])
 
-    def tensor_of(name: str, layout: Layout) -> StoredTensor:
-        return StoredTensor(name, layout.dtype, layout.shape, [*slices_of(name)])
+    def audit(on_error: ErrorHandler) -> None:
+        from ckptcodec.formats.v3.audit import audit  # only verify pays for the import
 
+        audit(container, dict(zip(names, listed, strict=True)), on_error)
+
+    small = RecordReader(names, listed, partial(_find_small, container))
+    layouts = [listing.layout for listing in listed]
     return Contents(
-        Catalog(layouts, tensor_of),
-        read_batch=partial(read_batch, {} if file.header_error else layouts, find_small),
-        audit=lambda on_error: damage.audit(file, records, all_slices(), on_error),
+        Catalog(names, layouts, tensor_of, None if file.header_error else small), audit=audit
     )
 
 
-def _read_small(records: dict[bytes, Record], key: bytes) -> memoryview | None:
-    with suppress(CheckpointError):
-        if (record := records.get(key)) and record.size <= CHUNK:
-            return memoryview(record.read())
-    return None
+def _find_small(
+    container: Table | StreamIndex, keys: list[bytes]
+) -> Iterator[tuple[slice, Records]]:
+    if isinstance(container, StreamIndex):
+        yield slice(None), container.find_small(keys)
+        return
+    for run, block in container.blocks_for(keys):
+        if block.data is not None:
+            yield run, Records(block.data, *block.entries.places_of(keys[run]))
 
 
 def _is_gone(part: _Slice) -> bool:
@@ -164,44 +162,3 @@ def _is_gone(part: _Slice) -> bool:
         return part.owner.find(part.key) is None
     except CheckpointError:
         return False  # damaged, which is another matter
-
-
-def _index_stream(
-    file: RecordFile,
-    meta: SavedTensorSliceMeta,
-    verify: bool,
-    on_error: ErrorHandler,
-    records: dict[bytes, Record],
-) -> CheckpointError | None:
-    """Fill ``records``, and return the error of a stream that is cut short."""
-    keys = contents.Keys(meta)
-    found = stream.walk(file.source, after=file.first, verify=verify, on_error=on_error)
-    try:
-        for record in islice(found, len(keys) + limits.SPARE_RECORDS):
-            try:
-                _add_record(records, keys, record)
-            except CheckpointError as error:
-                on_error(add_location(error, file=file.source.name, offset=record.offset))
-        if next(found, None):
-            on_error(stream.too_many_records(file.source.name))
-    except CorruptCheckpointError as error:
-        if error.kind != "truncated":
-            raise
-        return error
-    return None
-
-
-def _add_record(records: dict[bytes, Record], keys: contents.Keys, record: Record) -> None:
-    name, extents = data.identify(record)
-    key = keys.of(name, extents)
-    if not keys.lists(name, extents):
-        record.check()  # it may be the name that is damaged
-    if (rival := records.setdefault(key, record)) is not record:
-        record.check()
-        records[key] = record
-        rival.check()
-        raise CorruptCheckpointError(
-            f"two records overlap: both hold slice {show_extents(extents)}",
-            tensor=name,
-            kind="coverage",
-        )

@@ -18,11 +18,11 @@ from ckptcodec.errors import LimitExceededError
 from ckptcodec.formats.base import FormatWriter, WriteOptions
 from ckptcodec.formats.v3 import contents, data
 from ckptcodec.storage.sink import Sink, gzipped
-from ckptcodec.tensors.slices import TensorSlice, sharing_readers
+from ckptcodec.tensors.slices import Piece, SmallTensors, sharing_readers
 from ckptcodec.wire import slice_keys
 
-#: Each record's key and value.
-Records: TypeAlias = Iterable[tuple[bytes, Value | bytes]]
+#: Each record's key and value; or for a batch, a list of each.
+Records: TypeAlias = Iterable[tuple[bytes, Value | bytes] | tuple[list[bytes], list[bytes]]]
 
 #: Protobuf's parsers stop just short of 2 GiB. TensorFlow saves nothing as large as this, so
 #: whatever it can save, we write in one piece as it does.
@@ -33,16 +33,13 @@ _MAX_ELEMENT = 16  # bytes of a complex128, which is longer than any varint
 class V3Writer(FormatWriter):
     has_slices = True
 
-    def split(self, slices: list[TensorSlice]) -> list[TensorSlice]:
-        layouts = {(part.values.dtype, part.values.shape) for part in slices}  # there are few
-        if not any(itertools.starmap(_may_be_too_large, layouts)):
-            return slices
-        return _fit_in_records(slices)
+    def split(self, pieces: list[Piece]) -> list[Piece]:
+        return _fit_in_records(pieces)
 
     def write_shard(
-        self, sink: Sink, number: int, slices: Sequence[TensorSlice], options: WriteOptions
+        self, sink: Sink, number: int, pieces: Sequence[Piece], options: WriteOptions
     ) -> list[bytes]:
-        self.write_records(sink, _records(slices), options.compression)
+        self.write_records(sink, _records(pieces), options.compression)
         return []
 
     @abstractmethod
@@ -64,7 +61,12 @@ class V3TableWriter(V3Writer):
     def write_records(self, sink: Sink, records: Records, compression: str | None) -> None:
         """The records have to be sorted by key."""
         table = TableWriter(sink, compress=bool(compression))
-        table.extend(records)
+        for record in records:
+            match record:
+                case list(keys), list(values):
+                    table.extend(keys, values)
+                case bytes(key), bytes() | Value() as value:
+                    table.add(key, value)
         table.finish()
 
 
@@ -78,15 +80,27 @@ class V3StreamWriter(V3Writer):
     def write_records(self, sink: Sink, records: Records, compression: str | None) -> None:
         with gzipped(sink) if compression else nullcontext(sink) as out:
             for _, value in records:
-                stream.write(out, value)
+                if isinstance(value, list):
+                    stream.write_many(out, value)
+                else:
+                    stream.write(out, value)
 
 
-def _records(slices: Sequence[TensorSlice]) -> Records:
-    yield b"", contents.encode(slices)
-    extents = [part.region.extents(part.shape) for part in slices]
-    keys = list(map(slice_keys.encode, [part.name.encode() for part in slices], extents))
-    for i in sorted(range(len(keys)), key=keys.__getitem__):
-        yield keys[i], data.encode(slices[i], extents[i])
+def _records(pieces: Sequence[Piece]) -> Records:
+    """Keys sort as names do, so only the slices of one tensor have to be put in order."""
+    yield b"", contents.encode(pieces)
+    for _, group in itertools.groupby(pieces, key=lambda piece: piece.names[0]):
+        keyed = {}
+        for piece in group:
+            names = list(map(str.encode, piece.names))
+            if isinstance(piece, SmallTensors):
+                ranks = [len(layout.shape) for layout in piece.layouts]
+                yield slice_keys.of_whole(names, ranks), data.encode_batch(names, piece.read())
+            else:
+                extents = piece.region.extents(piece.shape)
+                keyed[slice_keys.encode(names[0], extents)] = piece, extents
+        for key in sorted(keyed):
+            yield key, data.encode(*keyed[key])
 
 
 def _may_be_too_large(dtype: DType, shape: Shape) -> bool:
@@ -94,13 +108,13 @@ def _may_be_too_large(dtype: DType, shape: Shape) -> bool:
     return not dtype.itemsize or math.prod(shape) * _MAX_ELEMENT > MAX_RECORD // 2
 
 
-def _fit_in_records(slices: list[TensorSlice]) -> list[TensorSlice]:
-    """The slices, with any whose record would be too large cut into parts."""
-    with sharing_readers(slices) as shared:
+def _fit_in_records(pieces: list[Piece]) -> list[Piece]:
+    """The pieces, with any whose record would be too large cut into parts."""
+    with sharing_readers(pieces) as shared:
         sizes = list(map(_record_size, shared))
     fitting = []
-    for part, size in zip(slices, sizes, strict=True):
-        if size <= MAX_RECORD:
+    for part, size in zip(pieces, sizes, strict=True):
+        if size <= MAX_RECORD or isinstance(part, SmallTensors):
             fitting.append(part)
             continue
         if part.region.size <= 1:
@@ -114,8 +128,10 @@ def _fit_in_records(slices: list[TensorSlice]) -> list[TensorSlice]:
     return fitting
 
 
-def _record_size(part: TensorSlice) -> int:
+def _record_size(part: Piece) -> int:
     """0 if it certainly fits."""
-    if not _may_be_too_large(part.values.dtype, part.region.shape):
+    if isinstance(part, SmallTensors) or not _may_be_too_large(
+        part.values.dtype, part.region.shape
+    ):
         return 0
     return Value.of(data.encode(part, part.region.extents(part.shape))).size

@@ -16,7 +16,7 @@ from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Meter
 from ckptcodec.porting.matching import axes
 from ckptcodec.porting.matching.axes import Order
-from ckptcodec.tensors import arrays
+from ckptcodec.tensors import floats
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tools import numbers
 
@@ -170,7 +170,7 @@ def _worth_trying(
 
 
 def _rounded(values: Array, dtype: DType, to: DType | None) -> Array:
-    return values if to is None else arrays.rounded(values, dtype, to)[0]
+    return values if to is None else floats.rounded(values, dtype, to)[0]
 
 
 def _bits(values: Array) -> Array:

@@ -1,83 +1,138 @@
 /* The entries of a table's block. containers/block.py draws the layout. */
 
 #include "native.h"
+
+#include "columns.h"
 #include "varint.h"
 
-/* The key that shares `shared` bytes with `previous`; None unless it sorts after that. */
-static PyObject *next_key(PyObject *previous, size_t shared, const uint8_t *tail, size_t size) {
-    if (shared > (previous ? (size_t)PyBytes_Size(previous) : 0)) Py_RETURN_NONE;
-    PyObject *key = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(shared + size));
-    if (!key) return NULL;
-    if (shared) memcpy(PyBytes_AsString(key), PyBytes_AsString(previous), shared);
-    if (size) memcpy(PyBytes_AsString(key) + shared, tail, size);
-    int is_in_order = previous ? PyObject_RichCompareBool(key, previous, Py_GT) : 1;
-    if (is_in_order > 0) return key;
-    Py_DECREF(key);
-    return is_in_order ? NULL : Py_NewRef(Py_None);
+/* ---- Reading ---- */
+
+/* Whether `a` sorts after `b`. */
+static bool follows(const uint8_t *a, size_t a_size, const uint8_t *b, size_t b_size) {
+    int order = memcmp(a, b, a_size < b_size ? a_size : b_size);
+    return order ? order > 0 : a_size > b_size;
 }
 
-/* Returns 1 if the entries are sound, 0 if not, and -1 with an exception. */
-static int walk(const uint8_t *data, size_t size, size_t base, size_t budget, PyObject *entries) {
-    PyObject *key = NULL;
-    int status = 1;
-    for (size_t at = 0; at < size && status > 0;) {
-        uint64_t head[3]; /* bytes shared, bytes not shared, the value's size */
-        for (int i = 0; i < 3 && status; i++) {
+typedef struct {
+    PyObject *keys, *offsets, *sizes;
+} Entries;
+
+/* Returns 1 if the entries are valid, 0 if not, and -1 with an exception. */
+static int walk(const uint8_t *data, size_t size, size_t base, size_t budget, Entries *found) {
+    const uint8_t *last = data;
+    size_t last_size = 0;
+    for (size_t at = 0; at < size;) {
+        bool is_first = at == 0;
+        uint64_t head[3];
+        for (int i = 0; i < 3; i++) {
             int used = read_varint(data + at, size - at, &head[i]);
-            status = used > 0 && used < LONGEST;
-            at += status ? (size_t)used : 0;
+            if (used <= 0 || used == LONGEST) return 0;
+            at += (size_t)used;
         }
-        status = status && head[1] <= size - at && head[2] <= size - at - head[1] &&
-                 head[0] + head[1] <= budget;
-        if (!status) break;
-        PyObject *previous = key, *place = NULL;
-        key = next_key(previous, head[0], data + at, head[1]);
-        Py_XDECREF(previous);
-        if (key && key != Py_None) place = Py_BuildValue("nn", base + at + head[1], (size_t)head[2]);
-        status = key == Py_None ? 0 : place && !PyDict_SetItem(entries, key, place) ? 1 : -1;
-        Py_XDECREF(place);
-        budget -= head[0] + head[1];
-        at += head[1] + head[2];
+        uint64_t shared = head[0], tail = head[1], value = head[2];
+        if (tail > size - at || value > size - at - tail) return 0;
+        if (shared > last_size || shared + tail > budget) return 0;
+        if (!is_first && !follows(data + at, tail, last + shared, last_size - shared)) return 0;
+
+        PyObject *key = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(shared + tail));
+        if (!key) return -1;
+        uint8_t *bytes = (uint8_t *)PyBytes_AsString(key);
+        memcpy(bytes, last, shared);
+        memcpy(bytes + shared, data + at, tail);
+        if (!append_new(found->keys, key)) return -1;
+        if (!append_cell(found->offsets, base + at + tail)) return -1;
+        if (!append_cell(found->sizes, value)) return -1;
+        last = bytes; /* the list keeps it alive */
+        last_size = shared + tail;
+        budget -= last_size;
+        at += tail + value;
     }
-    Py_XDECREF(key);
-    return status;
+    return 1;
 }
 
 static PyObject *parse_entries(PyObject *module, PyObject *args) {
     Py_buffer data;
     Py_ssize_t base, budget;
     if (!PyArg_ParseTuple(args, "y*nn", &data, &base, &budget)) return NULL;
-    PyObject *entries = PyDict_New();
-    int status = entries ? walk(data.buf, data.len, base, budget < 0 ? 0 : budget, entries) : -1;
+    Entries found = {PyList_New(0), new_column(), new_column()};
+    PyObject *result = NULL;
+    if (found.keys && found.offsets && found.sizes) {
+        int status = walk(data.buf, data.len, base, budget < 0 ? 0 : budget, &found);
+        if (status > 0) result = PyTuple_Pack(3, found.keys, found.offsets, found.sizes);
+        if (status == 0) result = Py_NewRef(Py_None);
+    }
+    Py_XDECREF(found.keys);
+    Py_XDECREF(found.offsets);
+    Py_XDECREF(found.sizes);
     PyBuffer_Release(&data);
-    if (status > 0) return entries;
-    Py_XDECREF(entries);
-    return status ? NULL : Py_NewRef(Py_None);
+    return result;
 }
 
-static PyObject *encode_entry(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    char *text[3]; /* the last key, this key, the value */
-    Py_ssize_t size[3], shared = 0;
-    if (!require(count == 3, "this takes the last key, a key and a value")) return NULL;
-    for (int i = 0; i < 3; i++)
-        if (PyBytes_AsStringAndSize(args[i], &text[i], &size[i]) < 0) return NULL;
-    while (shared < size[0] && shared < size[1] && text[0][shared] == text[1][shared]) shared++;
+/* ---- Writing ---- */
 
-    uint8_t head[3 * LONGEST + SLACK];
-    size_t tail = (size_t)(size[1] - shared), used = write_varint(head, shared);
-    used += write_varint(head + used, tail);
-    used += write_varint(head + used, size[2]);
-    PyObject *entry = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(used + tail) + size[2]);
-    if (!entry) return NULL;
-    char *out = PyBytes_AsString(entry);
-    memcpy(out, head, used);
-    memcpy(out + used, text[1] + shared, tail);
-    memcpy(out + used + tail, text[2], size[2]);
-    return entry;
+typedef struct {
+    PyObject *keys, *values;
+    Py_ssize_t first, interval, limit;
+    Py_ssize_t stop; /* the first entry that is left for the next block */
+    size_t size;     /* of the entries */
+} Plan;
+
+static size_t restart_count(const Plan *plan, Py_ssize_t stop) {
+    return stop == plan->first ? 1 : (size_t)((stop - plan->first - 1) / plan->interval + 1);
+}
+
+static void put_u32(uint8_t *to, size_t value) { memcpy(to, &(uint32_t){(uint32_t)value}, 4); }
+
+/* With no `out`, this only fills in the plan. No Python code runs between that and the writing. */
+static bool lay_out(Plan *plan, uint8_t *out) {
+    Py_ssize_t count = PyList_Size(plan->keys), row = plan->first;
+    size_t at = 0;
+    for (Text last = {NULL, 0}, key, value; row < count; last = key) {
+        if (!text_at(plan->keys, row, &key) || !text_at(plan->values, row, &value)) return false;
+        if ((row - plan->first) % plan->interval == 0) {
+            last.size = 0;
+            if (out) put_u32(out + plan->size + 4 * ((row - plan->first) / plan->interval), at);
+        }
+        Py_ssize_t shared = 0;
+        while (shared < last.size && shared < key.size && last.bytes[shared] == key.bytes[shared])
+            shared++;
+
+        uint8_t head[3 * LONGEST + SLACK];
+        size_t tail = (size_t)(key.size - shared), used = write_varint(head, shared);
+        used += write_varint(head + used, tail);
+        used += write_varint(head + used, value.size);
+        if (out) {
+            memcpy(out + at, head, used);
+            memcpy(out + at + used, key.bytes + shared, tail);
+            memcpy(out + at + used + tail, value.bytes, value.size);
+        }
+        at += used + tail + value.size;
+        if (at + 4 * restart_count(plan, ++row) + 4 >= (size_t)plan->limit) break;
+    }
+    plan->stop = row;
+    plan->size = at;
+    return true;
+}
+
+static PyObject *encode_block(PyObject *module, PyObject *args) {
+    Plan plan;
+    if (!PyArg_ParseTuple(args, "O!O!nnn", &PyList_Type, &plan.keys, &PyList_Type, &plan.values,
+                          &plan.first, &plan.interval, &plan.limit) ||
+        !require(plan.first >= 0 && plan.interval > 0, "the start or the interval is too low") ||
+        !lay_out(&plan, NULL))
+        return NULL;
+    size_t restarts = restart_count(&plan, plan.stop);
+    PyObject *block = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(plan.size + 4 * restarts + 4));
+    if (!block) return NULL;
+    uint8_t *out = (uint8_t *)PyBytes_AsString(block);
+    put_u32(out + plan.size, 0); /* even an empty block has one restart */
+    put_u32(out + plan.size + 4 * restarts, restarts);
+    lay_out(&plan, out);
+    return Py_BuildValue("Nn", block, plan.stop);
 }
 
 SHARED PyMethodDef block_methods[] = {
     {"parse_entries", parse_entries, METH_VARARGS, NULL},
-    {"encode_entry", (PyCFunction)(void (*)(void))encode_entry, METH_FASTCALL, NULL},
+    {"encode_block", encode_block, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,41 +1,142 @@
-/* The fields of protobuf messages. */
+/* The fields of many protobuf messages, as columns. */
 
 #include "native.h"
+
+#include "columns.h"
 #include "varint.h"
 
-static PyObject *split_fields(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    char *types;
-    Py_ssize_t most;
-    Py_buffer message;
-    if (!require(count == 2, "this takes a message and its wire types") ||
-        PyBytes_AsStringAndSize(args[1], &types, &most) < 0 ||
-        PyObject_GetBuffer(args[0], &message, PyBUF_SIMPLE) < 0)
-        return NULL;
-    const uint8_t *at = message.buf, *end = at + message.len;
-    PyObject *fields = PyTuple_New(most);
-    bool is_sound = true;
-    for (Py_ssize_t i = 0; fields && i < most; i++) {
-        uint64_t value = 0;
-        if (at < end && *at == ((i + 1) << 3 | types[i]) && *at < 0x80) {
-            size_t left = (size_t)(end - ++at);
-            int used = types[i] == 5 ? (left < 4 ? 0 : 4) : read_varint(at, left, &value);
-            is_sound &= used > 0 && used < LONGEST && (types[i] != 2 || value <= left - used);
-            if (!is_sound) break;
-            if (types[i] == 5) value = load(at, 4);
-            at += used;
-        }
-        PyObject *field = types[i] == 2 ? PyBytes_FromStringAndSize((const char *)at, value)
-                                        : PyLong_FromUnsignedLongLong(value);
-        at += types[i] == 2 ? value : 0;
-        if (!field || PyTuple_SetItem(fields, i, field) < 0) Py_CLEAR(fields);
+enum { NUMBER = 0, SIZED = 2, FIXED32 = 5 }; /* wire types */
+#define MAX_TAGS 8
+
+typedef struct {
+    uint64_t value; /* a number, or where the bytes start */
+    uint64_t size;  /* of the bytes */
+} Field;
+
+/* Reads the field at `*at` and steps past it, if it has this tag and is whole and not negative. */
+static bool read_field(const uint8_t *data, size_t *at, size_t end, uint64_t tag, Field *field) {
+    uint64_t value, size = 0;
+    int used = read_varint(data + *at, end - *at, &value);
+    if (used <= 0 || value != tag || (size_t)used != varint_size(tag)) return false;
+    size_t next = *at + (size_t)used;
+    if ((tag & 7) == FIXED32) {
+        if (end - next < 4) return false;
+        value = load(data + next, 4);
+        next += 4;
+    } else {
+        used = read_varint(data + next, end - next, &value);
+        if (used <= 0 || used == LONGEST) return false;
+        next += (size_t)used;
     }
-    PyBuffer_Release(&message);
-    if (!fields || (is_sound && at == end)) return fields;
-    Py_DECREF(fields);
-    Py_RETURN_NONE;
+    if ((tag & 7) == SIZED) {
+        if (value > end - next) return false;
+        size = value;
+        value = next;
+    }
+    *field = (Field){value, size};
+    *at = next + size;
+    return true;
+}
+
+/* Fills `table`, which has two columns for each tag, and lists the rows that are irregular. */
+static bool split_each(const Py_buffer *data, const Py_buffer *offsets, const Py_buffer *sizes,
+                       const Py_buffer *tags, char *table, PyObject *irregular) {
+    size_t rows = rows_of(offsets);
+    for (size_t row = 0; row < rows; row++) {
+        Field fields[MAX_TAGS] = {{0, 0}};
+        size_t at = cell(offsets, row), size = cell(sizes, row), end = at + size;
+        bool is_regular = lies_within(at, size, data);
+        for (size_t i = 0; is_regular && i < rows_of(tags); i++)
+            read_field(data->buf, &at, end, cell(tags, i), &fields[i]);
+        if (!is_regular || at != end) {
+            memset(fields, 0, sizeof fields);
+            if (!append_new(irregular, PyLong_FromSize_t(row))) return false;
+        }
+        for (size_t i = 0; i < rows_of(tags); i++) {
+            memcpy(table + 8 * (2 * i * rows + row), &fields[i].value, 8);
+            memcpy(table + 8 * ((2 * i + 1) * rows + row), &fields[i].size, 8);
+        }
+    }
+    return true;
+}
+
+static PyObject *split_fields(PyObject *module, PyObject *args) {
+    Py_buffer data, offsets, sizes, tags;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*", &data, &offsets, &sizes, &tags)) return NULL;
+    PyObject *result = NULL, *table = NULL, *irregular = NULL;
+    if (require_same_rows(&offsets, &sizes) &&
+        require(rows_of(&tags) <= MAX_TAGS, "there are too many tags") &&
+        (table = PyBytes_FromStringAndSize(NULL, 2 * (Py_ssize_t)rows_of(&tags) * offsets.len)) &&
+        (irregular = PyList_New(0)) &&
+        split_each(&data, &offsets, &sizes, &tags, PyBytes_AsString(table), irregular))
+        result = PyTuple_Pack(2, table, irregular);
+    Py_XDECREF(table);
+    Py_XDECREF(irregular);
+    release(&data, &offsets, &sizes, &tags);
+    return result;
+}
+
+static PyObject *split_repeated(PyObject *module, PyObject *args) {
+    Py_buffer data;
+    unsigned int tag;
+    if (!PyArg_ParseTuple(args, "y*I", &data, &tag)) return NULL;
+    PyObject *result = NULL, *offsets = new_column(), *sizes = new_column();
+    bool is_well = offsets && sizes;
+    size_t at = 0;
+    for (Field field; is_well && read_field(data.buf, &at, data.len, tag, &field);)
+        is_well = append_cell(offsets, field.value) && append_cell(sizes, field.size);
+    if (is_well) result = Py_BuildValue("OOn", offsets, sizes, (Py_ssize_t)at);
+    Py_XDECREF(offsets);
+    Py_XDECREF(sizes);
+    release(&data);
+    return result;
+}
+
+/* The head, and then the numbers of one row that are not zero. */
+static PyObject *join_row(Text head, const Py_buffer *tags, const Py_buffer *table, size_t row,
+                          size_t rows) {
+    uint8_t tail[MAX_TAGS * 2 * LONGEST + SLACK];
+    size_t used = 0;
+    for (size_t i = 0; i < rows_of(tags); i++) {
+        uint64_t tag = cell(tags, i), value = cell(table, i * rows + row);
+        if (!value) continue;
+        used += write_varint(tail + used, tag);
+        if ((tag & 7) == FIXED32) {
+            memcpy(tail + used, &value, 4);
+            used += 4;
+        } else {
+            used += write_varint(tail + used, value);
+        }
+    }
+    PyObject *message = PyBytes_FromStringAndSize(NULL, head.size + (Py_ssize_t)used);
+    if (!message) return NULL;
+    memcpy(PyBytes_AsString(message), head.bytes, head.size);
+    memcpy(PyBytes_AsString(message) + head.size, tail, used);
+    return message;
+}
+
+static PyObject *join_fields(PyObject *module, PyObject *args) {
+    PyObject *heads;
+    Py_buffer tags, table;
+    if (!PyArg_ParseTuple(args, "O!y*y*", &PyList_Type, &heads, &tags, &table)) return NULL;
+    PyObject *messages = PyList_New(0);
+    size_t rows = (size_t)PyList_Size(heads);
+    if (messages && !require(rows_of(&tags) <= MAX_TAGS && rows_of(&table) == rows_of(&tags) * rows,
+                             "the table must have a column for each of a few tags"))
+        Py_CLEAR(messages);
+    for (size_t row = 0; messages && row < rows; row++) {
+        Text head;
+        if (!text_at(heads, (Py_ssize_t)row, &head) ||
+            !append_new(messages, join_row(head, &tags, &table, row, rows)))
+            Py_CLEAR(messages);
+    }
+    release(&tags, &table);
+    return messages;
 }
 
 SHARED PyMethodDef field_methods[] = {
-    {"split_fields", (PyCFunction)(void (*)(void))split_fields, METH_FASTCALL, NULL},
+    {"split_fields", split_fields, METH_VARARGS, NULL},
+    {"split_repeated", split_repeated, METH_VARARGS, NULL},
+    {"join_fields", join_fields, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -2,20 +2,23 @@
 
 #include "native.h"
 
-SHARED extern PyMethodDef block_methods[], field_methods[], packed_methods[];
+SHARED extern PyMethodDef block_methods[], cast_methods[], field_methods[], packed_methods[],
+    piece_methods[], summary_methods[];
 
 bool is_vectorised;
 
 static PyObject *use_vectors(PyObject *module, PyObject *wanted) {
 #ifdef __x86_64__
-    is_vectorised =
-        wanted == Py_True && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+    is_vectorised = wanted == Py_True && __builtin_cpu_supports("avx2") &&
+                    __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("fma");
 #endif
     return PyBool_FromLong(is_vectorised);
 }
 
 static int set_up(PyObject *module) {
-    PyMethodDef *tables[] = {block_methods, field_methods, packed_methods};
+    PyMethodDef *tables[] = {block_methods,  cast_methods,  field_methods,
+                             packed_methods, piece_methods, summary_methods};
+    prepare_crc();
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0) return -1;
     return 0;

@@ -30,12 +30,22 @@ INLINE bool require(bool condition, const char *message) {
     return condition;
 }
 
+/* Takes any number of buffers. One that was zeroed and never filled is passed over. */
+#define release(...)                                                                      \
+    do {                                                                                  \
+        Py_buffer *buffers[] = {__VA_ARGS__};                                             \
+        for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) PyBuffer_Release(buffers[i]); \
+    } while (0)
+
+SHARED void prepare_crc(void);
+SHARED uint32_t masked_crc(const uint8_t *data, size_t size);
+
 /* ---- Choosing instructions at run time ---- */
 
 SHARED extern bool is_vectorised;
 
 #ifdef __x86_64__
-#define AVX2 __attribute__((target("avx2,bmi,bmi2,lzcnt")))
+#define AVX2 __attribute__((target("avx2,bmi,bmi2,fma,lzcnt")))
 #else
 #define AVX2
 #endif

@@ -1,6 +1,7 @@
 /* Arrays of varints, as in a packed protobuf field. */
 
 #include "native.h"
+
 #include "varint.h"
 
 #define WINDOW 64 /* bytes whose ends fit in one bitmap */
@@ -154,8 +155,7 @@ static PyObject *unpack(PyObject *module, PyObject *args) {
         run_unpack(&job);
         result = job.failed ? Py_NewRef(Py_None) : Py_BuildValue("nn", job.count, job.size);
     }
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&out);
+    release(&data, &out);
     return result;
 }
 
@@ -171,8 +171,7 @@ static PyObject *pack(PyObject *module, PyObject *args) {
         run_pack(&job);
         result = PyLong_FromSize_t(job.size);
     }
-    PyBuffer_Release(&numbers);
-    PyBuffer_Release(&out);
+    release(&numbers, &out);
     return result;
 }
 

@@ -1,0 +1,63 @@
+"""Columns: one fact about each of very many things, without an object for each."""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from ckptcodec.core.lazy_numpy import Array, np
+
+#: 64-bit integers. It is no NumPy array, so that a checkpoint can be listed without NumPy.
+if TYPE_CHECKING:
+    Column: TypeAlias = array[int]
+else:
+    Column = array
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", str, bytes)
+
+
+def column(values: Iterable[int] | bytes | bytearray = ()) -> Column:
+    """Bytes are taken for the numbers' memory image."""
+    return array("q", values)
+
+
+def as_array(values: Column) -> Array:
+    """A view of it."""
+    return np.frombuffer(values, np.int64)
+
+
+def pick(items: Sequence[Item], positions: Iterable[int]) -> list[Item]:
+    if isinstance(positions, range):
+        return list(items[positions.start : positions.stop : positions.step])
+    return [items[position] for position in positions]
+
+
+def sorted_together(keys: list[Key], items: list[Item]) -> tuple[list[Key], list[Item]]:
+    """Both lists, in the order of the keys."""
+    if keys == sorted(keys):
+        return keys, items
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return pick(keys, order), pick(items, order)
+
+
+def find(ascending: list[Key], key: Key) -> int:
+    """Where ``key`` is, or -1."""
+    position = bisect_left(ascending, key)
+    return position if position < len(ascending) and ascending[position] == key else -1
+
+
+def find_all(ascending: list[Key], keys: list[Key]) -> Sequence[int]:
+    """The same for many. Keys that follow each other, as most do, take one search in all."""
+    first = bisect_left(ascending, keys[0]) if keys else 0
+    if ascending[first : first + len(keys)] == keys:
+        return range(first, first + len(keys))
+    return [find(ascending, key) for key in keys]
+
+
+def positions_array(positions: Sequence[int]) -> Array:
+    if isinstance(positions, range):
+        return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)
+    return np.asarray(positions, np.int64)

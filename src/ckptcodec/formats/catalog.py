@@ -1,0 +1,123 @@
+"""The list of a file's tensors, kept as columns. A tensor's objects are made when it is wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Self
+
+from ckptcodec.core import columns
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.tensors.layout import Layout, layout_of
+from ckptcodec.tensors.stored import StoredTensor
+
+
+class SmallReader:
+    """A format's short cuts to its small tensors, which go by the format's own row numbers.
+
+    Either may pass over any tensor, and has to pass over a damaged one. That is then read in the
+    usual way, which says what is wrong. The defaults pass over all.
+    """
+
+    def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
+        """Copy checked memory images to their ``starts``. Returns whether each was copied."""
+        return np.zeros(len(rows), bool)
+
+    def read(self, row: int, size: int) -> bytes | None:
+        """One checked memory image."""
+        return None
+
+    def order(self, rows: Array) -> Array:
+        """The positions in ``rows``, in the order in which the values are stored."""
+        return np.arange(len(rows))
+
+
+class Catalog(Mapping[str, StoredTensor]):
+    """Its names are sorted, and a tensor's position is that of its name."""
+
+    def __init__(
+        self,
+        names: list[str],
+        layouts: list[Layout],
+        make: Callable[[str, int], StoredTensor],
+        small: SmallReader | None = None,
+        rows: Sequence[int] | None = None,
+    ) -> None:
+        """``make`` takes a name and its row. By default, the rows are counted from 0."""
+        rows = range(len(names)) if rows is None else rows
+        if names != sorted(names):
+            order = sorted(range(len(names)), key=names.__getitem__)
+            names, layouts = columns.pick(names, order), columns.pick(layouts, order)
+            rows = columns.pick(rows, order)
+        self.names, self.layouts = names, layouts
+        self._rows = rows if isinstance(rows, range) else columns.column(rows)
+        self._make, self._small = make, small or SmallReader()
+        self._partitioned: dict[int, StoredTensor] = {}
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, StoredTensor]) -> Self:
+        if isinstance(tensors, cls):
+            return tensors
+        layouts = [layout_of(tensor.dtype, tensor.shape) for tensor in tensors.values()]
+        return cls(list(tensors), layouts, lambda name, row: tensors[name])
+
+    def __getitem__(self, name: str) -> StoredTensor:
+        if (position := self._find(name)) < 0:
+            raise KeyError(name)
+        return self.at(position)
+
+    def __contains__(self, name: object) -> bool:
+        return self._find(name) >= 0
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def at(self, position: int) -> StoredTensor:
+        if tensor := self._partitioned.get(position):
+            return tensor
+        tensor = self._make(self.names[position], self._rows[position])
+        if len(tensor.slices) > 1:  # it remembers how they lie
+            self._partitioned[position] = tensor
+        return tensor
+
+    def layout(self, name: str) -> Layout:
+        if (position := self._find(name)) < 0:
+            raise KeyError(name)
+        return self.layouts[position]
+
+    def positions(self, names: list[str]) -> Sequence[int]:
+        positions = columns.find_all(self.names, names)
+        if -1 in positions:
+            raise KeyError(names[positions.index(-1)])
+        return positions
+
+    def read_small(self, name: str) -> Array | None:
+        """One tensor, if there is a short cut to it."""
+        position = self._find(name)
+        if position < 0 or not (layout := self.layouts[position]).is_small:
+            return None
+        image = self._small.read(self._rows[position], layout.nbytes)
+        return np.ndarray(layout.shape, layout.dtype.numpy, image).copy() if image else None
+
+    # The methods of a SmallReader, by position.
+
+    def gather(self, positions: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
+        return self._small.gather(self._rows_at(positions), sizes, out, starts)
+
+    def read(self, position: int, size: int) -> bytes | None:
+        return self._small.read(self._rows[position], size)
+
+    def order(self, positions: Array) -> Array:
+        return self._small.order(self._rows_at(positions))
+
+    def _find(self, name: object) -> int:
+        return columns.find(self.names, name) if isinstance(name, str) else -1
+
+    def _rows_at(self, positions: Array) -> Array:
+        rows = self._rows
+        found: Array = (
+            positions + rows.start if isinstance(rows, range) else columns.as_array(rows)[positions]
+        )
+        return found

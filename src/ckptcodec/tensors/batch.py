@@ -1,0 +1,81 @@
+"""Small tensors handled together, as Python would cost more for each than its values do."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.tensors.layout import Layout
+from ckptcodec.wire import pieces
+from ckptcodec.wire.crc import Bytes
+
+MAX_BYTES = 1 << 20  # it stays in the cache from the file to the result
+_MIN_WEIGHT = 128  # however few its bytes, a tensor has a name and a result
+
+
+class Batch:
+    """The memory images of small tensors, end to end in one buffer."""
+
+    def __init__(self, layouts: Sequence[Layout], data: Bytes | None = None) -> None:
+        """Without ``data``, it is yet to be filled."""
+        self.layouts = layouts
+        self.data = memoryview(np.empty(self.sizes.sum(), np.uint8).data if data is None else data)
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.array([layout.nbytes for layout in self.layouts], np.int64)
+
+    @cached_property
+    def starts(self) -> Array:
+        return pieces.starts_of(self.sizes)
+
+    def put(self, positions: Sequence[int], images: Bytes) -> None:
+        """Fill some of the tensors from their images, which lie end to end."""
+        sizes = self.sizes[positions]
+        pieces.gather(images, pieces.starts_of(sizes), sizes, self.data, self.starts[positions])
+
+    def positions_by_type(self) -> dict[DType, list[int]]:
+        positions = defaultdict(list)
+        for position, layout in enumerate(self.layouts):
+            positions[layout.dtype].append(position)
+        return positions
+
+    def images(self) -> list[bytes]:
+        return pieces.cut(self.data, self.starts, self.sizes)
+
+    def checksums(self) -> Array:
+        """Masked."""
+        return pieces.checksums(self.data, self.starts, self.sizes)
+
+    def values(self) -> Array:
+        """All the elements as one flat array. The tensors have to be of one type."""
+        return np.frombuffer(self.data, self.layouts[0].dtype.numpy)
+
+    def counts(self) -> Array:
+        """How many of ``values`` each tensor has."""
+        return self.sizes // self.layouts[0].dtype.itemsize
+
+    def arrays(self) -> list[Array]:
+        """Copies, each owning its memory. That is fastest where equal layouts are neighbours."""
+        arrays: list[Array] = []
+        start = 0
+        for layout, run in itertools.groupby(self.layouts):
+            count = len(list(run))
+            stack = np.ndarray((count, *layout.shape), layout.dtype.numpy, self.data, start)
+            views = stack if layout.shape else (stack[i, ...] for i in range(count))
+            arrays += map(np.ndarray.copy, views)
+            start += count * layout.nbytes
+        return arrays
+
+
+def cut_up(layouts: Sequence[Layout], max_bytes: int = MAX_BYTES) -> Iterator[slice]:
+    """Where to cut a list of tensors into batches. One that is not small stands alone."""
+    sizes = np.array([layout.nbytes if layout.is_small else 0 for layout in layouts], np.int64)
+    totals, is_small = np.cumsum(np.maximum(sizes, _MIN_WEIGHT)), sizes > 0
+    is_cut = (np.diff((totals - 1) // max_bytes) > 0) | ~(is_small[1:] & is_small[:-1])
+    bounds = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(layouts)] if layouts else []
+    return itertools.starmap(slice, itertools.pairwise(bounds))

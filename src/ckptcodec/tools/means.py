@@ -1,0 +1,130 @@
+"""The weighted means of several sets' tensors, worked out as they are read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from ckptcodec.core.columns import pick
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Region
+from ckptcodec.tensors.batch import Batch
+from ckptcodec.tensors.layout import Layout
+from ckptcodec.tensors.lazy import LazyTensor, Read
+from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.tensors.tally import Tally
+from ckptcodec.tools import lookup_tables, numbers
+from ckptcodec.wire.crc import Bytes
+
+_OPPOSITE_INFINITIES = "the sum of opposite infinities"
+
+
+class Term(NamedTuple):
+    label: str
+    tensors: TensorSet
+    weight: float
+
+
+class Means(TensorSet):
+    """The mean of each floating tensor of ``terms``, and the other tensors of ``last``."""
+
+    def __init__(self, terms: Sequence[Term], last: TensorSet, left_out: Collection[str]) -> None:
+        super().__init__(dict.fromkeys(n for n in last if n not in left_out) if left_out else last)
+        self._terms, self._last = terms, last
+        #: The NaNs that have been read, by their source's label and the tensor's name.
+        self.nans: Tally[tuple[str, str]] = Tally()
+
+        # The rows of lookup tables are put in the order of the last source's.
+        self._keys_of = lookup_tables.keyed_rows(last)
+        self._tables: dict[str, list[LazyTensor]] = {}
+        for name in sorted(filter(self.__contains__, self._keys_of)):
+            if _is_averaged(last[name].dtype):
+                self._tables[name] = [self._in_last_order(term, name) for term in terms]
+            elif last[name].dtype.kind in ("int", "uint") and name.endswith("-values"):
+                for term in terms:
+                    lookup_tables.check_ids(self._in_last_order(term, name), last[name], name)
+
+    def __getitem__(self, name: str) -> LazyTensor:
+        if not _is_averaged((tensor := self._last[name]).dtype):
+            return tensor
+        tensors = self._tables.get(name) or [term.tensors[name] for term in self._terms]
+        return _Mean(name, tensors, self._terms, self.nans)
+
+    def layouts(self, names: list[str]) -> list[Layout]:
+        return self._last.layouts(names)
+
+    def read_batch(self, names: list[str]) -> Batch:
+        batch = Batch(self.layouts(names))
+        for dtype, positions in batch.positions_by_type().items():
+            batch.put(positions, self._read_together(pick(names, positions), dtype))
+        return batch
+
+    def _read_together(self, names: list[str], dtype: DType) -> Bytes:
+        if not _is_averaged(dtype):
+            return self._last.read_batch(names).data
+        if self._tables.keys().isdisjoint(names):
+            values = (term.tensors.read_batch(names).values() for term in self._terms)
+            mean, nans = _mean(values, self._terms, dtype)
+            if not nans:  # else each tensor has to count its own
+                return mean.view(np.uint8).data
+        return super().read_batch(names).data
+
+    def _in_last_order(self, term: Term, name: str) -> LazyTensor:
+        tensors, keys = term.tensors, self._keys_of[name]
+        if tensors is self._last:
+            return tensors[name]
+        return lookup_tables.reordered(tensors[name], tensors[keys], self._last[keys], keys)
+
+
+class _Mean(LazyTensor):
+    def __init__(
+        self,
+        name: str,
+        tensors: Sequence[LazyTensor],
+        terms: Sequence[Term],
+        nans: Tally[tuple[str, str]],
+    ) -> None:
+        self.dtype, self.shape = tensors[0].dtype, tensors[0].shape
+        self._name, self._tensors, self._terms, self._nans = name, tensors, terms, nans
+
+    def require_available(self) -> None:
+        for tensor in self._tensors:
+            tensor.require_available()
+
+    @contextmanager
+    def open(self, threads: int = 1) -> Iterator[Read]:
+        with ExitStack() as stack:
+            reads = [stack.enter_context(tensor.open(threads)) for tensor in self._tensors]
+            yield lambda region: self._read(reads, region)
+
+    def _read(self, reads: list[Read], region: Region) -> Array:
+        mean, nans = _mean((read(region) for read in reads), self._terms, self.dtype)
+        for label, count in nans:
+            self._nans.add((label, self._name), region, count)
+        return mean
+
+
+def _is_averaged(dtype: DType) -> bool:
+    return dtype.kind in ("float", "complex")
+
+
+def _mean(
+    arrays: Iterable[Array], terms: Sequence[Term], dtype: DType
+) -> tuple[Array, list[tuple[str, int]]]:
+    """Of one array for each term, summed in float64; and how many NaNs come from where."""
+    total, nans = None, []
+    with np.errstate(all="ignore"):
+        for term, values in zip(terms, map(numbers.widened, arrays), strict=True):
+            if count := int(np.count_nonzero(np.isnan(values))):
+                nans.append((term.label, count))
+            if term.weight != 1:
+                values *= term.weight
+            total = values if total is None else np.add(total, values, out=total)
+        assert total is not None
+        if not nans and (count := int(np.count_nonzero(np.isnan(total)))):
+            nans.append((_OPPOSITE_INFINITIES, count))
+        total /= math.fsum(term.weight for term in terms)
+        return total.astype(dtype.numpy), nans

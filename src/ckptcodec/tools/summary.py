@@ -1,0 +1,143 @@
+"""What ``stats`` learns from a run of values, and how runs add up.
+
+The C module takes the runs of ordinary values. NumPy takes the rest, or all.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.tools import histogram, numbers
+from ckptcodec.tools.histogram import Bins
+from ckptcodec.wire import native, pieces
+
+_NATIVE_FORMAT = "=2q2d" + histogram.NATIVE_FORMAT
+
+
+class Sightings(NamedTuple):
+    total: int = 0
+    first: int | None = None
+
+
+class Summary(NamedTuple):
+    size: int
+    zeros: int = 0
+    # Of the finite values, if there are any. The extremes of integers are exact.
+    bins: Bins | None = None
+    low: float = math.inf
+    high: float = -math.inf
+    mean: float = 0.0
+    std: float = 0.0
+    norm: float = 0.0
+    nans: Sightings = Sightings()
+    infs: Sightings = Sightings()
+
+    @property
+    def finite(self) -> int:
+        return self.size - self.nans.total - self.infs.total
+
+
+def of_runs(values: Array, dtype: DType, counts: Array) -> list[Summary]:
+    """``values`` is flat, and has runs of ``counts`` values end to end. None is empty."""
+    is_integer = dtype.kind not in ("float", "complex")
+    exponent, starts = histogram.least_exponent(whole_numbers=is_integer), pieces.starts_of(counts)
+    found = [
+        summary or _by_numpy(values[start : start + count], exponent)
+        for summary, start, count in zip(
+            _by_c(values, dtype, counts, exponent), starts.tolist(), counts.tolist(), strict=True
+        )
+    ]
+    if not is_integer:
+        return found
+    exact = values if dtype.module == "numpy" else values.astype(np.int8)
+    lows, highs = (each.reduceat(exact, starts).tolist() for each in (np.minimum, np.maximum))
+    return [
+        summary._replace(low=int(low), high=int(high))
+        for summary, low, high in zip(found, lows, highs, strict=True)
+    ]
+
+
+def join(runs: Sequence[Summary]) -> Summary:
+    """Of runs that follow each other."""
+    size = finite = 0
+    mean = std = 0.0
+    nans = infs = Sightings()
+    for run in runs:
+        nans, infs = _seen_later(nans, run.nans, size), _seen_later(infs, run.infs, size)
+        size, finite = size + run.size, finite + run.finite
+        if run.finite:
+            new, shift = run.finite / finite, run.mean - mean
+            parts = std * math.sqrt(1 - new), run.std * math.sqrt(new)
+            std, mean = math.hypot(*parts, shift * math.sqrt(new * (1 - new))), mean + shift * new
+    return Summary(
+        size=size,
+        zeros=sum(run.zeros for run in runs),
+        bins=histogram.join(run.bins for run in runs),
+        low=min(run.low for run in runs),
+        high=max(run.high for run in runs),
+        mean=mean,
+        std=std,
+        norm=math.hypot(*(run.norm for run in runs)),
+        nans=nans,
+        infs=infs,
+    )
+
+
+def _seen_later(old: Sightings, new: Sightings, start: int) -> Sightings:
+    if new.first is None:
+        return old
+    return Sightings(old.total + new.total, start + new.first if old.first is None else old.first)
+
+
+def _by_c(values: Array, dtype: DType, counts: Array, exponent: int) -> list[Summary | None]:
+    if not native.is_in_use or dtype.kind == "complex":
+        return [None] * len(counts)
+    rows = native.core.summaries(*numbers.for_kernel(values, dtype), counts, exponent)
+    found: list[Summary | None] = []
+    for size, row in zip(counts.tolist(), struct.iter_unpack(_NATIVE_FORMAT, rows), strict=True):
+        is_done, zeros, mean, deviations = row[:4]
+        if is_done:
+            bins, std = histogram.from_native(row[4:]), math.sqrt(deviations / size)
+            norm = math.sqrt(deviations + size * mean * mean)
+            found.append(Summary(size, zeros, bins, bins.low, bins.high, mean, std, norm))
+        else:
+            found.append(None)
+    return found
+
+
+def _by_numpy(stored: Array, exponent: int) -> Summary:
+    with np.errstate(all="ignore"):
+        wide = numbers.widened(stored)
+        values = np.abs(wide) if wide.dtype.kind == "c" else wide
+        nans = infs = Sightings()
+        if not (is_finite := np.isfinite(values)).all():
+            is_nan = np.isnan(wide)
+            nans, infs, values = (
+                _sightings(is_nan),
+                _sightings(~is_finite & ~is_nan),
+                values[is_finite],
+            )
+        if not values.size:
+            return Summary(stored.size, nans=nans, infs=infs)
+        zeros, bins = int(np.count_nonzero(values == 0)), histogram.count(values, exponent)
+        moments = _moments(values, numbers.scale_of(max(-bins.low, bins.high)))
+    return Summary(stored.size, zeros, bins, bins.low, bins.high, *moments, nans, infs)
+
+
+def _sightings(is_one: Array) -> Sightings:
+    total = int(np.count_nonzero(is_one))
+    return Sightings(total, int(is_one.argmax()) if total else None)
+
+
+def _moments(values: Array, scale: float) -> tuple[float, float, float]:
+    """The mean, the standard deviation and the norm. ``values`` is overwritten."""
+    if scale != 1:
+        values /= scale
+    norm, mean = math.sqrt(numbers.dot(values, values)), float(values.mean())
+    values -= mean  # deviations from the run's own mean lose nothing to a large offset
+    return scale * mean, scale * math.sqrt(numbers.dot(values, values) / values.size), scale * norm

@@ -1,0 +1,91 @@
+/* Many pieces of one buffer: cut out, checksummed, or checked and copied elsewhere. */
+
+#include "native.h"
+
+#include "columns.h"
+
+static const char OUTSIDE[] = "a piece lies outside its buffer";
+
+static PyObject *cut(PyObject *module, PyObject *args) {
+    Py_buffer data, offsets, sizes;
+    if (!PyArg_ParseTuple(args, "y*y*y*", &data, &offsets, &sizes)) return NULL;
+    PyObject *pieces = require_same_rows(&offsets, &sizes) ? PyList_New(0) : NULL;
+    for (size_t row = 0; pieces && row < rows_of(&offsets); row++) {
+        uint64_t offset = cell(&offsets, row), size = cell(&sizes, row);
+        if (!require(lies_within(offset, size, &data), OUTSIDE) ||
+            !append_new(pieces, PyBytes_FromStringAndSize((char *)data.buf + offset, size)))
+            Py_CLEAR(pieces);
+    }
+    release(&data, &offsets, &sizes);
+    return pieces;
+}
+
+static bool sum_each(const Py_buffer *data, const Py_buffer *offsets, const Py_buffer *sizes,
+                     char *sums) {
+    for (size_t row = 0; row < rows_of(offsets); row++) {
+        uint64_t offset = cell(offsets, row), size = cell(sizes, row);
+        if (!lies_within(offset, size, data)) return false;
+        uint64_t sum = masked_crc((uint8_t *)data->buf + offset, size);
+        memcpy(sums + 8 * row, &sum, 8);
+    }
+    return true;
+}
+
+static PyObject *checksums(PyObject *module, PyObject *args) {
+    Py_buffer data, offsets, sizes;
+    if (!PyArg_ParseTuple(args, "y*y*y*", &data, &offsets, &sizes)) return NULL;
+    PyObject *sums = NULL;
+    if (require_same_rows(&offsets, &sizes) &&
+        (sums = PyBytes_FromStringAndSize(NULL, offsets.len))) {
+        char *out = PyBytes_AsString(sums);
+        bool is_within;
+        Py_BEGIN_ALLOW_THREADS
+        is_within = sum_each(&data, &offsets, &sizes, out);
+        Py_END_ALLOW_THREADS
+        if (!require(is_within, OUTSIDE)) Py_CLEAR(sums);
+    }
+    release(&data, &offsets, &sizes);
+    return sums;
+}
+
+typedef struct {
+    Py_buffer data, offsets, sizes, out, starts, expected;
+} Gathering;
+
+static void gather_each(const Gathering *job, char *is_done) {
+    for (size_t row = 0; row < rows_of(&job->offsets); row++) {
+        uint64_t offset = cell(&job->offsets, row), size = cell(&job->sizes, row);
+        uint64_t start = cell(&job->starts, row);
+        is_done[row] = lies_within(offset, size, &job->data) && lies_within(start, size, &job->out);
+        if (!is_done[row]) continue;
+        uint8_t *copy = (uint8_t *)job->out.buf + start;
+        memmove(copy, (uint8_t *)job->data.buf + offset, size);
+        if (job->expected.obj) is_done[row] = masked_crc(copy, size) == cell(&job->expected, row);
+    }
+}
+
+static PyObject *gather(PyObject *module, PyObject *args) {
+    Gathering job = {0};
+    if (!PyArg_ParseTuple(args, "y*y*y*w*y*|y*", &job.data, &job.offsets, &job.sizes, &job.out,
+                          &job.starts, &job.expected))
+        return NULL;
+    PyObject *flags = NULL;
+    if (require_same_rows(&job.offsets, &job.sizes) &&
+        require_same_rows(&job.offsets, &job.starts) &&
+        (!job.expected.obj || require_same_rows(&job.offsets, &job.expected)) &&
+        (flags = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)rows_of(&job.offsets)))) {
+        char *is_done = PyBytes_AsString(flags);
+        Py_BEGIN_ALLOW_THREADS
+        gather_each(&job, is_done);
+        Py_END_ALLOW_THREADS
+    }
+    release(&job.data, &job.offsets, &job.sizes, &job.out, &job.starts, &job.expected);
+    return flags;
+}
+
+SHARED PyMethodDef piece_methods[] = {
+    {"cut", cut, METH_VARARGS, NULL},
+    {"checksums", checksums, METH_VARARGS, NULL},
+    {"gather", gather, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
