@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ckptcodec.wire import native
-from scripts.bench import export, growth, tools
+from scripts.bench import export, fallback, growth, scale, tools
 from scripts.bench.memory import in_new_process
 from scripts.bench.timing import milliseconds
 from scripts.bench.workloads import WORKLOADS
@@ -32,15 +32,19 @@ TARGETS = {
     "int8 v3 save": 3,
     "int64 v3 load": 1.5,
     "int64 v3 save": 1.5,
-    "many v3 load": 10,
-    "many v3 save": 1,
-    "many bundle load": 1,
-    "many bundle save": 1,
+    "many v3 load": 30,
+    "many v3 save": 3,
+    "many bundle load": 3.5,
+    "many bundle save": 3,
 }
 MAX_OVER_BARE = 1.25  # for "dense v3 load"
 MAX_GROWTH = 12
 MAX_MIB = 64
 MAX_MIB_FOR_A_TOOL = 256
+MAX_MIB_FOR_A_MILLION = 600
+MAX_MIB_FOR_STRINGS = 128
+MAX_OVER_LOAD = 4  # in CPU time, on column slices
+MAX_SECONDS_A_ROW = 1e-3
 MIN_EXPORT_RATIOS = {"time": 5, "memory": 4}
 
 
@@ -66,6 +70,7 @@ def speed(folder: Path, options: argparse.Namespace) -> Iterator[str]:
         "Ratio",
         "Target",
         "safetensors",
+        "ztensor",
         "Bare loop",
         "Extra MiB: ours",
         "TensorFlow",
@@ -81,9 +86,8 @@ def speed(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             ]
             for file in folder.glob("out*"):
                 file.unlink()
-            ours, theirs, *others = (
-                milliseconds(times.get(side)) for side in ("ours", "theirs", "safetensors", "bare")
-            )
+            sides = ("ours", "theirs", "safetensors", "ztensor", "bare")
+            ours, theirs, *others = (milliseconds(times.get(side)) for side in sides)
             mebibytes = [f"{figure:.0f}" for figure in memory] or ["", ""]
             row(label, ours, theirs, f"{ratio:.2f}", TARGETS.get(label, ""), *others, *mebibytes)
             if ratio < TARGETS.get(label, 0):
@@ -92,6 +96,53 @@ def speed(folder: Path, options: argparse.Namespace) -> Iterator[str]:
                 yield f"{label}, against the bare loop"
             if memory and memory[0] >= MAX_MIB:
                 yield f"{label}, in memory"
+
+
+def against_scripts(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    from scripts.bench import rivals
+
+    header("Job", "Ours", "The script", "Ratio", "Target")
+    for label, least, times in rivals.rows(folder, options.workloads, options.rounds):
+        ratio = times["theirs"] / times["ours"]
+        row(
+            label, milliseconds(times["ours"]), milliseconds(times["theirs"]), f"{ratio:.2f}", least
+        )
+        if ratio < least:
+            yield label
+
+
+def without_c(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    found = fallback.slowdowns(folder, min(options.rounds, 3))
+    header("Times as long", *found)
+    row("without the C module", *(f"{factor:.1f}" for factor in found.values()))
+    yield from ()  # it has no target
+
+
+def at_scale(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    header("3,000 column slices", "CPU", "Times `load`'s")
+    for label, seconds, factor in scale.column_slices(folder, min(options.rounds, 3)):
+        row(label, milliseconds(seconds), f"{factor:.1f}")
+        if factor > MAX_OVER_LOAD:
+            yield f"column slices, {label}"
+
+    header("One row", "The first", "Each later one")
+    for label, first, later in scale.single_rows(folder):
+        row(label, milliseconds(first), f"{later * 1e3:.2f} ms")
+        if later >= MAX_SECONDS_A_ROW:
+            yield f"one row, {label}"
+
+    header("Command", "100,000 tensors", "1,000,000", "Growth", "Peak MiB", "Beyond its result")
+    for line, before, after, peak, result in scale.very_many(folder):
+        times = f"{before:.2f} s", f"{after:.1f} s", f"{after / before:.1f}"
+        row(f"`{line}`", *times, f"{peak:.0f}", f"{peak - result:.0f}" if result else "")
+        if after / before > MAX_GROWTH or peak - result >= MAX_MIB_FOR_A_MILLION:
+            yield f"a million tensors, {line}"
+
+    header("Five million strings", "Time", "Peak MiB")
+    for line, seconds, peak in scale.strings(folder):
+        row(f"`{line}`", f"{seconds:.1f} s", f"{peak:.0f}")
+        if peak >= MAX_MIB_FOR_STRINGS:
+            yield f"five million strings, {line}"
 
 
 def grow(folder: Path, options: argparse.Namespace) -> Iterator[str]:
@@ -158,6 +209,9 @@ def use_cluster(folder: Path, options: argparse.Namespace) -> Iterator[str]:
 
 PARTS = {
     "speed": speed,
+    "scripts": against_scripts,
+    "fallback": without_c,
+    "scale": at_scale,
     "growth": grow,
     "tools": use_tools,
     "export": export_bert,

@@ -1,9 +1,8 @@
-"""Loading, saving and listing: ours, TensorFlow's, safetensors' and the bare loop's."""
+"""Loading, saving and listing: ours, TensorFlow's, safetensors', ztensor's and the bare loop's."""
 
 from __future__ import annotations
 
 import compileall
-import gc
 import os
 import subprocess
 import sys
@@ -13,20 +12,22 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 import tensorflow as tf
+import ztensor.numpy
 
 import ckptcodec as cc
 from scripts import oracle
 from scripts.bench import bare
-from scripts.bench.timing import Job, medians
+from scripts.bench.timing import Job, clearing, medians
 from scripts.bench.workloads import WORKLOADS, Arrays
 
-#: A job, a format, and the seconds under "ours", "theirs" and, if timed, "safetensors" and "bare".
+#: A job, a format, and the seconds under "ours", "theirs" and whichever others were timed.
 Row = tuple[str, str, dict[str, float]]
 
 
 def rows(folder: Path, workload: str, rounds: int) -> Iterator[Row]:
     arrays = WORKLOADS[workload]()
     safetensors.numpy.save_file(arrays, folder / "safetensors")
+    ztensor.numpy.save_file(arrays, folder / "ztensor")
     for format in ("v3", "bundle") if workload in ("dense", "many") else ("v3",):
         path = folder / f"{workload}-{format}"
         oracle.save(path, {name: (a, a.dtype.name) for name, a in arrays.items()}, format)
@@ -57,6 +58,12 @@ def _values_file(path: Path) -> Path:
         return Path(checkpoint.files[-1])
 
 
+def _checked_load(path: Path) -> object:
+    """ztensor checks its hashes only when it is asked to."""
+    ztensor.verify(str(path))
+    return ztensor.numpy.load_file(path, copy=True)
+
+
 def _loads(path: Path, arrays: Arrays, format: str, rounds: int, views: bool) -> dict[str, float]:
     names, file = list(arrays), _values_file(path)
     arguments = {
@@ -73,6 +80,7 @@ def _loads(path: Path, arrays: Arrays, format: str, rounds: int, views: bool) ->
     jobs: dict[str, Job] = {
         "ours": lambda: cc.load(path),
         "safetensors": lambda: safetensors.numpy.load_file(path.with_name("safetensors")),
+        "ztensor": lambda: _checked_load(path.with_name("ztensor")),
         "bare": lambda: bare.read(file),
     }
     require_same(cc.load(path), arrays)
@@ -108,16 +116,13 @@ def _saves(
                 prefix=str(path), tensor_names=names, shape_and_slices=specs, tensors=tensors
             )
 
-    def clear() -> None:
-        for file in path.parent.glob("out*"):
-            file.unlink()
-        os.sync()
-        gc.collect()
+    clear = clearing(path.parent)
 
     jobs: dict[str, Job] = {
         "ours": lambda: cc.save(path, arrays, format, durable=False),
         "theirs": theirs,
         "safetensors": lambda: safetensors.numpy.save_file(arrays, path),
+        "ztensor": lambda: ztensor.numpy.save_file(arrays, path),
         "bare": lambda: bare.write(path, content),
     }
     if durable:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +15,11 @@ Job = Callable[[], object]
 
 
 def medians(
-    jobs: Mapping[str, Job], rounds: int, before: Job = gc.collect, warm: int = 1 << 30
+    jobs: Mapping[str, Job],
+    rounds: int,
+    before: Job = gc.collect,
+    warm: int = 1 << 30,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """Run the jobs in turn, in rotating order, after one round that does not count.
 
@@ -26,11 +32,23 @@ def medians(
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             before()
             np.ones(warm, np.uint8)
-            start = time.perf_counter()
+            start = clock()
             result = jobs[name]()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(clock() - start)
             del result  # freeing it is not part of the time
     return {name: statistics.median(found[1:]) for name, found in times.items()}
+
+
+def clearing(folder: Path) -> Job:
+    """What goes before a job that writes files whose names start with "out"."""
+
+    def clear() -> None:
+        for file in folder.glob("out*"):
+            file.unlink()
+        os.sync()
+        gc.collect()
+
+    return clear
 
 
 def milliseconds(seconds: float | None) -> str:

@@ -71,14 +71,18 @@ def commands(folder: Path) -> Iterator[tuple[str, float, float]]:
         "convert a out --format v3 --cast float16",
         "average a b out",
     ):
-        words = [
-            str(folder / w) if w in ("a", "b") or w.startswith("out") else w for w in line.split()
-        ]
-        start = time.perf_counter()
-        done = subprocess.run(
-            [sys.executable, "-c", MEASURED, *words], capture_output=True, text=True
-        )
-        assert done.returncode == line.startswith("diff"), done.stderr
-        yield line, time.perf_counter() - start, float(done.stderr)
-        for file in folder.glob("out*"):
-            file.unlink()
+        yield line, *run_command(folder, line)
+
+
+def run_command(folder: Path, line: str) -> tuple[float, float]:
+    """The seconds and the peak MiB. The words a, b and out are files in ``folder``."""
+    words = [str(folder / w) if w.split(".")[0] in ("a", "b", "out") else w for w in line.split()]
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", MEASURED, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    seconds = time.perf_counter() - start
+    assert done.returncode == line.startswith("diff"), done.stderr
+    for file in folder.glob("out*"):
+        file.unlink()
+    return seconds, float(done.stderr)

@@ -40,6 +40,14 @@ def _repeat(count: int, make: Callable[[np.random.Generator], np.ndarray]) -> Ca
     return lambda: {f"t{i:05}": make(np.random.default_rng(i)) for i in range(count)}
 
 
+def trained_further(arrays: Arrays) -> Arrays:
+    """The same float32 tensors, with every value moved a little."""
+    random = np.random.default_rng(1)
+    return {
+        name: a + random.standard_normal(a.shape, np.float32) / 100 for name, a in arrays.items()
+    }
+
+
 WORKLOADS: dict[str, Callable[[], Arrays]] = {
     "dense": _dense,
     "half": _repeat(32, lambda r: r.standard_normal((1024, 2048), np.float32).astype(np.float16)),
