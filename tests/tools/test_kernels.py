@@ -51,7 +51,7 @@ def made(recipe, dtype, size):
 def test_summaries(name, counts, recipe):
     dtype, counts = BY_NAME[name], np.int64(counts)
     values = made(recipe, dtype, counts.sum())
-    in_c, in_numpy = with_and_without_c(lambda: summary.of_runs(values, dtype, counts))
+    in_c, in_numpy = with_and_without_c(lambda: list(summary.of_runs(dtype, values, counts)))
     for ours, theirs in zip(in_c, in_numpy, strict=True):
         rounded = dict.fromkeys(["mean", "std", "norm"], 0)
         assert ours._replace(**rounded) == theirs._replace(**rounded)
@@ -65,7 +65,7 @@ def test_distances(old_name, new_name, counts, old_recipe, new_recipe, tolerance
     old_type, new_type, counts = BY_NAME[old_name], BY_NAME[new_name], np.int64(counts)
     old, new = made(old_recipe, old_type, counts.sum()), made(new_recipe, new_type, counts.sum())
     comparison = Comparison(old_type, new_type, *tolerance)
-    in_c, in_numpy = with_and_without_c(lambda: comparison.of_runs(old, new, counts))
+    in_c, in_numpy = with_and_without_c(lambda: list(comparison.of_runs(old, new, counts)))
     for ours, theirs in zip(in_c, in_numpy, strict=True):
         assert (ours.changed, ours.largest, ours.bins) == (
             theirs.changed,
@@ -82,7 +82,7 @@ def test_the_c_module_takes_ordinary_runs_and_leaves_the_others():
     values, counts = np.array([1, 2, 1, math.nan, 0, 0, 1e300, 1, 1e-300, 0]), np.full(5, 2)
     dtype = BY_NAME["float64"]
     taken = [True, False, True, False, False]
-    assert list(map(bool, summary._by_c(values, dtype, counts, -1022))) == taken
+    assert list(map(bool, summary._by_c(dtype, values, counts, -1022))) == taken
     found = Comparison(dtype, dtype, 0, 0)._by_c(values, np.ones(10), counts)
     assert list(map(bool, found)) == taken
 
@@ -99,8 +99,8 @@ def test_a_difference_just_at_the_tolerance_is_judged_as_numpy_judges_it():
 def test_joined_runs_are_summed_up_as_one_run_is(name, counts, recipe):
     dtype, counts = BY_NAME[name], np.int64(counts)
     values = made(recipe, dtype, counts.sum())
-    joined = summary.join(summary.of_runs(values, dtype, counts))
-    (whole,) = summary.of_runs(values, dtype, np.int64([values.size]))
+    joined = summary.join(list(summary.of_runs(dtype, values, counts)))
+    whole = summary.of(dtype, values)
     rounded = dict.fromkeys(["mean", "std", "norm"], 0)
     assert joined._replace(**rounded) == whole._replace(**rounded)
     assert joined.norm == pytest.approx(whole.norm, 1e-11, 1e-320)

@@ -174,6 +174,12 @@ def test_gathering_pieces(data, rows):
     assert is_done == [fit and not row[3] for fit, row in zip(fits, rows, strict=True)]
 
 
+@given(st.lists(st.tuples(st.integers(-1, 2), places, places)))
+def test_the_ends_of_files(rows):
+    table = [column([row[i] for row in rows]) for i in range(3)]
+    assert_twins_agree(lambda: pieces.ends(*table))
+
+
 @given(st.lists(st.binary(max_size=100)))
 def test_cutting_and_summing_pieces(values):
     data, sizes = exact(b"".join(values)).data, np.int64(list(map(len, values)))

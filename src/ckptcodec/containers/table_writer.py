@@ -75,7 +75,7 @@ class TableWriter:
     def extend(self, keys: list[bytes], values: list[bytes]) -> None:
         """Add many entries, at much less cost than one by one."""
         sizes = list(map(operator.add, map(len, keys), map(len, values)))
-        if max(sizes, default=0) >= _OWN_BLOCK:
+        if sizes and max(sizes) >= _OWN_BLOCK:
             for key, value in zip(keys, values, strict=True):
                 self.add(key, value)
             return

@@ -29,18 +29,16 @@ def as_array(values: Column) -> Array:
     return np.frombuffer(values, np.int64)
 
 
-def pick(items: Sequence[Item], positions: Iterable[int]) -> list[Item]:
+def pick(items: list[Item], positions: Iterable[int]) -> list[Item]:
     if isinstance(positions, range):
-        return list(items[positions.start : positions.stop : positions.step])
+        return items[positions.start : positions.stop : positions.step]
     return [items[position] for position in positions]
 
 
-def sorted_together(keys: list[Key], items: list[Item]) -> tuple[list[Key], list[Item]]:
-    """Both lists, in the order of the keys."""
-    if keys == sorted(keys):
-        return keys, items
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    return pick(keys, order), pick(items, order)
+def sort_order(keys: list[Key]) -> Sequence[int]:
+    """The positions of the keys, from the least key's up."""
+    positions = range(len(keys))
+    return positions if keys == sorted(keys) else sorted(positions, key=keys.__getitem__)
 
 
 def find(ascending: list[Key], key: Key) -> int:
@@ -57,7 +55,15 @@ def find_all(ascending: list[Key], keys: list[Key]) -> Sequence[int]:
     return [find(ascending, key) for key in keys]
 
 
-def positions_array(positions: Sequence[int]) -> Array:
+def to_array(positions: Sequence[int]) -> Array:
     if isinstance(positions, range):
         return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)
     return np.asarray(positions, np.int64)
+
+
+def from_array(positions: Array) -> Sequence[int]:
+    """Positions that follow each other become a range, which ``pick`` takes at no cost."""
+    if len(positions) and (positions[1:] - positions[:-1] == 1).all():
+        return range(positions[0], positions[-1] + 1)
+    listed: list[int] = positions.tolist()
+    return listed

@@ -15,7 +15,7 @@ from ckptcodec.core.columns import Column, column, pick
 from ckptcodec.core.dtypes import DType
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.tensors.batch import Batch, cut_up
+from ckptcodec.tensors.batch import Batch, cut_up, small_sizes
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
@@ -109,27 +109,26 @@ class _Task(NamedTuple):
     is_batch: bool
 
 
-def _layouts(tensors: TensorSet, names: list[str]) -> Sequence[Layout | None]:
+def _layouts(tensors: TensorSet, names: list[str]) -> list[Layout | None]:
     """None for each name that the set lacks."""
     with suppress(KeyError):
-        return tensors.layouts(names)
+        return [*tensors.layouts(names)]
     return [tensors[name].layout() if name in tensors else None for name in names]
 
 
-def _groups(by_set: list[Sequence[Layout | None]]) -> Iterator[tuple[Sequence[int], bool, int]]:
+def _groups(by_set: list[list[Layout | None]]) -> Iterator[tuple[Sequence[int], bool, int]]:
     """The positions that make each task, whether it is a batch, and its bytes."""
-
-    def size(positions: Sequence[int]) -> int:
-        return sum(each.nbytes for layouts in by_set for each in pick(layouts, positions) if each)
 
     by_types: defaultdict[tuple[DType, ...] | None, Column] = defaultdict(column)
     for position, dtypes in enumerate(map(cache(_types_if_small), *by_set)):
         by_types[dtypes].append(position)
     for position in by_types.pop(None, ()):
-        yield [position], False, size([position])
+        layouts = filter(None, (each[position] for each in by_set))
+        yield [position], False, sum(layout.nbytes for layout in layouts)
     for positions in by_types.values():
-        for run in cut_up(cast("list[Layout]", pick(by_set[0], positions))):
-            yield positions[run], True, size(positions[run])
+        sizes = [small_sizes(cast("list[Layout]", pick(each, positions))) for each in by_set]
+        for run in cut_up(sizes[0]):
+            yield positions[run], True, sum(int(each[run].sum()) for each in sizes)
 
 
 def _types_if_small(*layouts: Layout | None) -> tuple[DType, ...] | None:

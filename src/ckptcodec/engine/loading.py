@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import compress
-from typing import cast
 
 from ckptcodec.core import columns, parallel
 from ckptcodec.core.lazy_numpy import Array, np
@@ -13,19 +10,23 @@ from ckptcodec.engine.opening import Opened
 from ckptcodec.errors import LimitExceededError
 from ckptcodec.formats.catalog import Catalog
 from ckptcodec.metrics import hooks
+from ckptcodec.storage.source import CHUNK
 from ckptcodec.tensors import reader
-from ckptcodec.tensors.batch import Batch, cut_up
+from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.stored import StoredTensor
 
 
 def load(opened: Opened, names: list[str], *, copy: bool, threads: int) -> dict[str, Array]:
     catalog = opened.contents.tensors
-    arrays: dict[str, Array | None] = dict.fromkeys(names)
-    if copy:
-        for positions in small_batches(opened, names):
-            arrays.update(_load_batch(catalog, positions))
+    positions = columns.to_array(catalog.positions(names))
+    found, is_read = np.empty(len(names), object), np.zeros(len(names), bool)
+    for indexes in catalog.batches(positions, batch_bytes(opened)) if copy else ():
+        indexes = _in_runs_of_a_layout(catalog, positions, indexes)
+        batch, is_read[indexes] = read_batch(catalog, positions[indexes])
+        found[indexes] = np.fromiter(batch.arrays(), object, len(indexes))
+    arrays: dict[str, Array] = dict(zip(names, found.tolist(), strict=True))
 
-    rest = [catalog[name] for name, array in arrays.items() if array is None]
+    rest = list(map(catalog.at, dict.fromkeys(positions[~is_read].tolist())))
     file_size = sum(source.size for source in opened.files.sources.values())
     allocated = _allocate_large(rest, budget=file_size) if copy else {}
 
@@ -36,39 +37,31 @@ def load(opened: Opened, names: list[str], *, copy: bool, threads: int) -> dict[
             arrays[tensor.name] = reader.read(tensor, ..., copy=copy, threads=threads)
 
     parallel.parallel_map(read, rest, [tensor.nbytes for tensor in rest], threads)
-    return cast("dict[str, Array]", arrays)
+    return arrays
 
 
-def small_batches(opened: Opened, names: list[str]) -> Iterator[Array]:
-    """The catalog's positions of those that are small, with neighbours in the files together."""
-    catalog = opened.contents.tensors
-    wanted = catalog.positions(names)
-    is_small = [layout.is_small for layout in columns.pick(catalog.layouts, wanted)]
-    positions = columns.positions_array(wanted)[np.array(is_small, bool)]
-    positions = positions[catalog.order(positions)]
-    read_size = max((source.read_size for source in opened.files.sources.values()), default=2)
-    for run in cut_up(columns.pick(catalog.layouts, positions.tolist()), read_size // 2):
-        yield positions[run]
+def batch_bytes(opened: Opened) -> int:
+    """Storage that is slow to answer is read in larger pieces, and so in larger batches."""
+    return max((source.read_size for source in opened.files.sources.values()), default=CHUNK) // 2
 
 
-def read_batch(catalog: Catalog, positions: Array) -> tuple[Batch, list[bool]]:
-    """Small tensors, and whether each has been read. See ``SmallReader``."""
-    batch = Batch(columns.pick(catalog.layouts, positions.tolist()))
+def read_batch(catalog: Catalog, positions: Array) -> tuple[Batch, Array]:
+    """``Catalog.read_batch``, counted in a profile as a read of each tensor."""
     with hooks.reading_together() as sizes:
-        is_read = catalog.gather(positions, batch.sizes, batch.data, batch.starts)
+        batch, is_read = catalog.read_batch(positions)
         if sizes is not None:
             names = columns.pick(catalog.names, positions[is_read].tolist())
             sizes.update(zip(names, batch.sizes[is_read].tolist(), strict=True))
-    return batch, is_read.tolist()
+    return batch, is_read
 
 
-def _load_batch(catalog: Catalog, positions: Array) -> Iterator[tuple[str, Array]]:
-    layouts = columns.pick(catalog.layouts, positions.tolist())
-    if len(set(layouts)) > 1:  # arrays are made fastest in runs of one layout
-        positions = positions[np.argsort(list(map(id, layouts)), kind="stable")]
-    batch, is_read = read_batch(catalog, positions)
-    names = columns.pick(catalog.names, positions.tolist())
-    return compress(zip(names, batch.arrays() if any(is_read) else (), strict=False), is_read)
+def _in_runs_of_a_layout(catalog: Catalog, positions: Array, indexes: Array) -> Array:
+    """That is how ``Batch.arrays`` is fastest."""
+    layouts = columns.pick(catalog.layouts, columns.from_array(positions[indexes]))
+    if layouts.count(layouts[0]) == len(layouts):
+        return indexes
+    ordered: Array = indexes[np.argsort(list(map(id, layouts)), kind="stable")]
+    return ordered
 
 
 def _allocate_large(tensors: list[StoredTensor], budget: int) -> dict[str, Array]:

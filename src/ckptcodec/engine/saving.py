@@ -51,7 +51,7 @@ def plan(target: Target, tensors: Mapping[str, LazyTensor]) -> list[Piece]:
         total = sum(layout.nbytes for layout in layouts)
         max_bytes = min(max_bytes, total // (_BATCHES_A_SHARD * target.shards) + 1)
     pieces: list[Piece] = []
-    for run in batch.cut_up(layouts, max_bytes):
+    for run in batch.cut_up(batch.small_sizes(layouts), max_bytes):
         if run.stop - run.start >= _MIN_BATCH:
             pieces.append(SmallTensors(names[run], layouts[run], given))
         else:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from ckptcodec.core import columns, tuning
 from ckptcodec.core.indexing import Index
-from ckptcodec.core.lazy_numpy import Array
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.discovery import names
 from ckptcodec.engine import loading
 from ckptcodec.engine.handle import Handle
@@ -87,8 +87,8 @@ class CheckpointTensor(LazyTensor):
 
 def _read_batch(catalog: Catalog, names: list[str]) -> Batch:
     """What the format's short cut passes over is read in the usual way."""
-    batch, is_read = loading.read_batch(catalog, columns.positions_array(catalog.positions(names)))
-    if rest := [i for i, done in enumerate(is_read) if not done]:
+    batch, is_read = loading.read_batch(catalog, columns.to_array(catalog.positions(names)))
+    if rest := np.flatnonzero(~is_read).tolist():
         arrays = (reader.read(catalog[names[i]], ..., copy=True, threads=1) for i in rest)
         batch.put(rest, b"".join([array.tobytes() for array in arrays]))
     return batch
@@ -136,8 +136,8 @@ class StoredSet(TensorSet):
 
     def read(self, name: str, index: Index = ..., *, copy: bool = True) -> Array:
         """For a name that a user has given."""
-        is_plain = index is ... and copy and not (self._is_closed or hooks.is_on())
-        if is_plain and (small := self._catalog.read_small(name)) is not None:
+        is_plain = index is ... and copy and type(name) is str and not self._is_closed
+        if is_plain and not hooks.is_on() and (small := self._catalog.read_small(name)) is not None:
             return small
         with self.reading():
             return reader.read(self.stored(name), index, copy=copy, threads=self.threads)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Self
 
 from ckptcodec.core import columns
 from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.tensors.batch import Batch, cut_up, small_sizes
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.stored import StoredTensor
 
@@ -44,10 +46,9 @@ class Catalog(Mapping[str, StoredTensor]):
     ) -> None:
         """``make`` takes a name and its row. By default, the rows are counted from 0."""
         rows = range(len(names)) if rows is None else rows
-        if names != sorted(names):
-            order = sorted(range(len(names)), key=names.__getitem__)
+        if not isinstance(order := columns.sort_order(names), range):
             names, layouts = columns.pick(names, order), columns.pick(layouts, order)
-            rows = columns.pick(rows, order)
+            rows = [rows[position] for position in order]
         self.names, self.layouts = names, layouts
         self._rows = rows if isinstance(rows, range) else columns.column(rows)
         self._make, self._small = make, small or SmallReader()
@@ -93,9 +94,25 @@ class Catalog(Mapping[str, StoredTensor]):
             raise KeyError(names[positions.index(-1)])
         return positions
 
+    @cached_property
+    def small_sizes(self) -> Array:
+        return small_sizes(self.layouts)
+
+    def read_batch(self, positions: Array) -> tuple[Batch, Array]:
+        """Small tensors, and whether each has been read. See ``SmallReader``."""
+        layouts = columns.pick(self.layouts, columns.from_array(positions))
+        batch = Batch(layouts, sizes=self.small_sizes[positions])
+        return batch, self.gather(positions, batch.sizes, batch.data, batch.starts)
+
+    def batches(self, positions: Array, max_bytes: int) -> Iterator[Array]:
+        """The indexes in ``positions`` of the small tensors, neighbours in the files together."""
+        indexes = np.flatnonzero(self.small_sizes[positions])
+        indexes = indexes[self.order(positions[indexes])]
+        return (indexes[run] for run in cut_up(self.small_sizes[positions[indexes]], max_bytes))
+
     def read_small(self, name: str) -> Array | None:
         """One tensor, if there is a short cut to it."""
-        position = self._find(name)
+        position = columns.find(self.names, name)
         if position < 0 or not (layout := self.layouts[position]).is_small:
             return None
         image = self._small.read(self._rows[position], layout.nbytes)

@@ -143,10 +143,12 @@ class FileSource(Source):
         self.held.add(self)
 
     def read(self, offset: int, size: int) -> bytes:
-        self.require(offset, size)
-        if not hasattr(os, "pread"):
+        if not (hasattr(os, "pread") and 0 <= offset <= offset + size <= self.size):
             return super().read(offset, size)
-        with hooks.transfer(size):
+        if hooks.is_on():  # else the hook would take a third as long as a small read
+            with hooks.transfer(size):
+                data = os.pread(self._file.fileno(), size, offset)
+        else:
             data = os.pread(self._file.fileno(), size, offset)
         if len(data) < size:
             return super().read(offset, size)

@@ -20,14 +20,13 @@ _MIN_WEIGHT = 128  # however few its bytes, a tensor has a name and a result
 class Batch:
     """The memory images of small tensors, end to end in one buffer."""
 
-    def __init__(self, layouts: Sequence[Layout], data: Bytes | None = None) -> None:
-        """Without ``data``, it is yet to be filled."""
+    def __init__(
+        self, layouts: list[Layout], data: Bytes | None = None, sizes: Array | None = None
+    ) -> None:
+        """Without ``data``, it is yet to be filled. ``sizes`` are those of the layouts."""
         self.layouts = layouts
+        self.sizes = small_sizes(layouts) if sizes is None else sizes
         self.data = memoryview(np.empty(self.sizes.sum(), np.uint8).data if data is None else data)
-
-    @cached_property
-    def sizes(self) -> Array:
-        return np.array([layout.nbytes for layout in self.layouts], np.int64)
 
     @cached_property
     def starts(self) -> Array:
@@ -72,10 +71,14 @@ class Batch:
         return arrays
 
 
-def cut_up(layouts: Sequence[Layout], max_bytes: int = MAX_BYTES) -> Iterator[slice]:
-    """Where to cut a list of tensors into batches. One that is not small stands alone."""
-    sizes = np.array([layout.nbytes if layout.is_small else 0 for layout in layouts], np.int64)
+def small_sizes(layouts: list[Layout]) -> Array:
+    """The bytes of each that is small, and 0 for each of the others."""
+    return np.fromiter([layout.small_size for layout in layouts], np.int64, len(layouts))
+
+
+def cut_up(sizes: Array, max_bytes: int = MAX_BYTES) -> Iterator[slice]:
+    """Where to cut into batches, given ``small_sizes``. A tensor that is not small stands alone."""
     totals, is_small = np.cumsum(np.maximum(sizes, _MIN_WEIGHT)), sizes > 0
     is_cut = (np.diff((totals - 1) // max_bytes) > 0) | ~(is_small[1:] & is_small[:-1])
-    bounds = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(layouts)] if layouts else []
+    bounds = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(sizes)] if len(sizes) else []
     return itertools.starmap(slice, itertools.pairwise(bounds))

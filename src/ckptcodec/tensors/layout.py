@@ -18,7 +18,7 @@ class Layout:
     ``layout_of`` mostly gives equal layouts as one object. Nothing but speed may depend on that.
     """
 
-    __slots__ = ("dtype", "is_small", "nbytes", "shape", "size")
+    __slots__ = ("dtype", "is_small", "nbytes", "shape", "size", "small_size")
 
     def __init__(self, dtype: DType, shape: Shape, has_slices: bool = False) -> None:
         """``has_slices`` says that it is to be written as several."""
@@ -28,6 +28,7 @@ class Layout:
         self.nbytes = self.size * dtype.itemsize
         #: Whether it can go in a batch.
         self.is_small = 0 < self.nbytes <= SMALL and len(shape) <= _MAX_RANK and not has_slices
+        self.small_size = self.nbytes if self.is_small else 0
 
 
 layout_of = lru_cache(maxsize=4096)(Layout)

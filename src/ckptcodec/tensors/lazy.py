@@ -146,7 +146,7 @@ class LazyTensor(ABC):
             yield from self._chunks(max_elements, threads)
 
 
-def read_batch(tensors: Sequence[LazyTensor]) -> Batch:
+def read_batch(tensors: list[LazyTensor]) -> Batch:
     """The checked values of small tensors, from wherever they are."""
     groups: defaultdict[Hashable, list[int]] = defaultdict(list)
     for position, tensor in enumerate(tensors):

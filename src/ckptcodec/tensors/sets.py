@@ -85,14 +85,16 @@ class _Arrays(TensorSet):
     """The caller's values. Plain arrays of numbers stay as they are until they are asked for."""
 
     def __init__(self, values: dict[str, Any]) -> None:
-        ndarray = np.ndarray
-        self._layouts: dict[str, Any] = {
-            name: _plain_layout(value.dtype, value.shape) if type(value) is ndarray else None
-            for name, value in values.items()
-        }
-        for name in [name for name, layout in self._layouts.items() if layout is None]:
-            values[name] = tensor = as_lazy_tensor(name, values[name])
-            self._layouts[name] = tensor.layout()
+        self._layouts: dict[str, Layout] = {}
+        ndarray, numpy, shape, layout = np.ndarray, None, None, None
+        for name, value in values.items():
+            if type(value) is not ndarray:
+                layout = numpy = None
+            elif value.dtype is not numpy or value.shape != shape:  # most are like the one before
+                layout = _plain_layout(numpy := value.dtype, shape := value.shape)
+            if layout is None:
+                values[name] = as_lazy_tensor(name, value)
+            self._layouts[name] = layout or values[name].layout()
         super().__init__(values)
 
     def __getitem__(self, name: str) -> LazyTensor:

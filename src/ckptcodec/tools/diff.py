@@ -164,11 +164,8 @@ class _Judge:
         comparison = Comparison(old.dtype, new.dtype, self.atol, self.rtol)
         step = numbers.chunk_elements(old.dtype, new.dtype)
 
-        def measure(a: Array, b: Array) -> Distance:
-            return comparison.of_runs(a, b, np.array([a.size], np.int64))[0]
-
         def measure_if_changed(a: Array, b: Array) -> Distance | None:
-            return None if _have_same_bits(a, b) else measure(a, b)
+            return None if _have_same_bits(a, b) else comparison.of(a, b)
 
         if not is_retyped:
             chunks = map_chunks(measure_if_changed, [old, new], step, threads)
@@ -178,7 +175,7 @@ class _Judge:
             if len(changed) == len(chunks):
                 return distance.join(changed)
         # The chunks that are alike count too, towards the norms and the histogram.
-        return distance.join(map_chunks(measure, [old, new], step, threads))
+        return distance.join(map_chunks(comparison.of, [old, new], step, threads))
 
 
 def are_identical(old: LazyTensor, new: LazyTensor) -> bool:

@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.tools import histogram, numbers
 from ckptcodec.tools.histogram import Bins
-from ckptcodec.wire import native, pieces
+from ckptcodec.wire import native
 
 _NATIVE_FORMAT = "=2q5d" + histogram.NATIVE_FORMAT
 _UINT64_LIMIT = 2.0**64
@@ -71,13 +72,15 @@ class Comparison:
     atol: float
     rtol: float
 
-    def of_runs(self, old: Array, new: Array, counts: Array) -> list[Distance]:
+    def of(self, old: Array, new: Array) -> Distance:
+        return next(self.of_runs(old, new, np.array([old.size], np.int64)))
+
+    def of_runs(self, old: Array, new: Array, counts: Array) -> Iterator[Distance]:
         """The arrays are flat, and have runs of ``counts`` values end to end. None is empty."""
-        runs = zip(pieces.starts_of(counts).tolist(), counts.tolist(), strict=True)
-        return [
-            found or self._by_numpy(old[start : start + count], new[start : start + count])
-            for found, (start, count) in zip(self._by_c(old, new, counts), runs, strict=True)
-        ]
+        start = 0
+        for found, count in zip(self._by_c(old, new, counts), counts.tolist(), strict=True):
+            yield found or self._by_numpy(old[start : start + count], new[start : start + count])
+            start += count
 
     @property
     def _is_exact(self) -> bool:
@@ -87,25 +90,15 @@ class Comparison:
     def _exponent(self) -> int:
         return histogram.least_exponent(whole_numbers=self._is_exact)
 
-    def _by_c(self, old: Array, new: Array, counts: Array) -> list[Distance | None]:
+    def _by_c(self, old: Array, new: Array, counts: Array) -> Iterator[Distance | None]:
         is_exact, kinds = self._is_exact, (self.old_type.kind, self.new_type.kind)
         if not native.is_in_use or "complex" in kinds or (is_exact and _are_huge(old, new)):
-            return [None] * len(counts)
+            return repeat(None, len(counts))
         is_wide = numbers.needs_float64(self.old_type) or numbers.needs_float64(self.new_type)
         first = numbers.for_kernel(old, self.old_type, is_wide)
         second = numbers.for_kernel(new, self.new_type, is_wide)
         rows = native.core.distances(*first, *second, counts, self._exponent, self.atol, self.rtol)
-        found: list[Distance | None] = []
-        for row in struct.iter_unpack(_NATIVE_FORMAT, rows):
-            is_done, changed, total, squares, old_squares, new_squares, dot = row[:7]
-            if not is_done:
-                found.append(None)
-                continue
-            bins, a, b = histogram.from_native(row[7:]), old_squares**0.5, new_squares**0.5
-            largest, cosine = max(abs(bins.low), abs(bins.high)), dot / (a * b) if a and b else 0.0
-            largest = int(largest) if is_exact else largest
-            found.append(Distance(changed, largest, total, bins, squares**0.5, a, b, cosine))
-        return found
+        return map(_from_native, struct.iter_unpack(_NATIVE_FORMAT, rows), repeat(is_exact))
 
     def _by_numpy(self, old: Array, new: Array) -> Distance:
         with np.errstate(all="ignore"):
@@ -161,6 +154,25 @@ class Comparison:
 
     def _tolerance(self, old: Array) -> Array | float:
         return self.atol + self.rtol * np.abs(old) if self.rtol else self.atol
+
+
+def _from_native(row: tuple[Any, ...], is_exact: bool) -> Distance | None:
+    is_done, changed, total, squares, old_squares, new_squares, dot = row[:7]
+    if not is_done:
+        return None
+    bins, old, new = histogram.from_native(row[7:]), math.sqrt(old_squares), math.sqrt(new_squares)
+    largest = abs(bins.low if -bins.low > bins.high else bins.high)
+    cosine = dot / (old * new) if old and new else 0.0
+    return Distance(
+        changed,
+        int(largest) if is_exact else largest,
+        total,
+        bins,
+        math.sqrt(squares),
+        old,
+        new,
+        cosine,
+    )
 
 
 def _are_huge(*integers: Array) -> bool:

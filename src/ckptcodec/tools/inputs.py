@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
-from itertools import chain, groupby
+from itertools import chain
 from typing import TypeAlias
 
 from ckptcodec.engine.stored_set import StoredSet
@@ -45,7 +45,7 @@ def select(sets: Sequence[TensorSet], include: Globs, exclude: Globs) -> list[st
 
     A glob is tried against the key and against the variable's own name.
     """
-    names = [name for name, _ in groupby(sorted(chain(*sets)))]
+    names = sorted(dict.fromkeys(chain(*sets)))
     include, exclude = as_list(include), as_list(exclude)
     if not include and not exclude:
         return names

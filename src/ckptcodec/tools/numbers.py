@@ -13,7 +13,7 @@ from ckptcodec.wire import native
 #: Elements worked on at a time, so that a few float64 copies of them stay in the cache.
 CHUNK_ELEMENTS = 1 << 17
 
-_KERNEL_FACTOR = 2
+_KERNEL_FACTOR = 4
 _SAFE = 2.0**480  # between this and its inverse, sums of squares neither overflow nor vanish
 
 

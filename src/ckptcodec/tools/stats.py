@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 
-from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.lazy_numpy import np
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
 from ckptcodec.engine.progress import Progress
@@ -75,16 +76,15 @@ def _describe(name: str, tensors: SameName, threads: int) -> TensorStats:
             pass
         return TensorStats(dtype.name, tensor.shape)
 
-    def of_chunk(values: Array) -> Summary:
-        return summary.of_runs(values, dtype, np.array([values.size], np.int64))[0]
-
-    chunks = map_chunks(of_chunk, [tensor], numbers.chunk_elements(dtype), threads)
+    chunks = map_chunks(
+        partial(summary.of, dtype), [tensor], numbers.chunk_elements(dtype), threads
+    )
     return _stats(tensor.layout(), summary.join(chunks))
 
 
 def _describe_batch(names: list[str], batches: list[Batch]) -> list[TensorStats]:
     (batch,) = batches
-    found = summary.of_runs(batch.values(), batch.layouts[0].dtype, batch.counts())
+    found = summary.of_runs(batch.layouts[0].dtype, batch.values(), batch.counts())
     return list(map(_stats, batch.layouts, found))
 
 

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
@@ -42,24 +43,28 @@ class Summary(NamedTuple):
         return self.size - self.nans.total - self.infs.total
 
 
-def of_runs(values: Array, dtype: DType, counts: Array) -> list[Summary]:
+def of(dtype: DType, values: Array) -> Summary:
+    return next(of_runs(dtype, values, np.array([values.size], np.int64)))
+
+
+def of_runs(dtype: DType, values: Array, counts: Array) -> Iterator[Summary]:
     """``values`` is flat, and has runs of ``counts`` values end to end. None is empty."""
     is_integer = dtype.kind not in ("float", "complex")
     exponent, starts = histogram.least_exponent(whole_numbers=is_integer), pieces.starts_of(counts)
-    found = [
+    found = (
         summary or _by_numpy(values[start : start + count], exponent)
         for summary, start, count in zip(
-            _by_c(values, dtype, counts, exponent), starts.tolist(), counts.tolist(), strict=True
+            _by_c(dtype, values, counts, exponent), starts.tolist(), counts.tolist(), strict=True
         )
-    ]
+    )
     if not is_integer:
         return found
     exact = values if dtype.module == "numpy" else values.astype(np.int8)
     lows, highs = (each.reduceat(exact, starts).tolist() for each in (np.minimum, np.maximum))
-    return [
+    return (
         summary._replace(low=int(low), high=int(high))
         for summary, low, high in zip(found, lows, highs, strict=True)
-    ]
+    )
 
 
 def join(runs: Sequence[Summary]) -> Summary:
@@ -94,20 +99,20 @@ def _seen_later(old: Sightings, new: Sightings, start: int) -> Sightings:
     return Sightings(old.total + new.total, start + new.first if old.first is None else old.first)
 
 
-def _by_c(values: Array, dtype: DType, counts: Array, exponent: int) -> list[Summary | None]:
+def _by_c(dtype: DType, values: Array, counts: Array, exponent: int) -> Iterator[Summary | None]:
     if not native.is_in_use or dtype.kind == "complex":
-        return [None] * len(counts)
+        return repeat(None, len(counts))
     rows = native.core.summaries(*numbers.for_kernel(values, dtype), counts, exponent)
-    found: list[Summary | None] = []
-    for size, row in zip(counts.tolist(), struct.iter_unpack(_NATIVE_FORMAT, rows), strict=True):
-        is_done, zeros, mean, deviations = row[:4]
-        if is_done:
-            bins, std = histogram.from_native(row[4:]), math.sqrt(deviations / size)
-            norm = math.sqrt(deviations + size * mean * mean)
-            found.append(Summary(size, zeros, bins, bins.low, bins.high, mean, std, norm))
-        else:
-            found.append(None)
-    return found
+    return map(_from_native, struct.iter_unpack(_NATIVE_FORMAT, rows), counts.tolist())
+
+
+def _from_native(row: tuple[Any, ...], size: int) -> Summary | None:
+    is_done, zeros, mean, deviations = row[:4]
+    if not is_done:
+        return None
+    bins = histogram.from_native(row[4:])
+    std, norm = math.sqrt(deviations / size), math.sqrt(deviations + size * mean * mean)
+    return Summary(size, zeros, bins, bins.low, bins.high, mean, std, norm)
 
 
 def _by_numpy(stored: Array, exponent: int) -> Summary:

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.core import tuning
-from ckptcodec.core.columns import pick
-from ckptcodec.core.lazy_numpy import Array
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
 from ckptcodec.engine import jobs, loading, object_graph
 from ckptcodec.engine.handle import Handle
@@ -39,7 +38,6 @@ from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.source import written_to
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors import reader
-from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.stored import ErrorContext, StoredSlice, StoredTensor
 
 _STEP = 1 << 24  # values between two reports of progress
@@ -145,17 +143,14 @@ def _check_all_values(
 ) -> list[CheckpointError]:
     """Small tensors are checked in batches, and the others a slice at a time."""
     catalog, errors = opened.contents.tensors, []
-    items: list[Array | _Slice] = []
-    sizes = []
-    for positions in loading.small_batches(opened, catalog.names):
-        items.append(positions)
-        sizes.append(sum(each.nbytes for each in pick(catalog.layouts, positions.tolist())))
-    for position, layout in enumerate(catalog.layouts):
-        if not layout.is_small:
-            tensor = catalog.at(position)
-            errors += _check_layout(opened, tensor)
-            items += (_Slice(position, number) for number in range(len(tensor.slices)))
-            sizes += (part.region.size * tensor.dtype.itemsize for part in tensor.slices)
+    batches = list(catalog.batches(np.arange(len(catalog)), loading.batch_bytes(opened)))
+    items: list[Array | _Slice] = [*batches]
+    sizes = [int(catalog.small_sizes[positions].sum()) for positions in batches]
+    for position in np.flatnonzero(catalog.small_sizes == 0).tolist():
+        tensor = catalog.at(position)
+        errors += _check_layout(opened, tensor)
+        items += (_Slice(position, number) for number in range(len(tensor.slices)))
+        sizes += (part.region.size * tensor.dtype.itemsize for part in tensor.slices)
     threads = tuning.thread_count(options.threads, is_remote=not path.store.is_local)
     check = partial(_check_item, Handle.of(opened))
     for found in jobs.run(check, items, sizes, replace(options, threads=threads)):
@@ -181,9 +176,8 @@ def _check_item(
 
 def _doubtful(catalog: Catalog, positions: Array) -> list[int]:
     """Those of a batch that do not plainly pass."""
-    batch = Batch(pick(catalog.layouts, positions.tolist()))
     with suppress(OSError):  # it will come again, and be traced to its tensors
-        positions = positions[~catalog.gather(positions, batch.sizes, batch.data, batch.starts)]
+        positions = positions[~catalog.read_batch(positions)[1]]
     doubtful: list[int] = positions.tolist()
     return doubtful
 

@@ -38,6 +38,7 @@ def join_fields(heads: list[bytes], tags: Any, table: Any, /) -> list[bytes]:
 
 # c/pieces.c and c/crc.c; wire/pieces.py
 
+def ends(files: Any, offsets: Any, sizes: Any, /) -> dict[int, int]: ...
 def cut(data: Any, offsets: Any, sizes: Any, /) -> list[bytes]: ...
 def checksums(data: Any, offsets: Any, sizes: Any, /) -> bytes:
     """A column of masked CRCs."""

@@ -18,6 +18,17 @@ def starts_of(sizes: Array) -> Array:
     return starts
 
 
+def ends(files: Column, offsets: Column, sizes: Column) -> dict[int, int]:
+    """How long each of several files has to be to hold its pieces, if it needs any bytes."""
+    if native.is_in_use:
+        return native.core.ends(files, offsets, sizes)
+    found: dict[int, int] = {}
+    for file, offset, size in zip(files, offsets, sizes, strict=True):
+        if offset + size > found.get(file, 0):
+            found[file] = offset + size
+    return found
+
+
 def cut(data: Bytes, offsets: Numbers, sizes: Numbers) -> list[bytes]:
     if native.is_in_use:
         return native.core.cut(data, offsets, sizes)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from operator import add
 
 from ckptcodec.core import limits
 from ckptcodec.errors import (
@@ -23,7 +21,7 @@ from ckptcodec.storage.cursor import Checksum, Cursor
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.source import Source
 from ckptcodec.storage.store import StorePath
-from ckptcodec.wire import slice_keys
+from ckptcodec.wire import pieces, slice_keys
 
 # How the index is tried against a data file, once one checksum has failed.
 _SAMPLE = 16
@@ -42,7 +40,8 @@ class DataFiles:
         self._sources = {
             shard: files.open(path) for shard, path in enumerate(self._paths) if path.is_file()
         }
-        self._needed = self._measure()
+        self._needed = pieces.ends(entries.shards, entries.offsets, entries.sizes)
+        self._require_little_sharing()
         self._diagnoses: dict[int, CheckpointError | None] = {}
         self._placeholders = {
             shard
@@ -108,16 +107,6 @@ class DataFiles:
                 on_error(
                     CorruptCheckpointError(message, file=source.name, offset=needed, kind="size")
                 )
-
-    def _measure(self) -> dict[int, int]:
-        """How long each file must be."""
-        index = self._entries
-        needed: defaultdict[int, int] = defaultdict(int)
-        for shard, end in zip(index.shards, map(add, index.offsets, index.sizes), strict=True):
-            if end > needed[shard]:
-                needed[shard] = end
-        self._require_little_sharing()
-        return {shard: end for shard, end in needed.items() if end}
 
     def _require_little_sharing(self) -> None:
         index, sizes = self._entries, {shard: each.size for shard, each in self._sources.items()}

@@ -94,7 +94,9 @@ class Index:
         data = block.data or b""  # of a block that stays in its file, none is regular
         (numbers, shapes, *places), irregular = fields.split(data, offsets, sizes, TAGS)
         layouts = list(map(self._layout, numbers.values, pieces.cut(data, *shapes)))
-        unusual = {*irregular, *(i for i, layout in enumerate(layouts) if layout is None)}
+        unusual = set(irregular)
+        if not all(layouts):
+            unusual.update(i for i, layout in enumerate(layouts) if layout is None)
         if keys[:1] == [b""]:  # the header
             unusual.add(0)
 
@@ -127,7 +129,7 @@ class Index:
 
     def _extend(self, keys: list[bytes], layouts: list[Layout], places: list[Column]) -> None:
         self.slice_rows.update(zip(keys[: bisect_left(keys, b"\1")], count(len(self))))
-        self.names += [key.decode("utf-8", "surrogateescape") for key in keys]
+        self.names += map(bytes.decode if b"".join(keys).isascii() else name_of, keys)
         self.layouts += layouts
         ours = self.shards, self.offsets, self.sizes, self.checksums
         for old, new in zip(ours, places, strict=True):

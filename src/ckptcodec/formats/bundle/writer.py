@@ -80,7 +80,8 @@ class BundleWriter(FormatWriter):
 
         table = TableWriter(sink, compress=bool(options.compression))
         table.add(b"", encode_header(len(shards)))
-        table.extend(*columns.sorted_together(keys, values))
+        order = columns.sort_order(keys)
+        table.extend(columns.pick(keys, order), columns.pick(values, order))
         table.finish()
 
 

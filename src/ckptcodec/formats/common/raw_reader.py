@@ -45,7 +45,7 @@ class RawReader(SmallReader):
         is_done, files = np.zeros(len(rows), bool), self._files_of(rows)
         offsets, order = as_array(self.offsets)[rows], self.order(rows)
         is_plausible = (as_array(self.sizes)[rows] == sizes) & (offsets >= 0)
-        for file in self.sources.keys() & files.tolist():
+        for file in self.sources.keys() & np.unique(files).tolist():
             source = self.sources[file]
             is_here = is_plausible & (files == file) & (offsets <= source.size - sizes)
             chosen = order[is_here[order]]

@@ -39,18 +39,18 @@ class RecordReader(SmallReader):
         self._names, self._listings, self._find = names, listings, find
 
     def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
-        is_done, wanted = np.zeros(len(rows), bool), rows.tolist()
+        is_done, wanted = np.zeros(len(rows), bool), columns.from_array(rows)
         names = list(map(str.encode, columns.pick(self._names, wanted)))
         listings = columns.pick(self._listings, wanted)
         keys = keys_of(names, listings)
-        order = sorted(range(len(keys)), key=keys.__getitem__)
+        order = columns.sort_order(keys)
         for run, records in self._find(columns.pick(keys, order)):
             listed = columns.pick(listings, order[run])
             tensors, is_match = _open(records, columns.pick(names, order[run]), listed)
             for dtype, is_of_type in _by_type(listed).items():
                 offsets, lengths = _values(records.data, tensors, dtype)
                 is_wanted = is_match & is_of_type & (lengths > 0)
-                chosen = np.array(order[run])[is_wanted]
+                chosen = columns.to_array(order[run])[is_wanted]
                 place = records.data, offsets[is_wanted], lengths[is_wanted]
                 is_done[chosen] = _copy(*place, dtype, sizes[chosen], out, starts[chosen])
         return is_done

@@ -9,10 +9,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import ClassVar
+from operator import add, sub
+from typing import ClassVar, cast
 
 from ckptcodec.containers.record import Record
 from ckptcodec.core import dtypes, limits
+from ckptcodec.core.columns import column
 from ckptcodec.core.regions import Extents, Region
 from ckptcodec.errors import (
     CheckpointError,
@@ -136,8 +138,13 @@ def decode(record: Bytes, capacity: int, on_error: ErrorHandler) -> dict[str, Li
     messages.check_versions(versions)
 
     decoded = {encoded: _decode_listing(tensor) for encoded, tensor in parsed.items()}
-    listings: dict[str, Listing] = {}
-    for name, found in zip(names, map(decoded.__getitem__, encodings), strict=True):
+    listed = list(map(decoded.__getitem__, encodings))
+    if all(isinstance(each, Listing) for each in decoded.values()):
+        listings = cast("dict[str, Listing]", dict(zip(names, listed, strict=True)))
+        if len(listings) == len(names):
+            return listings
+    listings = {}
+    for name, found in zip(names, listed, strict=True):
         if not isinstance(found, Listing):
             on_error(add_location(copy.copy(found), tensor=name))
         elif (old := listings.get(name)) is None:
@@ -169,18 +176,21 @@ def _names_apart(meta: Bytes, tensors: Field) -> tuple[list[str], list[bytes]]:
     for first in range(0, len(tensors.values), _TENSORS_AT_A_TIME):
         offsets, sizes = (each[first : first + _TENSORS_AT_A_TIME] for each in tensors)
         name = fields.split(meta, offsets, sizes, _TENSOR_TAGS)[0][0]
-        texts, rests = cut(meta, *name), cut(meta, offsets, sizes)
-        for text, start, offset, rest in zip(texts, name.values, offsets, rests, strict=True):
-            if text and text.isascii():
-                names.append(text.decode())
-                rest = rest[start - offset + len(text) :]
-            else:  # or it is irregular, as one with several slices is
-                tensor = messages.parse(SavedSliceMeta, rest)
-                names.append(tensor.name)
-                tensor.name = ""
-                rest = tensor.SerializeToString()
-            encodings.append(known.setdefault(rest, rest))
+        texts, starts = cut(meta, *name), column(map(add, *name))
+        if all(texts) and b"".join(texts).isascii():
+            names += map(bytes.decode, texts)
+            rests = cut(meta, starts, column(map(sub, map(add, offsets, sizes), starts)))
+        else:  # or one is irregular, as one with several slices is
+            parsed = [messages.parse(SavedSliceMeta, each) for each in cut(meta, offsets, sizes)]
+            names += [tensor.name for tensor in parsed]
+            rests = list(map(_without_name, parsed))
+        encodings += map(known.setdefault, rests, rests)
     return names, encodings
+
+
+def _without_name(tensor: SavedSliceMeta) -> bytes:
+    tensor.name = ""
+    return tensor.SerializeToString()
 
 
 def _decode_listing(tensor: SavedSliceMeta) -> Listing | CheckpointError:

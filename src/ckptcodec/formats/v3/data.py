@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
@@ -47,14 +48,17 @@ def encode(part: TensorSlice, extents: Extents) -> Value | bytes:
 
 def encode_batch(names: list[bytes], batch: Batch) -> list[bytes]:
     """The same for each tensor of a batch."""
-    records = []
-    for name, layout, values in zip(names, batch.layouts, batch.images(), strict=True):
-        if layout.dtype.field in _VARINT_FIELDS:
-            array = np.frombuffer(values, layout.dtype.numpy)
-            values = packed.encode(_integers(array, layout.dtype)).tobytes()
-        before, after = _envelope_of_whole(len(name), layout, len(values))
-        records.append(b"".join((before, name, after, values)))
-    return records
+    stored, layouts = batch.images(), batch.layouts
+    if not all(is_raw(layout.dtype) for layout in set(layouts)):
+        stored = list(map(_as_stored, stored, layouts))
+    envelopes = map(_envelope_of_whole, map(len, names), layouts, map(len, stored))
+    return list(map(operator.add, map(bytes.join, names, envelopes), stored))
+
+
+def _as_stored(image: bytes, layout: Layout) -> bytes:
+    if is_raw(dtype := layout.dtype):
+        return image
+    return packed.encode(_integers(np.frombuffer(image, dtype.numpy), dtype)).tobytes()
 
 
 @lru_cache(maxsize=4096)

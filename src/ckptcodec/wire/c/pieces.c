@@ -6,14 +6,51 @@
 
 static const char OUTSIDE[] = "a piece lies outside its buffer";
 
+static bool raise_to(PyObject *ends, int64_t file, uint64_t end) {
+    PyObject *key = PyLong_FromLongLong(file), *value = PyLong_FromUnsignedLongLong(end);
+    PyObject *old = key && value ? PyDict_GetItemWithError(ends, key) : NULL;
+    bool is_well = !PyErr_Occurred();
+    if (is_well && end > (old ? PyLong_AsUnsignedLongLong(old) : 0))
+        is_well = PyDict_SetItem(ends, key, value) == 0;
+    Py_XDECREF(key);
+    Py_XDECREF(value);
+    return is_well;
+}
+
+static PyObject *ends(PyObject *module, PyObject *args) {
+    Py_buffer files, offsets, sizes;
+    if (!PyArg_ParseTuple(args, "y*y*y*", &files, &offsets, &sizes)) return NULL;
+    bool are_alike = require_same_rows(&files, &offsets) && require_same_rows(&files, &sizes);
+    PyObject *found = are_alike ? PyDict_New() : NULL;
+    uint64_t furthest = 0; /* of the rows in a row that have this file */
+    for (size_t row = 0, rows = rows_of(&files); found && row < rows; row++) {
+        uint64_t end, file = cell(&files, row);
+        bool is_negative = __builtin_add_overflow((int64_t)cell(&offsets, row),
+                                                  (int64_t)cell(&sizes, row), &end);
+        if (!is_negative && end > furthest) furthest = end;
+        if (row + 1 < rows && cell(&files, row + 1) == file) continue;
+        if (!raise_to(found, (int64_t)file, furthest)) Py_CLEAR(found);
+        furthest = 0;
+    }
+    release(&files, &offsets, &sizes);
+    return found;
+}
+
+/* A piece that is like the `last` is that object again, which spares hashing it too. */
+static PyObject *piece_of(const char *bytes, size_t size, PyObject *last) {
+    bool is_same = last && (size_t)PyBytes_Size(last) == size &&
+                   memcmp(PyBytes_AsString(last), bytes, size) == 0;
+    return is_same ? Py_NewRef(last) : PyBytes_FromStringAndSize(bytes, (Py_ssize_t)size);
+}
+
 static PyObject *cut(PyObject *module, PyObject *args) {
     Py_buffer data, offsets, sizes;
     if (!PyArg_ParseTuple(args, "y*y*y*", &data, &offsets, &sizes)) return NULL;
-    PyObject *pieces = require_same_rows(&offsets, &sizes) ? PyList_New(0) : NULL;
+    PyObject *pieces = require_same_rows(&offsets, &sizes) ? PyList_New(0) : NULL, *last = NULL;
     for (size_t row = 0; pieces && row < rows_of(&offsets); row++) {
         uint64_t offset = cell(&offsets, row), size = cell(&sizes, row);
         if (!require(lies_within(offset, size, &data), OUTSIDE) ||
-            !append_new(pieces, PyBytes_FromStringAndSize((char *)data.buf + offset, size)))
+            !append_new(pieces, last = piece_of((char *)data.buf + offset, size, last)))
             Py_CLEAR(pieces);
     }
     release(&data, &offsets, &sizes);
@@ -84,6 +121,7 @@ static PyObject *gather(PyObject *module, PyObject *args) {
 }
 
 SHARED PyMethodDef piece_methods[] = {
+    {"ends", ends, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
     {"checksums", checksums, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},

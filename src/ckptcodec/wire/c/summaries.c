@@ -36,7 +36,7 @@ typedef struct {
     bool is_within;
 } Job;
 
-/* `is_double` is a constant wherever these are inlined. */
+/* `is_double` and `is_relative` are constants wherever these are inlined. */
 INLINE double value_at(const void *values, size_t i, bool is_double) {
     return is_double ? ((const Double *)values)[i] : ((const Float *)values)[i];
 }
@@ -95,13 +95,15 @@ INLINE bool are_ordinary(const Double *values, size_t count) {
 }
 
 INLINE bool compare(Distance *d, const Job *job, const void *old, const void *new, size_t count,
-                    bool is_double) {
+                    bool is_double, bool is_relative) {
     if (is_double && !(are_ordinary(old, count) && are_ordinary(new, count))) return false;
+    double steps[BLOCK];
     double low = INFINITY, high = -INFINITY, old_squares = 0, new_squares = 0, dot = 0;
 #pragma omp simd reduction(min : low) reduction(max : high) \
     reduction(+ : old_squares, new_squares, dot)
     for (size_t i = 0; i < count; i++) {
-        double a = value_at(old, i, is_double), b = value_at(new, i, is_double), step = b - a;
+        double a = value_at(old, i, is_double), b = value_at(new, i, is_double);
+        double step = steps[i] = b - a;
         low = step < low ? step : low;
         high = step > high ? step : high;
         old_squares += a * a;
@@ -117,9 +119,9 @@ INLINE bool compare(Distance *d, const Job *job, const void *old, const void *ne
     int64_t changed = 0;
 #pragma omp simd reduction(+ : total, step_squares, changed)
     for (size_t i = 0; i < count; i++) {
-        double a = value_at(old, i, is_double), step = value_at(new, i, is_double) - a;
-        /* The outer fabs keeps the product from being fused with the sum, and rounded otherwise. */
-        changed += fabs(step) > atol + fabs(rtol * a);
+        /* The fabs keeps the product from being fused with the sum, and so rounded otherwise. */
+        double step = steps[i], more = is_relative ? fabs(rtol * value_at(old, i, is_double)) : 0;
+        changed += fabs(step) > (is_relative ? atol + more : atol);
         total += fabs(step);
         step_squares += step * step;
         bins[i] = bin_number(step, scale, first, is_double);
@@ -161,8 +163,9 @@ INLINE void compare_run(const Job *job, size_t start, size_t length, size_t row)
         size_t count = length - seen < BLOCK ? length - seen : BLOCK;
         const void *old = block_at(&job->old, job->old_type, start + seen, count, scratch[0]);
         const void *new = block_at(&job->new, job->new_type, start + seen, count, scratch[1]);
-        d.is_done = job->old_type == FLOAT64 ? compare(&d, job, old, new, count, true)
-                                             : compare(&d, job, old, new, count, false);
+        d.is_done = job->old_type == FLOAT64 ? compare(&d, job, old, new, count, true, true)
+                    : job->rtol              ? compare(&d, job, old, new, count, false, true)
+                                             : compare(&d, job, old, new, count, false, false);
     }
     memcpy(job->rows + row * sizeof d, &d, sizeof d);
 }
