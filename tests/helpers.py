@@ -132,6 +132,7 @@ def data_record(slice, **fields):
     return cc.proto.SavedTensorSlices(data={"name": "w", "slice": slice, "data": fields})
 
 
+@mock.patch.dict(os.environ, CKPTCODEC_TUNING="threads=2")  # each thread has buffers
 def peak_memory(job):
     """The most bytes that ``job`` had allocated at once, arrays included."""
     tracemalloc.start()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import chain
 from typing import Any
@@ -10,11 +11,14 @@ from typing import Any
 import click
 
 from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.cli.listings import JsonList, Table
+from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.object_graph.roles import Objects
+from ckptcodec.rules import reading
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import diff as tool
 from ckptcodec.tools import optimizer
-from ckptcodec.tools.diff import Diff, TensorDiff
+from ckptcodec.tools.diff import Diff, DiffSummary, TensorDiff
 from ckptcodec.tools.inputs import opened
 
 _TITLES = [
@@ -65,35 +69,34 @@ def diff(
     """
     output.require_report_path(html, ".html", ".htm")
     with opened(old) as before, opened(new) as after, progress.bar("Comparing") as advance:
-        found = tool.diff(
-            before,
-            after,
-            atol,
-            rtol,
-            include=include,
-            exclude=exclude,
-            progress=advance,
-            executor=executor,
-            rules=rules,
-            reverse=reverse,
+        rule_set, summing = reading.read_if_given(rules, reverse, None), tool.Summing()
+        run = RunOptions(progress=advance, executor=executor)
+        found: Iterable[TensorDiff] = summing.through(
+            tool.diff_of_each(before, after, (atol, rtol), include, exclude, rule_set, run)
         )
         if html:
-            _write_page(html, f"{old} \N{RIGHTWARDS ARROW} {new}", found, Objects(after))
+            found = list(found)
+            title = f"{old} \N{RIGHTWARDS ARROW} {new}"
+            _write_page(html, title, Diff(found, summing.result()), Objects(after))
+        if as_json:
+            described = JsonList(figures.for_json(vars(tensor)) for tensor in found)
+        else:
+            rows = (_row(tensor) for tensor in found if show_all or tensor.status != "unchanged")
+            table = Table(chain([list(map(str.upper, _TITLES))], rows))
+    summary = summing.result()
     if as_json:
-        described = (figures.for_json(vars(tensor)) for tensor in found.tensors)
-        output.print_json({"tensors": described, "summary": asdict(found.summary)})
+        output.print_json({"tensors": described, "summary": asdict(summary)})
     else:
-        if listed := [t for t in found.tensors if show_all or t.status != "unchanged"]:
-            rows = chain([list(map(str.upper, _TITLES))], map(_row, listed))
-            output.print_table(rows, right=range(4, 9))
+        if table.row_count > 1:
+            table.print(right=range(4, 9))
             print()
-        print(", ".join(f"{count:,} {what}" for what, count in _totals(found).items()))
-    if found.summary.has_changes():
+        print(", ".join(f"{count:,} {what}" for what, count in _totals(summary).items()))
+    if summary.has_changes():
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 
 
-def _totals(found: Diff) -> dict[str, int]:
-    totals = {key.replace("_", "-"): count for key, count in asdict(found.summary).items()}
+def _totals(summary: DiffSummary) -> dict[str, int]:
+    totals = {key.replace("_", "-"): count for key, count in asdict(summary).items()}
     totals["changed elements"] = totals.pop("total-changed-elements")
     return totals
 
@@ -131,5 +134,5 @@ def _write_page(path: str, title: str, found: Diff, new: Objects) -> None:
         page.by_layer(moved, max),
         figures.number,
     )
-    totals = {what: f"{count:,}" for what, count in _totals(found).items()}
+    totals = {what: f"{count:,}" for what, count in _totals(found.summary).items()}
     page.write(path, f"Diff: {title}", totals, chart, [*_TITLES, "New \N{MINUS SIGN} old"], rows)

@@ -32,13 +32,17 @@ def sparkline(histogram: Histogram | None) -> str:
         return ""
     is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
     levels, tallest = " ▁▂▃▄▅▆▇█" if is_unicode else " ._-=+*#@", max(histogram.counts)
-    return "".join(levels[math.ceil(8 * count / tallest)] for count in histogram.counts)
+    return "".join([levels[-(-8 * count // tallest)] for count in histogram.counts])
 
 
 def for_json(value: object) -> object:
     """Strict JSON has no NaN or infinity, so they are spelt as ``show`` spells them."""
     if isinstance(value, Histogram):
-        value = value._asdict()
+        is_finite = math.isfinite(value.edges[-1] - value.edges[0])
+        return {
+            "counts": value.counts,
+            "edges": value.edges if is_finite else for_json(value.edges),
+        }
     if isinstance(value, dict):
         return {key: for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -13,6 +13,7 @@ import click
 
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import options, output
+from ckptcodec.cli.listings import JsonList
 from ckptcodec.core.regions import Region, coverage_fault
 from ckptcodec.core.variables import ROLES, Role
 from ckptcodec.discovery.resolve import locate
@@ -183,7 +184,7 @@ def _print_totals(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:
 
 
 def _document(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> dict[str, object]:
-    tensors = (
+    tensors = JsonList(
         {
             "name": name,
             "dtype": layout.dtype.name,

@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import json
-import operator
 import os
 import sys
-import unicodedata
-from collections.abc import Container, Iterable, Iterator, Sequence
-from functools import cache, lru_cache
-from itertools import islice, zip_longest
-from typing import TypeVar
+from collections.abc import Container, Iterable, Sequence
+from functools import lru_cache
 
-import click
-
+from ckptcodec.cli.listings import JsonList, Table, to_json
+from ckptcodec.cli.listings import printable as printable
 from ckptcodec.discovery.names import prefix_of
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.storage.local.atomic import require_replaceable
 from ckptcodec.storage.store import StorePath
 
-Item = TypeVar("Item")
-
 FOUND_SOMETHING = 1  # the exit status of a check
-
-_PAGE = 4096  # rows or items that are made into text at a time
-_to_json = json.JSONEncoder(allow_nan=False).encode
 
 
 def require_report_path(path: str | None, *suffixes: str) -> None:
@@ -34,13 +24,6 @@ def require_report_path(path: str | None, *suffixes: str) -> None:
         if os.path.isfile(path) and not path.lower().endswith(suffixes):
             message = f"this exists, and is replaced only if its name ends in {suffixes[0]}"
             raise InvalidArgumentError(message, file=path)
-
-
-def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey, or would not show."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def note(message: str) -> None:
@@ -59,41 +42,22 @@ def note_choice(given: StorePath, found: StorePath) -> None:
 
 
 def print_json(document: object) -> None:
-    """An iterator among a dict's values is printed as a list, without ever being held whole."""
+    """Among a dict's values there may be a ``JsonList``."""
     if not isinstance(document, dict):
-        print(_to_json(document))
+        print(to_json(document))
         return
     print("{", end="")
     for number, (key, value) in enumerate(document.items()):
-        print(", " if number else "", _to_json(key), ": ", sep="", end="")
-        if isinstance(value, Iterator):
-            print("[", end="")
-            for page, items in enumerate(_pages(value)):
-                print(", " if page else "", _to_json(items)[1:-1], sep="", end="")
-            print("]", end="")
+        print(", " if number else "", to_json(key), ": ", sep="", end="")
+        if isinstance(value, JsonList):
+            value.print()
         else:
-            print(_to_json(value), end="")
+            print(to_json(value), end="")
     print("}")
 
 
 def print_table(rows: Iterable[Sequence[str]], right: Container[int], header: bool = True) -> None:
-    """Align ``rows``, the columns in ``right`` to the right. Nothing is wrapped or cut short."""
-    pages: list[bytes] = []  # of text, as a list for each row would take several times the memory
-    widths: list[int] = []
-    for page in _pages(rows):
-        columns = [_printable_all(column) for column in zip(*page, strict=True)]
-        found = (max(_widths(column)) for column in columns)
-        widths = list(map(max, zip_longest(widths, found, fillvalue=0)))
-        pages.append("\n".join(map("\t".join, columns)).encode())
-
-    is_bold = header and sys.stdout.isatty()
-    for text in pages:
-        columns = [column.split("\t") for column in text.decode().split("\n")]
-        padded = (_padded(cells, widths[i], i in right) for i, cells in enumerate(columns))
-        lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
-        if is_bold:
-            lines[0], is_bold = click.style(lines[0], bold=True), False
-        print("\n".join(lines))
+    Table(rows).print(right, header)
 
 
 @lru_cache(maxsize=1024)
@@ -108,34 +72,3 @@ def size(nbytes: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _pages(items: Iterable[Item]) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while page := list(islice(remaining, _PAGE)):
-        yield page
-
-
-def _printable_all(cells: Sequence[str]) -> Sequence[str]:
-    return cells if "".join(cells).isprintable() else list(map(printable, cells))
-
-
-def _padded(cells: Sequence[str], width: int, is_right: bool) -> list[str]:
-    gaps = (" " * (width - used) for used in _widths(cells))
-    return list(map(operator.add, gaps, cells) if is_right else map(operator.add, cells, gaps))
-
-
-def _widths(cells: Sequence[str]) -> Iterable[int]:
-    return map(len if "".join(cells).isascii() else _width, cells)
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(map(_width_of_letter, text))
-
-
-@cache
-def _width_of_letter(letter: str) -> int:
-    is_wide = unicodedata.east_asian_width(letter) in "WF"
-    return 1 + is_wide - (unicodedata.category(letter) in ("Mn", "Me"))

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
 from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.cli.listings import JsonList, Table
+from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import optimizer
 from ckptcodec.tools import stats as tool
 from ckptcodec.tools.inputs import opened
 from ckptcodec.tools.stats import TensorStats
+
+_Found: TypeAlias = Iterable[tuple[str, TensorStats]]
 
 _TITLES = [
     "Name",
@@ -59,22 +64,24 @@ def stats(
     """
     output.require_report_path(html, ".html", ".htm")
     with opened(path) as tensors, progress.bar("Reading") as advance:
-        found = tool.stats(
-            tensors, include=include, exclude=exclude, progress=advance, executor=executor
-        )
-        read = tensors.path or path
+        read, run = tensors.path or path, RunOptions(progress=advance, executor=executor)
+        totals = dict.fromkeys(["tensors", "elements", "nan_count", "inf_count"], 0)
+        found = _adding_up(tool.stats_of_each(tensors, include, exclude, run), totals)
         if html:
-            _write_page(html, str(read), found, Objects(tensors))
-    suspects = {name: s for name, s in found.items() if s.nan_count or s.inf_count}
-    totals = _totals(found)
+            found = list(found)
+            _write_page(html, str(read), found, totals, Objects(tensors))
+        if as_json:
+            described = JsonList(figures.for_json({"name": name} | vars(s)) for name, s in found)
+        else:
+            listed = ((name, s) for name, s in found if s.nan_count or s.inf_count or not check)
+            rows = ([*_row(name, s), figures.sparkline(s.histogram)] for name, s in listed)
+            table = Table(chain([list(map(str.upper, _TITLES))], rows))
     if as_json:
-        described = (figures.for_json({"name": name} | vars(each)) for name, each in found.items())
         output.print_json({"tensors": described, "totals": totals})
         output.note_choice(path, read)
     else:
-        if listed := suspects if check else found:
-            rows = ([*_row(name, s), figures.sparkline(s.histogram)] for name, s in listed.items())
-            output.print_table(chain([list(map(str.upper, _TITLES))], rows), right=range(3, 11))
+        if table.row_count > 1:
+            table.print(right=range(3, 11))
             print()
         if output.is_a_choice(path, read):
             print(output.printable(f"{read}:"), end=" ")
@@ -82,17 +89,18 @@ def stats(
         print(
             f"{tensors_text}, {elements}, {totals['nan_count']:,} NaN, {totals['inf_count']:,} Inf"
         )
-    if check and suspects:
+    if check and (totals["nan_count"] or totals["inf_count"]):
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 
 
-def _totals(found: dict[str, TensorStats]) -> dict[str, int]:
-    return {
-        "tensors": len(found),
-        "elements": sum(math.prod(each.shape) for each in found.values()),
-        "nan_count": sum(each.nan_count for each in found.values()),
-        "inf_count": sum(each.inf_count for each in found.values()),
-    }
+def _adding_up(found: _Found, totals: dict[str, int]) -> _Found:
+    """The same, each added to ``totals`` as it passes."""
+    for name, each in found:
+        totals["tensors"] += 1
+        totals["elements"] += math.prod(each.shape)
+        totals["nan_count"] += each.nan_count
+        totals["inf_count"] += each.inf_count
+        yield name, each
 
 
 def _row(name: str, s: TensorStats) -> list[str]:
@@ -110,11 +118,13 @@ def _row(name: str, s: TensorStats) -> list[str]:
     ]
 
 
-def _write_page(path: str, title: str, found: dict[str, TensorStats], objects: Objects) -> None:
+def _write_page(
+    path: str, title: str, found: _Found, sums: dict[str, int], objects: Objects
+) -> None:
     from ckptcodec.cli.html import page
 
     rows, sizes, variables, slots = [], [], objects.names, optimizer.state_of(objects)
-    for name, s in found.items():
+    for name, s in found:
         size = math.prod(s.shape)
         keys = [None, None, size, s.min, s.max, s.mean, s.std, s.l2_norm, s.zero_fraction]
         keys += [s.nan_count, s.inf_count]
@@ -127,5 +137,5 @@ def _write_page(path: str, title: str, found: dict[str, TensorStats], objects: O
         "Largest layers", "The elements in each, optimizer state aside.", layers, "{:,}".format
     )
     labels = ("tensors", "elements", "NaN", "Inf")
-    totals = {label: f"{n:,}" for label, n in zip(labels, _totals(found).values(), strict=True)}
+    totals = {label: f"{n:,}" for label, n in zip(labels, sums.values(), strict=True)}
     page.write(path, f"Statistics: {title}", totals, chart, _TITLES, rows)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from ckptcodec.core import parallel, tuning
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_NAMES_AT_A_TIME = 50_000  # whose results are held
 
 #: The tensor of one name in each of several sets, or None where a set has none.
 SameName: TypeAlias = list[LazyTensor | None]
@@ -44,7 +45,16 @@ def run(
     options: RunOptions,
 ) -> list[Result]:
     """``job`` gets an item, a number of threads and a meter. For an executor, both must pickle."""
-    meter = Meter(options.progress, sum(sizes))
+    return _run(job, items, sizes, options, Meter(options.progress, sum(sizes)))
+
+
+def _run(
+    job: Callable[[Item, int, Meter], Result],
+    items: Sequence[Item],
+    sizes: Sequence[int],
+    options: RunOptions,
+    meter: Meter,
+) -> list[Result]:
     if options.executor is not None:
         from ckptcodec.engine import executors
 
@@ -69,8 +79,8 @@ def for_each_name(
     sets: Sequence[TensorSet],
     names: list[str],
     options: RunOptions,
-) -> list[Result]:
-    """``job`` gets a name, its tensors and a number of threads.
+) -> Iterator[Result]:
+    """A result for each name, in order. ``job`` gets a name, its tensors and a number of threads.
 
     Names whose tensors are all small and of one shape go to ``batch_job`` instead. That gets a
     batch from each set, and each batch is of one type.
@@ -81,20 +91,17 @@ def for_each_name(
         counts = [each.threads for each in sets if each.threads]
         options = replace(options, threads=max(counts, default=None))
 
-    groups, tasks, sizes = [], [], []
-    for positions, is_batch, size in _groups([_layouts(each, names) for each in sets]):
-        chosen, sources = pick(names, positions), sets
-        if options.executor is not None:  # a worker is sent only what it needs
-            sources = [each.subset([name for name in chosen if name in each]) for each in sets]
-        groups.append(positions)
-        tasks.append(_Task(chosen, sources, is_batch))
-        sizes.append(size)
-
-    results: list[Any] = [None] * len(names)
-    done = run(partial(_do, job, batch_job), tasks, sizes, options)
-    for position, result in zip(chain(*groups), chain.from_iterable(done), strict=True):
-        results[position] = result
-    return results
+    windows = [names[i : i + _NAMES_AT_A_TIME] for i in range(0, len(names), _NAMES_AT_A_TIME)]
+    plans = [list(_groups([_layouts(each, window) for each in sets])) for window in windows]
+    meter = Meter(options.progress, sum(group.size for plan in plans for group in plan))
+    for window, plan in zip(windows, plans, strict=True):
+        tasks = [_task(pick(window, group.positions), group, sets, options) for group in plan]
+        done = _run(partial(_do, job, batch_job), tasks, [g.size for g in plan], options, meter)
+        results: list[Any] = [None] * len(window)
+        for group, found in zip(plan, done, strict=True):
+            for position, result in zip(group.positions, found, strict=True):
+                results[position] = result
+        yield from results
 
 
 def require_stored(sets: Sequence[TensorSet]) -> None:
@@ -103,10 +110,22 @@ def require_stored(sets: Sequence[TensorSet]) -> None:
         raise InvalidArgumentError("an executor's workers read from storage; save the arrays first")
 
 
+class _Group(NamedTuple):
+    positions: Sequence[int]
+    is_batch: bool
+    size: int  # in bytes
+
+
 class _Task(NamedTuple):
     names: list[str]
     sets: Sequence[TensorSet]
     is_batch: bool
+
+
+def _task(names: list[str], group: _Group, sets: Sequence[TensorSet], options: RunOptions) -> _Task:
+    if options.executor is not None:  # a worker is sent only what it needs
+        sets = [each.subset([name for name in names if name in each]) for each in sets]
+    return _Task(names, sets, group.is_batch)
 
 
 def _layouts(tensors: TensorSet, names: list[str]) -> list[Layout | None]:
@@ -116,19 +135,19 @@ def _layouts(tensors: TensorSet, names: list[str]) -> list[Layout | None]:
     return [tensors[name].layout() if name in tensors else None for name in names]
 
 
-def _groups(by_set: list[list[Layout | None]]) -> Iterator[tuple[Sequence[int], bool, int]]:
-    """The positions that make each task, whether it is a batch, and its bytes."""
+def _groups(by_set: list[list[Layout | None]]) -> Iterator[_Group]:
+    """What makes each task."""
 
     by_types: defaultdict[tuple[DType, ...] | None, Column] = defaultdict(column)
     for position, dtypes in enumerate(map(cache(_types_if_small), *by_set)):
         by_types[dtypes].append(position)
     for position in by_types.pop(None, ()):
         layouts = filter(None, (each[position] for each in by_set))
-        yield [position], False, sum(layout.nbytes for layout in layouts)
+        yield _Group([position], False, sum(layout.nbytes for layout in layouts))
     for positions in by_types.values():
         sizes = [small_sizes(cast("list[Layout]", pick(each, positions))) for each in by_set]
         for run in cut_up(sizes[0]):
-            yield positions[run], True, sum(int(each[run].sum()) for each in sizes)
+            yield _Group(positions[run], True, sum(int(each[run].sum()) for each in sizes))
 
 
 def _types_if_small(*layouts: Layout | None) -> tuple[DType, ...] | None:

@@ -34,5 +34,6 @@ def map_chunks(
             regions = list(Region.whole(tensors[0].shape).chunks(max_elements))
             sizes = [region.size * tensors[0].dtype.itemsize for region in regions]
             return parallel.parallel_map(do, regions, sizes, threads)
-    streams = [tensor.chunks(max_elements, threads) for tensor in tensors]
+    # Each stream holds a few chunks, so they are smaller.
+    streams = [tensor.chunks(max(1, max_elements // 2), threads) for tensor in tensors]
     return [job(*chunks) for chunks in zip(*streams, strict=True)]

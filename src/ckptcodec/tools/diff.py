@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import repeat, starmap
@@ -20,6 +20,7 @@ from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.rules import reading
 from ckptcodec.rules.applying import apply
 from ckptcodec.rules.reading import Rules
+from ckptcodec.rules.rule import RuleSet
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.source import CHUNK
 from ckptcodec.tensors.batch import Batch
@@ -97,29 +98,53 @@ def diff(
     An element is changed when ``abs(new - old) > atol + rtol * abs(old)``. ``rules`` are applied
     to ``old`` before all else.
     """
-    if not (atol >= 0 and rtol >= 0):
-        raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
+    options = RunOptions(threads=threads, progress=progress, executor=executor)
     rule_set = reading.read_if_given(rules, reverse, storage_options)
     with opened(old, storage_options) as before, opened(new, storage_options) as after:
-        if rule_set:
-            applied = apply(rule_set, before, graph_of(before), keeps_graph=OBJECT_GRAPH in after)
-            threads = threads or applied.max_threads(tuning.thread_count(before.threads))
-            is_stored, before = before.is_stored, TensorSet(applied.tensors)
-            before.is_stored = is_stored
-        # An array can't say that it is quantized, so that is no change.
-        is_typed = before.is_stored and after.is_stored
-        judge = _Judge(float(atol), float(rtol), is_typed)
-        names = select([before, after], include, exclude)
-        tensors = for_each_name(
-            judge.compare,
-            judge.compare_batch,
-            [before, after],
-            names,
-            RunOptions(threads=threads, progress=progress, executor=executor),
-        )
-    counts: Counter[str] = Counter(tensor.status for tensor in tensors)
-    elements = sum(tensor.changed_elements for tensor in tensors)
-    return Diff(tensors, DiffSummary(**counts, total_changed_elements=elements))
+        found = diff_of_each(before, after, (atol, rtol), include, exclude, rule_set, options)
+        summing = Summing()
+        return Diff(list(summing.through(found)), summing.result())
+
+
+def diff_of_each(
+    old: TensorSet,
+    new: TensorSet,
+    tolerance: tuple[float, float],
+    include: Globs,
+    exclude: Globs,
+    rules: RuleSet | None,
+    options: RunOptions,
+) -> Iterator[TensorDiff]:
+    """The same, for a caller that need not hold them all."""
+    atol, rtol = tolerance
+    if not (atol >= 0 and rtol >= 0):
+        raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
+    if rules:
+        applied = apply(rules, old, graph_of(old), keeps_graph=OBJECT_GRAPH in new)
+        threads = options.threads or applied.max_threads(tuning.thread_count(old.threads))
+        options, is_stored = replace(options, threads=threads), old.is_stored
+        old = TensorSet(applied.tensors)
+        old.is_stored = is_stored
+    # An array can't say that it is quantized, so that is no change.
+    judge = _Judge(float(atol), float(rtol), is_typed=old.is_stored and new.is_stored)
+    names = select([old, new], include, exclude)
+    return for_each_name(judge.compare, judge.compare_batch, [old, new], names, options)
+
+
+class Summing:
+    """Makes a summary of the tensors as they pass."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def through(self, tensors: Iterable[TensorDiff]) -> Iterator[TensorDiff]:
+        for tensor in tensors:
+            self._counts[tensor.status] += 1
+            self._counts["total_changed_elements"] += tensor.changed_elements
+            yield tensor
+
+    def result(self) -> DiffSummary:
+        return DiffSummary(**self._counts)
 
 
 @dataclass(frozen=True)

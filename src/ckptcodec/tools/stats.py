@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.chunks import map_chunks
 from ckptcodec.tensors.layout import Layout
+from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools import numbers, summary
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
 from ckptcodec.tools.numbers import Histogram
@@ -55,16 +57,18 @@ def stats(
     storage_options: StorageOptions = None,
 ) -> dict[str, TensorStats]:
     """Describe the values of each tensor of a checkpoint or a mapping, sorted by name."""
+    options = RunOptions(threads=threads, progress=progress, executor=executor)
     with opened(source, storage_options) as given:
-        names = select([given], include, exclude)
-        found = for_each_name(
-            _describe,
-            _describe_batch,
-            [given],
-            names,
-            RunOptions(threads=threads, progress=progress, executor=executor),
-        )
-    return dict(zip(names, found, strict=True))
+        return dict(stats_of_each(given, include, exclude, options))
+
+
+def stats_of_each(
+    tensors: TensorSet, include: Globs, exclude: Globs, options: RunOptions
+) -> Iterator[tuple[str, TensorStats]]:
+    """The same, for a caller that need not hold them all."""
+    names = select([tensors], include, exclude)
+    found = for_each_name(_describe, _describe_batch, [tensors], names, options)
+    return zip(names, found, strict=True)
 
 
 def _describe(name: str, tensors: SameName, threads: int) -> TensorStats:

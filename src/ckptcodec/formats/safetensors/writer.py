@@ -50,20 +50,22 @@ def _widest_first(pieces: Sequence[Piece]) -> Iterator[Piece]:
                 yield piece.of_width(width)
 
 
-def _header(pieces: list[Piece], metadata: Mapping[str, str]) -> bytes:
-    parts, at = [], 0
+def _header(pieces: list[Piece], metadata: Mapping[str, str]) -> bytearray:
+    text, at = bytearray(b"{"), 0
     if metadata:
-        parts.append(f'"{header.METADATA}":{_to_json(dict(sorted(metadata.items())))}')
+        text += f'"{header.METADATA}":{_to_json(dict(sorted(metadata.items())))},'.encode()
     for piece in pieces:
         entries = [
-            f"{_to_json(name)}:{_entry_head(layout)}[{at},{(at := at + layout.nbytes)}]}}"
+            f"{_to_json(name)}:{_entry_head(layout)}[{at},{(at := at + layout.nbytes)}]}},"
             for name, layout in zip(piece.names, piece.layouts, strict=True)
         ]
-        parts.append(",".join(entries))
-    text = f"{{{','.join(parts)}}}".encode()
+        text += "".join(entries).encode()
+    if text.endswith(b","):
+        text.pop()
+    text += b"}" + b" " * (-(len(text) + 1) % 8)
     if len(text) > header.MAX_SIZE:
         raise LimitExceededError("so many tensors pass the 100 MB of a safetensors header")
-    return text + b" " * (-len(text) % 8)
+    return text
 
 
 @lru_cache(maxsize=256)
