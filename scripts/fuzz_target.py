@@ -12,7 +12,7 @@ import struct
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -22,15 +22,19 @@ import ckptcodec as cc
 from ckptcodec.containers import stream, table, table_walk
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import Handle, TableWriter
+from ckptcodec.core.dtypes import BY_NAME
 from ckptcodec.discovery.find import format_of
 from ckptcodec.engine.target import is_utf8
 from ckptcodec.errors import ignore_error
+from ckptcodec.formats.bundle import reader as bundle_reader
 from ckptcodec.formats.common import messages, strings
+from ckptcodec.formats.v3 import data as v3_data
 from ckptcodec.object_graph import roles
 from ckptcodec.proto.graph_pb2 import NodeDef
 from ckptcodec.storage.paths import resolve
 from ckptcodec.storage.sink import Sink
-from ckptcodec.storage.source import MemorySource
+from ckptcodec.storage.source import SMALL, MemorySource
+from ckptcodec.tensors.floats import rounded
 from ckptcodec.tools.listing import list_records
 from ckptcodec.wire import crc, native, varint
 
@@ -145,7 +149,9 @@ def check(data: bytes, folder: Path) -> None:
         (folder / name).write_bytes(content)
     if (format := format_of(resolve(folder / "m"))) and format.name == "keras":
         return  # its parser is the HDF5 library, and not ours
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as stack:
+        for module in (bundle_reader, v3_data):  # so that even a few strings are streamed
+            stack.enter_context(mock.patch.object(module, "SMALL", 0 if len(data) % 2 else SMALL))
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", cc.CheckpointWarning)
         _read_every_way(folder / "m")
@@ -167,6 +173,7 @@ def _read_every_way(path: Path) -> None:
                     too_large.add(name)
                     continue
                 assert loaded[name].shape == checkpoint.info(name).shape
+                _require_same({name: checkpoint.read(name, copy=False)}, loaded)
                 checkpoint.read(name, np.s_[1::2] if loaded[name].ndim else ..., copy=False)
         roles.describe(checkpoint)
     assert loaded is not None or not report.ok
@@ -180,6 +187,24 @@ def _read_every_way(path: Path) -> None:
         rescued = cc.load(cc.salvage(path, path.with_name("out"), "v3-stream").path)
         assert list(rescued) == writable
         _require_same(rescued, loaded or rescued)
+        _run_the_kernels(rescued)
+
+
+def _run_the_kernels(arrays: dict[str, np.ndarray]) -> None:
+    """On whatever bits the file had. The C and NumPy have to count alike."""
+    numbers = {name: a for name, a in arrays.items() if a.dtype.kind in "fiu" and a.size < 1 << 16}
+    backwards = {name: np.flip(array) for name, array in numbers.items()}
+    found = []
+    for is_native in (False, native.is_in_use):
+        with mock.patch.object(native, "is_in_use", is_native):
+            stats = [(s.min, s.max, s.histogram) for s in cc.stats(numbers).values()]
+            diffs = [(d.changed_elements, d.histogram) for d in cc.diff(numbers, backwards).tensors]
+            singles = (a for a in numbers.values() if a.dtype == np.float32)
+            casts = [
+                rounded(a, BY_NAME["float32"], BY_NAME["float16"])[0].tobytes() for a in singles
+            ]
+            found.append((stats, diffs, casts))
+    assert found[0] == found[1]
 
 
 def _require_same(found: dict[str, np.ndarray], wanted: dict[str, np.ndarray]) -> None:

@@ -60,6 +60,11 @@ class CheckpointTensor(LazyTensor):
     def open_shared(self) -> AbstractContextManager[Read | None]:
         return reader.shared_reader(self.stored())
 
+    def read_all(self) -> Array:
+        catalog = self._handle.get().contents.tensors
+        small = None if hooks.is_on() else catalog.read_small(self.name)
+        return super().read_all() if small is None else small
+
     def layout(self) -> Layout:
         return self._layout
 

@@ -139,7 +139,7 @@ def _reported_overflows(overflows: Tally[str], draft: Draft, dtype: DType | None
     """By old name, and with a warning."""
     counts: Counter[str] = Counter()
     for name, count in overflows.totals().items():
-        counts[draft.origins[name][0]] += count
+        counts[draft.origin(name)[0]] += count
     ordered = dict(sorted(counts.items()))
     if ordered and dtype:
         where = some_of([f"{count} in {key!r}" for key, count in ordered.items()])
@@ -225,7 +225,7 @@ def _new_names(
     if rename in (None, []) and not is_readable:
         return {key: key for key in keys}
     names = {key: key for key in keys if key != OBJECT_GRAPH}
-    known = set(objects.tensors).difference(names)
+    known = {key for key in objects.tensors if key not in names}
     if is_readable:
         names = renaming.readable(objects, list(names))
         known.update(objects.names.values())

@@ -36,14 +36,17 @@ class Draft:
         self._rule_numbers: dict[str, int] = {}
         keys = sorted(source.tensors)
         self.tensors = dict(zip(keys, source.tensors.tensors(keys), strict=True))
-        #: The source's keys that each tensor is made of.
-        self.origins: dict[str, tuple[str, ...]] = {key: (key,) for key in self.tensors}
+        self._origins: dict[str, tuple[str, ...]] = {}  # where that is not just its own name
         #: Why each of the source's other keys is left out.
         self.dropped: dict[str, str] = {}
 
     @property
     def has_new_graph(self) -> bool:
         return self._new_graph is not None
+
+    def origin(self, name: str) -> tuple[str, ...]:
+        """The source's keys that a tensor is made of."""
+        return self._origins.get(name, (name,))
 
     def rename(self, names: dict[str, str], dropped: Mapping[str, str]) -> None:
         """Every tensor is in one of the two: with its new name, or with why it goes."""
@@ -53,7 +56,8 @@ class Draft:
             names = self._rewrite_graph(names)
         self._note_dropped(dropped)
         self.tensors = {new: self.tensors[old] for old, new in names.items()}
-        self.origins = {new: self.origins[old] for old, new in names.items()}
+        origins = ((new, self.origin(old)) for old, new in names.items())
+        self._origins = {name: keys for name, keys in origins if keys != (name,)}
 
     def drop_unsupported(self, may_skip: bool) -> None:
         if unsupported := output.unsupported(self._target, TensorSet(self.tensors), may_skip):
@@ -70,28 +74,30 @@ class Draft:
             left_out={key: source[key] for key in self.dropped},
         )
         self._note_dropped(applied.dropped)
-        self.tensors, old_origins, self.origins = dict(applied.tensors), self.origins, {}
+        self.tensors, origins = dict(applied.tensors), {}
         for rule, sources, targets, _ in applied.uses:
             for name in targets:
-                self.origins[name] = tuple(key for each in sources for key in old_origins[each])
+                origins[name] = tuple(key for each in sources for key in self.origin(each))
                 self._rule_numbers |= {name: rule.number} if rule else {}
+        self._origins = origins
 
         if OBJECT_GRAPH in self.tensors and self.tensors[OBJECT_GRAPH] is not graph:
             self._new_graph = graph_of(TensorSet(self.tensors))
         elif graph and OBJECT_GRAPH not in applied.dropped:  # the target has the last word on it
-            self.tensors[OBJECT_GRAPH], self.origins[OBJECT_GRAPH] = graph, (OBJECT_GRAPH,)
+            self.tensors[OBJECT_GRAPH] = graph
 
     def written(self) -> dict[str, str]:
         """The new name of each of the source's keys; of one that was split, the first."""
         names: dict[str, str] = {}
-        for name, keys in self.origins.items():
-            for key in keys:
+        for name in self.tensors:
+            for key in self.origin(name):
                 names.setdefault(key, name)
         return {key: names[key] for key in sorted(names)}
 
     def changes(self) -> list[Change]:
         changes: dict[tuple[str, ...], Change] = {}
-        for name, keys in self.origins.items():
+        for name in self.tensors:
+            keys = self.origin(name)
             old = {key: self._source.tensors[key].shape for key in keys}
             change = Change(rule=self._rule_numbers.get(name), old=old, new={})
             changes.setdefault(keys, change)["new"][name] = self.tensors[name].shape
@@ -101,7 +107,7 @@ class Draft:
         return self._new_graph or self._source.graph
 
     def _note_dropped(self, dropped: Mapping[str, str]) -> None:
-        self.dropped |= {key: why for name, why in dropped.items() for key in self.origins[name]}
+        self.dropped |= {key: why for name, why in dropped.items() for key in self.origin(name)}
 
     def _rewrite_graph(self, names: dict[str, str]) -> dict[str, str]:
         """Returns the names as the graph needs them."""
