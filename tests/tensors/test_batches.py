@@ -14,6 +14,7 @@ from ckptcodec.engine.target import choose_format
 from ckptcodec.formats.catalog import Catalog
 from ckptcodec.storage.source import FileSource
 from ckptcodec.tensors import layout
+from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.sets import as_tensor_set
 from ckptcodec.tensors.slices import SmallTensors
 from tests import samples
@@ -159,6 +160,26 @@ def test_overflows_and_nans_in_a_batch_are_traced_to_their_tensors(tmp_path):
         assert cc.convert(tensors, tmp_path / "a", cast="float16").overflows == {"t007": 2}
     with pytest.warns(cc.CheckpointWarning, match="source 2 has NaN.* in 't020'$"):
         cc.average([floats(), tensors], tmp_path / "b")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(("old", "new"), [("f4", "f2"), ("f8", "f4"), ("f2", "f4")])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_cast_may_make_a_tensor_small_or_large(tmp_path, format, old, new, is_stored):
+    sizes = [3, 8000, 9000, 16_384, 16_385, 20_000, 32_768] * 2 + [4] * 8 + [32_769]
+    tensors = {f"w{i:02}": (np.arange(size) % 999 + i).astype(old) for i, size in enumerate(sizes)}
+    source = cc.save(tmp_path / "a", tensors, "bundle") if is_stored else tensors
+    found = cc.load(cc.convert(source, tmp_path / "b", format, cast=np.dtype(new)).path)
+    assert_same(found, {name: array.astype(new) for name, array in tensors.items()})
+
+
+def test_a_batch_refuses_bytes_that_are_not_its_tensors():
+    small, large = (layout.layout_of(BY_NAME["uint8"], (size,)) for size in (4, 1 << 20))
+    for make in (lambda: Batch([small, large]), lambda: Batch([small], b"abc")):
+        with pytest.raises(ValueError, match="only small tensors"):
+            make()
+    with pytest.raises(ValueError, match="sizes"):
+        Batch([small]).put([0], b"abc")
 
 
 def test_shards_of_small_tensors_weigh_much_the_same(path):

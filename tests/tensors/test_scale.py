@@ -68,6 +68,21 @@ def test_a_change_during_a_read_that_spares_the_checksum_is_an_error(path, monke
             checkpoint.read("w", 300)
 
 
+@pytest.mark.parametrize("format", ["v3", "bundle"])
+def test_a_save_over_the_checkpoint_during_such_a_read_is_no_change(path, format, monkeypatch):
+    with cc.open(cc.save(path, {"w": MATRIX}, format)) as checkpoint:
+        checkpoint.read("w", 3)
+        read_into = FileSource.read_into
+
+        def save_and_read(*given):
+            monkeypatch.undo()
+            cc.save(path, {"w": 0}, format)
+            read_into(*given)
+
+        monkeypatch.setattr(FileSource, "read_into", save_and_read)
+        assert_same(checkpoint.read("w", 300), MATRIX[300])
+
+
 def test_a_failed_checksum_fails_every_time(path, format):
     flip(values_file(cc.save(path, {"w": MATRIX}, format)), 1_000_000)
     with cc.open(path) as checkpoint:

@@ -182,7 +182,7 @@ class FileSource(Source):
 
     def stamp(self) -> Hashable:
         status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return status.st_size, status.st_mtime_ns  # not ctime, which a rename over it changes
 
     def close(self) -> None:
         self._release()

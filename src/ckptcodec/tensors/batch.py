@@ -27,6 +27,8 @@ class Batch:
         self.layouts = layouts
         self.sizes = small_sizes(layouts) if sizes is None else sizes
         self.data = memoryview(np.empty(self.sizes.sum(), np.uint8).data if data is None else data)
+        if not self.sizes.all() or len(self.data) != self.sizes.sum():
+            raise ValueError("a batch takes only small tensors, and all of their bytes")
 
     @cached_property
     def starts(self) -> Array:
@@ -35,6 +37,8 @@ class Batch:
     def put(self, positions: Sequence[int], images: Bytes) -> None:
         """Fill some of the tensors from their images, which lie end to end."""
         sizes = self.sizes[positions]
+        if len(images) != sizes.sum():
+            raise ValueError("the images are not of these tensors' sizes")
         pieces.gather(images, pieces.starts_of(sizes), sizes, self.data, self.starts[positions])
 
     def positions_by_type(self) -> dict[DType, list[int]]:

@@ -39,10 +39,12 @@ class Cast(LazyTensor):
             yield read and partial(self._read, read)
 
     def batch_key(self) -> Hashable:
-        return self.source.dtype, self.dtype
+        return self.source.dtype, self.dtype, self.source.layout().is_small
 
     @classmethod
     def read_together(cls, tensors: Sequence[Self]) -> Bytes:
+        if not tensors[0].source.layout().is_small:  # it is the cast that makes them so
+            return super().read_together(tensors)
         sources = lazy.read_batch([tensor.source for tensor in tensors])
         values, count = floats.rounded(sources.values(), tensors[0].source.dtype, tensors[0].dtype)
         if count:  # each has to be told of its own

@@ -39,7 +39,9 @@ def _doubtful_in_table(
 ) -> Iterator[tuple[bytes, Record]]:
     for block in table.blocks(on_error):
         keys, offsets, sizes = block.entries
-        is_listed = batch.as_listed(keys, Records(block.data or b"", offsets, sizes), listings)
+        is_listed = batch.are_plainly_listed(
+            keys, Records(block.data or b"", offsets, sizes), listings
+        )
         for position, key in itertools.compress(enumerate(keys), ~is_listed):
             if key:  # else it is the table of contents
                 yield key, block.record(position)
@@ -51,7 +53,7 @@ def _doubtful_in_stream(
     every_key = index.keys()
     for first in range(0, len(every_key), _KEYS_AT_A_TIME):
         keys = every_key[first : first + _KEYS_AT_A_TIME]
-        is_listed = batch.as_listed(keys, index.find_small(keys), listings)
+        is_listed = batch.are_plainly_listed(keys, index.find_small(keys), listings)
         for key in itertools.compress(keys, ~is_listed):
             if record := index.find(key):
                 yield key, record

@@ -61,7 +61,9 @@ def keys_of(names: list[bytes], listings: list[Listing]) -> list[bytes]:
     return [b"\0" + name + each.key_end for name, each in zip(names, listings, strict=True)]
 
 
-def as_listed(keys: list[bytes], records: Records, listings: Mapping[str, Listing]) -> Array:
+def are_plainly_listed(
+    keys: list[bytes], records: Records, listings: Mapping[str, Listing]
+) -> Array:
     """Whether each record is plainly that of a listed, whole tensor, and is under its key."""
     names = [key[1 : key.find(b"\0", 1)] for key in keys]
     found = [listings.get(name.decode(errors="replace"), Listing.NONE) for name in names]
