@@ -1,12 +1,16 @@
 import gc
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ckptcodec.storage.remote import failures
 from ckptcodec.wire import native
 from tests import effort
+from tests.servers import OFFLINE
 
-pytest_plugins = ["tests.servers"]
+os.environ.update(OFFLINE)
+pytest_plugins = [f"tests.servers.{name}" for name in ("ftp", "gcs", "hub", "s3", "web")]
 pytest.register_assert_rewrite("tests.helpers")
 
 # Seeded, so that a run repeats. Each example overwrites the files of the one before.
@@ -29,6 +33,11 @@ def pytest_runtest_setup(item):
 def pytest_collection_finish():
     """Dask and the like have been imported by now, and need not be searched for garbage again."""
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(failures, "PAUSES", (0, 0, 0))
 
 
 @pytest.fixture(params=["v3", "v3-stream", "bundle"])

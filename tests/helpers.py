@@ -12,12 +12,31 @@ import ckptcodec as cc
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
 from ckptcodec.storage.sink import Sink
+from ckptcodec.storage.source import FileSource
 from ckptcodec.wire import native
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
 CORPUS = ROOT.parent / "shared" / "corpus"
 SAMPLES = ROOT.parent / "shared" / "samples"
+
+
+def needs(what, is_here):
+    return pytest.mark.skipif(not is_here, reason=f"this system has no {what}")
+
+
+def needs_posix(what):
+    return needs(what, os.name == "posix")
+
+
+def open_files():
+    """How many this process has; on Windows, only of those that we read."""
+    return len(os.listdir("/dev/fd") if os.name == "posix" else FileSource.held)
+
+
+def needs_fork(test):
+    quiet = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+    return needs("fork", hasattr(os, "fork"))(quiet(test))
 
 
 class Result(NamedTuple):

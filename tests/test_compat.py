@@ -1,7 +1,6 @@
 """The live tests compare these with TensorFlow's own."""
 
 import copy
-import os
 import pickle
 import subprocess
 import sys
@@ -11,7 +10,7 @@ import pytest
 
 import ckptcodec as cc
 from ckptcodec import compat as tf
-from tests.helpers import GOLDEN, assert_same, flip
+from tests.helpers import GOLDEN, assert_same, flip, needs_posix, open_files
 from tests.samples import GRID
 
 
@@ -63,11 +62,11 @@ def test_latest_checkpoint_needs_a_state_file_but_survives_a_stale_one(path):
 
 
 def test_load_variable_sees_every_change_and_holds_no_file_open(path, format):
-    before = len(os.listdir("/dev/fd"))
+    before = open_files()
     for value in range(20):
         cc.save(path, {"w": value, f"only{value}": 0}, format, durable=False)
         assert (tf.load_variable(path, "w"), tf.load_variable(path, f"only{value}")) == (value, 0)
-    assert len(os.listdir("/dev/fd")) <= before
+    assert open_files() <= before
 
 
 def test_load_variable_in_a_loop_reads_the_contents_once(monkeypatch):
@@ -76,6 +75,7 @@ def test_load_variable_in_a_loop_reads_the_contents_once(monkeypatch):
     assert_same(tf.load_variable(GOLDEN / "bundle-slices", "grid"), GRID)
 
 
+@needs_posix("symbolic links for every user")
 def test_load_variable_follows_a_link_before_going_up(tmp_path):
     (tmp_path / "real" / "inner").mkdir(parents=True)
     (tmp_path / "link").symlink_to(tmp_path / "real" / "inner")

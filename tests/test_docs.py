@@ -1,5 +1,6 @@
 """The examples in the manual run, and print what it says."""
 
+import os
 import re
 import shlex
 import shutil
@@ -39,5 +40,5 @@ def test_python_runs(block):
 def test_a_command_prints_what_is_shown(command, block):
     for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
         status, out, err = command(*shlex.split(line)[1:])
-        assert err + out == shown
+        assert (err + out).replace(os.sep, "/") == shown.replace(os.sep, "/")
         assert status == 0 or (status == 1 and line.split()[1] in ("diff", "stats", "verify"))

@@ -6,7 +6,7 @@ import pytest
 
 import ckptcodec as cc
 from tests import samples
-from tests.helpers import GOLDEN, assert_same, contents, data_record, extents, snapshot
+from tests.helpers import GOLDEN, assert_same, contents, data_record, extents, needs_posix, snapshot
 
 CONTENTS = contents([1], [extents(None)])
 DATA = data_record(extents(None), float_val=[1])
@@ -31,6 +31,7 @@ def test_a_binary_file_can_be_the_target():
     assert file.getvalue() == (GOLDEN / "stream").read_bytes()
 
 
+@needs_posix("named pipes in folders")
 @pytest.mark.parametrize("name", ["stream", "stream-gzip", "stream-zlib", "v3-dtypes"])
 @pytest.mark.parametrize("read", [lambda source: list(cc.iter_records(source)), cc.load])
 def test_a_named_pipe_is_read(path, name, read):

@@ -120,7 +120,9 @@ def test_the_writer_copies_what_it_is_given(path):
         for row in (1, 0):
             buffer[:] = row
             writer.add_slice("w", buffer[None], shape=(2, 3), start=(row, 0))
-        assert not any(path.parent.iterdir())
+        assert not path.exists()
+        if os.name == "posix":  # where the spool has no name
+            assert not any(path.parent.iterdir())
     assert cc.load(path)["w"].tolist() == [[0, 0, 0], [1, 1, 1]]
 
 

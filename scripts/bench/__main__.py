@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ckptcodec.wire import native
-from scripts.bench import export, fallback, growth, scale, tools
+from scripts.bench import export, fallback, growth, remote, scale, tools
 from scripts.bench.memory import in_new_process
 from scripts.bench.timing import milliseconds
 from scripts.bench.workloads import WORKLOADS
@@ -44,6 +44,7 @@ MAX_MIB_FOR_A_TOOL = 256
 MAX_MIB_FOR_A_MILLION = 600
 MAX_MIB_FOR_STRINGS = 128
 MAX_OVER_LOAD = 4  # in CPU time, on column slices
+MAX_OVER_REMOTE_LOAD = 1.5
 MAX_SECONDS_A_ROW = 1e-3
 MIN_EXPORT_RATIOS = {"time": 5, "memory": 4}
 
@@ -145,6 +146,14 @@ def at_scale(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             yield f"five million strings, {line}"
 
 
+def over_a_slow_link(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    header("With 50 ms a request", "Time", "Times `load`'s")
+    for label, seconds, factor in remote.rows(folder, options.workloads, min(options.rounds, 5)):
+        row(label, milliseconds(seconds), f"{factor:.2f}")
+        if factor > MAX_OVER_REMOTE_LOAD:
+            yield f"{label}, over a slow link"
+
+
 def grow(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     header("Job", "Before", "At ten times", "Growth", "Extra MiB")
     for case, words in growth.CASES.items():
@@ -212,6 +221,7 @@ PARTS = {
     "scripts": against_scripts,
     "fallback": without_c,
     "scale": at_scale,
+    "remote": over_a_slow_link,
     "growth": grow,
     "tools": use_tools,
     "export": export_bert,

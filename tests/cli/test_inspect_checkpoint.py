@@ -1,5 +1,6 @@
 """The live tests compare this output with TensorFlow's own."""
 
+import numpy as np
 import pytest
 
 import ckptcodec as cc
@@ -7,7 +8,7 @@ import ckptcodec as cc
 
 @pytest.fixture
 def flag(path):
-    return "--file_name=" + cc.save(path, {"b": 7, "a": [[1 / 3, 2.0]]}, "bundle")
+    return "--file_name=" + cc.save(path, {"b": np.int64(7), "a": [[1 / 3, 2.0]]}, "bundle")
 
 
 @pytest.mark.parametrize(

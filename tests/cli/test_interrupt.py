@@ -12,6 +12,7 @@ import pytest
 
 import ckptcodec as cc
 from ckptcodec.core import parallel
+from tests.helpers import needs_posix
 
 TERABYTE = 1 << 40
 
@@ -34,6 +35,7 @@ def endless(tmp_path):
     path.unlink()
 
 
+@needs_posix("sparse files")
 @pytest.mark.parametrize("tool", ["stats", "diff", "convert"])
 def test_helper_threads_stop_inside_a_huge_tensor(endless, tool):
     def progress(done, total):
@@ -75,6 +77,27 @@ def test_a_stalled_helper_is_not_waited_for():
     is_released.set()
 
 
+def test_nor_is_one_that_reads_ahead():
+    has_started, is_released, finished = threading.Event(), threading.Event(), []
+
+    def job(item):
+        if item == "b":
+            has_started.set()
+            finished.append(is_released.wait(60))
+
+    def interrupted():
+        with parallel.map_ahead(job, "ab", [1, 1], 2, 2) as results:
+            next(results)
+            has_started.wait(60)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert not finished
+    is_released.set()
+
+
+@needs_posix("signals")
 def test_the_command_ends_though_a_request_never_does():
     pytest.importorskip("aiohttp", reason="the extra `remote` is not installed")
     with socket.create_server(("127.0.0.1", 0)) as server:

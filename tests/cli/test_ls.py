@@ -19,7 +19,7 @@ def test_the_table(command):
         "grid  float32  [6, 8]  192 B       3",
         "ids   int64    [6, 8]  384 B       2",
         "",
-        f"{GOLDEN}/v3-slices: v3, 1 file",
+        f"{GOLDEN / 'v3-slices'}: v3, 1 file",
         "2 tensors, 96 elements, 576 B",
     ]
 
@@ -89,7 +89,7 @@ def test_a_gap_is_listed_with_a_warning(command, path):
 
 
 def test_names_are_shown_not_obeyed(command, path):
-    cc.save(path, {"[red]\x1b[2J\n\u202e": 1, "重み": 1})
+    cc.save(path, {"[red]\x1b[2J\n\u202e": np.int64(1), "重み": np.int64(1)})
     assert command(path).out.splitlines()[1:3] == [
         r"[red]\x1b[2J\n\u202e  int64  []      8 B       1",
         "重み                  int64  []      8 B       1",

@@ -1,13 +1,12 @@
 import json
 import os
-import pty
 import subprocess
 import sys
 
 import pytest
 
 import ckptcodec as cc
-from tests.helpers import snapshot
+from tests.helpers import needs_posix, snapshot
 from tests.tools.test_verify import large, spoil
 
 
@@ -52,8 +51,9 @@ def test_salvage_lists_the_lost_and_overwrites_only_by_force(command, damaged):
     assert command("salvage", damaged, target, "--format", "bundle", "--force").status == 0
 
 
+@needs_posix("pseudo-terminals")
 def test_a_terminal_gets_a_progress_bar(damaged):
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     words = [sys.executable, "-m", "ckptcodec", "verify", damaged]
     environment = os.environ | {"TERM": "xterm"}
     done = subprocess.run(words, stdout=subprocess.PIPE, stderr=terminal, env=environment)

@@ -19,7 +19,7 @@ from ckptcodec.containers.table_writer import Handle, footer
 from ckptcodec.core import limits
 from ckptcodec.wire import crc, slice_keys, varint
 from tests.containers.test_stream import frame
-from tests.helpers import contents, data_record, extents, write_table
+from tests.helpers import contents, data_record, extents, needs_posix, write_table
 
 READER = """
 import resource, sys, time, warnings
@@ -150,6 +150,7 @@ def test_real_slices_and_real_zeros_are_not_held_to_the_allowance(path, format, 
     assert cc.verify(path).intact == ["w", "zeros"]
 
 
+@needs_posix("sparse files")
 def test_a_terabyte_opens(path):
     """Its data file is sparse, so only the index and the last tensor are real."""
     entries = {b"": HEADER}

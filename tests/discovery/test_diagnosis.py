@@ -11,7 +11,7 @@ import pytest
 
 import ckptcodec as cc
 from tests import samples
-from tests.helpers import assert_same, cut, kinds, snapshot
+from tests.helpers import assert_same, cut, kinds, needs_posix, snapshot
 
 TENSORS = {f"w{i}": samples.noise("float32", (40, 40), i) for i in range(4)}
 INDEX, DATA = "m.ckpt.index", "m.ckpt.data-00000-of-00001"
@@ -38,6 +38,12 @@ def split(file, suffixes):
         Path(f"{file}{suffix}").write_bytes(data[i * size :][:size])
 
 
+def in_a_shell(line):
+    if os.name != "posix":
+        pytest.skip("this system has no POSIX shell")
+    subprocess.run(line, shell=True, check=True)
+
+
 def assert_mended(command, given, path):
     """Each command offers the same cure, and it works."""
     cures = set()
@@ -47,7 +53,7 @@ def assert_mended(command, given, path):
         assert "download it again" not in result.out + result.err
         cures.add(re.findall("with: (.*)", result.out + result.err)[-1])
     (cure,) = cures
-    subprocess.run(cure, shell=True, check=True)
+    in_a_shell(cure)
     assert_same(cc.load(path), TENSORS)
     assert cc.verify(path).ok
 
@@ -95,7 +101,7 @@ def test_the_command_in_a_warning_can_be_copied_to_its_end(folder, bundle):
     (folder / DATA).rename(folder / "m.ckpt (1).data-00000-of-00001")
     with pytest.warns(cc.CheckpointWarning, match="listed but not read") as caught:
         cc.open(bundle).close()
-    subprocess.run(str(caught[0].message).partition("with: ")[2], shell=True, check=True)
+    in_a_shell(str(caught[0].message).partition("with: ")[2])
     assert_same(cc.load(bundle), TENSORS)
 
 
@@ -103,7 +109,7 @@ def test_renamed_shards_are_found(folder, command):
     path = cc.save(folder / "m", TENSORS, shards=3)
     for shard in ("m-00001-of-00003", "m-00002-of-00003"):
         (folder / shard).rename(folder / f"{shard} (1)")
-    subprocess.run(command("ls", path).err.partition("with: ")[2], shell=True, check=True)
+    in_a_shell(command("ls", path).err.partition("with: ")[2])
     assert_same(cc.load(path), TENSORS)
 
 
@@ -216,6 +222,7 @@ def test_bytes_appended_to_a_table(folder, command, extra, format, file):
     assert_mended(command, path, path)
 
 
+@needs_posix("symbolic links for every user")
 @pytest.mark.parametrize("link", [INDEX, DATA])
 @pytest.mark.parametrize("by_folder", [False, True])
 def test_a_dangling_link_is_called_that(folder, bundle, command, link, by_folder):
@@ -226,6 +233,7 @@ def test_a_dangling_link_is_called_that(folder, bundle, command, link, by_folder
         assert "dangling link: it points to ../blobs/1234" in result.out + result.err
 
 
+@needs_posix("permission bits")
 @pytest.mark.parametrize("mode", [0o000, 0o600])
 @pytest.mark.parametrize("below", ["", "m.ckpt", "deeper/m.ckpt"])
 def test_an_unreadable_folder_is_called_that(folder, bundle, command, mode, below):
@@ -280,7 +288,7 @@ def test_what_was_appended_is_kept(folder, command):
     cc.save(folder / "s", TENSORS, shards=2)
     joined = b"".join(file.read_bytes() for file in sorted(folder.iterdir()))
     (folder / "m").write_bytes(joined + b"\n")
-    subprocess.run(command("ls", folder / "m").err.partition("with: ")[2], shell=True, check=True)
+    in_a_shell(command("ls", folder / "m").err.partition("with: ")[2])
     assert cc.verify(folder / "m").ok
     assert joined + b"\n" in snapshot(folder).values()
 

@@ -21,7 +21,7 @@ def state(folder, content):
     (folder / "checkpoint").write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-@pytest.fixture(params=["run", "lr=[0.1] *?", "実験 №1"])
+@pytest.fixture(params=["run", "lr=[0.1] *?" if os.name == "posix" else "lr=[0.1]", "実験 №1"])
 def run(request, tmp_path):
     """A training folder whose state file names the earlier of two checkpoints."""
     folder = tmp_path / request.param
@@ -132,7 +132,8 @@ def test_a_folder_with_one_checkpoint_and_some_litter(tmp_path, format, shards):
         shutil.copy(file, f"{file}.tempstate123")
         (tmp_path / f"._{file.name}").write_bytes(b"\x00\x05\x16\x07")
     (tmp_path / "search.index").write_text("another program's")
-    os.mkfifo(tmp_path / "pipe")
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(tmp_path / "pipe")
     assert opened(tmp_path) == "m"
 
 
@@ -193,9 +194,9 @@ def test_two_shard_sets_under_one_prefix_are_listed(tmp_path):
 
 
 def test_a_tilde_is_expanded_if_the_shell_did_not(run, monkeypatch):
-    monkeypatch.setenv("HOME", str(run))
+    monkeypatch.setenv("HOME" if os.name == "posix" else "USERPROFILE", str(run))
     assert opened("~/model.ckpt-10") == "model.ckpt-10"
-    assert cc.save("~/new", {}) == str(run / "new")
+    assert cc.save("~/new", {}) == f"{run}/new"
 
 
 def test_brackets_are_never_wild(tmp_path):

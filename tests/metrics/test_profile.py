@@ -1,5 +1,4 @@
 import json
-import os
 import sys
 import threading
 import time
@@ -10,6 +9,7 @@ import pytest
 
 import ckptcodec as cc
 from ckptcodec.metrics import gauges
+from ckptcodec.storage.source import FileSource
 from tests.tools.test_verify import large
 
 TENSORS = large() | {"small": np.ones(10), "ints": np.ones(10, np.int16)}
@@ -84,7 +84,8 @@ def test_the_block_cache_errors_and_memory(path):
         held = np.ones(100 << 20, np.uint8)
     assert (p.metrics.cache_hit_ratio, p.operations[0].context.cache_hit_rate) == (1, 1)
     assert (p.metrics.error_rate, p.operations[-1].error) == (0.1, "CheckpointNotFoundError")
-    assert p.metrics.peak_memory_usage > max(held.nbytes, p.metrics.avg_memory_usage)
+    if sys.platform == "linux":  # where memory is sampled
+        assert p.metrics.peak_memory_usage > max(held.nbytes, p.metrics.avg_memory_usage)
 
 
 def test_power_and_the_gpu_are_read_where_they_can_be(tmp_path, monkeypatch):
@@ -146,14 +147,14 @@ def test_any_command_can_be_profiled(path, command):
 @pytest.fixture
 def reads(monkeypatch):
     """The size of each read, which now takes 20 ms."""
-    sizes, preadv = [], os.preadv
+    sizes, read_some = [], FileSource._read_some
 
-    def slow(descriptor, buffers, offset):
-        sizes.append(len(buffers[0]))
+    def slow(source, offset, buffer):
+        sizes.append(len(buffer))
         time.sleep(0.02)
-        return preadv(descriptor, buffers, offset)
+        return read_some(source, offset, buffer)
 
-    monkeypatch.setattr(os, "preadv", slow)
+    monkeypatch.setattr(FileSource, "_read_some", slow)
     return sizes
 
 

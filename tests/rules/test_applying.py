@@ -18,7 +18,7 @@ from tests.helpers import assert_same, flip, peak_memory, snapshot
 A = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 B = -np.arange(8, dtype=np.float32).reshape(2, 1, 4)
 WORDS = np.array([[b"a", b"b"], [b"c", b"d"]], object)
-SOURCE = {"a": A, "b": B, "step": np.array(7), "words": WORDS}
+SOURCE = {"a": A, "b": B, "step": np.array(7, np.int64), "words": WORDS}
 JOINED = np.concatenate([A, B], 1)
 
 #: A rule, and what it makes of the tensors that it takes.
@@ -30,7 +30,7 @@ CASES = [
         {"from": "a", "rearrange": "... (h d) -> h ... d", "sizes": {"h": 2}},
         {"a": np.stack([A[..., :2], A[..., 2:]])},
     ),
-    ({"from": "step", "rearrange": "-> 1"}, {"step": np.array([7])}),
+    ({"from": "step", "rearrange": "-> 1"}, {"step": np.array([7], np.int64)}),
     ({"from": "words", "rearrange": "i j -> j i"}, {"words": WORDS.T}),
     ({"from": ["a", "b"], "to": "x", "concat": 1, "parts": [3, 1]}, {"x": JOINED}),
     ({"from": "a", "to": ["x", "y"], "split": -1}, {"x": A[..., :2], "y": A[..., 2:]}),
@@ -41,7 +41,7 @@ CASES = [
         {"from": "a", "resize": {"axis": 1, "size": 5, "fill": "mean"}},
         {"a": np.pad(A, [(0, 0), (0, 2), (0, 0)], "mean")},
     ),
-    ({"from": "step", "value": 0}, {"step": np.array(0)}),
+    ({"from": "step", "value": 0}, {"step": np.array(0, np.int64)}),
     ({"from": "a", "value": 0.5}, {"a": np.full_like(A, 0.5)}),
     ({"from": "words", "value": ""}, {"words": np.full_like(WORDS, b"")}),
     ({"from": ["a", "step"], "drop": True}, {}),

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -181,6 +180,7 @@ def test_the_number_of_listings_does_not_grow_with_the_folder(tmp_path, monkeypa
 
 
 def test_more_can_be_pruned_than_there_are_descriptors(tmp_path):
+    resource = pytest.importorskip("resource", reason="this system has no resource limits")
     many(tmp_path, 100)
     subprocess.run(
         [sys.executable, "-m", "ckptcodec", "snapshots", tmp_path, "--prune", "--keep-last", "1"],

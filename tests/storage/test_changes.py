@@ -3,7 +3,6 @@
 import errno
 import multiprocessing
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,9 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from tests.helpers import assert_same, flip, snapshot
+from ckptcodec.storage.source import FileSource
+from ckptcodec.storage.spool import SharedSpool
+from tests.helpers import assert_same, flip, needs_fork, snapshot
 
 TENSORS = {f"w{i:02}": np.full(100_000, i, np.float32) for i in range(16)}
 
@@ -60,7 +61,7 @@ def compressed(request, tmp_path):
     return f"{request.param}://m::{archive}"
 
 
-@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@needs_fork
 def test_forked_readers_of_a_compressed_member_get_the_right_values(compressed):
     checkpoint = cc.open(compressed)
 
@@ -78,14 +79,14 @@ def test_forked_readers_of_a_compressed_member_get_the_right_values(compressed):
 
 
 def fill_temporary_folder(monkeypatch, room):
-    pwrite = os.pwrite
+    write_at = SharedSpool._write_at
 
-    def limited(descriptor, data, offset):
+    def limited(spool, offset, data):
         if offset >= room:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return pwrite(descriptor, data[: room - offset], offset)
+        return write_at(spool, offset, data[: room - offset])
 
-    monkeypatch.setattr(os, "pwrite", limited)
+    monkeypatch.setattr(SharedSpool, "_write_at", limited)
 
 
 @pytest.mark.parametrize("room", [0, 1_000_000])
@@ -118,11 +119,12 @@ def test_a_lack_of_memory_or_descriptors_is_not_damage(path, command, monkeypatc
         raise failure
 
     cc.save(path, TENSORS, "bundle")
-    monkeypatch.setattr(os, "preadv", fail)
+    monkeypatch.setattr(FileSource, "_read_some", fail)
     assert command("verify", path).status == 2
 
 
 def test_many_sharded_checkpoints_open_together_under_a_low_limit(tmp_path):
+    resource = pytest.importorskip("resource", reason="this system has no resource limits")
     sources = [
         cc.save(tmp_path / f"m{i}", {f"w{n}": float(i) for n in range(64)}, None, None, 64, False)
         for i in range(5)

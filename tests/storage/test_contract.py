@@ -13,21 +13,22 @@ from ckptcodec.storage.paths import resolve
 from tests.samples import noise
 
 FILES = {"run/m": noise("uint8", (200_000,)).tobytes(), "run/m0": b"", "run/in/a b": b"deep"}
-WRITABLE = ["disk", "memory", "s3"]
+WRITABLE = ["disk", "memory", "bucket", "gcs", "ftp"]
+SERVED = ("web", "bucket", "gcs", "ftp")  # each by the fixture of its name
 
 
 def connect(request, tmp_path):
     """The folder "run" in a store that has FILES."""
     kind, folder = request.param, tmp_path / "files"
-    if kind in ("web", "s3"):
-        server = request.getfixturevalue("web" if kind == "web" else "bucket")
+    if kind in SERVED:
+        server = request.getfixturevalue(kind)
         folder = server.folder
     for name, content in FILES.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     if kind == "disk":
         return resolve(folder / "run")
-    if kind in ("web", "s3"):
+    if kind in SERVED:
         return resolve(f"{server.url}/run", getattr(server, "via", {}).get("storage_options"))
     if kind == "memory":
         fsspec = pytest.importorskip("fsspec", reason="the extra `remote` is not installed")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from tests.helpers import assert_same
+from tests.helpers import assert_same, open_files
 from tests.samples import noise
 
 
@@ -27,11 +27,11 @@ def test_systems_without_preadv_read_on_threads_too(path, monkeypatch):
 def test_many_shards_do_not_use_up_descriptors(path, format):
     tensors = {str(i): np.array([i]) for i in range(200)}
     written = cc.save(path, tensors, format, shards=200, durable=False)
-    before = len(os.listdir("/dev/fd"))
+    before = open_files()
     with cc.open(written) as checkpoint:
-        assert len(os.listdir("/dev/fd")) - before < 100
+        assert open_files() - before < 100
         assert_same(checkpoint, tensors)
-    assert len(os.listdir("/dev/fd")) <= before
+    assert open_files() <= before
 
 
 def test_a_shard_that_is_not_held_open_notices_being_replaced(path):

@@ -121,7 +121,10 @@ def test_a_bundles_index_with_a_damaged_block_or_no_footer(path):
 @pytest.mark.parametrize("shards", [1, 2])
 @pytest.mark.parametrize("end", ["", ".index", "-00000-of-00002", "-?????-of-00002", "/../link/m"])
 def test_the_source_is_refused_as_the_target(tmp_path, format, shards, end):
-    (tmp_path / "link").symlink_to(tmp_path)
+    if "link" in end:
+        if os.name != "posix":
+            pytest.skip("this system has no symbolic links for every user")
+        (tmp_path / "link").symlink_to(tmp_path)
     source = cc.save(tmp_path / "m", large(), format, shards=shards)
     target = tmp_path / "link" / "m" if "link" in end else f"{tmp_path}/m{end}"
     with pytest.raises(ValueError, match="source is never changed"):

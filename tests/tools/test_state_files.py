@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import ckptcodec as cc
@@ -7,11 +9,12 @@ from tests.helpers import snapshot
 @pytest.mark.parametrize("name", ["convert", "merge", "average"])
 def test_the_folder_then_stands_for_the_result(tmp_path, command, name):
     source = cc.save(tmp_path / "old", {"w": 1.0}, "bundle")
-    assert command(name, source, tmp_path / 'né"w', "--state-file").status == 0
-    assert cc.compat.latest_checkpoint(tmp_path) == str(tmp_path / 'né"w')
+    new, escaped = ('né"w', 'né\\"w') if os.name == "posix" else ("néw", "néw")
+    assert command(name, source, tmp_path / new, "--state-file").status == 0
+    assert cc.compat.latest_checkpoint(tmp_path) == str(tmp_path / new)
     assert (tmp_path / "checkpoint").read_text("utf-8").splitlines() == [
-        'model_checkpoint_path: "né\\"w"',
-        'all_model_checkpoint_paths: "né\\"w"',
+        f'model_checkpoint_path: "{escaped}"',
+        f'all_model_checkpoint_paths: "{escaped}"',
     ]
 
 

@@ -1,6 +1,7 @@
 import errno
 import os
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -100,9 +101,9 @@ def test_every_missing_file_is_named(path, format):
     for file in gone:
         os.unlink(file)
     with (
-        pytest.warns(match=".*".join(gone))
+        pytest.warns(match=".*".join(map(re.escape, gone)))
         if format == "bundle"
-        else pytest.raises(cc.CheckpointError, match=".*".join(gone))
+        else pytest.raises(cc.CheckpointError, match=".*".join(map(re.escape, gone)))
     ):
         cc.open(pattern)
     report = cc.verify(pattern)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import glob
 import importlib
 import io
@@ -95,16 +96,16 @@ def _run(args: list[str]) -> int:
         error.show()
     except KeyboardInterrupt:
         return interrupt.STATUS
-    except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
     except RefusalError as error:
         for line in f"error: {error}".split("\n"):
             note(line)
     except CheckpointError as error:
         note(f"error: {error}")
     except OSError as error:
+        if _is_closed_pipe(error):
+            # Python flushes once more as it exits, and would complain again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return _PIPE_CLOSED
         place = f"{error.filename}: " if error.filename else ""
         note(f"error: {place}{error.strerror or error}")
     except MemoryError:
@@ -112,6 +113,12 @@ def _run(args: list[str]) -> int:
     else:
         return 0
     return _FAILED
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    if sys.platform == "win32" and error.errno == errno.EINVAL:  # as its C library calls that
+        return error.filename is None and error.winerror is None
+    return isinstance(error, BrokenPipeError)
 
 
 def _dispatch(args: list[str]) -> None:

@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from ckptcodec.containers import block, snappy
 from ckptcodec.containers.record import Record
@@ -37,6 +38,8 @@ from ckptcodec.wire import crc
 _SMALL_BLOCK = 1 << 20  # up to here a block is read whole; a larger one stays in the file
 _CACHED_BLOCKS = 8
 _MAX_HELD_CHECKSUMS = 64
+_PREFETCHED_BLOCKS = 32
+_EDGE = 16 << 10  # at either end of a large block, which holds its key and its checksum
 
 
 @dataclass(slots=True)
@@ -94,7 +97,7 @@ class Table:
                 yield key, found.record(position)
 
     def blocks(self, on_error: ErrorHandler, *, checked: bool = False) -> Iterator[Block]:
-        for number in range(len(self.handles)):
+        for number in self._with_prefetching(range(len(self.handles))):
             try:
                 found = self._block(number)
                 if checked:
@@ -117,16 +120,19 @@ class Table:
 
     def blocks_for(self, keys: list[bytes]) -> Iterator[tuple[slice, Block]]:
         """The intact blocks in which the ascending ``keys`` belong, and which belong in each."""
+        runs: dict[int, slice] = {}
         first = 0
         while first < len(keys):
             number = bisect_left(self._index_keys, keys[first])
             if number == len(self.handles):
-                return
-            stop = bisect_right(keys, self._index_keys[number], first)
+                break
+            runs[number] = slice(
+                first, first := bisect_right(keys, self._index_keys[number], first)
+            )
+        for number in self._with_prefetching(list(runs)):
             with suppress(CheckpointError):
-                yield slice(first, stop), self._block(number)
-                hooks.looked_up(True, times=stop - first - 1)
-            first = stop
+                yield runs[number], self._block(number)
+                hooks.looked_up(True, times=runs[number].stop - runs[number].start - 1)
 
     def audit(self, on_error: ErrorHandler) -> None:
         """Check the bytes that no reader looks at: the meta-index, and the footer's padding."""
@@ -140,6 +146,14 @@ class Table:
                 raise CorruptCheckpointError("the footer's padding is damaged")
         except CheckpointError as error:
             on_error(add_location(error, file=self.source.name, offset=footer_at))
+
+    def _with_prefetching(self, numbers: Sequence[int]) -> Iterator[int]:
+        """The same numbers. Meanwhile a remote source has what it takes to open each block."""
+        for first in range(0, len(numbers), _PREFETCHED_BLOCKS):
+            some = numbers[first : first + _PREFETCHED_BLOCKS]
+            handles = (self.handles[number] for number in some if number not in self._cache)
+            with self.source.prefetched(chain.from_iterable(map(_needed_to_open, handles))):
+                yield from some
 
     def _block(self, number: int) -> Block:
         found = self._cache.get(number)
@@ -177,6 +191,12 @@ class Table:
             self._cache[number] = found
             if len(self._cache) > _CACHED_BLOCKS:
                 del self._cache[next(iter(self._cache))]
+
+
+def _needed_to_open(handle: Handle) -> list[range]:
+    if handle.size <= _SMALL_BLOCK:
+        return [range(handle.offset, handle.end)]
+    return [range(handle.offset, handle.offset + _EDGE), range(handle.end - _EDGE, handle.end)]
 
 
 def has_footer(source: Source) -> bool:

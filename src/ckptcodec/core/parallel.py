@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Self, TypeVar
 
@@ -101,6 +102,51 @@ def parallel_map(
     if failures:
         raise failures[0]
     return [results[i] for i in range(len(items))]
+
+
+@contextmanager
+def map_ahead(
+    job: Callable[[Item], Result],
+    items: Sequence[Item],
+    sizes: Sequence[int],
+    threads: int,
+    max_held: int,
+) -> Iterator[Iterator[Result]]:
+    """Gives each ``job(item)`` in order, done ahead on threads as far as ``max_held`` bytes."""
+    import queue
+    from concurrent.futures import Future  # slow to import
+
+    requests: queue.SimpleQueue[tuple[Item, Future[Result]] | None] = queue.SimpleQueue()
+    started: deque[Future[Result]] = deque()
+
+    def work() -> None:
+        for item, future in iter(requests.get, None):
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job(item))
+                except BaseException as failure:
+                    future.set_exception(failure)
+
+    def results() -> Iterator[Result]:
+        held = 0
+        for i, size in enumerate(sizes):
+            while (j := i + len(started)) < len(items) and (j == i or held + sizes[j] <= max_held):
+                started.append(Future())
+                requests.put((items[j], started[-1]))
+                held += sizes[j]
+            yield started.popleft().result()
+            held -= size
+
+    with _Helpers() as helpers:
+        try:
+            for _ in range(threads):
+                helpers.start(work)
+            yield results()
+        finally:
+            for future in started:
+                future.cancel()
+            for _ in range(threads):
+                requests.put(None)
 
 
 def prefetch(items: Iterator[Item]) -> Iterator[Item]:

@@ -78,8 +78,9 @@ def shard_sets(prefix: StorePath, count: int | None = None) -> list[Location]:
     """Those of which any shard is there; with ``count``, only of so many shards."""
     if names.owner_of_data(shard_names.shards(prefix.name, 1)[0]):
         return []
+    listed = prefix.parent.names()  # a store may only now learn that it is not allowed to list
     if prefix.store.can_list:
-        shards = filter(None, map(shard_names.split_shard, prefix.parent.names()))
+        shards = filter(None, map(shard_names.split_shard, listed))
         counts = {size for name, size in shards if name == prefix.name}
     elif "?" in prefix.name or shard_names.split_shard(prefix.name):
         counts = set()

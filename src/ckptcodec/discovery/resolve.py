@@ -46,8 +46,9 @@ def follow_state_file(path: StorePath) -> Location:
     nearby = next(filter(None, (_beside(folder, reading) for reading in readings)), None)
 
     # "." is what TensorFlow records for the prefix "folder/".
-    named = folder / ("" if readings[0] == "." else readings[0]) if readings else None
-    if named and (exact := _by_prefix(named)):
+    places = [folder / ("" if reading == "." else reading) for reading in readings]
+    named = places[0] if places else None
+    if exact := next(filter(None, map(_by_prefix, places)), None):
         if nearby and nearby.files[0].canonical() != exact.files[0].canonical():
             warn(f"{path} names {exact.path}, which is used, and not {nearby.path} beside it")
         return exact

@@ -52,6 +52,10 @@ class Handle:
     def __reduce__(self) -> tuple[Any, ...]:
         return Handle, (self._reference,)
 
+    @property
+    def is_remote(self) -> bool:
+        return not self._reference.location.path.store.is_local
+
     def get(self) -> Opened:
         """A copy opens the files when it is first asked, and closes them when it is dropped."""
         with self._lock:

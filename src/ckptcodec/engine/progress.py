@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
+from ckptcodec.core import tuning
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region
 from ckptcodec.tensors.batch import Batch
@@ -67,7 +68,10 @@ class _WatchedSet(TensorSet):
         self._set, self._meter, self._threads = tensors, meter, threads
 
     def __getitem__(self, name: str) -> LazyTensor:
-        return _Watched(self._set[name], self._meter, self._threads)
+        tensor = self._set[name]
+        is_remote = self._threads > 1 and tensor.is_remote()
+        threads = tuning.thread_count(None, is_remote=True) if is_remote else self._threads
+        return _Watched(tensor, self._meter, threads)
 
     def layouts(self, names: list[str]) -> list[Layout]:
         return self._set.layouts(names)
@@ -84,8 +88,8 @@ class _Watched(LazyTensor):
         self._tensor, self._meter = tensor, meter
         self._uncounted = tensor.nbytes  # a second pass over the values does not count
 
-    def require_available(self) -> None:
-        self._tensor.require_available()
+    def inputs(self) -> Sequence[LazyTensor]:
+        return [self._tensor]
 
     @contextmanager
     def open(self, threads: int = 1) -> Iterator[Read]:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ckptcodec.engine.progress import Meter, Progress
+from ckptcodec.engine.read_ahead import reading_ahead
 from ckptcodec.engine.target import Target
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.store import StorePath
@@ -60,7 +61,10 @@ def assign(pieces: list[Piece], count: int) -> list[list[Piece]]:
 
 def write_shard(target: Target, sink: Sink, number: int, pieces: list[Piece]) -> list[bytes]:
     """When this returns, every checksum of what it has read has passed."""
-    with sharing_readers(pieces) as shared:
+    with (
+        reading_ahead(target.writer.arrange(pieces)) as fetched,
+        sharing_readers(fetched) as shared,
+    ):
         return target.writer.write_shard(sink, number, shared, target.options)
 
 

@@ -76,6 +76,9 @@ class CheckpointTensor(LazyTensor):
         catalog = tensors[0].batch_key().get().contents.tensors
         return _read_batch(catalog, [tensor.name for tensor in tensors]).data
 
+    def is_remote(self) -> bool:
+        return self._handle.is_remote
+
     def require_available(self) -> None:
         if self.size > _MIN_ELEMENTS_TO_PRECHECK:
             stored = self.stored()
@@ -115,6 +118,8 @@ class StoredSet(TensorSet):
     ) -> None:
         self.threads = tuning.thread_count(threads, is_remote=not path.store.is_local)
         self.opened = open_checkpoint(path, verify=verify, read_size=read_size, max_held=max_held)
+        for source in self.opened.files.sources.values():
+            source.threads = min(source.threads, self.threads)
         self.path, self.files = self.opened.location
         self.default_target = self.opened.format.default_target
         self.metadata = self.opened.contents.metadata

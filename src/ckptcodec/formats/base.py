@@ -131,11 +131,15 @@ class FormatWriter(ABC):
         """The same values, in slices that are small enough for the format."""
         return pieces
 
+    def arrange(self, pieces: list[Piece]) -> list[Piece]:
+        """A shard's pieces, given by name, in the order of writing. With an index, that stays."""
+        return pieces
+
     @abstractmethod
     def write_shard(
         self, sink: Sink, number: int, pieces: Sequence[Piece], options: WriteOptions
     ) -> list[bytes]:
-        """``pieces`` are sorted by name. Returns what the index needs of each tensor or slice."""
+        """Returns what the index needs of each tensor or slice."""
 
     def write_index(
         self,

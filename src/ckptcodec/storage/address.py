@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -25,6 +26,7 @@ _PUBLIC = re.compile(r"(?P<kind>zip|tar)::(?P<archive>.+)!(?:/(?P<member>.*))?",
 _PLAIN = re.compile(r"([^:]+)://(?:([^/?#]*)@)?([^/?#]*)/?(.*)", re.DOTALL)
 _QUERY = re.compile(r"(?:-\?{5}-of-(?:\?{5})?|[^?#])*", re.DOTALL)  # up to the query
 _WEB = ("http", "https")
+_CONTAINER_AT_ACCOUNT = ("abfs", "abfss", "az", "wasb", "wasbs", "oci")  # which is no login
 _OTHER_CHAIN = re.compile(r"\w+(?:://[^:]*)?::.*://|(?:zip|tar)://", re.DOTALL)
 
 
@@ -46,6 +48,10 @@ class Address:
             return f"{self.scheme}::{os.fspath(self.archive)}!/"
         return f"{self.scheme}://{self.host}/"
 
+    def url(self, key: str) -> str:
+        """For the store's library, and not for show."""
+        return f"{self.scheme}://{self.login and f'{self.login}@'}{self.host}/{key}"
+
     def __fspath__(self) -> str:
         return self.root + self.key
 
@@ -58,7 +64,7 @@ def parse(given: Any, options: StorageOptions = None) -> Address | None:
         return None
     options = dict(options or {})
     if found := _CHAINED.fullmatch(given) or _PUBLIC.fullmatch(given):
-        local = os.path.abspath(os.path.expanduser(found["archive"].removeprefix("file://")))
+        local = os.path.abspath(os.path.expanduser(without_file_scheme(found["archive"])))
         archive = parse(found["archive"], options) or local
         return Address(found["kind"], "", (found["member"] or "").lstrip("/"), archive=archive)
     # These errors must not repeat the URL, whose secrets we can't tell from the rest.
@@ -73,9 +79,16 @@ def parse(given: Any, options: StorageOptions = None) -> Address | None:
     key = found[0] if scheme in _WEB and (found := _QUERY.match(rest)) else rest
     if re.search(r":\d*[^\d\]:][^\]]*$", host) or re.search(r"\?\w+=", key):
         raise InvalidArgumentError("give this URL's credentials or query as storage_options")
-    # As in fsspec, options may be given for each protocol apart.
-    if any(
-        isinstance(options.get(s), Mapping) for s in (scheme, "s3", "gs", "gcs", "http", "https")
-    ):
-        options = dict(options.get(scheme, {}))
+    if scheme in _CONTAINER_AT_ACCOUNT and login and ":" not in login:
+        host, login = f"{login}@{host}", ""
     return Address(scheme, host, key, login, rest[len(key) :].partition("#")[0], options)
+
+
+def without_file_scheme(path: str) -> str:
+    """The local path that a ``file://`` URL stands for, or else ``path`` itself."""
+    if sys.platform != "win32" or not path.startswith("file://"):
+        return path.removeprefix("file://")
+    from urllib.request import url2pathname
+
+    rest = path.removeprefix("file://").removeprefix("localhost")
+    return url2pathname(rest if re.match("/|[A-Za-z]:", rest) else f"//{rest}")  # or a share

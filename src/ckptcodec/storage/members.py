@@ -12,7 +12,7 @@ import tarfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
 from typing import IO, TypeAlias
 
@@ -52,6 +52,10 @@ class Window(Source):
     def view(self, offset: int, size: int) -> memoryview | None:
         self.require(offset, size)
         return self._whole.view(self._start + offset, size)
+
+    def prefetched(self, spans: Iterable[range]) -> AbstractContextManager[None]:
+        moved = (range(self._start + span.start, self._start + span.stop) for span in spans)
+        return self._whole.prefetched(moved)
 
     def stamp(self) -> Hashable:
         return self._whole.stamp()

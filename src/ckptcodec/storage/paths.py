@@ -6,7 +6,7 @@ import os
 from typing import TypeAlias, TypeGuard
 
 from ckptcodec.errors import UnsupportedError
-from ckptcodec.storage.address import Address, StorageOptions, parse
+from ckptcodec.storage.address import Address, StorageOptions, parse, without_file_scheme
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.store import Store, StorePath
 
@@ -23,7 +23,7 @@ def resolve(given: AnyPath, options: StorageOptions = None) -> StorePath:
         return given
     if address := parse(given, options):
         return StorePath(_connect(address), address.key)
-    path = os.fsdecode(given).removeprefix("file://")
+    path = without_file_scheme(os.fsdecode(given))
     is_literal = os.path.lexists(path.split(os.sep)[0])
     return local_path(path if is_literal else os.path.expanduser(path))
 

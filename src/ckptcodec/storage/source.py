@@ -10,7 +10,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -28,6 +28,9 @@ CHUNK = 2 << 20
 #: Up to this size, an extra copy of a tensor costs less than the Python that would avoid it.
 SMALL = 64 << 10
 
+#: How much a server is asked for at a time.
+REMOTE_READ = 8 << 20
+
 _SEARCH_STEP = 64 << 10
 _MAX_MATCH = 32
 
@@ -38,6 +41,7 @@ class Source(ABC):
     name: str
     size: int
     read_size = CHUNK  # the most that a cursor asks for at a time
+    threads = 1  # how many requests ``prefetched`` makes at once
     #: Whether reads fail once the file has been written to. A reader that holds the checksums of
     #: all that it will read turns this off, as those tell more exactly what has changed.
     is_watched = False
@@ -56,6 +60,10 @@ class Source(ABC):
     def stamp(self) -> Hashable:
         """It changes when the bytes do. By default they never do: reads would fail instead."""
         return 0
+
+    def prefetched(self, spans: Iterable[range]) -> AbstractContextManager[None]:
+        """Goes around reads within these spans. A remote source fetches them all first."""
+        return nullcontext()
 
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
@@ -242,7 +250,12 @@ def spooled(name: str, chunks: Iterable[Bytes]) -> Source:
     with closing(SharedSpool()) as spool:
         for chunk in chunks:
             spool.append(chunk)
-        return FileSource(name, io.FileIO(os.dup(spool.fileno())))
+        return source_of(name, spool)
+
+
+def source_of(name: str, spool: SharedSpool) -> Source:
+    """Of a finished spool, which may then be closed."""
+    return FileSource(name, io.FileIO(os.dup(spool.fileno())))
 
 
 def written_to(path: str) -> FileChangedError:

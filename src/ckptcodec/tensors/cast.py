@@ -25,8 +25,8 @@ class Cast(LazyTensor):
         self.dtype, self.shape = dtype, source.shape
         self.source, self._overflows, self._name = source, overflows, name
 
-    def require_available(self) -> None:
-        self.source.require_available()
+    def inputs(self) -> Sequence[LazyTensor]:
+        return [self.source]
 
     @contextmanager
     def open(self, threads: int = 1) -> Iterator[Read]:

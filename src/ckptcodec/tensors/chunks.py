@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from typing import TypeVar
 
 from ckptcodec.core import parallel
+from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region
 from ckptcodec.tensors.lazy import LazyTensor
 
@@ -22,18 +24,26 @@ def map_chunks(
     """
     if not tensors[0].size:
         return []
+    step = max(tensor.elements_to_read(max_elements) for tensor in tensors)
+
+    def on_each_chunk(arrays: Iterable[Array]) -> list[Result]:
+        arrays = list(arrays)
+        starts = range(0, arrays[0].size, max_elements)
+        return [job(*(values[i : i + max_elements] for values in arrays)) for i in starts]
+
     with ExitStack() as stack:
         reads = [stack.enter_context(tensor.open_shared()) for tensor in tensors]
         if all(reads):
 
-            def do(region: Region, threads: int) -> Result:
+            def do(region: Region, threads: int) -> list[Result]:
                 parallel.stop_if_interrupted()
                 pairs = zip(tensors, filter(None, reads), strict=True)
-                return job(*[tensor.flat(read(region)) for tensor, read in pairs])
+                return on_each_chunk(tensor.flat(read(region)) for tensor, read in pairs)
 
-            regions = list(Region.whole(tensors[0].shape).chunks(max_elements))
+            regions = list(Region.whole(tensors[0].shape).chunks(step))
             sizes = [region.size * tensors[0].dtype.itemsize for region in regions]
-            return parallel.parallel_map(do, regions, sizes, threads)
-    # Each stream holds a few chunks, so they are smaller.
-    streams = [tensor.chunks(max(1, max_elements // 2), threads) for tensor in tensors]
-    return [job(*chunks) for chunks in zip(*streams, strict=True)]
+            return list(chain(*parallel.parallel_map(do, regions, sizes, threads)))
+    if step == max_elements:  # each stream holds a few chunks, so they had better be smaller
+        step = max(1, step // 2)
+    streams = [tensor.chunks(step, threads) for tensor in tensors]
+    return list(chain.from_iterable(map(on_each_chunk, zip(*streams, strict=True))))

@@ -24,9 +24,8 @@ class Joined(LazyTensor):
         self.dtype, self.shape = parts[0].dtype, with_item(parts[0].shape, axis, length)
         self._parts, self._axis = parts, axis
 
-    def require_available(self) -> None:
-        for part in self._parts:
-            part.require_available()
+    def inputs(self) -> Sequence[LazyTensor]:
+        return self._parts
 
     @contextmanager
     def open(self, threads: int = 1) -> Iterator[Read]:
@@ -71,8 +70,8 @@ class Rearranged(_Computed):
         stand_in = np.broadcast_to(False, source.shape)  # takes no memory, however it is reshaped
         self.dtype, self.shape = source.dtype, self._rearrange(stand_in).shape
 
-    def require_available(self) -> None:
-        self._source.require_available()
+    def inputs(self) -> Sequence[LazyTensor]:
+        return [self._source]
 
     def _compute(self) -> Array:
         return self._rearrange(self._source.read_all())
@@ -90,8 +89,8 @@ class MeanAlong(_Computed):
         self._source, self._axis = source, axis
         self.dtype, self.shape = source.dtype, with_item(source.shape, axis, length)
 
-    def require_available(self) -> None:
-        self._source.require_available()
+    def inputs(self) -> Sequence[LazyTensor]:
+        return [self._source]
 
     def _compute(self) -> Array:
         source, axis = self._source, self._axis

@@ -15,7 +15,7 @@ from ckptcodec.core import columns, parallel
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region, Shape, window
-from ckptcodec.storage.source import CHUNK, SMALL
+from ckptcodec.storage.source import CHUNK, REMOTE_READ, SMALL
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.wire.crc import Bytes
@@ -66,9 +66,24 @@ class LazyTensor(ABC):
     def layout(self) -> Layout:
         return layout_of(self.dtype, self.shape)
 
+    def inputs(self) -> Sequence[LazyTensor]:
+        """The tensors that it is derived from."""
+        return ()
+
     def require_available(self) -> None:
         """Raise now if the files plainly lack the values. Writers plan by the shape alone."""
-        return
+        for tensor in self.inputs():
+            tensor.require_available()
+
+    def is_remote(self) -> bool:
+        """Whether each read waits for a server, and so had better be large, and one of several."""
+        return any(tensor.is_remote() for tensor in self.inputs())
+
+    def elements_to_read(self, max_elements: int) -> int:
+        """``max_elements``; or from a server, a multiple of that which is worth a request."""
+        if not self.dtype.itemsize or not self.is_remote():
+            return max_elements
+        return max_elements * max(1, REMOTE_READ // 2 // (max_elements * self.dtype.itemsize))
 
     def slices(self) -> list[tuple[Region, LazyTensor]] | None:
         """The slices that it is to be stored as, where a format has those; None for just one."""
@@ -118,7 +133,7 @@ class LazyTensor(ABC):
         numpy, size = self.dtype.numpy, self.nbytes
         if 0 < size <= SMALL:
             return self.read_all().astype(numpy, copy=False).tobytes()
-        max_elements = CHUNK // numpy.itemsize
+        max_elements = self.elements_to_read(CHUNK // numpy.itemsize)
         return Value(size, lambda: (c.view(np.uint8).data for c in self.chunks(max_elements)))
 
     def payload_size(self) -> int:

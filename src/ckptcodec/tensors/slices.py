@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,15 +21,15 @@ class Window(LazyTensor):
     """A region of another tensor."""
 
     def __init__(self, whole: LazyTensor, region: Region) -> None:
-        if _shares_reader(whole):
+        if shares_reader(whole):
             region = region.moved_into(whole.region)
             whole = whole.whole
         self.whole: LazyTensor = whole
         self.region: Region = region
         self.dtype, self.shape, self.threads = whole.dtype, region.shape, whole.threads
 
-    def require_available(self) -> None:
-        self.whole.require_available()
+    def inputs(self) -> Sequence[LazyTensor]:
+        return [self.whole]
 
     @contextmanager
     def open(self, threads: int = 1) -> Iterator[Read]:
@@ -45,7 +45,7 @@ class Part(Window):
     """A region that is a tensor in its own right, and may be written long after the others."""
 
 
-def _shares_reader(tensor: LazyTensor) -> TypeGuard[Window]:
+def shares_reader(tensor: LazyTensor) -> TypeGuard[Window]:
     """Whether a writer reads it as one of the windows of a tensor, and not as a ``Part``."""
     return type(tensor) is Window
 
@@ -116,7 +116,7 @@ def sharing_readers(pieces: list[Piece]) -> Iterator[list[Piece]]:
     """
 
     def shared(piece: Piece) -> Piece:
-        if isinstance(piece, TensorSlice) and _shares_reader(window := piece.values):
+        if isinstance(piece, TensorSlice) and shares_reader(window := piece.values):
             return replace(piece, values=Window(_KeptOpen(window.whole, readers), window.region))
         return piece
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from ckptcodec.core.columns import pick
@@ -90,15 +91,20 @@ class _Mean(LazyTensor):
         self.dtype, self.shape = tensors[0].dtype, tensors[0].shape
         self._name, self._tensors, self._terms, self._nans = name, tensors, terms, nans
 
-    def require_available(self) -> None:
-        for tensor in self._tensors:
-            tensor.require_available()
+    def inputs(self) -> Sequence[LazyTensor]:
+        return self._tensors
 
     @contextmanager
     def open(self, threads: int = 1) -> Iterator[Read]:
         with ExitStack() as stack:
             reads = [stack.enter_context(tensor.open(threads)) for tensor in self._tensors]
             yield lambda region: self._read(reads, region)
+
+    @contextmanager
+    def open_shared(self) -> Iterator[Read | None]:
+        with ExitStack() as stack:
+            reads = [stack.enter_context(tensor.open_shared()) for tensor in self._tensors]
+            yield partial(self._read, list(filter(None, reads))) if all(reads) else None
 
     def _read(self, reads: list[Read], region: Region) -> Array:
         mean, nans = _mean((read(region) for read in reads), self._terms, self.dtype)

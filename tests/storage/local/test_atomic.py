@@ -6,7 +6,7 @@ import pytest
 
 import ckptcodec as cc
 from ckptcodec.storage.sink import Sink
-from tests.helpers import snapshot
+from tests.helpers import needs_posix, snapshot
 
 OLD = {"a": [1.0], "b": [2.0]}
 NEW = {"a": [3.0, 4.0], "b": [5.0]}
@@ -33,7 +33,8 @@ def calls(monkeypatch):
 def test_all_files_are_synced_before_the_first_rename_and_the_index_goes_last(tmp_path, calls):
     cc.save(tmp_path / "m", NEW, "bundle", shards=2)
     renames = ["m.data-00000-of-00002", "m.data-00001-of-00002", "m.index"]
-    assert calls == [*["sync file"] * 3, *renames, "sync folder"]
+    folder = ["sync folder"] if os.name == "posix" else []  # Windows has no such thing
+    assert calls == [*["sync file"] * 3, *renames, *folder]
 
 
 def test_nothing_is_synced_unless_durable(tmp_path, calls):
@@ -80,6 +81,7 @@ def test_saving_works_without_hard_links(path, monkeypatch):
     assert cc.load(cc.save(path, NEW))["a"].tolist() == NEW["a"]
 
 
+@needs_posix("permission bits")
 def test_a_replaced_file_keeps_its_permissions(path):
     cc.save(path, OLD)
     path.chmod(0o600)
@@ -91,10 +93,14 @@ def test_the_longest_file_name_can_be_written(tmp_path):
     assert list(cc.load(cc.save(tmp_path / ("m" * 255), NEW))) == ["a", "b"]
 
 
-def test_only_a_regular_file_is_replaced(tmp_path):
+@needs_posix("named pipes in folders")
+def test_a_pipe_is_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ValueError, match="not a regular file"):
         cc.save(tmp_path / "pipe", NEW)
+
+
+def test_only_a_file_in_a_folder_is_written(tmp_path):
     with pytest.raises(ValueError, match="a folder"):
         cc.save(tmp_path, NEW)
     with pytest.raises(FileNotFoundError, match="does not exist"):

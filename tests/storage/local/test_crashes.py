@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import errno
-import fcntl
 import itertools
 import os
 import shutil
@@ -11,6 +10,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -19,7 +19,7 @@ from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
 from scripts.crash import generation, number_of, outcome
 from tests import effort
-from tests.helpers import ROOT
+from tests.helpers import ROOT, needs_fork
 
 STEPS = [(Sink, "write"), *((os, name) for name in ("fsync", "replace", "link", "unlink"))]
 
@@ -32,12 +32,17 @@ def stills(folder, job, monkeypatch):
     """Copies of ``folder`` from just before each step of ``job``: all that a kill could leave."""
     copies, is_copying = [], False
 
+    def copy(source, target):
+        """Windows lets nobody read a lock that is held."""
+        shutil.copy2(source, target) if os.path.getsize(source) else Path(target).touch()
+
     def filmed(real):
         def step(*args, **kwargs):
             nonlocal is_copying
             if not is_copying:
                 is_copying = True
-                copies.append(shutil.copytree(folder, folder.with_name(f"still{len(copies)}")))
+                still = folder.with_name(f"still{len(copies)}")
+                copies.append(shutil.copytree(folder, still, copy_function=copy))
                 is_copying = False
             return real(*args, **kwargs)
 
@@ -161,10 +166,12 @@ def test_a_reader_waits_for_the_renames_to_end(path, format, monkeypatch):
 
 
 def test_saving_works_without_locks(path, monkeypatch):
+    fcntl = pytest.importorskip("fcntl", reason="this system has no flock to lack")
     monkeypatch.setattr(fcntl, "flock", refuse)
     assert number_of(cc.save(path, generation(1, 4), shards=2)) == 1
 
 
+@needs_fork
 def test_a_few_real_kills():
     words = [sys.executable, "-m", "scripts.crash", "--trials", "10"]
     out = subprocess.run(words, cwd=ROOT, check=True, capture_output=True, text=True).stdout

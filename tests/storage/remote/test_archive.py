@@ -1,3 +1,4 @@
+import os
 import shutil
 import zipfile
 
@@ -32,9 +33,8 @@ def test_reading_inside_an_archive(archive, member):
 
 
 def test_inside_one_on_a_server(archive, web):
-    assert cc.verify(inside(archive.replace(str(web.folder), web.url), "model")).intact == list(
-        "abcd"
-    )
+    url = f"{web.url}/{os.path.basename(archive)}"
+    assert cc.verify(inside(url, "model")).intact == list("abcd")
 
 
 def test_a_wrong_member_and_a_cut_archive(archive):

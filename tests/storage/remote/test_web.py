@@ -1,14 +1,23 @@
+import email.utils
 import itertools
+import os
 import pickle
+import re
 import shutil
+import socket
+import subprocess
+import sys
+import time
 import traceback
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ckptcodec as cc
+from ckptcodec.storage.remote import failures
 from tests import samples
-from tests.helpers import assert_same, corpus, write_slices
+from tests.helpers import assert_same, corpus, peak_memory, write_slices
 from tests.tools.test_verify import large
 
 
@@ -76,18 +85,109 @@ def test_a_passing_fault_is_retried_but_not_for_ever(web, fault):
     assert len(web.log) <= 8
 
 
-def test_a_server_that_ignores_range(web):
-    cc.save(web.folder / "small", large())
-    cc.save(web.folder / "large", {"w": np.zeros(3 << 20)})
-    web.fault = lambda path: "no ranges"
-    assert_same(cc.load(f"{web.url}/small"), large())
-    with pytest.raises(cc.UnsupportedError, match="ignores Range"):
-        cc.load(f"{web.url}/large")
+@pytest.mark.parametrize("fault", ["no ranges", "no length", "gzipped"])
+def test_a_server_without_ranges_is_spooled_to_disk(web, fault):
+    tensors = large() | {"w": np.zeros(3 << 20)}
+    cc.save(web.folder / "m", tensors, "bundle")
+    web.fault = lambda path: fault
+    with cc.open(f"{web.url}/m") as checkpoint:
+        assert_same(checkpoint, tensors)
+    assert len([path for path, _ in web.log if ".data" in path]) == 2
+
+
+def test_a_download_is_not_held_in_memory(web):
+    cc.save(web.folder / "m", {"w": np.zeros(3 << 20)})
+    words = [sys.executable, "-u", "-m", "http.server", "0", "-b", "127.0.0.1", "-d", web.folder]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            url = re.search(r"http://[0-9.:]+", server.stdout.readline().decode())[0]
+            cc.open(f"{url}/m").close()  # for the imports
+            assert (
+                peak_memory(lambda: cc.open(f"{url}/m", read_size=1 << 20).read("w", 0)) < 8 << 20
+            )
+        finally:
+            server.kill()
+
+
+def test_a_range_that_is_shorter_than_asked_is_continued(web):
+    cc.save(web.folder / "m", large())
+    web.fault = lambda path: "capped"
+    assert_same(cc.load(f"{web.url}/m"), large())
+
+
+def test_a_gz_file_that_is_said_to_be_encoded_is_read_as_it_is(web):
+    cc.save(web.folder / "m.tfrecord.gz", {"w": samples.noise("float32", (50_000,))})
+    web.fault = lambda path: "said gzip"
+    assert not cc.diff(
+        f"{web.url}/m.tfrecord.gz", web.folder / "m.tfrecord.gz"
+    ).summary.has_changes()
+
+
+SIGNED = "?name=inline%3B+m%2A%3d%27%27&scope=a%2Fb%3Ac&tilde=%7E&list=[1,2]|3"
+
+
+@pytest.mark.parametrize("is_redirected", [False, True])
+def test_a_signed_url_reaches_the_server_byte_for_byte(web, is_redirected):
+    cc.save(web.folder / "m=~", large())
+    target = f"/m%3D%7e{SIGNED}"
+    moved = 302, {"Location": target}
+    web.fault = lambda path: None if path == target else moved if path == "/link" else 403
+    assert_same(cc.load(web.url + ("/link" if is_redirected else target)), large())
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_it_waits_as_long_as_the_server_asks(web, monkeypatch, as_date):
+    cc.save(web.folder / "m", {"w": 1})
+    asked, pauses = email.utils.formatdate(time.time() + 30, usegmt=True) if as_date else 30, []
+    monkeypatch.setattr(failures, "time", SimpleNamespace(time=time.time, sleep=pauses.append))
+    web.fault = lambda path: None if pauses else (429, {"Retry_After": asked})
+    assert cc.load(f"{web.url}/m")["w"] == 1
+    assert pauses == [pytest.approx(30, abs=5)]
+    web.fault = lambda path: (503, {"Retry_After": 3600})
+    with pytest.raises(cc.CheckpointError, match="in 3600 seconds"):
+        cc.load(f"{web.url}/m")
+
+
+@pytest.mark.parametrize("status", [202, 302])
+def test_a_reply_that_is_not_the_file_is_not_taken_for_it(web, command, status):
+    cc.save(web.folder / "m", large(), "bundle")
+    web.fault = lambda path: status if ".data" in path else None
+    result = command("verify", f"{web.url}/m")
+    assert result.status == 2
+    assert f"HTTP {status}" in result.err
+
+
+@pytest.mark.parametrize("options", [{}, {"headers": {"authorization": "Bearer x"}}])
+def test_the_proxy_in_the_environment_is_used(web, monkeypatch, options):
+    cc.save(web.folder / "m", {"w": 1})
+    (netrc := web.folder / "netrc").write_text("machine 127.0.0.1 login me password other")
+    for name, value in {"http_proxy": web.url, "no_proxy": "", "netrc": str(netrc)}.items():
+        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name.upper(), value)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/m"
+        assert cc.load(url, storage_options=options)["w"] == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"headers": {"X-Key": "k"}},
+        {"client_kwargs": {"headers": {"X-Key": "k"}}, "block_size": 5},
+        {"https": {"headers": {"X-Key": "k"}}, "s3": {"anon": True}},
+        {"http": {"headers": {"X-Key": "k"}}, "https": {"headers": {"X-Key": "other"}}},
+    ],
+)
+def test_storage_options_are_fsspecs(web, options):
+    cc.save(web.folder / "m", large())
+    assert_same(cc.load(f"{web.url}/m", storage_options=options), large())
+    assert {headers["X-Key"] for _, headers in web.requests} == {"k"}
 
 
 def test_a_file_replaced_during_a_read(web):
     with cc.open(
-        f"{web.url}/{cc.save(web.folder / 'm', large(1)).rpartition('/')[2]}"
+        f"{web.url}/{os.path.basename(cc.save(web.folder / 'm', large(1)))}"
     ) as checkpoint:
         cc.save(web.folder / "m", large(2))
         with pytest.raises(cc.CheckpointError, match="replaced"):

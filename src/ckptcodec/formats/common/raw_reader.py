@@ -67,17 +67,16 @@ def read_pieces(source: Source, offsets: Array, sizes: Array) -> tuple[memoryvie
     """Bytes that hold the pieces, whose offsets ascend; and where in those bytes each is."""
     ends, places = np.maximum.accumulate(offsets + sizes), np.empty_like(offsets)
     gaps = offsets[1:] - ends[:-1]
-    groups = [
-        (group, int(offsets[group.start]), int(ends[group.stop - 1]))
-        for group in _neighbours(gaps, len(offsets), source.read_size)
-    ]
-    data, at = np.empty(sum(stop - start for _, start, stop in groups), np.uint8).data, 0
-    for group, start, stop in groups:
-        for first in range(start, stop, source.read_size):
-            size = min(source.read_size, stop - first)
-            source.read_into(first, data[at + first - start :][:size])
-        places[group] = offsets[group] + (at - start)
-        at += stop - start
+    groups = list(_neighbours(gaps, len(offsets), source.read_size))
+    spans = [range(offsets[group.start], ends[group.stop - 1]) for group in groups]
+    data, at = np.empty(sum(map(len, spans)), np.uint8).data, 0
+    with source.prefetched(span for span in spans if len(span) <= source.read_size):
+        for group, span in zip(groups, spans, strict=True):
+            places[group] = offsets[group] + (at - span.start)
+            for first in span[:: source.read_size]:
+                size = min(source.read_size, span.stop - first)
+                source.read_into(first, data[at : at + size])
+                at += size
     return data, places
 
 

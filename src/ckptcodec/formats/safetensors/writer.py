@@ -24,15 +24,17 @@ class SafetensorsWriter(FormatWriter):
     def obstacle_in_name(self, name: str) -> Obstacle | None:
         return Obstacle("this name", "rename it") if name == header.METADATA else None
 
+    def arrange(self, pieces: list[Piece]) -> list[Piece]:
+        return list(_widest_first(pieces))
+
     def write_shard(
         self, sink: Sink, number: int, pieces: Sequence[Piece], options: WriteOptions
     ) -> list[bytes]:
-        ordered = list(_widest_first(pieces))
-        text = _header(ordered, options.metadata)
-        sink.reserve(8 + len(text) + sum(piece.nbytes for piece in ordered))
+        text = _header(pieces, options.metadata)
+        sink.reserve(8 + len(text) + sum(piece.nbytes for piece in pieces))
         sink.write(len(text).to_bytes(8, "little"))
         sink.write(text)
-        for piece in ordered:
+        for piece in pieces:
             values = piece.read().data if isinstance(piece, SmallTensors) else piece.values.raw()
             for chunk in Value.of(values).chunks():
                 sink.write(chunk)
@@ -50,7 +52,7 @@ def _widest_first(pieces: Sequence[Piece]) -> Iterator[Piece]:
                 yield piece.of_width(width)
 
 
-def _header(pieces: list[Piece], metadata: Mapping[str, str]) -> bytearray:
+def _header(pieces: Sequence[Piece], metadata: Mapping[str, str]) -> bytearray:
     text, at = bytearray(b"{"), 0
     if metadata:
         text += f'"{header.METADATA}":{_to_json(dict(sorted(metadata.items())))},'.encode()

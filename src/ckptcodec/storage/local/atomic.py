@@ -6,6 +6,7 @@ import errno
 import io
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
@@ -14,7 +15,7 @@ from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.local import leftovers, lock
 from ckptcodec.storage.sink import FileSink, Sink
-from ckptcodec.storage.temporary import lock_of, new_name
+from ckptcodec.storage.temporary import OLD, lock_of, new_name
 
 _BUFFER = 256 << 10
 
@@ -39,6 +40,7 @@ class FileTransaction:
         self._durable = durable
         self._superseded = superseded
         self.temporary = new_name(name)
+        self._has_the_only_copy = False  # under its temporary names, which then have to stay
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +84,7 @@ class FileTransaction:
         try:
             with suppress(OSError):  # without hard links there is no way back, but we can go on
                 os.link(self._name, backup)
-            os.replace(self.temporary, self._name)
+            self._replace()
             self._sync()
         except BaseException:
             if not os.path.lexists(self.temporary):
@@ -90,13 +92,35 @@ class FileTransaction:
                     if is_new:
                         os.unlink(self._name)
                     else:
-                        os.rename(backup, self._name)
+                        os.replace(backup, self._name)
             raise
         finally:
             leftovers.remove(backup)
-        leftovers.remove(*superseded)
+        for number, path in enumerate(superseded):
+            if sys.platform == "win32":  # where a deleted file may keep its name while it is open
+                with suppress(OSError):
+                    os.rename(path, f"{self.temporary}.gone{number}")
+            leftovers.remove(path)
+
+    def _replace(self) -> None:
+        """Windows will not rename a file over an open one, but it will rename that aside."""
+        try:
+            os.replace(self.temporary, self._name)
+        except PermissionError:
+            if sys.platform != "win32" or not os.path.isfile(self._name):
+                raise
+            os.rename(self._name, aside := self.temporary + OLD)
+            self._has_the_only_copy = True
+            try:
+                os.rename(self.temporary, self._name)
+            finally:
+                if not os.path.lexists(self._name):
+                    os.rename(aside, self._name)
+                self._has_the_only_copy = False
 
     def _clean_up(self) -> None:
+        if self._has_the_only_copy:
+            return
         leftovers.remove(self.temporary)
         leftovers.remove_save(self.temporary)  # the rest of a set, and what was not adopted
 
@@ -111,8 +135,18 @@ def create_file(path: str, *, durable: bool) -> Iterator[Sink]:
         yield FileSink(file)
         file.flush()
         if durable:
-            with hooks.transfer(0):
-                os.fsync(file.fileno())
+            _sync(file.fileno())
+
+
+def _sync(descriptor: int) -> None:
+    with hooks.transfer(0):
+        if sys.platform == "darwin":  # whose fsync leaves the bytes in the drive's own cache
+            import fcntl
+
+            with suppress(OSError):  # not every file system has it
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+                return
+        os.fsync(descriptor)
 
 
 def _keep_mode(old: str, new: str) -> None:
@@ -142,8 +176,7 @@ def sync_folder(folder: str) -> None:
     except PermissionError:  # Windows, or a folder that we may write to but not read
         return
     try:
-        with hooks.transfer(0):
-            os.fsync(descriptor)
+        _sync(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system has no such thing
             raise

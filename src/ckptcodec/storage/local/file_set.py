@@ -24,7 +24,6 @@ class FileSetTransaction(FileTransaction):
         super().__init__(name, durable=durable, superseded=superseded)
         self._paths: list[str] = []
         self._old: list[str] = []
-        self._has_the_only_copy = False
 
     def _place_for(self, path: str) -> str:
         self._paths.append(path)
@@ -61,10 +60,6 @@ class FileSetTransaction(FileTransaction):
         for path in reversed(self._old):
             if os.path.lexists(self._aside(path, OLD)):
                 os.rename(self._aside(path, OLD), path)
-
-    def _clean_up(self) -> None:
-        if not self._has_the_only_copy:
-            super()._clean_up()
 
     def _aside(self, path: str, part: str = "") -> str:
         return self.temporary + part + path.removeprefix(self._name)

@@ -6,6 +6,7 @@ import glob
 import io
 import os
 import stat
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
@@ -142,6 +143,10 @@ def _described(status: os.stat_result) -> Stat:
 
 def _open(path: str) -> io.FileIO:
     try:
+        if sys.platform == "win32":
+            from ckptcodec.storage.local import windows
+
+            return io.FileIO(path, opener=windows.open_to_read)
         return io.FileIO(path)
     except FileNotFoundError:
         raise DISK.missing(path) from None

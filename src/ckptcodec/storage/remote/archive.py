@@ -12,12 +12,13 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from ckptcodec.core import parallel
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnknownFormatError
 from ckptcodec.storage.address import Address
 from ckptcodec.storage.as_file import SourceFile
 from ckptcodec.storage.members import FAULTS, Unpacked, Window, open_zip_member
 from ckptcodec.storage.remote.store import RemoteStore
-from ckptcodec.storage.source import CHUNK, Source
+from ckptcodec.storage.source import CHUNK, Source, spooled
 from ckptcodec.storage.store import Stat, StorePath
 from ckptcodec.storage.zip_directory import require_whole_directory
 
@@ -82,8 +83,8 @@ class Archive(RemoteStore):
 
     def _tar_members(self) -> Iterator[tuple[str, _Member]]:
         is_plain = self._whole.size > 262 and self._whole.read(257, 5) == b"ustar"
-        file = SourceFile(self._whole)
-        stream = file if is_plain else io.BufferedReader(file, self._whole.read_size)
+        file = SourceFile(self._whole if is_plain else self._local_copy())
+        stream = file if is_plain else io.BufferedReader(file, CHUNK)
         archive = tarfile.open(fileobj=stream)  # noqa: SIM115
 
         def make(info: tarfile.TarInfo, name: str) -> Source:
@@ -96,6 +97,19 @@ class Archive(RemoteStore):
             pass
         files = (info for info in members if info.isfile())
         return ((info.name, _Member(info.size, partial(make, info))) for info in files)
+
+    def _local_copy(self) -> Source:
+        """Each step back in a compressed archive starts from its top again."""
+        whole = self._whole
+        if self._file.store.is_local:
+            return whole
+        starts = range(0, whole.size, whole.read_size)
+        sizes = [min(whole.read_size, whole.size - start) for start in starts]
+        parts, held = list(zip(starts, sizes, strict=True)), whole.threads * whole.read_size
+        with parallel.map_ahead(
+            lambda part: whole.read(*part), parts, sizes, whole.threads, held
+        ) as chunks:
+            return spooled(whole.name, chunks)
 
     @contextmanager
     def _unpacking(self) -> Iterator[None]:

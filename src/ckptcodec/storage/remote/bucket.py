@@ -1,46 +1,49 @@
-"""An object store, through whichever fsspec file system its protocol has."""
+"""An object store or a file server, through whichever fsspec file system its protocol has."""
 
 from __future__ import annotations
 
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from datetime import datetime
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import fsspec
 
 from ckptcodec.errors import UnsupportedError
 from ckptcodec.storage.address import Address
-from ckptcodec.storage.remote import upload
-from ckptcodec.storage.remote.failures import AccessError, replaced, with_retries
-from ckptcodec.storage.remote.ranged import RangedSource
+from ckptcodec.storage.remote import options, versions
+from ckptcodec.storage.remote.connection import Connection
+from ckptcodec.storage.remote.failures import AccessError, NotOfferedError, exactly, replaced
+from ckptcodec.storage.remote.objects import Objects
+from ckptcodec.storage.remote.ranged import THREADS, RangedSource
 from ckptcodec.storage.remote.store import RemoteStore
+from ckptcodec.storage.remote.upload import Upload
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import Source
 from ckptcodec.storage.store import Stat, Transaction
 
 _WORTH_A_LISTING = 4  # questions about one folder
-_VERSIONS = ("ETag", "etag", "generation", "mtime", "created")
+_THREAD_SAFE = ("memory", "hf", "hdfs")  # beside those that are asynchronous inside
 
 
 class Bucket(RemoteStore):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
-        if address.scheme not in fsspec.available_protocols():
+        if address.scheme not in {*fsspec.available_protocols(), *fsspec.registry}:
             raise UnsupportedError(f"there is no protocol {address.scheme}://", file=address.root)
-        kind = fsspec.get_filesystem_class(address.scheme)
-        # fsspec keeps listings for good, and s3fs trusts a server to heed If-Match.
-        options: dict[str, Any] = {"use_listings_cache": False}
-        self._checks_versions = "s3" in kind.protocol
-        if self._checks_versions:
-            options["local_expiry_check"] = True
-        if address.login:
-            options |= kind._get_kwargs_from_urls(
-                f"{address.scheme}://{address.login}@{address.host}"
-            )
-        self.fs = with_retries(address.root, lambda: kind(**options | dict(address.options)))
+        kind = self._kind = fsspec.get_filesystem_class(address.scheme)
+        given = options.for_protocol(address.scheme, address.options)
+
+        def connect() -> Any:
+            fs = kind(**options.for_file_system(kind, address.url(""), given))
+            if not kind.async_impl:
+                fs.invalidate_cache()  # huggingface_hub's starts with another's listings
+            return fs
+
+        self._is_thread_safe = kind.async_impl or address.scheme in _THREAD_SAFE
+        self._connection = Connection(connect, is_thread_safe=self._is_thread_safe)
+        self._objects = Objects(self._connection, address, kind)
         self._listings: dict[str, dict[str, Any] | None] = {}
         self._facts: dict[str, dict[str, Any]] = {}
         self._asked: Counter[str] = Counter()
@@ -56,12 +59,10 @@ class Bucket(RemoteStore):
         durable: bool,
         superseded: Callable[[], Sequence[str]],
     ) -> Transaction:
-        # fsspec's memory:// shows a file from the moment that it is opened, so that is staged.
-        is_single = is_single and self._address.scheme != "memory"
-        return upload.Upload(self, prefix, is_single=is_single, superseded=superseded)
+        return Upload(self, self._objects, prefix, is_single=is_single, superseded=superseded)
 
     def create(self, key: str, *, durable: bool) -> AbstractContextManager[Sink]:
-        return upload.put(self.fs, self.display_name(key))
+        return self._objects.put(key)
 
     def forget(self) -> None:
         """What was learnt, as the files are changing."""
@@ -74,14 +75,30 @@ class Bucket(RemoteStore):
         info = self._info(key)
         if info.get("type") == "file":
             return Stat("file", info["size"])
-        return Stat("folder") if info.get("type") == "directory" else None
+        is_hidden = key in self._refusals and self._has_signs_of_a_folder(key)
+        return Stat("folder") if info.get("type") == "directory" or is_hidden else None
+
+    def _is_file(self, key: str) -> bool:
+        return self._info(key).get("type") == "file"
 
     def _names(self, key: str) -> list[str]:
         return list(self._listing(key) or ())
 
     def _open(self, key: str) -> Source:
-        info = self._info(key)
-        return RangedSource(self.display_name(key), info["size"], self._fetcher(key, info))
+        info, name, url = self._info(key), self.display_name(key), self._address.url(key)
+        try:
+            fetch = self._connection.call(name, lambda fs: versions.fetcher(fs, url, info))
+        except FileNotFoundError:
+            raise replaced(name) from None
+
+        def fetch_range(start: int, stop: int) -> bytes:
+            return self._connection.call(
+                name, lambda fs: exactly(fetch(fs, start, stop), stop - start)
+            )
+
+        return RangedSource(
+            name, info["size"], fetch_range, threads=THREADS if self._is_thread_safe else 1
+        )
 
     def _info(self, key: str) -> dict[str, Any]:
         if key not in self._facts:
@@ -90,13 +107,16 @@ class Bucket(RemoteStore):
             is_listed = folder in self._listings or self._asked[folder] > _WORTH_A_LISTING
             if is_listed and (listing := self._listing(folder)):
                 return dict(listing.get(name, {}))
-            self._facts[key] = self._ask(key, self.fs.info) or {}
+            self._facts[key] = self._ask(key, lambda fs, url: fs.info(url)) or {}
         return self._facts[key]
 
     def _listing(self, key: str) -> dict[str, Any] | None:
         if key not in self._listings:
-            found = self._ask(key, lambda url: self.fs.ls(url, detail=True))
-            itself = self.fs._strip_protocol(self.display_name(key)).strip("/")
+            found = None
+            if key or not options.speaks(self._kind, "hf"):  # there it would be of a whole account
+                found = self._ask(key, lambda fs, url: fs.ls(url, detail=True))
+            self.can_list = self.can_list and (found is not None or key not in self._refusals)
+            itself = self._kind._strip_protocol(self._address.url(key)).strip("/")
             self._listings[key] = found and {
                 posixpath.basename(name): info
                 for info in found
@@ -104,41 +124,11 @@ class Bucket(RemoteStore):
             }
         return self._listings[key]
 
-    def _ask(self, key: str, question: Callable[[str], Any]) -> Any:
+    def _ask(self, key: str, question: Callable[[Any, str], Any]) -> Any:
+        name, url = self.display_name(key), self._address.url(key)
         try:
-            return with_retries(self.display_name(key), lambda: question(self.display_name(key)))
-        except FileNotFoundError:
-            return None
-        except AccessError as refusal:  # without the right to list, that is S3's "not there"
+            with suppress(FileNotFoundError, NotOfferedError):
+                return self._connection.call(name, lambda fs: question(fs, url))
+        except AccessError as refusal:  # without the right to list, that is a store's "not there"
             self._refusals[key] = refusal
-            return None
-
-    def _fetcher(self, key: str, opened: dict[str, Any]) -> Callable[[int, int], bytes]:
-        idle: list[Any] = []  # fsspec's files have a position, so each thread takes its own
-
-        def require_same(now: dict[str, Any]) -> None:
-            field = next((f for f in _VERSIONS if opened.get(f) and now.get(f)), "size")
-            if len({(each["size"], _version(each[field])) for each in (now, opened)}) > 1:
-                raise replaced(self.display_name(key))
-
-        def fetch(start: int, stop: int) -> bytes:
-            if not self._checks_versions:
-                data: bytes = self.fs.cat_file(self.display_name(key), start, stop)
-                require_same(self.fs.info(self.display_name(key)))
-                return data
-            try:
-                file = idle.pop()
-            except IndexError:
-                file = self.fs.open(self.display_name(key), "rb", cache_type="none")
-                require_same(file.details)
-            file.seek(start)
-            data = bytes(file.read(stop - start))
-            idle.append(file)
-            return data
-
-        return fetch
-
-
-def _version(value: object) -> str:
-    """A listing and a reply may spell one ETag or time in two ways."""
-    return str(value.timestamp() if isinstance(value, datetime) else value).strip('"')
+        return None

@@ -5,22 +5,40 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from ckptcodec.errors import CheckpointError, FileChangedError, UnavailableError
+from ckptcodec.errors import (
+    CheckpointError,
+    FileChangedError,
+    UnavailableError,
+    UnsupportedError,
+)
 
 Result = TypeVar("Result")
 
 PAUSES = (0.1, 0.4, 1.6)  # seconds, before each further attempt
+_MAX_PAUSE = 120  # that a server may ask for
 _PASSING = (408, 429, 500, 502, 503, 504)
+_NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 class AccessError(UnavailableError, PermissionError):
     """Known to users only as its two bases."""
 
 
+class NotOfferedError(UnsupportedError):
+    """The store has no such operation. Known to users only as its base."""
+
+
 class ShortReplyError(OSError):
     pass
+
+
+def exactly(data: bytes, size: int) -> bytes:
+    if len(data) != size:
+        raise ShortReplyError
+    return data
 
 
 def replaced(name: str) -> FileChangedError:
@@ -29,7 +47,7 @@ def replaced(name: str) -> FileChangedError:
 
 
 def with_retries(name: str, request: Callable[[], Result], *, retry: bool = True) -> Result:
-    """Raises a plain FileNotFoundError, or one of our errors."""
+    """Raises a plain FileNotFoundError, the OSError of a full disk, or one of our errors."""
     pauses = iter(PAUSES if retry else ())
     while True:
         try:
@@ -37,25 +55,38 @@ def with_retries(name: str, request: Callable[[], Result], *, retry: bool = True
         except CheckpointError:
             raise
         except Exception as error:  # each store's library has its own
-            failure, may_pass = _explain(name, error)
+            if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                raise
+            (failure, may_pass), asked = _explain(name, error), _retry_after(error)
         if not may_pass or (pause := next(pauses, None)) is None:
             raise failure
-        time.sleep(pause)
+        if asked > _MAX_PAUSE:
+            message = f"the server is busy, and asks to be tried again in {asked:.0f} seconds"
+            raise UnavailableError(message, file=name)
+        time.sleep(max(pause, asked))
 
 
 def _explain(name: str, error: Exception) -> tuple[Exception, bool]:
-    kind, status = type(error).__name__, getattr(error, "status", None)
+    """What to raise, and whether another attempt may succeed."""
+    kind, status = type(error).__name__, _status(error)
     if isinstance(error, FileNotFoundError) or status in (404, 410):
         return FileNotFoundError(errno.ENOENT, "no such object or bucket", name), False
     if kind == "FileExpired" or status == 412:
         return replaced(name), False
+    if kind == "error_perm":  # FTP's lasting refusals, which start with their code
+        message = (
+            f"the server refuses (FTP {error!s:.3}); check the login, its rights and the folder"
+        )
+        return AccessError(message, file=name, kind="unreadable"), False
     if isinstance(error, PermissionError) or status in (401, 403) or "Credentials" in kind:
         cause = f"HTTP {status}" if status else "no credentials" if "Credentials" in kind else "403"
         message = f"access is denied ({cause}); check the credentials, or the link's expiry"
         return AccessError(message, file=name, kind="unreadable"), False
+    if isinstance(error, NotImplementedError):
+        return NotOfferedError("this kind of store cannot do that", file=name), False
     if isinstance(error, TypeError | ValueError):
         message = f"the store's library does not take this URL or these storage_options ({kind})"
-        return CheckpointError(message, file=name, kind="unreadable"), False
+        return UnavailableError(message, file=name), False
     cause = f"HTTP {status}" if status else kind
     if isinstance(error, ShortReplyError) or "Payload" in kind:
         cause = "its replies are cut short"
@@ -63,3 +94,26 @@ def _explain(name: str, error: Exception) -> tuple[Exception, bool]:
         f"the server failed or could not be reached ({cause}); check the address, or try later"
     )
     return UnavailableError(message, file=name), not status or status in _PASSING
+
+
+def _status(error: Exception) -> int | None:
+    """The HTTP status, where aiohttp, huggingface_hub or gcsfs keeps it."""
+    if type(error) is OSError and str(error).startswith("Forbidden"):
+        return 403
+    holder: Any = getattr(error, "response", error)
+    for field in ("status", "status_code", "code"):
+        if isinstance(status := getattr(holder, field, None), int):
+            return status
+    return None
+
+
+def _retry_after(error: Exception) -> float:
+    """The seconds for which the server has asked to be left alone."""
+    headers = getattr(getattr(error, "response", error), "headers", None) or {}
+    if (text := headers.get("Retry-After", "").strip()).isdecimal():
+        return float(text)
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(text).timestamp() - time.time()
+    return 0

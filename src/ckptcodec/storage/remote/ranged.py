@@ -3,35 +3,62 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
+from ckptcodec.core import parallel
 from ckptcodec.metrics import hooks
-from ckptcodec.storage.remote.failures import ShortReplyError, replaced, with_retries
-from ckptcodec.storage.source import Source
+from ckptcodec.storage.remote.failures import replaced
+from ckptcodec.storage.source import REMOTE_READ, Source
 
 #: Small reads come in crowds (a footer and its index, a trailer and the next header), so they
-#: fetch whole pages, which are kept. There is no other read-ahead.
+#: fetch whole pages, which are kept.
 PAGE = 32 << 10
+THREADS = 8
 _MAX_PAGES = 64
-_READ_SIZE = 8 << 20
 
 
 class RangedSource(Source):
     """``fetch(start, stop)`` has to fail if the file is no longer the one that was opened."""
 
-    read_size = _READ_SIZE
+    read_size = REMOTE_READ
 
     def __init__(
-        self, name: str, size: int, fetch: Callable[[int, int], bytes], head: bytes = b""
+        self,
+        name: str,
+        size: int,
+        fetch: Callable[[int, int], bytes],
+        head: bytes = b"",
+        threads: int = THREADS,
     ) -> None:
-        self.name = name
-        self.size = size
+        self.name, self.size, self.threads = name, size, threads
         self._fetch = fetch
         self._pages = {0: head} if len(head) == min(PAGE, size) else {}
         self._lock = threading.Lock()
+        self._ahead: dict[object, list[tuple[int, bytes]]] = {}  # by who has asked: offset, data
+
+    @contextmanager
+    def prefetched(self, spans: Iterable[range]) -> Iterator[None]:
+        wanted = [span for span in spans if span.start >= 0 and span.stop <= self.size]
+        requests = _joined(wanted, self.read_size)
+        sizes = [parallel.WORTH_A_THREAD] * len(requests)  # each is a wait, however small
+
+        def fetch(span: range, threads: int) -> tuple[int, bytes]:
+            return span.start, self.read(span.start, len(span))
+
+        asker = object()
+        try:
+            self._ahead[asker] = parallel.parallel_map(fetch, requests, sizes, self.threads)
+            yield
+        finally:
+            self._ahead.pop(asker, None)
 
     def read(self, offset: int, size: int) -> bytes:
         self.require(offset, size)
+        for fetched in list(self._ahead.values()):
+            for start, data in fetched:
+                if start <= offset and offset + size <= start + len(data):
+                    return data[offset - start : offset - start + size]
         if size > 2 * PAGE:
             return self._request(offset, offset + size)
         numbers = range(offset // PAGE, -(-(offset + size) // PAGE) if size else 0)
@@ -56,13 +83,20 @@ class RangedSource(Source):
         """The connections are the library's, and outlive us."""
 
     def _request(self, start: int, stop: int) -> bytes:
-        def request() -> bytes:
-            if len(data := self._fetch(start, stop)) != stop - start:
-                raise ShortReplyError
-            return data
-
         try:
             with hooks.transfer(stop - start):
-                return with_retries(self.name, request)
+                return self._fetch(start, stop)
         except FileNotFoundError:
             raise replaced(self.name) from None
+
+
+def _joined(spans: list[range], max_size: int) -> list[range]:
+    """With those that nearly touch made one."""
+    joined: list[range] = []
+    for span in sorted(filter(None, spans), key=lambda span: span.start):
+        last = joined[-1] if joined else None
+        if last and span.start - last.stop <= PAGE and span.stop - last.start <= max_size:
+            joined[-1] = range(last.start, max(last.stop, span.stop))
+        else:
+            joined.append(span)
+    return joined

@@ -13,6 +13,8 @@ from ckptcodec.storage.address import Address
 from ckptcodec.storage.source import Source
 from ckptcodec.storage.store import Stat, Store
 
+_FOLDER_SIGNS = ("checkpoint", "saved_model.pb", "variables/variables.index")
+
 
 class RemoteStore(Store):
     """Its own abstract methods get keys with no "..", and no slash at either end."""
@@ -52,6 +54,19 @@ class RemoteStore(Store):
 
     def refusal(self, key: str) -> CheckpointError | None:
         return copy.copy(self._refusals.get(_normal(key)))  # each caller adds its own place
+
+    def _has_signs_of_a_folder(self, key: str) -> bool:
+        """Without listings, the given key is a folder if it has one of a few known files."""
+        is_given = key == self._address.key.strip("/")
+        if not is_given or key.endswith(".index") or "?????" in key:
+            return False
+        if self._is_file(key) or self._is_file(f"{key}.index"):
+            return False
+        return any(self._is_file(f"{key}/{sign}".lstrip("/")) for sign in _FOLDER_SIGNS)
+
+    def _is_file(self, key: str) -> bool:
+        """Asked by the above, and so it can't use that."""
+        return False
 
     @abstractmethod
     def _stat(self, key: str) -> Stat | None: ...

@@ -1,8 +1,11 @@
-"""Saving to an object store, where one object appears at once but there are no renames.
+"""Saving to a remote store.
 
-One file is uploaded in place. Several go up under temporary names, and are then copied on the
-server in the order of ``local.file_set``: the old ones out, the new ones in, a bundle's index
-last. Nothing keeps two saves to one name apart.
+One file goes straight into an object store. All else goes up under temporary names, and is then
+put in place in the order of ``local.file_set``: the old files out, the new ones in, a bundle's
+index last. Nothing keeps two saves to one name apart.
+
+A store that can move keeps the old files aside until that is done. One that can only copy has to
+delete them first, and does so only after it has copied and deleted a trial file.
 """
 
 from __future__ import annotations
@@ -10,24 +13,21 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
-from ckptcodec.errors import CheckpointError, CheckpointNotFoundError
-from ckptcodec.metrics import hooks
-from ckptcodec.storage.remote.failures import with_retries
+from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, shell_word, warn, with_advice
+from ckptcodec.storage.remote.failures import AccessError, NotOfferedError
+from ckptcodec.storage.remote.objects import Objects
 from ckptcodec.storage.sink import Sink
-from ckptcodec.storage.temporary import NEW, new_name
-from ckptcodec.wire.crc import Bytes
+from ckptcodec.storage.temporary import NEW, OLD, new_name
 
-_PART = 32 << 20  # S3 takes 10,000 parts, so an object may have 312 GiB
+_REFUSALS = (AccessError, CheckpointNotFoundError, NotOfferedError)
 
 
 class _Bucket(Protocol):
-    fs: Any
-
     def display_name(self, key: str) -> str: ...
     def is_taken(self, key: str) -> bool: ...
+    def refusal(self, key: str) -> CheckpointError | None: ...
     def names(self, key: str) -> list[str]: ...
     def forget(self) -> None: ...
 
@@ -36,16 +36,19 @@ class Upload:
     def __init__(
         self,
         bucket: _Bucket,
+        objects: Objects,
         prefix: str,
         *,
         is_single: bool,
         superseded: Callable[[], Sequence[str]],
     ) -> None:
-        self._bucket, self._url = bucket, bucket.display_name
-        self._prefix, self._is_single, self._superseded = prefix, is_single, superseded
-        self.temporary = new_name(prefix) + NEW
+        self._bucket, self._objects = bucket, objects
+        self._prefix, self._superseded = prefix, superseded
+        self._is_direct = is_single and objects.is_object_store
+        self._save = new_name(prefix)
+        self.temporary = self._save + NEW
         self._staged: dict[str, str] = {}
-        self._has_the_only_copy = False
+        self._keeps_its_files = False
 
     def __enter__(self) -> Self:
         return self
@@ -57,86 +60,141 @@ class Upload:
                 self._commit()
         finally:
             self._bucket.forget()
-            if not self._has_the_only_copy:
-                self._discard(*self._staged.values(), *self._strays())
+            if not self._keeps_its_files:
+                self._discard(*self._leftovers())
                 self._bucket.forget()
 
     @contextmanager
     def create(self, key: str) -> Iterator[Sink]:
-        place = key if self._is_single else self.temporary + key.removeprefix(self._prefix)
-        with put(self._bucket.fs, self._url(place)) as sink:
+        if not self._is_direct:
+            self._staged[key] = self._aside(key, NEW)
+        with self._objects.put(self._staged.get(key, key)) as sink:
             yield sink
-        if place != key:
-            self._staged[key] = place
 
     def adopt(self, key: str, written: str) -> None:
         self._staged[key] = written
 
     def _commit(self) -> None:
         superseded = self._superseded()
-        old = [] if self._is_single else list(filter(self._bucket.is_taken, reversed(self._staged)))
-        self._has_the_only_copy = bool(old)
-        committed = []
-        try:
-            for key in old:
-                self._delete(key)
-            for key, place in self._staged.items():
-                copy = partial(self._bucket.fs.cp_file, self._url(place), self._url(key))
-                _request(self._url(key), copy)
-                committed.append(key)
-        except BaseException as error:
-            self._discard(*reversed(committed))
-            if old:
-                kept = self._url(self.temporary)
-                error.add_note(f"The new checkpoint's files were kept, as {kept}*")
-            raise
-        self._has_the_only_copy = False
+        keys = list(reversed(self._staged))
+        old = [key for key in keys if self._bucket.is_taken(key)]
+        hidden = [key for key in keys if key not in old and self._may_be_hidden(key)]
+        if self._objects.can_move and not self._objects.is_object_store:
+            self._replace_by_moving(old, hidden)
+        else:
+            try:
+                self._replace_by_copying(old, hidden)
+            except NotOfferedError:
+                if self._keeps_its_files or not self._objects.can_move:
+                    raise
+                self._replace_by_moving(old, hidden)
         self._discard(*superseded)
 
-    def _strays(self) -> list[str]:
-        """What tasks wrote whose results never came back."""
-        with suppress(CheckpointError):
-            folder = posixpath.dirname(self.temporary)
-            keys = (posixpath.join(folder, name) for name in self._bucket.names(folder))
-            return [key for key in keys if key.startswith(self.temporary)]
-        return []
+    def _may_be_hidden(self, key: str) -> bool:
+        """A store that denies a file which was just written may deny an old one too."""
+        return bool(self._bucket.refusal(key)) or not self._bucket.is_taken(self._staged[key])
 
-    def _delete(self, key: str) -> None:
-        _request(self._url(key), partial(self._bucket.fs.rm_file, self._url(key)))
+    def _replace_by_moving(self, old: list[str], hidden: list[str]) -> None:
+        """``hidden`` are the keys of which the store will not say whether they are taken."""
+        done: list[tuple[str, str]] = []
+        is_placing = False
+
+        def move(source: str, target: str) -> None:
+            self._objects.move(source, target)
+            done.append((source, target))
+
+        try:
+            for key in old:
+                move(key, self._aside(key, OLD))
+            for key in hidden:
+                with suppress(*_REFUSALS):
+                    move(key, self._aside(key, OLD))
+            is_placing = True
+            for key, place in self._staged.items():
+                move(place, key)
+        except BaseException as error:
+            # After anything but a refusal, the last move may have happened, so none is undone.
+            is_undone = isinstance(error, _REFUSALS) and self._undo(done)
+            if old or hidden or not is_undone:
+                is_whole = is_undone or not is_placing
+                self._keep_the_new_files(error, is_whole=is_whole, is_old_in_place=is_undone)
+            raise
+        self._discard(*(self._aside(key, OLD) for key in hidden))  # which no listing will show
+
+    def _undo(self, moves: list[tuple[str, str]]) -> bool:
+        try:
+            for source, target in reversed(moves):
+                self._objects.move(target, source)
+        except CheckpointError:
+            return False
+        return True
+
+    def _replace_by_copying(self, old: list[str], hidden: list[str]) -> None:
+        if old:
+            self._try_copying()
+        copied = []
+        try:
+            for key in old:
+                self._objects.delete(key)
+            for key, place in self._staged.items():
+                self._objects.copy(place, key)
+                copied.append(key)
+        except BaseException as error:
+            self._discard(*reversed(copied))
+            if old or (hidden and copied):
+                self._keep_the_new_files(error, is_whole=True, is_old_in_place=False)
+            raise
+
+    def _try_copying(self) -> None:
+        trial, copy = f"{self._save}.trial", f"{self._save}.trial-copy"
+        try:
+            with self._objects.put(trial) as sink:
+                sink.write(b"0")
+            self._objects.copy(trial, copy)
+            self._objects.delete(copy)
+        except CheckpointError as error:
+            advice = "it has to copy and delete to replace a checkpoint, so the old one was kept"
+            raise with_advice(error, advice) from None
+        finally:
+            self._discard(trial)
+
+    def _keep_the_new_files(
+        self, error: BaseException, *, is_whole: bool, is_old_in_place: bool
+    ) -> None:
+        """And say so: in place of an error of ours, or beside any other."""
+        self._keeps_its_files = True
+        kept = self._bucket.display_name(self.temporary)
+        if is_whole and all(place == self._aside(key, NEW) for key, place in self._staged.items()):
+            cure = (
+                f"with the same login and options, run: ckpt-inspect salvage {shell_word(kept)} NEW"
+            )
+        else:  # no one prefix opens them
+            names = (map(posixpath.basename, pair) for pair in self._staged.items())
+            renames = ", ".join(f"{place} to {key}" for key, place in names)
+            cure = f"rename each of these that is still there: {renames}"
+        state = "is as it was"
+        if not is_old_in_place:
+            state = f"may not be whole, and files that were moved aside have {OLD} in their names"
+        advice = (
+            f"the old checkpoint {state}. The new one's files were kept as {kept}*; "
+            f"to recover it, {cure}"
+        )
+        if isinstance(error, CheckpointError):
+            raise with_advice(error, advice) from None
+        warn(f"the save was stopped, and {advice}")
+
+    def _aside(self, key: str, part: str) -> str:
+        return self._save + part + key.removeprefix(self._prefix)
+
+    def _leftovers(self) -> list[str]:
+        """With what tasks wrote whose results never came back, if the store can list them."""
+        folder, names = posixpath.dirname(self._save), []
+        with suppress(CheckpointError):
+            names = self._bucket.names(folder)
+        keys = (posixpath.join(folder, name) for name in names)
+        return [key for key in keys if key.startswith(self._save)] or [*self._staged.values()]
 
     def _discard(self, *keys: str) -> None:
-        for key in dict.fromkeys(keys):
+        for key in keys:
             with suppress(CheckpointError):
-                self._delete(key)
-
-
-@contextmanager
-def put(fs: Any, path: str) -> Iterator[Sink]:
-    """The object appears on a clean exit. The store's library repeats a part that fails."""
-
-    class Uploading:
-        def write(self, data: Bytes) -> None:
-            with hooks.transfer(len(data)):
-                _request(path, lambda: file.write(data), retry=False)
-
-    file = _request(path, lambda: fs.open(path, "wb", block_size=_PART, autocommit=False))
-    try:
-        yield Sink(Uploading())
-        with hooks.transfer(0):
-            _request(path, file.close, retry=False)
-            _request(path, file.commit)
-    except BaseException:
-        with suppress(Exception):
-            file.discard()
-        with suppress(AttributeError):
-            file.closed = True  # or it would upload what it holds when it is collected
-        raise
-
-
-def _request(path: str, request: Callable[[], Any], *, retry: bool = True) -> Any:
-    try:
-        return with_retries(path, request, retry=retry)
-    except FileNotFoundError:
-        raise CheckpointNotFoundError(
-            "there is no such bucket; create it first", file=path
-        ) from None
+                self._objects.delete(key)

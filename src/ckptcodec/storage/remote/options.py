@@ -1,0 +1,45 @@
+"""``storage_options``: those that are meant for one URL, and what its file system is made with."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import fsspec
+from fsspec.registry import known_implementations
+
+
+def for_protocol(scheme: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """As in fsspec, a mapping under a protocol's name is for that alone, by any of its names."""
+    protocols = {*known_implementations, *fsspec.registry}
+    sections = {k: v for k, v in options.items() if k in protocols and isinstance(v, Mapping)}
+    chosen = {key: value for key, value in options.items() if key not in sections}
+    for name in sorted(sections, key=lambda name: name == scheme):
+        if _class_name(name) == _class_name(scheme):
+            chosen |= sections[name]
+    return chosen
+
+
+def for_file_system(kind: Any, url: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of an fsspec class: our defaults, what the URL says, and the user's."""
+    # fsspec would keep listings for good, and share one session among jobs and threads.
+    chosen = {"use_listings_cache": False, "skip_instance_cache": not kind.async_impl}
+    if speaks(kind, "s3"):
+        chosen["local_expiry_check"] = True  # or s3fs trusts a server to heed If-Match
+    given = dict(options)
+    if speaks(kind, "gs"):
+        if given.pop("anon", False):  # s3fs's spelling, which gcsfs would ignore
+            given.setdefault("token", "anon")
+        if not (logger := logging.getLogger("gcsfs")).handlers:
+            logger.addHandler(logging.NullHandler())  # or each refusal prints a traceback
+    return chosen | dict(kind._get_kwargs_from_urls(url)) | given
+
+
+def speaks(kind: Any, protocol: str) -> bool:
+    return protocol in ([kind.protocol] if isinstance(kind.protocol, str) else kind.protocol)
+
+
+def _class_name(protocol: str) -> object:
+    known = known_implementations.get(protocol)
+    return known["class"] if known else fsspec.registry.get(protocol, protocol)
