@@ -6,6 +6,11 @@ TF     := .venv-tf
 OLDEST := .venv-oldest
 PROTOC := .venv-protoc
 FUZZ   := .venv-fuzz
+DIST   := .venv-dist
+# These come from conda-forge, by micromamba.
+NEWEST    := .venv-newest
+WINDOWS   := .venv-windows
+WORKFLOWS := .venv-actionlint
 
 NATIVE       := $(wildcard src/ckptcodec/wire/c/*)
 REACH_THE_C  := tests/wire/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
@@ -25,8 +30,8 @@ GRPCIO_TOOLS := grpcio-tools==1.62.3
 COMPILE_PROTO = $(PROTOC)/bin/python -m grpc_tools.protoc -Ickptcodec/proto=proto \
 	--python_out=$(1) --pyi_out=$(1) $(wildcard proto/*.proto)
 
-.PHONY: demo test test-tf test-models test-oldest test-slow test-sanitized test-wheel lint proto \
-	check-proto golden bench fuzz crash clean
+.PHONY: demo test test-tf test-models test-oldest test-newest test-windows test-slow \
+	test-sanitized dist lint lint-workflows proto check-proto golden bench fuzz crash clean
 
 demo: $(DEV)/ready
 	$(DEV)/bin/ckpt-inspect examples/checkpoints/classifier.ckpt
@@ -50,14 +55,25 @@ test-oldest: $(OLDEST)/ready
 test-sanitized: $(DEV)/ready
 	THOROUGH=1 bash scripts/sanitized.sh $(DEV)/bin/python -m pytest -s -q $(REACH_THE_C)
 
-test-wheel:
-	PYTHON=$(PYTHON) bash scripts/check_wheel.sh
+test-newest: $(NEWEST)/ready
+	$(NEWEST)/bin/python --version
+	$(NEWEST)/bin/pytest -n auto --dist loadgroup
+
+test-windows: $(WINDOWS)/ready
+	bash scripts/windows/python.sh $(WINDOWS) -m pytest -n auto --dist loadgroup -p no:cacheprovider
+
+dist: $(DIST)/ready
+	bash scripts/make_dist.sh $(DIST)/bin
 
 lint: $(DEV)/linters
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
+	$(DEV)/bin/mypy --platform win32 --cache-dir build/mypy-windows src/ckptcodec/storage
 	$(DEV)/bin/lint-imports --no-logo
+
+lint-workflows: $(WORKFLOWS)/ready
+	$(WORKFLOWS)/bin/actionlint .github/workflows/*.yml
 
 proto: $(PROTOC)/ready
 	$(call COMPILE_PROTO,src)
@@ -82,10 +98,11 @@ crash: $(DEV)/ready
 	$(DEV)/bin/python -m scripts.crash
 
 clean:
-	rm -rf $(DEV) $(TF) $(OLDEST) $(PROTOC) $(FUZZ) build dist
+	rm -rf .venv .venv-* build dist
 
-$(DEV)/ready:    PACKAGES = -e '.[test,remote,dask,keras]'
-$(TF)/ready:     PACKAGES = -e '.[test,dask,keras]' $(LIVE)
+$(DEV)/ready:    PACKAGES = -e '.[test,remote,gcs,dask,keras]' huggingface_hub
+$(DIST)/ready:   PACKAGES = auditwheel build cibuildwheel patchelf twine
+$(TF)/ready:     PACKAGES = -e '.[test,dask,keras]' 'fsspec[http]' $(LIVE)
 $(OLDEST)/ready: PACKAGES = -e '.[test]' $(LOWER_BOUNDS)
 $(PROTOC)/ready: PACKAGES = $(GRPCIO_TOOLS)
 $(FUZZ)/ready:   PACKAGES = -e . atheris
@@ -93,6 +110,22 @@ $(FUZZ)/ready:   PACKAGES = -e . atheris
 %/ready: pyproject.toml setup.py Makefile $(NATIVE)
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet $(PACKAGES)
+	touch $@
+
+CONDA = rm -rf $(@D) && micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge
+
+# With no extra that is compiled, as those take months to follow a new Python.
+$(NEWEST)/ready: pyproject.toml setup.py Makefile $(NATIVE)
+	$(CONDA) python-gil pip
+	$(NEWEST)/bin/python -m pip install --quiet -e '.[test]'
+	touch $@
+
+$(WORKFLOWS)/ready:
+	$(CONDA) actionlint
+	touch $@
+
+$(WINDOWS)/ready: pyproject.toml scripts/windows/set_up.sh
+	PYTHON=$(PYTHON) bash scripts/windows/set_up.sh $(WINDOWS)
 	touch $@
 
 $(TF)/transformers4: $(TF)/ready

@@ -1,5 +1,6 @@
 """Builds the optional C module. Everything else is in pyproject.toml."""
 
+import os
 import sysconfig
 from glob import glob
 
@@ -16,7 +17,8 @@ native = Extension(
     optional=True,  # without a compiler, the install goes on
 )
 
-if sysconfig.get_config_var("Py_GIL_DISABLED"):  # free-threaded builds have no stable ABI
+# Free-threaded builds have no stable ABI. The variable makes a wheel for any machine.
+if sysconfig.get_config_var("Py_GIL_DISABLED") or os.environ.get("CKPTCODEC_NATIVE") == "0":
     setup()
 else:
     setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}})
