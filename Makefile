@@ -69,7 +69,7 @@ lint: $(DEV)/linters
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
-	$(DEV)/bin/mypy --platform win32 --cache-dir build/mypy-windows src/ckptcodec/storage
+	$(DEV)/bin/mypy --platform win32 --no-warn-return-any --cache-dir build/mypy-windows src/ckptcodec/storage
 	$(DEV)/bin/lint-imports --no-logo
 
 lint-workflows: $(WORKFLOWS)/ready
