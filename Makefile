@@ -60,7 +60,8 @@ test-newest: $(NEWEST)/ready
 	$(NEWEST)/bin/pytest -n auto --dist loadgroup
 
 test-windows: $(WINDOWS)/ready
-	bash scripts/windows/python.sh $(WINDOWS) -m pytest -n auto --dist loadgroup -p no:cacheprovider
+	bash scripts/windows/python.sh $(WINDOWS) -m pytest -n auto --dist loadgroup -p no:cacheprovider \
+		-o faulthandler_timeout=600 -o faulthandler_exit_on_timeout=true
 
 dist: $(DIST)/ready
 	bash scripts/make_dist.sh $(DIST)/bin

@@ -1,5 +1,7 @@
+import asyncio
 import gc
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +14,10 @@ from tests.servers import OFFLINE
 os.environ.update(OFFLINE)
 pytest_plugins = [f"tests.servers.{name}" for name in ("ftp", "gcs", "hub", "s3", "web")]
 pytest.register_assert_rewrite("tests.helpers")
+
+if sys.platform == "win32" and "WINEPREFIX" in os.environ:
+    # Under Wine, asyncio's usual loop now and then waits for ever on a request.
+    asyncio.set_event_loop_policy(asyncio.WindowsSelectorEventLoopPolicy())
 
 # Seeded, so that a run repeats. Each example overwrites the files of the one before.
 settings.register_profile(

@@ -78,6 +78,8 @@ RENAMES = [
 @pytest.mark.parametrize("renames", RENAMES, ids=lambda renames: "+".join(renames.values()))
 @pytest.mark.parametrize("given", ["folder", "prefix", "the renamed file"])
 def test_a_renamed_file_of_a_bundle_is_found(folder, bundle, command, renames, given):
+    if os.name != "posix" and any("?" in new or new.isupper() for new in renames.values()):
+        pytest.skip("this system has no such names")
     for old, new in renames.items():
         (folder / old).rename(folder / new)
     paths = {"folder": folder, "prefix": bundle, "the renamed file": folder / new}

@@ -104,7 +104,8 @@ def test_a_row_is_found_without_a_scan_of_the_slices(path, format, monkeypatch):
 @pytest.mark.parametrize(("band_rows", "rounds"), [(512, 2), (100, 7)])
 def test_column_slices_are_visited_once_a_band(path, format, monkeypatch, band_rows, rounds):
     write_slices(path, [("w", MATRIX, np.s_[:, i : i + 16]) for i in range(0, 1024, 16)], format)
-    monkeypatch.setattr(numbers, "CHUNK_ELEMENTS", 1024)
+    monkeypatch.setattr(numbers, "CHUNK_ELEMENTS", 4096)
+    monkeypatch.setattr(numbers, "_KERNEL_FACTOR", 1)
     monkeypatch.setattr(reader, "_MAX_BAND_BYTES", band_rows * 4096)
     visits, copy = [], reader._SliceReader.copy
     monkeypatch.setattr(reader._SliceReader, "copy", lambda *given: visits.append(copy(*given)))
