@@ -36,7 +36,7 @@ def test_a_real_file(command):
         (GRID.astype(">f4"), {}, GRID),
         (None, {"shape": (2,), "dtype": "i2", "fillvalue": 4}, np.int16([4, 4])),
         (np.array([True, False]), {}, np.array([True, False])),
-        (np.int64(3), {}, np.array(3)),
+        (np.int64(3), {}, np.array(3, np.int64)),
         (np.ones((0, 2)), {}, np.ones((0, 2))),
         (np.complex64([1j]), {}, np.complex64([1j])),
         (["é", "b"], {}, np.array(["é".encode(), b"b"], object)),

@@ -180,17 +180,21 @@ def test_a_shape_beyond_numpy_is_a_limit(write, shape):
 
 def test_opening_does_not_read_the_tensors(path, monkeypatch):
     cc.save(path, {"a": np.ones(1 << 20), "b": np.ones(1 << 20, np.int8)})
-    sizes, read = [], FileSource.read
+    sizes, read, read_into = [], FileSource.read, FileSource.read_into
 
     def counted(self, offset, size):
         sizes.append(size)
         return read(self, offset, size)
 
+    def counted_into(self, offset, buffer):
+        sizes.append(len(buffer))
+        read_into(self, offset, buffer)
+
     monkeypatch.setattr(FileSource, "read", counted)
-    monkeypatch.setattr(FileSource, "read_into", None)
+    monkeypatch.setattr(FileSource, "read_into", counted_into)
     with cc.open(path) as checkpoint:
         assert [checkpoint.info(name).nbytes for name in checkpoint] == [8 << 20, 1 << 20]
-    assert 0 < sum(sizes) < 200_000
+    assert 0 < sum(sizes) < 400_000  # on Windows one calls the other, so each counts twice
 
 
 @pytest.mark.parametrize("copy", [True, False])
@@ -237,7 +241,7 @@ def test_a_missing_shard_is_named(path, suffix):
 
 
 def test_shards_that_disagree_on_a_tensor(path):
-    for number, value in enumerate(([1.0], [1])):
+    for number, value in enumerate(([1.0], np.int64([1]))):
         cc.save(f"{path}-{number:05}-of-00002", {"w": value})
     with pytest.raises(cc.CorruptCheckpointError, match=r"float64 \[1\], and here as int64 \[1\]"):
         cc.open(path)

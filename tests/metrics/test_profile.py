@@ -171,7 +171,8 @@ def test_the_environment_and_arguments_set_the_read_size(path, reads, monkeypatc
     monkeypatch.setenv("CKPTCODEC_TUNING", "threads=1, read_size=700000")
     cc.load(path)
     cc.load(path, read_size=1_000_000)
-    assert reads == [700_000, 500_000, 1_000_000, 200_000]
+    of_values = [size for size in reads if size > 1000]  # Windows reads the index this way too
+    assert of_values == [700_000, 500_000, 1_000_000, 200_000]
     assert "CKPTCODEC_TUNING=threads=" in command("tune", path).out
     monkeypatch.setenv("CKPTCODEC_TUNING", "thread=1")
     with pytest.raises(ValueError, match="CKPTCODEC_TUNING"):
