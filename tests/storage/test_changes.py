@@ -115,9 +115,12 @@ def test_reading_goes_on_rightly_once_there_is_room_again(monkeypatch, compresse
 
 @pytest.mark.parametrize("failure", [MemoryError(), OSError(errno.EMFILE, "Too many open files")])
 def test_a_lack_of_memory_or_descriptors_is_not_damage(path, command, monkeypatch, failure):
-    def fail(*arguments):
+    def fail(source, *arguments):
+        if source.name.endswith(".index"):
+            return read_some(source, *arguments)
         raise failure
 
+    read_some = FileSource._read_some
     cc.save(path, TENSORS, "bundle")
     monkeypatch.setattr(FileSource, "_read_some", fail)
     assert command("verify", path).status == 2

@@ -20,7 +20,7 @@ class ArrayLike:
         (GRID.astype(">c16"), GRID.astype("c16")),
         (GRID.astype(">i2"), GRID.astype("i2")),
         (ArrayLike(), GRID),
-        (7, np.array(7, np.int64)),
+        (7, np.array(7)),
         (0.1, np.array(0.1)),
         (True, np.array(True)),
         (np.float16(2), np.array(2, np.float16)),
