@@ -32,7 +32,11 @@ Kind: TypeAlias = Literal[
 SALVAGE_ADVICE = ". Copy or download it again, or save what is left with `ckpt-inspect salvage`."
 
 # A bad sector, and what file systems say when their own checks of a file fail.
-_BAD_MEDIUM = {getattr(errno, name, None) for name in ("EIO", "EBADMSG", "EUCLEAN", "ENODATA")}
+_BAD_MEDIUM = {
+    getattr(errno, name)
+    for name in ("EIO", "EBADMSG", "EUCLEAN", "ENODATA")
+    if hasattr(errno, name)
+}
 
 
 class CheckpointError(Exception):
