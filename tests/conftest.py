@@ -1,23 +1,20 @@
-import asyncio
 import gc
 import os
-import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from ckptcodec.storage.remote import failures
 from ckptcodec.wire import native
-from tests import effort
+from tests import effort, wine
 from tests.servers import OFFLINE
 
 os.environ.update(OFFLINE)
 pytest_plugins = [f"tests.servers.{name}" for name in ("ftp", "gcs", "hub", "s3", "web")]
 pytest.register_assert_rewrite("tests.helpers")
 
-if sys.platform == "win32" and "WINEPREFIX" in os.environ:
-    # Under Wine, asyncio's usual loop now and then waits for ever on a request.
-    asyncio.set_event_loop_policy(asyncio.WindowsSelectorEventLoopPolicy())
+if wine.IS_IN_USE:
+    wine.wake_event_loops_in_turn()
 
 # Seeded, so that a run repeats. Each example overwrites the files of the one before.
 settings.register_profile(
