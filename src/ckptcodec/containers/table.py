@@ -126,9 +126,9 @@ class Table:
             number = bisect_left(self._index_keys, keys[first])
             if number == len(self.handles):
                 break
-            runs[number] = slice(
-                first, first := bisect_right(keys, self._index_keys[number], first)
-            )
+            stop = bisect_right(keys, self._index_keys[number], first)
+            runs[number] = slice(first, stop)
+            first = stop
         for number in self._with_prefetching(list(runs)):
             with suppress(CheckpointError):
                 yield runs[number], self._block(number)

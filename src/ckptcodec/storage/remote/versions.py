@@ -75,11 +75,12 @@ def _at_its_commit(fs: Any, url: str) -> str | None:
 
 def _require_same(now: Info, opened: Info) -> None:
     field = next((field for field in _VERSIONS if opened.get(field) and now.get(field)), "size")
-    # FTP's times are in whole seconds, but many servers also tell one file from the next.
-    if (
-        len({(each["size"], _version(each[field]), each.get("unique")) for each in (now, opened)})
-        > 1
-    ):
+
+    def identity(info: Info) -> tuple[object, ...]:
+        # FTP's times are in whole seconds, but many servers also tell one file from the next.
+        return info["size"], _version(info[field]), info.get("unique")
+
+    if identity(now) != identity(opened):
         raise FileNotFoundError
 
 
