@@ -117,6 +117,15 @@ def test_no_tool_makes_an_object_or_a_call_for_each_tensor(tmp_path, format, sha
     cc.salvage(source, tmp_path / "d")
 
 
+def test_names_asked_for_in_order_share_their_reads(path, monkeypatch):
+    tensors = {f"t{i:03}": np.full(1 + i % 90, i, np.float32) for i in range(600)}
+    with cc.open(cc.save(path, tensors, "bundle")) as checkpoint:
+        calls, read = [], FileSource.read
+        monkeypatch.setattr(FileSource, "read", lambda *given: calls.append(1) or read(*given))
+        assert_same({name: checkpoint[name] for name in tensors}, tensors)
+    assert len(calls) < 20
+
+
 @pytest.mark.parametrize("format", ["v3-stream", "bundle", "npz"])
 def test_a_damaged_tensor_in_a_batch_is_named_and_spares_its_neighbours(path, format):
     tensors = floats()

@@ -185,6 +185,8 @@ def test_cutting_and_summing_pieces(values):
     data, sizes = exact(b"".join(values)).data, np.int64(list(map(len, values)))
     starts = pieces.starts_of(sizes)
     assert assert_twins_agree(lambda: pieces.cut(data, starts, sizes)) == values
+    doubled = assert_twins_agree(lambda: pieces.cut_behind(values, data, starts, sizes))
+    assert doubled == [2 * value for value in values]
     sums = assert_twins_agree(lambda: pieces.checksums(data, starts, sizes).tolist())
     assert sums == [crc.mask(crc.extend(value, 0)) for value in values]
 
@@ -197,6 +199,8 @@ ONE, TWO, FLOATS = np.int64([4]), np.int64([4, 4]), np.zeros(4, np.float32)
     [
         ("cut", (bytes(7), ONE, ONE)),
         ("cut", (bytes(99), ONE, TWO)),
+        ("cut_behind", ([b""], bytes(7), ONE, ONE)),
+        ("cut_behind", ([], bytes(99), ONE, ONE)),
         ("checksums", (bytes(7), ONE, ONE)),
         ("checksums", (bytes(99), -ONE, ONE)),
         ("gather", (bytes(99), ONE, ONE, bytearray(99), TWO)),

@@ -22,15 +22,20 @@ _MAX_NUMBER = 10
 def encode(name: bytes, extents: Extents) -> bytes:
     if 0x00 in name or 0xFF in name:
         name = re.sub(rb"[\x00\xff]", lambda match: _ESCAPED[match[0]], name)
-    return b"\x00" + name + b"\x00\x01" + _encode_extents(extents)
+    return name.join(frame(extents))
+
+
+def frame(extents: Extents) -> tuple[bytes, bytes]:
+    """What comes before and after the name."""
+    return b"\x00", b"\x00\x01" + _encode_extents(extents)
 
 
 def of_whole(names: list[bytes], ranks: list[int]) -> list[bytes]:
     """The keys of many tensors that are not partitioned."""
     if re.search(rb"[\x00\xff]", b"".join(names)):
         return list(map(encode, names, map(whole_extents, ranks)))
-    ends = {rank: encode(b"", whole_extents(rank))[1:] for rank in set(ranks)}
-    return [b"\x00" + name + ends[rank] for name, rank in zip(names, ranks, strict=True)]
+    frames = {rank: frame(whole_extents(rank)) for rank in set(ranks)}
+    return [name.join(frames[rank]) for name, rank in zip(names, ranks, strict=True)]
 
 
 def decode(key: bytes) -> tuple[bytes, Extents] | None:

@@ -14,6 +14,7 @@ from ckptcodec.storage.source import Source
 from ckptcodec.wire import crc, pieces
 
 _GAPS_A_READ = 512  # a gap of this share of a source's read size costs less than another call
+_READ_AHEAD = 32 << 10
 
 
 @dataclass(slots=True)
@@ -25,6 +26,7 @@ class RawReader(SmallReader):
     sizes: Column
     files: Column | None = None  # the keys in ``sources``; by default, 0
     checksums: Column | None = None
+    _latest: tuple[Source | None, int, bytes] = (None, 0, b"")  # what was last read, and where
 
     def order(self, rows: Array) -> Array:
         return np.lexsort((as_array(self.offsets)[rows], self._files_of(rows)))
@@ -34,12 +36,23 @@ class RawReader(SmallReader):
         if source is None or self.sizes[row] != size:
             return None
         try:
-            image = source.read(self.offsets[row], size)
-        except CheckpointError:
+            if not self.checksums:
+                return source.read(self.offsets[row], size)
+            image = self._read_on(source, self.offsets[row], size)
+        except (CheckpointError, OSError):
             return None
-        if self.checksums and crc.mask(crc.extend(image, 0)) != self.checksums[row]:
-            return None
-        return image
+        return image if crc.mask(crc.extend(image, 0)) == self.checksums[row] else None
+
+    def _read_on(self, source: Source, offset: int, size: int) -> bytes:
+        """While reads follow each other, it reads ahead. Only a checksum can vouch for that."""
+        held, start, data = self._latest
+        at = offset - start if held is source else -1
+        if 0 <= at <= len(data) - size:
+            return data[at : at + size]
+        ahead = min(_READ_AHEAD, source.size - offset) if 0 <= at <= len(data) else 0
+        data = source.read(offset, max(size, ahead))
+        self._latest = source, offset, data
+        return data[:size]
 
     def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
         is_done, files = np.zeros(len(rows), bool), self._files_of(rows)

@@ -58,7 +58,7 @@ class RecordReader(SmallReader):
 
 def keys_of(names: list[bytes], listings: list[Listing]) -> list[bytes]:
     """Right for whole tensors without a NUL in their names. Any other fails to match its record."""
-    return [b"\0" + name + each.key_end for name, each in zip(names, listings, strict=True)]
+    return [name.join(each.key_frame) for name, each in zip(names, listings, strict=True)]
 
 
 def are_plainly_listed(

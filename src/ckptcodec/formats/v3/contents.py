@@ -50,11 +50,11 @@ class Listing:
     def __init__(self, layout: Layout, slices: list[tuple[Extents, Region]]) -> None:
         self.layout = layout
         self.slices = slices  # those in this file
-        #: If one slice is all of it: that, encoded; and what follows the name in its key.
-        self.whole, self.key_end = None, b""
+        #: If one slice is all of it: that, encoded; and what is around the name in its key.
+        self.whole, self.key_frame = None, (b"", b"")
         if len(slices) == 1 and slices[0][1].shape == layout.shape:
             self.whole = envelope.encode_extents(slices[0][0])
-            self.key_end = slice_keys.encode(b"", slices[0][0])[1:]
+            self.key_frame = slice_keys.frame(slices[0][0])
 
     @cached_property
     def regions(self) -> dict[Extents, Region]:
@@ -176,10 +176,10 @@ def _names_apart(meta: Bytes, tensors: Field) -> tuple[list[str], list[bytes]]:
     for first in range(0, len(tensors.values), _TENSORS_AT_A_TIME):
         offsets, sizes = (each[first : first + _TENSORS_AT_A_TIME] for each in tensors)
         name = fields.split(meta, offsets, sizes, _TENSOR_TAGS)[0][0]
-        texts, starts = cut(meta, *name), column(map(add, *name))
+        texts, starts = cut(meta, *name), column(list(map(add, *name)))
         if all(texts) and b"".join(texts).isascii():
             names += map(bytes.decode, texts)
-            rests = cut(meta, starts, column(map(sub, map(add, offsets, sizes), starts)))
+            rests = cut(meta, starts, column(list(map(sub, map(add, offsets, sizes), starts))))
         else:  # or one is irregular, as one with several slices is
             parsed = [messages.parse(SavedSliceMeta, each) for each in cut(meta, offsets, sizes)]
             names += [tensor.name for tensor in parsed]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
@@ -26,7 +25,7 @@ from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.tensors.varint_decoder import VarintDecoder
-from ckptcodec.wire import packed, varint
+from ckptcodec.wire import packed, pieces, varint
 from ckptcodec.wire.crc import Bytes
 
 _CONTENT = "tensor_content"
@@ -48,11 +47,13 @@ def encode(part: TensorSlice, extents: Extents) -> Value | bytes:
 
 def encode_batch(names: list[bytes], batch: Batch) -> list[bytes]:
     """The same for each tensor of a batch."""
-    stored, layouts = batch.images(), batch.layouts
+    layouts, stored, sizes = batch.layouts, batch.data, batch.sizes
     if not all(is_raw(layout.dtype) for layout in set(layouts)):
-        stored = list(map(_as_stored, stored, layouts))
-    envelopes = map(_envelope_of_whole, map(len, names), layouts, map(len, stored))
-    return list(map(operator.add, map(bytes.join, names, envelopes), stored))
+        each = list(map(_as_stored, batch.images(), layouts))
+        stored, sizes = memoryview(b"".join(each)), np.array(list(map(len, each)), np.int64)
+    envelopes = map(_envelope_of_whole, map(len, names), layouts, sizes.tolist())
+    heads = list(map(bytes.join, names, envelopes))
+    return pieces.cut_behind(heads, stored, pieces.starts_of(sizes), sizes)
 
 
 def _as_stored(image: bytes, layout: Layout) -> bytes:
