@@ -132,11 +132,11 @@ def at_scale(folder: Path, options: argparse.Namespace) -> Iterator[str]:
         if later >= MAX_SECONDS_A_ROW:
             yield f"one row, {label}"
 
-    header("Command", "100,000 tensors", "1,000,000", "Growth", "Peak MiB", "Beyond its result")
-    for line, before, after, peak, result in scale.very_many(folder):
+    header("Command", "100,000 tensors", "1,000,000", "Growth", "Peak MiB")
+    for line, before, after, peak in scale.very_many(folder):
         times = f"{before:.2f} s", f"{after:.1f} s", f"{after / before:.1f}"
-        row(f"`{line}`", *times, f"{peak:.0f}", f"{peak - result:.0f}" if result else "")
-        if after / before > MAX_GROWTH or peak - result >= MAX_MIB_FOR_A_MILLION:
+        row(f"`{line}`", *times, f"{peak:.0f}")
+        if after / before > MAX_GROWTH or peak >= MAX_MIB_FOR_A_MILLION:
             yield f"a million tensors, {line}"
 
     header("Five million strings", "Time", "Peak MiB")

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import gc
 import statistics
-import sys
 import time
-import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 import ckptcodec as cc
-from scripts.bench.memory import in_new_process
 from scripts.bench.timing import clearing, medians
-from scripts.bench.tools import run_command
+from scripts.bench.tools import COMMANDS, run_command
 
-ON_VERY_MANY = (
-    "ls a",
-    "ls a --json",
-    "verify a",
-    "stats a",
-    "diff a b",
-    "convert a out.safetensors",
-    "convert a out --format v3 --cast float16",
-    "average a b out",
-)
+ON_VERY_MANY = ("ls a", "ls a --json", *COMMANDS)
 ON_STRINGS = (
     "verify a",
     "stats a",
@@ -81,8 +68,8 @@ def single_rows(folder: Path) -> Iterator[tuple[str, float, float]]:
             yield f"{format}, {words}", seconds[0], statistics.mean(seconds[1:])
 
 
-def very_many(folder: Path) -> Iterator[tuple[str, float, float, float, float]]:
-    """A command, its seconds at each size, its peak MiB at the larger, and those of its result."""
+def very_many(folder: Path) -> Iterator[tuple[str, float, float, float]]:
+    """A command, its seconds at each size, and its peak MiB at the larger."""
     small, large = folder / "small", folder / "large"
     for place, count in ((small, 100_000), (large, 1_000_000)):
         place.mkdir()
@@ -91,10 +78,7 @@ def very_many(folder: Path) -> Iterator[tuple[str, float, float, float, float]]:
             tensors = {f"model/layer_{i:07}/kernel": row for i, row in enumerate(rows)}
             cc.save(place / name, tensors, "bundle", durable=False)
     for line in ON_VERY_MANY:
-        before, (after, peak) = run_command(small, line)[0], run_command(large, line)
-        tool = line.split()[0]
-        result = float(in_new_process("scale", tool, small)) if tool in ("stats", "diff") else 0
-        yield line, before, after, peak, result
+        yield line, run_command(small, line)[0], *run_command(large, line)
 
 
 def strings(folder: Path) -> Iterator[tuple[str, float, float]]:
@@ -104,19 +88,3 @@ def strings(folder: Path) -> Iterator[tuple[str, float, float]]:
     cc.save(folder / "b", {"words": [*words[:-1], b"another"]}, "v3", durable=False)
     for line in ON_STRINGS:
         yield line, *run_command(folder, line)
-
-
-def _size_of_result(tool: str, folder: str) -> None:
-    """The MiB that stay in use for what the function returns, ten times over."""
-    paths = [Path(folder, name) for name in ("ab" if tool == "diff" else "a")]
-    function = getattr(cc, tool)
-    function(*paths)  # so that imports do not count
-    tracemalloc.start()
-    result = function(*paths)
-    gc.collect()
-    print(10 * tracemalloc.get_traced_memory()[0] / 2**20)
-    del result
-
-
-if __name__ == "__main__":
-    _size_of_result(*sys.argv[1:])

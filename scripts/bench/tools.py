@@ -17,6 +17,15 @@ from ckptcodec.metrics import hooks
 from scripts.bench.timing import medians
 from scripts.bench.workloads import WORKLOADS
 
+COMMANDS = (
+    "verify a",
+    "stats a",
+    "diff a b",
+    "convert a out.safetensors",
+    "convert a out --format v3 --cast float16",
+    "average a b out",
+    "merge a b out --on-conflict last",
+)
 # The command, which then prints the most memory that it ever had resident.
 MEASURED = """
 import atexit, sys
@@ -63,14 +72,7 @@ def commands(folder: Path) -> Iterator[tuple[str, float, float]]:
     """Each command, with its seconds and the peak MiB of its whole process."""
     for seed, name in enumerate("ab"):
         write_large(folder / name, 4, seed)
-    for line in (
-        "verify a",
-        "stats a",
-        "diff a b",
-        "convert a out.safetensors",
-        "convert a out --format v3 --cast float16",
-        "average a b out",
-    ):
+    for line in COMMANDS:
         yield line, *run_command(folder, line)
 
 

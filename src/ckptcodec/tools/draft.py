@@ -59,10 +59,12 @@ class Draft:
         origins = ((new, self.origin(old)) for old, new in names.items())
         self._origins = {name: keys for name, keys in origins if keys != (name,)}
 
+    def drop(self, reasons: Mapping[str, str]) -> None:
+        self.rename({name: name for name in self.tensors if name not in reasons}, reasons)
+
     def drop_unsupported(self, may_skip: bool) -> None:
         if unsupported := output.unsupported(self._target, TensorSet(self.tensors), may_skip):
-            names = {name: name for name in self.tensors if name not in unsupported}
-            self.rename(names, dict.fromkeys(unsupported, "unsupported"))
+            self.drop(dict.fromkeys(unsupported, "unsupported"))
 
     def apply(self, rules: RuleSet) -> None:
         source, graph = self._source.tensors, self.tensors.get(OBJECT_GRAPH)

@@ -19,10 +19,9 @@ from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet, as_lazy_tensor
-from ckptcodec.tools import state_files
+from ckptcodec.tools import output, state_files
 from ckptcodec.tools.draft import Draft
 from ckptcodec.tools.inputs import Tensors
-from ckptcodec.tools.output import target_for, write
 from ckptcodec.tools.sources import label_of, open_each_once, without_respellings
 
 OnConflict = Literal["error", "first", "last"]
@@ -65,12 +64,14 @@ def merge(
         merged.default_target = given[0].tensors.default_target
 
         path = resolve(target, storage_options)
-        chosen = target_for(merged, path, format, overwrite=overwrite, metadata=metadata)
+        chosen = output.target_for(merged, path, format, overwrite=overwrite, metadata=metadata)
         if state_file:
             state_files.require_can_name(chosen)
-        draft = Draft(Objects(merged), chosen)
-        draft.drop_unsupported(skip_unsupported)
-        written = write(chosen, draft.tensors, progress)
+        if unsupported := output.unsupported(chosen, merged, skip_unsupported):
+            draft = Draft(Objects(merged), chosen)
+            draft.drop(dict.fromkeys(unsupported, "unsupported"))
+            merged = TensorSet(draft.tensors)
+        written = output.write(chosen, merged, progress)
     if state_file:
         state_files.name_as_latest(chosen)
     return written
@@ -91,7 +92,7 @@ def _keys_by_other_names(sources: Sequence[Objects]) -> dict[str, str]:
 def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> TensorSet:
     """Earlier sources win."""
     tensors: dict[str, LazyTensor] = {}
-    homes: dict[str, str] = {}
+    homes: dict[str, str] = {}  # only for a refusal
     clashes = defaultdict(list)
     graphs, objects = MergedGraph(), [Objects(source.tensors) for source in sources]
     other_names = _keys_by_other_names(objects)
@@ -99,11 +100,13 @@ def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> TensorSet:
         new_keys = graphs.add(each.graph) if each.graph else other_names
         for name in sorted(source):
             key = new_keys.get(name, name)
-            if key not in homes:
-                tensors[key], homes[key] = source[name], label
-            elif name not in (OBJECT_GRAPH, _SAVE_COUNTER):
+            if key not in tensors:
+                tensors[key] = source[name]
+                if refuses_clashes:
+                    homes[key] = label
+            elif refuses_clashes and name not in (OBJECT_GRAPH, _SAVE_COUNTER):
                 clashes[homes[key], label].append(name)
-    if clashes and refuses_clashes:
+    if clashes:
         reasons = [f"{a} and {b} both have {folding.listed(n)}" for (a, b), n in clashes.items()]
         summary = (
             "the sources clash; say which wins with --on-conflict first or last (on_conflict=)"
