@@ -18,18 +18,13 @@ from typing import TypeVar
 
 import click
 
+from ckptcodec.core.text import printable
+
 Item = TypeVar("Item")
 
 to_json = json.JSONEncoder(allow_nan=False).encode
 
 _PAGE = 4096  # rows or items
-
-
-def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey, or would not show."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 class JsonList:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Container, Iterable, Sequence
-from functools import lru_cache
 
 from ckptcodec.cli.listings import JsonList, Table, to_json
-from ckptcodec.cli.listings import printable as printable
+from ckptcodec.core.text import count as count
+from ckptcodec.core.text import printable as printable
+from ckptcodec.core.text import size as size
 from ckptcodec.discovery.names import prefix_of
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.storage.local.atomic import require_replaceable
@@ -58,17 +59,3 @@ def print_json(document: object) -> None:
 
 def print_table(rows: Iterable[Sequence[str]], right: Container[int], header: bool = True) -> None:
     Table(rows).print(right, header)
-
-
-@lru_cache(maxsize=1024)
-def size(nbytes: int) -> str:
-    if nbytes < 1024:
-        return f"{nbytes} B"
-    for power, unit in enumerate(("KiB", "MiB", "GiB", "TiB", "PiB"), 1):
-        if nbytes < 1024**power * 20479 // 20:  # from 1023.95 it would round to 1024.0
-            return f"{nbytes / 1024**power:.1f} {unit}"
-    return f"{nbytes >> 60} EiB"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

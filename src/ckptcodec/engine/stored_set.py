@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from itertools import repeat
@@ -16,11 +16,11 @@ from ckptcodec.discovery import names
 from ckptcodec.engine import loading
 from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.opening import explainer, open_checkpoint
+from ckptcodec.engine.suggestions import no_such_tensor
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
     InvalidArgumentError,
-    TensorNotFoundError,
     add_location,
     some_of,
     warn,
@@ -208,18 +208,3 @@ class StoredSet(TensorSet):
             hint = names.orphan_hint(self.path.parent)
             # What is said may end in a command to copy, so nothing follows it.
             warn(f"some tensors can be listed but not read{hint}: {some_of(said, 100)}")
-
-
-def no_such_tensor(name: str, names: Iterable[str], file: str) -> TensorNotFoundError:
-    near = _near_names(name, names) if isinstance(name, str) else []
-    advice = f"did you mean {' or '.join(map(repr, near))}?"
-    message = f"no such tensor; {advice if near else '`ckpt-inspect ls` lists the names'}"
-    return TensorNotFoundError(message, file=file, tensor=name)
-
-
-def _near_names(name: str, names: Iterable[str]) -> list[str]:
-    import difflib  # only a mistake pays for the import
-
-    stem = name.removesuffix(":0").casefold()
-    containing = sorted((other for other in names if stem in other.casefold()), key=len)
-    return containing[:3] or difflib.get_close_matches(name, list(names))

@@ -15,7 +15,6 @@ from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.live.base import LiveModel, Pairing, Weight
 from ckptcodec.porting.live.keras3 import KerasModel
 from ckptcodec.porting.live.pytorch import TorchModel
-from ckptcodec.porting.roles import weights_of
 from ckptcodec.rules import applying, reading
 from ckptcodec.rules.reading import Rules
 from ckptcodec.rules.rule import RuleSet
@@ -24,6 +23,7 @@ from ckptcodec.tensors import arrays
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.inputs import Tensors, opened
+from ckptcodec.tools.roles import weights_of
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.matching import as_rules
 from ckptcodec.porting.matching.as_rules import Folded
 from ckptcodec.porting.matching.pairing import COPY, Pairer, TensorPair
-from ckptcodec.porting.roles import weights_of
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
+from ckptcodec.tools.roles import weights_of
 
 
 @dataclass(frozen=True)
