@@ -30,7 +30,7 @@ def zip_of(*names):
 
 def tar():
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as file:
-        file.add(GOLDEN / "v3-slices", "model.ckpt")
+        file.add(__file__, "model.ckpt")
     return archive.getvalue()
 
 
@@ -48,8 +48,8 @@ def tar():
         (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch file.*torch.load"),
         (pickle.dumps({"w": 1}), "pickle"),
         (pickle.dumps({"w": 1}, 0), "pickle"),
-        (tar(), "tar -xf"),
-        (gzip.compress(tar()), "tar -xzf"),
+        (tar(), "tar archive.*tar -.f"),
+        (gzip.compress(tar()), "tar archive.*tar -.z?f"),
         (gzip.compress(b"a tar archive" * 10), "gzip, but not"),
         (frame([EXAMPLE]), "TFRecord.*data set.*TFRecordDataset"),
         (gzip.compress(frame([EXAMPLE])), "TFRecord"),

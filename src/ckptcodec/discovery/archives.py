@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from ckptcodec.discovery import names
-from ckptcodec.discovery.find import format_of, list_checkpoints
+import posixpath
+
+from ckptcodec.discovery import names, state_file
+from ckptcodec.discovery.find import format_of, list_checkpoints, list_exports
+from ckptcodec.discovery.names import Location
 from ckptcodec.discovery.not_found import none_or_several
+from ckptcodec.errors import UnknownFormatError
 from ckptcodec.formats import foreign
 from ckptcodec.storage.paths import archive_at
 from ckptcodec.storage.store import StorePath
@@ -12,19 +16,49 @@ from ckptcodec.storage.store import StorePath
 _MAX_OPENED = 100  # files in each folder
 
 
-def enter(path: StorePath) -> StorePath:
-    """The folder in a zip or tar archive that has its checkpoint; any other path as it is."""
+def folder_in(path: StorePath, *, may_be_above: bool = False) -> StorePath | None:
+    """The folder that has a zip or tar archive's checkpoints; None if it is no such archive.
+
+    If they are in several, that is an error, unless it ``may_be_above`` them all.
+    """
     if not path.is_file() or format_of(path):
-        return path
+        return None
     with path.open() as source:
-        kind = foreign.archive_kind(source)
+        kind, is_certain = foreign.archive_kind(source)
     if kind is None:
-        return path
+        return None
     folders = [archive_at(path, kind)]
-    for folder in folders:
-        folders += (each for each in folder.children() if each.is_folder())
-    found = [f for f in folders if f.name != names.VARIABLES and list_checkpoints(f, _MAX_OPENED)]
-    if len(found) > 1:
-        several = [each for folder in found for each in list_checkpoints(folder, _MAX_OPENED)]
-        raise none_or_several(f"the archive {path}", several, folders[0])
-    return found[0] if found else folders[0]
+    try:
+        for folder in folders:
+            folders += (each for each in folder.children() if each.is_folder())
+    except UnknownFormatError:
+        if is_certain:
+            raise
+        return None
+
+    # A SavedModel's own folder stands for its variables.
+    folders = [f for f in folders if not names.is_saved_model_prefix(f / names.VARIABLES)]
+    for listing in (list_checkpoints, list_exports):
+        if found := {folder: each for folder in folders if (each := listing(folder, _MAX_OPENED))}:
+            return _chosen(found, path, may_be_above)
+    if partial := next(filter(names.lacking_indexes, folders), None):
+        return partial
+    raise UnknownFormatError(
+        f"this {kind} archive holds no checkpoint that we read",
+        file=str(path),
+        advice=f"`{'unzip -l' if kind == 'zip' else 'tar -tf'}` lists what it does hold",
+    )
+
+
+def _chosen(
+    found: dict[StorePath, list[Location]], archive: StorePath, may_be_above: bool
+) -> StorePath:
+    """``found`` has the shallowest folder first."""
+    first = next(iter(found))
+    distinct = list(dict.fromkeys(each for listed in found.values() for each in listed))
+    if len(found) == 1 or len(distinct) == 1:
+        return first
+    top = first.with_key(posixpath.commonpath([folder.key for folder in found]))
+    if may_be_above or (top == first and (top / state_file.NAME).is_file()):
+        return top
+    raise none_or_several(f"the archive {archive}", distinct, top)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ckptcodec.discovery import names, state_file, unfinished
+from ckptcodec.discovery import archives, names, state_file, unfinished
 from ckptcodec.discovery.find import (
     find_by_prefix,
     format_of,
@@ -111,6 +111,8 @@ def _locate_exact(path: StorePath, as_tensorflow: bool) -> Location | None:
     is_data = names.owner_of_data(path.name) and not names.is_os_metadata(path.name)
     if is_data or path.name.endswith(names.GRAPH):
         return None
+    if folder := archives.folder_in(path):
+        return _in_folder(folder)
     if state_file.is_state_file(path):
         return follow_state_file(path)
     if path.is_file() or path.is_pipe():

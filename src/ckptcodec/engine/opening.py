@@ -10,7 +10,13 @@ from ckptcodec.discovery import unfinished
 from ckptcodec.discovery.contents import read_contents
 from ckptcodec.discovery.names import Location
 from ckptcodec.discovery.resolve import locate, state_file_target
-from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, ErrorHandler, raise_error
+from ckptcodec.errors import (
+    CheckpointError,
+    CheckpointNotFoundError,
+    ErrorHandler,
+    UnknownFormatError,
+    raise_error,
+)
 from ckptcodec.formats.base import Format
 from ckptcodec.formats.contents import Contents
 from ckptcodec.metrics import hooks
@@ -73,6 +79,9 @@ def files_with_records(source: StorePath | Readable) -> Sequence[StorePath | Rea
 def _locate_damaged(path: StorePath, on_error: ErrorHandler) -> Location:
     try:
         return _retry_during_commit(path, lambda: locate(path))
+    except UnknownFormatError as error:  # an archive that is damaged, or has something else in it
+        on_error(error)
+        return Location(path, ())
     except CheckpointNotFoundError as error:
         if found := _unfinished(path, error):
             on_error(found.error)

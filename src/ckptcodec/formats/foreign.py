@@ -99,12 +99,17 @@ def _describe(source: Source, faint: bool) -> str | None:
     return _match(head, _TEXTS | _SIGNATURES | (_FAINT_SIGNATURES if faint else {}))
 
 
-def archive_kind(source: Source) -> Literal["zip", "tar"] | None:
-    """Of an archive that may have a checkpoint in it, as PyTorch's and Keras's own do not."""
+def archive_kind(source: Source) -> tuple[Literal["zip", "tar"] | None, bool]:
+    """Of an archive that may have a checkpoint in it, as PyTorch's and Keras's own do not.
+
+    Also whether that is certain: bzip2 and xz may hold something else than a tar archive.
+    """
     what = describe(source, faint=False) or ""
     if what == _ZIP_MEMBERS[b""]:
-        return "zip"
-    return "tar" if what.startswith(("is a tar archive", "is a bzip2", "is an xz")) else None
+        return "zip", True
+    if what.startswith("is a tar archive"):
+        return "tar", True
+    return "tar" if what.startswith(("is a bzip2", "is an xz")) else None, False
 
 
 def describe_text(source: Source) -> str | None:

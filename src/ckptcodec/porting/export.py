@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ckptcodec.discovery import archives
 from ckptcodec.discovery.find import list_checkpoints
 from ckptcodec.engine.progress import Progress
 from ckptcodec.engine.target import choose_target
@@ -21,7 +20,7 @@ from ckptcodec.porting.weights import Weights
 from ckptcodec.storage.address import Address, StorageOptions
 from ckptcodec.storage.local import folder as folders
 from ckptcodec.storage.local.store import local_path
-from ckptcodec.storage.paths import AnyPath, is_path, resolve
+from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.inputs import Globs, Tensors, opened
@@ -67,9 +66,7 @@ def export(
     if not target.store.is_local:
         message = "export writes to a local folder, since no other can appear all at once"
         raise UnsupportedError(message, file=str(target))
-    if is_path(source):
-        source = archives.enter(resolve(source, storage_options))
-    with opened(source) as given:
+    with opened(source, storage_options) as given:
         _require_replaceable(target, given, overwrite)
         chosen = families.choose(given, family)
         sources = settings.resolved(chosen, config, storage_options)
