@@ -79,6 +79,17 @@ def test_average_takes_weights(command, tmp_path):
         "sep=;\nw;a b\n;\ngone;x".encode("utf-16"),
         b"w\ta b\ngone\tx\n",
         b'w "a b"\ngone    x\n',
+        b"New name,Old name\r\na b,w\r\nx,gone\r\n",
+        b"\tFrom\tShape\tTo\tNote\n1\tw\t\ta b\tsee -> this\n\tgone\t[2, 3]\tx\n",
+        b"Names for the port;;\nversion 2;May;\n;;\nname;new_name;old_name\n1;a b;w\n2;x;gone\n",
+        b"Names of the port\n\nold, new\nw, a b\ngone, x\n",
+        b"Renames,\nw,a b\ngone,x\n",
+        b"Renames for the port\nw -> a b\ngone -> x\n",
+        b"w,a b,the kernel\ngone,x,\n",
+        b"1,w,a b\n2,gone,x\n",
+        b'old,new,note\r\nw,a b,"two\nlines, ""quoted"""\r\ngone,x,\r\n',
+        b"old\tnew\nw\t\t\ta b\ngone\tx\n",
+        b"Model:,BERT\n#,New layer name,Old layer name\n1,a b,w\n2,x,gone\n",
     ],
 )
 def test_a_rename_map_as_people_write_it(command, pair, tmp_path, content):
@@ -92,6 +103,11 @@ def test_a_rename_map_as_people_write_it(command, pair, tmp_path, content):
     ("content", "message"),
     [
         (b"w\n", "line 1"),
+        (b"dense/kernel\nw,a\ngone,x", "line 1"),
+        (b"old,new,note\nw,,later\n", "line 2"),
+        (b"w a b\n", "line 1"),
+        (b"gone,x,done\nw,,later\n", "line 2"),
+        (b"old new\nw -> a\n", "line 2"),
         (b"w a\nw b", "both"),
         (b"", "empty"),
         (b'{"w": 1}', "not text"),
@@ -102,3 +118,11 @@ def test_a_bad_rename_map(command, pair, tmp_path, content, message):
     (tmp_path / "map").write_bytes(content)
     status, _, err = command("convert", pair[0], tmp_path / "out", "--rename", tmp_path / "map")
     assert (status, message in err) == (2, True)
+
+
+@pytest.mark.parametrize("separator", [" -> ", ",", " "])
+def test_no_pair_of_names_is_taken_for_a_header(command, path, tmp_path, separator):
+    names = {"weights": "new_weights", "source_weights": "target_weights", "name": "to"}
+    (tmp_path / "map").write_text("\n".join(map(separator.join, names.items())))
+    words = [cc.save(path, dict.fromkeys(names, 1)), tmp_path / "out", "--rename", tmp_path / "map"]
+    assert command("convert", *words, "--json").json["written"] == names

@@ -7,14 +7,22 @@ import csv
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
-from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.errors import InvalidArgumentError, warn
 from ckptcodec.tools.renaming import Rule
 
 # A file has the one that is on most lines; of equals the first, so a name may hold a later one.
 _SEPARATORS = ("\t", "->", "=>", "\N{RIGHTWARDS ARROW}", ",", ";", "=", "|", ": ", " ")
-_HEADER = re.compile(r"(old|from|source|before|name|key)([ _-]?(name|key))?", re.IGNORECASE)
+_OF_SPREADSHEETS = ("\t", ",", ";")
+# The titles of the two columns, the surest first. No tensor is likely to be called so.
+_NAME = "(?: .+|[_-]?(?:tensor_|variable_)?(?:name|key)s?)?"
+_OLD = (f"(?:old|from|source|src|before|original|current){_NAME}", "(?:tensor )?(?:name|key)")
+_NEW = (f"(?:new|to|target|destination|dst|after|becomes|renamed?){_NAME}",)
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]|"")*"')  # a note may have line breaks
+_MAX_TITLE = 10  # lines above a header
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 
 
@@ -61,31 +69,109 @@ def _json_pairs(text: str) -> Iterator[tuple[str, str]]:
         yield old, new
 
 
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    old: int  # the position of the column
+    new: int
+    titles: int  # how many it has
+
+
 def _line_pairs(text: str) -> Iterator[tuple[str, str]]:
-    is_first = True
+    text = re.sub(r"(?im)^#(?=[,;].*\b(old|from))", "row", text)  # a header, and no comment
+    text = _QUOTED_CELL.sub(lambda cell: " ".join(cell[0].splitlines()), text)
     # Comments go, and so does the "sep=" line with which Excel may start.
-    lines = [re.sub(r"(^|\s)#.*|^sep=.?$", "", line).strip() for line in text.splitlines()]
-    bare = [re.sub(r'"[^"]*"', "", line) for line in lines if line]
-    separator = max(_SEPARATORS, key=lambda each: sum(each in line for line in bare))
-    for number, line in enumerate(lines, 1):
-        if not (cells := _cells(line, separator)):
+    bare = (re.sub(r"(^|\s)#.*|^sep=.?$", "", line) for line in text.splitlines())
+    lines = {number: line for number, line in enumerate(bare, 1) if line.strip()}
+    header = _find_header(lines)
+    return _pairs_under(header, lines) if header else _pairs_without_header(lines)
+
+
+def _find_header(lines: dict[int, str]) -> _Header | None:
+    """Above it there may be a title, but nothing that looks like a pair of names."""
+    first_lines = list(lines.items())[:_MAX_TITLE]
+    for separator in _SEPARATORS:
+        for number, line in first_lines:
+            cells = _cells(line, separator)
+            old, new = _position(_OLD, cells), _position(_NEW, cells)
+            filled = list(filter(None, cells))
+            is_a_sentence = separator == " " and len(filled) > 2
+            if old is not None and new is not None and not is_a_sentence:
+                return _Header(number, separator, old, new, len(filled))
+            if len(filled) == 2 and not re.search(r" |:$", filled[0]):
+                break
+    return None
+
+
+def _position(titles: Sequence[str], cells: list[str]) -> int | None:
+    found = (i for title in titles for i, c in enumerate(cells) if re.fullmatch(title, c.lower()))
+    return next(found, None)
+
+
+def _pairs_under(header: _Header, lines: dict[int, str]) -> Iterator[tuple[str, str]]:
+    for number, line in lines.items():
+        cells = _cells(line, header.separator)
+        filled = list(filter(None, cells))
+        if number <= header.line or not filled:
             continue
+        old, new = (cells[i] if i < len(cells) else "" for i in (header.old, header.new))
+        if header.titles == len(filled) == 2:  # it may have been lined up with several tabs
+            old, new = filled if header.old < header.new else filled[::-1]
+        is_overlong = len(filled) > header.titles and header.separator not in _OF_SPREADSHEETS
+        if is_overlong or not (old and new):
+            raise _bad_line(number, line)
+        yield old, new
+
+
+def _pairs_without_header(lines: dict[int, str]) -> Iterator[tuple[str, str]]:
+    unquoted = [re.sub(r'"[^"]*"', "", line.strip()) for line in lines.values()]
+    counted = unquoted[1:] if len(unquoted) > 2 else unquoted  # the first may be a title
+    separator = max(_SEPARATORS, key=lambda each: sum(each in line for line in counted))
+    split = ((n, list(filter(None, _cells(line, separator)))) for n, line in lines.items())
+    rows = {number: cells for number, cells in split if cells}
+
+    if len(rows) > 1 and _is_title(rows[first := min(rows)], separator):
+        warn(f"line {first} of the rename map is taken for a title: {lines[first]!r}")
+        del rows[first]
+    if separator in _OF_SPREADSHEETS and any(len(cells) > 2 for cells in rows.values()):
+        body = {number: lines[number] for number in rows}
+        yield from _pairs_under(_assumed_header(body, separator), body)
+        return
+    for number, cells in rows.items():
         if len(cells) != 2:
-            raise ValueError(f"line {number} should be OLD -> NEW, but is {line!r}")
-        if not (is_first and _HEADER.fullmatch(cells[0]) and _is_title(cells[1])):
-            yield cells[0], cells[1]
-        is_first = False
+            raise _bad_line(number, lines[number])
+        yield cells[0], cells[1]
+
+
+def _assumed_header(lines: dict[int, str], separator: str) -> _Header:
+    """The names are in the first two columns that have more than numbers."""
+    columns = list(zip_longest(*(_cells(line, separator) for line in lines.values()), fillvalue=""))
+    of_text = [i for i, cells in enumerate(columns) if not all(c.isdecimal() for c in cells if c)]
+    if len(of_text) < 2:
+        raise ValueError("it has no two columns of names; put a header such as old,new above them")
+    old, new = of_text[:2]
+    warn(
+        f"the rename map has no header, so column {old + 1} is taken for the old names and "
+        f"column {new + 1} for the new"
+    )
+    return _Header(0, separator, old, new, len(columns))
+
+
+def _is_title(cells: list[str], separator: str) -> bool:
+    """One with a slash is more likely a name whose partner was forgotten."""
+    is_no_pair = len(cells) == 1 or (separator == " " and len(cells) > 2)
+    return is_no_pair and "/" not in "".join(cells)
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    if separator not in _OF_SPREADSHEETS:  # where an empty cell keeps the others in their columns
+        line = line.strip()
     if len(separator) == 1:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     else:
         cells = line.split(separator)
-    return list(filter(None, (cell.strip().strip(_QUOTES) for cell in cells)))
+    return [cell.strip().strip(_QUOTES) for cell in cells]
 
 
-def _is_title(cell: str) -> bool:
-    return bool(
-        re.fullmatch(r"(new|to|target|after|becomes)([ _-]?(name|key))?", cell, re.IGNORECASE)
-    )
+def _bad_line(number: int, line: str) -> ValueError:
+    return ValueError(f"line {number} should have an old name and a new one, but is {line!r}")
