@@ -2,6 +2,7 @@ import gc
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from hypothesis.extra import numpy as npst
 import ckptcodec as cc
 from ckptcodec.tensors import reader
 from tests import samples, strategies
-from tests.helpers import GOLDEN, assert_same, flip, peak_memory, write_slices
+from tests.helpers import GOLDEN, assert_same, flip, object_based, peak_memory, write_slices
 from tests.samples import GRID, noise
 
 
@@ -139,3 +140,23 @@ def test_the_object_graph_is_the_stored_message():
         graph = checkpoint.object_graph()
         assert graph.ByteSize() == len(checkpoint["_CHECKPOINTABLE_OBJECT_GRAPH"].item())
     assert {child.local_name for child in graph.nodes[0].children} == {"net", "opt", "step"}
+
+
+@pytest.mark.parametrize("asked", ["dense/kernel", "dense/kernel:0", "dense/kernle"])
+def test_a_failed_look_up_suggests_the_key_of_a_variable(path, asked):
+    variables = {"net/a": ("dense/kernel", 1.0), "net/b": ("other", 1.0)}
+    with cc.open(cc.save(path, object_based(variables))) as checkpoint:
+        advice = r"mean 'net/a/.ATTRIBUTES/VARIABLE_VALUE' \(the variable 'dense/kernel'\)\?"
+        with pytest.raises(KeyError, match=advice):
+            checkpoint[asked]
+
+
+def test_a_notebook_shows_a_table_in_which_names_are_text(path):
+    tensors = {"<b>$w$\n": np.ones((2, 3))} | {f"layer_{n}": n for n in range(300)}
+    with cc.open(cc.save(path, tensors)) as checkpoint:
+        pass
+    shown = ElementTree.fromstring(f"<div>{checkpoint._repr_html_()}</div>")
+    rows = [[cell.text for cell in row.iter("code")] for row in shown.iter("tr")]
+    assert rows[1] == ["<b>$w$\\n", "float64", "[2, 3]", "48 B"]
+    assert [row[0] for row in rows[2:]] == [f"layer_{n}" for n in range(199)]
+    assert "301 tensors" in shown.findtext("p/code")

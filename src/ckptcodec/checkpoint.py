@@ -121,6 +121,11 @@ class Checkpoint(Mapping[str, Array]):
     def __repr__(self) -> str:
         return f"<Checkpoint {str(self._tensors.path)!r}: {self.format}, {len(self)} tensors>"
 
+    def _repr_html_(self) -> str:
+        from ckptcodec.engine import notebook
+
+        return notebook.table(self._tensors)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._tensors.first_file.address(), *self._options)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ckptcodec.errors import some_of
 
@@ -21,6 +21,16 @@ def numbers(name: str) -> list[str]:
     return _NUMBER.findall(name)
 
 
+def natural_key(name: str) -> str:
+    """Sorts layer_2 before layer_10."""
+
+    def with_its_length(number: re.Match[str]) -> str:
+        digits = number[0].lstrip("0")
+        return f"{len(digits):02}{digits}"
+
+    return _NUMBER.sub(with_its_length, name)
+
+
 def fold(names: Iterable[str]) -> list[str]:
     alike = defaultdict(list)
     for name in names:
@@ -30,6 +40,19 @@ def fold(names: Iterable[str]) -> list[str]:
         columns = (list(dict.fromkeys(column)) for column in zip(*group, strict=True))
         folded.append("".join(c[0] if len(c) == 1 else f"{{{_ranges(c)}}}" for c in columns))
     return folded
+
+
+def scopes(names: Collection[str], among: Iterable[str]) -> list[str]:
+    """With "scope/*" for several names, where ``among`` has no other in that scope."""
+
+    def scopes_of(name: str) -> list[str]:
+        return [name[: slash.end()] for slash in re.finditer("/", name)]
+
+    mixed = {scope for other in set(among).difference(names) for scope in scopes_of(other)}
+    by_scope = defaultdict(list)
+    for name in names:
+        by_scope[next((s for s in scopes_of(name) if s not in mixed), name)].append(name)
+    return [f"{scope}*" if len(group) > 1 else group[0] for scope, group in by_scope.items()]
 
 
 def listed(names: Iterable[str]) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from itertools import islice
 
+from ckptcodec.core import folding
 from ckptcodec.discovery import names
 from ckptcodec.discovery.find import list_checkpoints, list_exports
 from ckptcodec.discovery.names import Location
@@ -87,10 +87,7 @@ def _lookalike(path: StorePath) -> str | None:
 
 
 def _listing(found: list[Location]) -> str:
-    def naturally(location: Location) -> list[tuple[int, str]]:
-        return [(len(p) if p.isdigit() else 0, p) for p in re.split(r"(\d+)", location.path.key)]
-
-    paths = [str(location.path) for location in sorted(found, key=naturally)]
+    paths = sorted((str(location.path) for location in found), key=folding.natural_key)
     if len(paths) > _MAX_CANDIDATES:  # the latest steps are the ones that people want
         paths[1 : 1 - _MAX_CANDIDATES] = ["..."]
     return ", ".join(paths)

@@ -13,7 +13,7 @@ from ckptcodec.core import columns, tuning
 from ckptcodec.core.indexing import Index
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.discovery import names
-from ckptcodec.engine import loading
+from ckptcodec.engine import loading, object_graph
 from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.opening import explainer, open_checkpoint
 from ckptcodec.engine.suggestions import no_such_tensor
@@ -115,7 +115,9 @@ class StoredSet(TensorSet):
         threads: int | None = None,
         read_size: int | None = None,
         max_held: int = MAX_HELD,
+        whole: bool = False,
     ) -> None:
+        """With ``whole``, a file that is missing or cut short is an error, and not a warning."""
         self.threads = tuning.thread_count(threads, is_remote=not path.store.is_local)
         self.opened = open_checkpoint(path, verify=verify, read_size=read_size, max_held=max_held)
         for source in self.opened.files.sources.values():
@@ -130,6 +132,9 @@ class StoredSet(TensorSet):
         self._is_closed = False
         self._catalog = self.opened.contents.tensors
         super().__init__(self._catalog)
+        if whole and (errors := self.opened.contents.unreadable_files):
+            self.close()
+            raise self._explain(errors[0])
         self._warn_of_unreadable_files()
 
     def __getitem__(self, name: str) -> CheckpointTensor:
@@ -159,8 +164,12 @@ class StoredSet(TensorSet):
     def known(self, name: str) -> str:
         """A name that a user has given, if there is such a tensor."""
         if name not in self._catalog:
-            raise no_such_tensor(name, self, str(self.path))
+            raise no_such_tensor(name, self, str(self.path), self.own_names)
         return name
+
+    @cached_property
+    def own_names(self) -> dict[str, str]:
+        return object_graph.own_names(self)
 
     def detached(self, name: str) -> CheckpointTensor:
         """The tensor with files of its own, which it opens where it is first read."""
