@@ -92,3 +92,10 @@ def test_the_scalars_of_a_model_that_counts_its_steps_stay(path, scope):
     model = {f"{scope}/w": (4,), f"{scope}/gamma": (), f"{scope}/iteration": ()}
     slots = {f"{scope}/w/Adam": (4,), f"{scope}/gamma/Adam": ()}
     assert strip(path, model | slots) == set(slots)
+
+
+def test_a_rename_that_leaves_slots_behind_is_warned_of(path):
+    tensors = dict.fromkeys(["w", "w/Adam", "w/Adam_1"], np.ones(2))
+    with pytest.warns(cc.CheckpointWarning, match="keep their names.*'w/Adam'"):
+        cc.convert(tensors, path, rename={"w": "kernel"})
+    assert "kernel/Adam" in cc.convert(tensors, path, rename=("^w", "kernel")).written.values()

@@ -231,6 +231,7 @@ def _new_names(
         known.update(objects.names.values())
     if rename is not None:
         names = renaming.apply(rename, names, known)
+        optimizer.warn_of_slots_left_behind(objects, names)
     names = {key: names.get(key, key) for key in keys}
     renaming.require_distinct(names)
     return names

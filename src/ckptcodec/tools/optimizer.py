@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from ckptcodec.core import folding
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.object_graph import roles
@@ -10,6 +13,8 @@ from ckptcodec.tools import slots
 
 
 def state_of(objects: Objects) -> set[str]:
+    if not objects.variables and not slots.may_have_state(objects.tensors):
+        return set()
     return _find(objects).state
 
 
@@ -33,6 +38,19 @@ def to_strip(objects: Objects, *, uses_averages: bool) -> set[str]:
             "with --ema"
         )
     return state
+
+
+def warn_of_slots_left_behind(objects: Objects, names: Mapping[str, str]) -> None:
+    """``names`` are the new by the old. Without a graph, only names tie a slot to a variable."""
+    if objects.variables:
+        return
+    kept = (slot for slot in state_of(objects) if names.get(slot) == slot)
+    variables = {slot: slot.rpartition("/")[0] for slot in kept}
+    if left := sorted(slot for slot, old in variables.items() if names.get(old, old) != old):
+        warn(
+            f"these slots keep their names, though their variables do not: {folding.listed(left)}; "
+            "rename them too, or drop them with --strip-optimizer"
+        )
 
 
 def weights_keyed_as_state(objects: Objects) -> set[str]:

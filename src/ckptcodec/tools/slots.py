@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ckptcodec.core.regions import Shape
@@ -40,6 +40,8 @@ _KERAS_UNNAMED = re.compile(
 )
 _COUNTER = re.compile(r"(?:.*/)?beta_?[12]_power(?:_[0-9]+)?")
 _KERAS_COUNTERS = ("iter", "iteration", "iterations")
+_NUMBER_OF_A_LAYER = re.compile(r"[0-9]{2,}")
+_ANY_SIGN = re.compile(rf"(?i:{_FAMILIES}|_slot)|training|/[A-Z]\w*_1$", re.MULTILINE)
 
 
 class Findings(NamedTuple):
@@ -47,6 +49,12 @@ class Findings(NamedTuple):
     state: set[str]
     #: What looks like a slot, but might be a weight.
     doubtful: set[str]
+
+
+def may_have_state(names: Iterable[str]) -> bool:
+    """Much quicker than ``find``, which finds no state where this is false."""
+    outlines = "\n".join(set(_NUMBER_OF_A_LAYER.sub("", "\n".join(names)).split("\n")))
+    return bool(_ANY_SIGN.search(outlines))
 
 
 def find(tensors: Mapping[str, HasDtypeAndShape]) -> Findings:
