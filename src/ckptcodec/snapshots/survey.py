@@ -151,7 +151,8 @@ def _of_the_run(folder: StorePath, recorded: dict[str, float]) -> list[Location]
 def _adopted(id: int, location: Location, files: list[str], time: float | None) -> Snapshot:
     own = [file.key for file in location.files]
     modified = max(map(os.path.getmtime, own))
-    return _with_files(Snapshot(id, location.path.key, (), 0, time or modified), files or own)
+    snapshot = Snapshot(id, location.path.key, (), 0, time or modified, step=id)
+    return _with_files(snapshot, files or own)
 
 
 def _refreshed(snapshot: Snapshot, files: dict[str, list[str]]) -> Snapshot:
@@ -159,7 +160,7 @@ def _refreshed(snapshot: Snapshot, files: dict[str, list[str]]) -> Snapshot:
     present = files.get(name_of(snapshot.path), [])
     if _written_by_tf(snapshot) and present:
         with suppress(FileNotFoundError):
-            return _with_files(snapshot, present)
+            return _with_files(replace(snapshot, step=snapshot.id), present)
     return snapshot
 
 
