@@ -1,4 +1,4 @@
-"""Have TensorFlow write tests/golden/ and examples/checkpoints/. Run by `make golden`."""
+"""Have TensorFlow write tests/golden/. Run by `make golden`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ from tests import samples
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
-EXAMPLES = ROOT / "examples" / "checkpoints"
 
 
 def tables() -> None:
@@ -120,23 +119,8 @@ def object_based() -> None:
     tf.train.Checkpoint(a=model.optimizer, model=model).write(str(GOLDEN / "keras3"))
 
 
-def examples() -> None:
-    random = np.random.default_rng(0)
-    tensors = {
-        "global_step": (np.array(1200), "int64"),
-        "labels": (np.array([b"cat", b"dog", b"fox"], object), "string"),
-    }
-    for layer, shape in (("hidden", (16, 8)), ("output", (8, 3))):
-        tensors[f"{layer}/weights"] = (random.standard_normal(shape, np.float32), "float32")
-        tensors[f"{layer}/bias"] = (random.standard_normal(shape[1], np.float32), "float32")
-    oracle.save(EXAMPLES / "classifier.ckpt", tensors, "v3")
-    model = trained(tf_keras, tf_keras.optimizers.legacy.SGD(momentum=0.9))
-    model.save_weights(str(EXAMPLES / "keras" / "weights"))
-
-
 if __name__ == "__main__":
-    for output in (GOLDEN, EXAMPLES):
-        shutil.rmtree(output, ignore_errors=True)
-        output.mkdir(parents=True)
-    for write in (tables, digests, streams, variants, object_based, examples):
+    shutil.rmtree(GOLDEN, ignore_errors=True)
+    GOLDEN.mkdir()
+    for write in (tables, digests, streams, variants, object_based):
         write()
