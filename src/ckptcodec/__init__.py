@@ -32,6 +32,7 @@ __all__ = [
     "Diff",
     "DiffSummary",
     "ExportReport",
+    "History",
     "LimitExceededError",
     "LoadReport",
     "MatchReport",
@@ -43,6 +44,7 @@ __all__ = [
     "SnapshotManager",
     "StateSnapshotStats",
     "TensorDiff",
+    "TensorHistory",
     "TensorInfo",
     "TensorNotFoundError",
     "TensorPair",
@@ -57,6 +59,7 @@ __all__ = [
     "convert",
     "diff",
     "export",
+    "history",
     "iter_records",
     "load",
     "load_into",
@@ -92,6 +95,7 @@ if TYPE_CHECKING:
     from ckptcodec.tools.stats import TensorStats, stats
     from ckptcodec.tools.tune import TuneReport, tune
     from ckptcodec.tools.verify import Problem, VerifyReport, verify
+    from ckptcodec.training.history import History, TensorHistory, history
     from ckptcodec.writer import Writer, save
 else:
     # These are imported on first use, so that reading a checkpoint does not wait for them.
@@ -113,6 +117,7 @@ else:
         "tools.stats": ["TensorStats", "stats"],
         "tools.tune": ["TuneReport", "tune"],
         "tools.verify": ["Problem", "VerifyReport", "verify"],
+        "training.history": ["History", "TensorHistory", "history"],
         "writer": ["Writer", "save"],
     }
 

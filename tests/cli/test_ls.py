@@ -99,3 +99,15 @@ def test_names_are_shown_not_obeyed(command, path):
 def test_a_glob_that_the_shell_has_expanded(command):
     assert command(*GOLDEN.glob("bundle-sharded.*"), "--json").json["totals"]["tensors"] == 3
     assert "several checkpoints" in command(*GOLDEN.glob("bundle-s*")).err
+
+
+@pytest.mark.parametrize("slots", [("adam_m", "adam_v"), ("Unknown", "Unknown_1")])
+def test_names_alone_give_roles_where_there_is_optimizer_state(command, path, slots):
+    weights = {f"layer_{n}/kernel": np.ones((2, 3)) for n in (9, 10, 11)}
+    others = {"global_step": 5, "layer_9/kernel/ExponentialMovingAverage": np.ones((2, 3))}
+    assert command("ls", cc.save(path, weights | others), "--json").json["roles"] is None
+
+    state = {f"{name}/{slot}": array for name, array in weights.items() for slot in slots}
+    roles = command("ls", cc.save(path, weights | others | state), "--json").json["roles"]
+    counts = {role: totals["elements"] for role, totals in roles.items()}
+    assert counts == {"model": 18, "optimizer": 36, "bookkeeping": 7}

@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import ckptcodec as cc
+from scripts.make_picture import QUIET
 
 HOSTILE = '<img src=x onerror="window.obeyed=1"></script><b>$title/w'
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 @pytest.fixture(scope="module")
@@ -26,15 +26,16 @@ def show(browser, command, tmp_path):
     values = np.linspace(-1, 1, 100)
     old = {"a/w": values, "b/w": values * 10, HOSTILE: values * 2, "words": [b"x"]}
     new = old | {"a/w": values * 1.5, "b/w": values * 11, HOSTILE: values * 8}
-    paths = [cc.save(tmp_path / name, tensors) for name, tensors in (("<old>", old), ("new", new))]
     page, events = browser.new_page(), []
     page.on("request", lambda request: events.append(request.url))
     for event in ("console", "pageerror"):
         page.on(event, lambda message: events.append(str(message)))
     file = tmp_path / "page.html"
 
-    def show(name):
-        assert command(name, *paths[: 1 + (name == "diff")], "--html", file).status in (0, 1)
+    def show(name, *checkpoints):
+        paths = [cc.save(tmp_path / f"<m>-{n}", t) for n, t in enumerate(checkpoints or (old, new))]
+        given = {"stats": paths[:1], "diff": paths, "history": [tmp_path]}[name]
+        assert command(name, *given, "--html", file).status in (0, 1)
         page.goto(file.as_uri())
         return page
 
@@ -67,3 +68,36 @@ def test_the_chart_ranks_the_layers_that_moved(show):
     assert labels == [HOSTILE.removesuffix("/w"), "3", "a", "0.5", "b", "0.1"]
     widths = [bar.bounding_box()["width"] for bar in page.locator(".chart rect").all()]
     assert widths == pytest.approx([widths[0], widths[0] / 6, widths[0] / 30], rel=0.02)
+
+
+def network(step):
+    kernel = np.ones((30, 30))
+    return {
+        "layer_2/kernel": kernel,
+        "layer_2/bias": np.full(30, 1e-9 + step / 1000),
+        "layer_10/kernel": kernel * (1 + step / 10) if step < 2 else kernel * np.nan,
+        f"{HOSTILE}/kernel": kernel * (1 + step / 100),
+    }
+
+
+def test_no_bias_leads_the_chart_or_hides_a_frozen_kernel(show):
+    page = show("diff", network(0), network(1))
+    assert page.locator(".chart span").all_inner_texts() == ["layer_10", "0.1", HOSTILE, "0.01"]
+    assert page.locator(".names li").all_inner_texts() == ["layer_2/kernel"]
+
+
+def test_the_heat_map_has_layers_by_step(show):
+    page = show("history", *map(network, range(3)))
+    assert page.locator(".findings li").first.inner_text().startswith("First NaN: step 2")
+    assert page.locator(".heat span").all_inner_texts() == ["", HOSTILE, "layer_2", "layer_10"]
+    cells = page.locator(".heat rect")
+    said = cells.locator("title").all_text_contents()
+    assert said[2:] == ["step 1: 0.018%", "step 2: 0.018%", "step 1: 9.1%", "step 2: NaN"]
+    look = "cell => [getComputedStyle(cell).fill, +getComputedStyle(cell).fillOpacity]"
+    (blue, pale), (same, deep), (red, _) = (cells.nth(i).evaluate(look) for i in (2, 4, 5))
+    assert blue == same != red
+    assert pale < deep
+
+    page.get_by_role("button", name="Moved").click()
+    assert names(page)[-1] == "layer_2/kernel"
+    assert page.locator("tr.flagged").count() == 1

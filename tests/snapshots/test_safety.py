@@ -120,10 +120,11 @@ def test_a_repair_does_not_change_what_is_pruned(tmp_path, command, named):
     )
 
 
-def test_a_repair_passes_over_what_a_prune_has_found_damaged(tmp_path, command):
+@pytest.mark.parametrize("pruning", [[], ["--prune", "--keep-last", 1]])
+def test_a_repair_passes_over_what_fails_its_checksums(tmp_path, command, pruning):
     training_folder(tmp_path, 3, [1, 2, 3])
     flip(tmp_path / f"ckpt-3{DATA}", 5)
-    command("snapshots", tmp_path, "--prune", "--keep-last", 1, "--repair")
+    assert "to name ckpt-2" in command("snapshots", tmp_path, *pruning, "--repair").out
     assert cc.load(tmp_path)["w"][0] == 2
 
 

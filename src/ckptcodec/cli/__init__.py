@@ -24,10 +24,15 @@ from ckptcodec.wire import native
 _FAILED = 2
 _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 _HELP = ["-h", "--help"]
-_COMMANDS = (
-    *("ls", "show", "records", "verify", "salvage", "diff", "match", "stats"),
-    *("export", "convert", "merge", "average", "snapshots", "tune"),
-)
+_BY_JOB = {
+    "Look inside": ("ls", "show", "stats"),
+    "Learn why it won't load": ("verify", "salvage", "records"),
+    "Compare": ("diff", "match"),
+    "Move the weights": ("export", "convert", "merge"),
+    "Follow a training run": ("history", "snapshots", "average"),
+    "Read faster": ("tune",),
+}
+_COMMANDS = [name for names in _BY_JOB.values() for name in names]
 
 
 class _Commands(click.Group):
@@ -38,6 +43,15 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _command(cmd_name) if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for job, names in _BY_JOB.items():
+            summaries = (_command(name).get_short_help_str(sys.maxsize) for name in names)
+            with formatter.section(job):
+                formatter.write_dl(
+                    list(zip((n.ljust(width) for n in names), summaries, strict=True))
+                )
 
 
 @cache
@@ -55,8 +69,8 @@ def _command(name: str) -> click.Command:
 def commands() -> None:
     """Look inside TensorFlow checkpoints, without TensorFlow.
 
-    PATH is a checkpoint's prefix, any of its files, a state file, a training folder or a
-    SavedModel. With no command, it is listed. The flags of TensorFlow's inspect_checkpoint work
+    PATH is a checkpoint's prefix, any of its files, a training folder, a SavedModel, an archive
+    or a URL. With no command, it is listed. The flags of TensorFlow's inspect_checkpoint work
     too, and give its output.
 
     \b

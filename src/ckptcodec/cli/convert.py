@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import chain, zip_longest
 from typing import Any
 
 import click
 
-from ckptcodec.cli import options, output, progress, rename_map
+from ckptcodec.cli import options, output, progress, rename_map, terminal
+from ckptcodec.cli.column import Column
+from ckptcodec.cli.listings import Table
 from ckptcodec.core.regions import Shape
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import convert as tool
@@ -72,12 +74,12 @@ def convert(
 
 def _print(report: ConvertReport, is_dry: bool) -> None:
     if is_dry:
-        output.print_table(_with_shapes(report) if report.changes else _names(report), right=())
+        _print_plan(report)
         print()
     count = sum(len(change["new"]) for change in report.changes) or len(report.written)
     written = f"{output.count(count, 'tensor')}, {output.size(report.nbytes)}"
     verb = "Would write" if is_dry else "Wrote"
-    print(output.printable(f"{verb} {written}, to {report.path} ({report.format})"))
+    terminal.say(f"{verb} {written}, to {report.path} ({report.format})")
     for why, count in sorted(Counter(report.dropped.values()).items()):
         if why == "average":
             print(f"Put {output.count(count, 'moving average')} in place")
@@ -88,9 +90,14 @@ def _print(report: ConvertReport, is_dry: bool) -> None:
             print(f"Dropped {output.count(count, f'{why} tensor')}{saved}")
 
 
-def _names(report: ConvertReport) -> Iterator[list[str]]:
+def _print_plan(report: ConvertReport) -> None:
+    name, becomes, shape = Column("Name"), Column("Becomes"), Column("Shape", "shape", worth=1)
+    if report.changes:
+        is_one_to_one = all(len(each["old"]) == len(each["new"]) == 1 for each in report.changes)
+        Table([name, shape, becomes, shape], _with_shapes(report)).print(is_by_name=is_one_to_one)
+        return
     fates = report.written | {key: f"(dropped: {why})" for key, why in report.dropped.items()}
-    return chain([["NAME", "BECOMES"]], ([key, fates[key]] for key in sorted(fates)))
+    Table([name, becomes], sorted(fates.items())).print(is_by_name=True)
 
 
 def _with_shapes(report: ConvertReport) -> list[list[str]]:
@@ -103,4 +110,5 @@ def _with_shapes(report: ConvertReport) -> list[list[str]]:
     for change in report.changes:
         lines = zip_longest(cells(change["old"]), cells(change["new"]), fillvalue=["", ""])
         groups.append([old + new for old, new in lines])
-    return [["NAME", "SHAPE", "BECOMES", "SHAPE"], *chain.from_iterable(sorted(groups))]
+    groups.sort(key=lambda rows: terminal.name_order(rows[0][0]))
+    return list(chain.from_iterable(groups))

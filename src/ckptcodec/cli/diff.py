@@ -3,35 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from itertools import chain
 from typing import Any
 
 import click
 
-from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.cli import figures, options, output, progress, terminal
+from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.engine.jobs import RunOptions
+from ckptcodec.errors import shell_word
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.rules import reading
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import diff as tool
-from ckptcodec.tools import optimizer
-from ckptcodec.tools.diff import Diff, DiffSummary, TensorDiff
+from ckptcodec.tools import roles
+from ckptcodec.tools.diff import DiffSummary, TensorDiff
 from ckptcodec.tools.inputs import opened
 
-_TITLES = [
-    "Name",
-    "Status",
-    "Dtype",
-    "Shape",
-    "Changed",
-    "Max diff",
-    "Mean diff",
-    "Rel L2",
-    "Cosine",
+_STYLES = {"added": "green", "removed": "red", "shape-changed": "yellow"}
+_COLUMNS = [
+    Column("Name"),
+    Column("Status", worth=8, usual="value-changed", style=_STYLES.get),
+    Column("Dtype", worth=3, usual="float32"),
+    Column("Shape", "shape", worth=5),
+    Column("Changed", "number", worth=4),
+    Column("Max diff", "number", worth=6, style=figures.alarm),
+    Column("Mean diff", "number", worth=1, style=figures.alarm),
+    Column("Rel L2", "number", worth=7, style=figures.alarm),
+    Column("Cosine", "number", worth=2),
 ]
+
+#: For --sort: the column, and each tensor's figure, of which the largest comes first.
+_ORDERS: dict[str, tuple[str, Callable[[TensorDiff], float | None]]] = {
+    "changed": ("Changed", lambda t: t.changed_elements),
+    "max": ("Max diff", lambda t: t.max_abs_diff),
+    "mean": ("Mean diff", lambda t: t.mean_abs_diff),
+    "relative": ("Rel L2", lambda t: t.relative_l2),
+    "cosine": ("Cosine", lambda t: 0 if t.cosine_similarity is None else 1 - t.cosine_similarity),
+}
 
 
 @click.command()
@@ -40,6 +51,14 @@ _TITLES = [
 @click.option("--atol", type=float, default=0.0, help="Ignore differences up to this.")
 @click.option("--rtol", type=float, default=0.0, help="And up to this share of the old value.")
 @click.option("--all", "show_all", is_flag=True, help="List the unchanged tensors too.")
+@click.option(
+    "--sort",
+    type=click.Choice(["name", *_ORDERS]),
+    default="name",
+    help="By name (default), or the most changed first: by the number of elements, the largest or "
+    "the mean difference, the relative L2 distance or the cosine.",
+)
+@click.option("--shapes-only", is_flag=True, help="Compare names and shapes, and read no values.")
 @options.rules
 @options.filters
 @options.html
@@ -51,6 +70,8 @@ def diff(
     atol: float,
     rtol: float,
     show_all: bool,
+    sort: str,
+    shapes_only: bool,
     rules: str | StorePath | None,
     reverse: bool,
     include: tuple[str, ...],
@@ -63,7 +84,7 @@ def diff(
 
     \b
     Examples:
-      ckpt-inspect diff model.ckpt-1000 model.ckpt-2000 --exclude '*/Adam*'
+      ckpt-inspect diff ckpt-1000 ckpt-2000 --exclude '*/Adam*' --sort max
       ckpt-inspect diff model.ckpt model.safetensors --atol 1e-6 --html diff.html
       ckpt-inspect diff bert_model.ckpt bert-for-pytorch/ --rules bert
     """
@@ -71,34 +92,68 @@ def diff(
     with opened(old) as before, opened(new) as after, progress.bar("Comparing") as advance:
         rule_set, summing = reading.read_if_given(rules, reverse, None), tool.Summing()
         run = RunOptions(progress=advance, executor=executor)
+        tolerance = None if shapes_only else (atol, rtol)
         found: Iterable[TensorDiff] = summing.through(
-            tool.diff_of_each(before, after, (atol, rtol), include, exclude, rule_set, run)
+            tool.diff_of_each(before, after, tolerance, include, exclude, rule_set, run)
         )
+        objects = Objects(after)
+        variables = Objects(before).names | objects.names
+        sorted_by, figure = _ORDERS.get(sort, ("Name", None))
+        if figure:
+            found = sorted(found, key=lambda tensor: -(figure(tensor) or 0))
         if html:
             found = list(found)
-            title = f"{old} \N{RIGHTWARDS ARROW} {new}"
-            _write_page(html, title, Diff(found, summing.result()), Objects(after))
+            totals = {what: f"{n:,}" for what, n in _totals(summing.result(), shapes_only).items()}
+            charts = [] if shapes_only else _charts(found, objects)
+            title = f"Diff: {old} \N{RIGHTWARDS ARROW} {new}"
+            _write_page(html, title, totals, charts, found, variables)
         if as_json:
-            described = JsonList(figures.for_json(vars(tensor)) for tensor in found)
+            fields = (vars(tensor) | {"variable": variables.get(tensor.name)} for tensor in found)
+            described = JsonList(map(figures.for_json, fields))
         else:
-            rows = (_row(tensor) for tensor in found if show_all or tensor.status != "unchanged")
-            table = Table(chain([list(map(str.upper, _TITLES))], rows))
+            listed = (tensor for tensor in found if show_all or tensor.status != "unchanged")
+            rows = ([*_row(tensor), variables.get(tensor.name, "")] for tensor in listed)
+            table = Table([*_COLUMNS, VARIABLE], rows)
     summary = summing.result()
     if as_json:
         output.print_json({"tensors": described, "summary": asdict(summary)})
     else:
-        if table.row_count > 1:
-            table.print(right=range(4, 9))
+        if table.row_count:
+            keeping = [sorted_by, *_telling_columns(summary)]
+            table.print(is_by_name=sort == "name", keeping=keeping)
             print()
-        print(", ".join(f"{count:,} {what}" for what, count in _totals(summary).items()))
+        terminal.say(
+            ", ".join(f"{n:,} {what}" for what, n in _totals(summary, shapes_only).items())
+        )
+    shared = summary.shape_changed + summary.value_changed + summary.unchanged
+    if min(summary.added, summary.removed) > shared:
+        output.note(
+            "note: most of the names differ; to pair the tensors whatever they are called, run: "
+            f"ckpt-inspect match {shell_word(str(old))} {shell_word(str(new))}"
+        )
     if summary.has_changes():
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 
 
-def _totals(summary: DiffSummary) -> dict[str, int]:
-    totals = {key.replace("_", "-"): count for key, count in asdict(summary).items()}
-    totals["changed elements"] = totals.pop("total-changed-elements")
-    return totals
+def _telling_columns(summary: DiffSummary) -> list[str]:
+    if summary.shape_changed:
+        return ["Status", "Shape"]
+    return ["Status"] if summary.added or summary.removed else []
+
+
+def _totals(summary: DiffSummary, is_of_shapes: bool) -> dict[str, int]:
+    totals = {
+        "added": summary.added,
+        "removed": summary.removed,
+        "shape-changed": summary.shape_changed,
+    }
+    if is_of_shapes:
+        return totals | {"of the same shape": summary.unchanged}
+    return totals | {
+        "value-changed": summary.value_changed,
+        "unchanged": summary.unchanged,
+        "changed elements": summary.total_changed_elements,
+    }
 
 
 def _row(tensor: TensorDiff) -> list[str]:
@@ -106,33 +161,57 @@ def _row(tensor: TensorDiff) -> list[str]:
         return " -> ".join(dict.fromkeys(filter(None, both)))
 
     is_changed, cosine = tensor.status == "value_changed", tensor.cosine_similarity
+    distances = tensor.max_abs_diff, tensor.mean_abs_diff, tensor.relative_l2
     return [
         tensor.name,
         tensor.status.replace("_", "-"),
         change(tensor.old_dtype, tensor.new_dtype),
         change(figures.index(tensor.old_shape), figures.index(tensor.new_shape)),
         f"{tensor.changed_elements:,}" if is_changed else "",
-        *map(figures.number, (tensor.max_abs_diff, tensor.mean_abs_diff, tensor.relative_l2)),
+        *("NaN" if tensor.changed_nans else figures.number(each) for each in distances),
         "" if cosine is None else f"{cosine:.6f}",
     ]
 
 
-def _write_page(path: str, title: str, found: Diff, new: Objects) -> None:
-    from ckptcodec.cli.html import page
+def _charts(found: list[TensorDiff], new: Objects) -> list[str]:
+    from ckptcodec.cli.html import charts
 
-    rows, moved, variables, slots = [], [], new.names, optimizer.state_of(new)
-    for t in found.tensors:
+    weights = set(roles.weights_of(new))
+    compared = {t.name: t for t in found if t.name in weights and t.old_shape == t.new_shape}
+    moved, frozen = [], []
+    for key in roles.kernels_among({key: t.new_shape or () for key, t in compared.items()}):
+        tensor, name = compared[key], new.names.get(key, key)
+        if not tensor.changed_elements:
+            frozen.append(name)
+        elif tensor.relative_l2:
+            moved.append((name, math.nan if tensor.changed_nans else tensor.relative_l2))
+    caption = (
+        "The relative L2 distance of each layer's kernel or embedding. Biases and the like are "
+        "left to the table: they start near zero, so any change to them looks large."
+    )
+    layers = {layer: figures.largest(each) for layer, each in charts.by_layer(moved).items()}
+    return [
+        charts.bars("Layers that moved most", caption, layers, figures.number),
+        charts.names("Kernels that did not move", frozen),
+    ]
+
+
+def _write_page(
+    path: str,
+    title: str,
+    totals: dict[str, str],
+    sections: list[str],
+    found: list[TensorDiff],
+    variables: dict[str, str],
+) -> None:
+    from ckptcodec.cli.html import charts, page
+
+    rows = []
+    for t in found:
         size = math.prod(t.new_shape or t.old_shape or ())
         distances = [t.max_abs_diff, t.mean_abs_diff, t.relative_l2, t.cosine_similarity]
         keys = [None, None, None, size, t.changed_elements, *distances]
-        rows.append(page.Row(_row(t), keys, variables.get(t.name), t.histogram))
-        if t.relative_l2 and t.new_shape and t.name not in slots:  # those would dwarf the rest
-            moved.append((variables.get(t.name, t.name), t.relative_l2))
-    chart = page.Chart(
-        "Layers that moved most",
-        "The largest relative L2 distance in each, scalars and optimizer state aside.",
-        page.by_layer(moved, max),
-        figures.number,
-    )
-    totals = {what: f"{count:,}" for what, count in _totals(found.summary).items()}
-    page.write(path, f"Diff: {title}", totals, chart, [*_TITLES, "New \N{MINUS SIGN} old"], rows)
+        pictures, is_flagged = [charts.histogram(t.histogram)], bool(t.changed_nans)
+        rows.append(page.Row(_row(t), keys, variables.get(t.name), pictures, is_flagged))
+    titles = [*(column.title for column in _COLUMNS), "New \N{MINUS SIGN} old"]
+    page.write(path, title, totals, sections, titles, rows)

@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 import math
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from ckptcodec.cli import terminal
 from ckptcodec.tools.numbers import Histogram
+
+_MAX_TREND = 20  # characters
 
 
 def number(value: float | None) -> str:
     if value is None:
         return ""
-    return str(value) if isinstance(value, int) else f"{value:.4g}"
+    if isinstance(value, int):
+        return str(value)
+    return "NaN" if math.isnan(value) else f"{value:.4g}"
+
+
+def alarm(cell: str) -> str | None:
+    """The style of a number."""
+    return "red" if cell in ("NaN", "inf") else None
+
+
+def largest(values: Iterable[float]) -> float:
+    """NaN if one is."""
+    return max(values, key=lambda value: (math.isnan(value), value))
 
 
 def percent(share: float | None) -> str:
@@ -20,6 +34,13 @@ def percent(share: float | None) -> str:
     if share is None or share in (0, 1):
         return "" if share is None else f"{share:.0%}"
     return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def change(share: float | None) -> str:
+    """A share that may be tiny, or over the whole, in per cent."""
+    if share is None or not math.isfinite(share):
+        return number(share)
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def index(position: Sequence[int] | None) -> str:
@@ -30,9 +51,39 @@ def sparkline(histogram: Histogram | None) -> str:
     """A character for each bin. Only an empty bin is blank, so a lone outlier shows."""
     if histogram is None:
         return ""
-    is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
-    levels, tallest = " ▁▂▃▄▅▆▇█" if is_unicode else " ._-=+*#@", max(histogram.counts)
+    levels, tallest = _levels(), max(histogram.counts)
     return "".join([levels[-(-8 * count // tallest)] for count in histogram.counts])
+
+
+def trend(values: Sequence[float | None], *, from_zero: bool) -> str:
+    """A character for each value, or for the largest of a few. "!" is a NaN or an Inf.
+
+    ``from_zero`` is for amounts, of which 0 is blank. Else the bars span the values' own range.
+    """
+    levels, peaks = _levels(), _peaks(values)
+    finite = [value for value in peaks if value is not None and math.isfinite(value)]
+    low, high = 0 if from_zero else min(finite, default=0), max(finite, default=0)
+
+    def bar(value: float | None) -> str:
+        if value is None or (from_zero and not value):
+            return " "
+        if not math.isfinite(value):
+            return "!"
+        return levels[max(1, math.ceil(8 * ((value - low) / (high - low or 1))))]
+
+    return "".join(map(bar, peaks))
+
+
+def _peaks(values: Sequence[float | None]) -> list[float | None]:
+    step = math.ceil(len(values) / _MAX_TREND) or 1
+    groups = (
+        [v for v in values[i : i + step] if v is not None] for i in range(0, len(values), step)
+    )
+    return [largest(group) if group else None for group in groups]
+
+
+def _levels() -> str:
+    return " ▁▂▃▄▅▆▇█" if terminal.has_unicode() else " ._-=+*#@"
 
 
 def for_json(value: object) -> object:

@@ -8,16 +8,13 @@ from __future__ import annotations
 
 import json
 import operator
-import sys
-import unicodedata
 import zlib
 from collections.abc import Container, Iterable, Iterator, Sequence
-from functools import cache
-from itertools import islice, zip_longest
+from itertools import islice
 from typing import TypeVar
 
-import click
-
+from ckptcodec.cli import fitting, terminal
+from ckptcodec.cli.column import Column
 from ckptcodec.core.text import printable
 
 Item = TypeVar("Item")
@@ -39,27 +36,39 @@ class JsonList:
 
 
 class Table:
-    def __init__(self, rows: Iterable[Sequence[str]]) -> None:
+    """Columns without titles have no line for those."""
+
+    def __init__(self, columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> None:
+        self._columns = columns
         self._pages: list[bytes] = []
-        self._widths: list[int] = []
+        self._widths = [0] * len(columns)
         self.row_count = 0
         for page in _pages(rows):
-            columns = [_printable_all(cells) for cells in zip(*page, strict=True)]
-            widths = (max(_widths(cells)) for cells in columns)
-            self._widths = list(map(max, zip_longest(self._widths, widths, fillvalue=0)))
-            self._pages.append(_pack("\n".join(map("\t".join, columns))))
+            by_column = [_printable_all(cells) for cells in zip(*page, strict=True)]
+            self._widths = list(map(max, self._widths, (max(_widths(c)) for c in by_column)))
+            self._pages.append(_pack("\n".join(map("\t".join, by_column))))
             self.row_count += len(page)
 
-    def print(self, right: Container[int], header: bool = True) -> None:
-        """The columns in ``right`` are aligned to the right. Nothing is wrapped or cut short."""
-        is_bold = header and sys.stdout.isatty()
+    def print(self, *, is_by_name: bool = False, keeping: Container[str] = ()) -> None:
+        """``is_by_name`` says that the rows are sorted by their first cells.
+
+        The columns whose titles are in ``keeping`` stay, however narrow the terminal.
+        """
+        if terminal.is_in_use():
+            columns = [c._replace(worth=None) if c.title in keeping else c for c in self._columns]
+            rows = (row for page in self._pages for row in zip(*_by_column(page), strict=True))
+            fitting.print_fitted(columns, list(map("\t".join, rows)), is_by_name=is_by_name)
+            return
+        titles = [c.heading(width) for c, width in zip(self._columns, self._widths, strict=True)]
+        widths = list(map(max, self._widths, map(len, titles)))
+        if any(titles):
+            self._print_whole([[title] for title in titles], widths)
         for page in self._pages:
-            columns = enumerate(cells.split("\t") for cells in _unpack(page).split("\n"))
-            padded = (_padded(cells, self._widths[i], i in right) for i, cells in columns)
-            lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
-            if is_bold:
-                lines[0], is_bold = click.style(lines[0], bold=True), False
-            print("\n".join(lines))
+            self._print_whole(_by_column(page), widths)
+
+    def _print_whole(self, by_column: list[list[str]], widths: list[int]) -> None:
+        padded = map(_padded, by_column, widths, self._columns)
+        print("\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True)))
 
 
 def _pack(text: str) -> bytes:
@@ -68,6 +77,10 @@ def _pack(text: str) -> bytes:
 
 def _unpack(page: bytes) -> str:
     return zlib.decompress(page).decode()
+
+
+def _by_column(page: bytes) -> list[list[str]]:
+    return [cells.split("\t") for cells in _unpack(page).split("\n")]
 
 
 def _pages(items: Iterable[Item]) -> Iterator[list[Item]]:
@@ -80,22 +93,11 @@ def _printable_all(cells: Sequence[str]) -> Sequence[str]:
     return cells if "".join(cells).isprintable() else list(map(printable, cells))
 
 
-def _padded(cells: Sequence[str], width: int, is_right: bool) -> list[str]:
+def _padded(cells: Sequence[str], width: int, column: Column) -> list[str]:
     gaps = (" " * (width - used) for used in _widths(cells))
-    return list(map(operator.add, gaps, cells) if is_right else map(operator.add, cells, gaps))
+    pairs = (gaps, cells) if column.kind == "number" else (cells, gaps)
+    return list(map(operator.add, *pairs))
 
 
 def _widths(cells: Sequence[str]) -> Iterable[int]:
-    return map(len if "".join(cells).isascii() else _width, cells)
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(map(_width_of_letter, text))
-
-
-@cache
-def _width_of_letter(letter: str) -> int:
-    is_wide = unicodedata.east_asian_width(letter) in "WF"
-    return 1 + is_wide - (unicodedata.category(letter) in ("Mn", "Me"))
+    return map(len if "".join(cells).isascii() else terminal.width_of, cells)

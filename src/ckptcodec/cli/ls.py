@@ -5,27 +5,35 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
 import click
 
 from ckptcodec.checkpoint import Checkpoint
-from ckptcodec.cli import options, output
-from ckptcodec.cli.listings import JsonList
+from ckptcodec.cli import options, output, terminal
+from ckptcodec.cli.column import Column
+from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.core.regions import Region, coverage_fault
 from ckptcodec.core.variables import ROLES, Role
 from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import CheckpointError, warn
-from ckptcodec.object_graph import roles
+from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import as_tensor_set
+from ckptcodec.tools import roles
 from ckptcodec.tools.inputs import matches
 
-_NUMBERS = (3, 4)  # the columns of size and slices
+_COLUMNS = [
+    Column("Name"),
+    Column("Dtype", worth=2),
+    Column("Shape", "shape"),
+    Column("Size", "number", worth=1),
+    Column("Slices", "number", worth=3, usual="1"),
+    Column("Variable", is_optional=True),  # the keys stay too, as they are what a program needs
+]
 _DEEPEST = 100  # levels of the tree; the rest of a name stays on one line
 
 
@@ -78,17 +86,15 @@ def ls(
         return
 
     if entries:
-        header = ["NAME", "DTYPE", "SHAPE", "SIZE", "SLICES"]
-        header.append("VARIABLE" if any(entry.variable for entry in entries) else "")
         rows = _tree(entries, sort) if tree else (_row(entry.name, entry) for entry in entries)
-        output.print_table(chain([header], rows), right=_NUMBERS)
+        Table(_COLUMNS, rows).print(is_by_name=sort == "name" and not tree, keeping=[sort.title()])
         print()
     _print_totals(checkpoint, entries)
 
 
 def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
     try:
-        variables = roles.describe(checkpoint)
+        variables = roles.variables_of(Objects(as_tensor_set(checkpoint)))
     except CheckpointError as error:
         warn(f"the variables' own names are not shown: {error}")
         variables = {}
@@ -138,7 +144,8 @@ def _tree(entries: list[_Entry], sort: str, start: int = 0, depth: int = 0) -> I
     def nbytes(key: tuple[str, bool]) -> int:
         return sum(entry.nbytes for entry in groups[key])
 
-    keys, indent = sorted(groups), "  " * depth
+    keys = sorted(groups, key=lambda key: (terminal.name_order(key[0]), key[1]))
+    indent = "  " * depth
     if sort == "size":
         keys.sort(key=nbytes, reverse=True)
     for key in keys:
@@ -175,12 +182,12 @@ def _print_totals(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:
         ]
 
     files = output.count(len(checkpoint.files), "file")
-    print(output.printable(f"{as_tensor_set(checkpoint).path}: {checkpoint.format}, {files}"))
+    terminal.say(f"{as_tensor_set(checkpoint).path}: {checkpoint.format}, {files}")
     print(", ".join(cells(_totals(entries))))
     if by_role := _totals_by_role(entries):
         labels = {"model": "model parameters", "optimizer": "optimizer state"}
         rows = [[f"  {labels.get(role, role)}", *cells(t)] for role, t in by_role.items()]
-        output.print_table(rows, right=(1, 2, 3), header=False)
+        Table([Column(""), *[Column("", "number")] * 3], rows).print()
 
 
 def _document(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> dict[str, object]:

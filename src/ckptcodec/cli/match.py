@@ -9,7 +9,9 @@ from dataclasses import asdict
 
 import click
 
-from ckptcodec.cli import options, output, progress
+from ckptcodec.cli import options, output, progress, terminal
+from ckptcodec.cli.column import Column
+from ckptcodec.cli.listings import Table
 from ckptcodec.core import folding
 from ckptcodec.core.regions import Shape
 from ckptcodec.errors import InvalidArgumentError
@@ -66,16 +68,30 @@ def match(
 
 def _print(report: MatchReport) -> None:
     if report.pairs:
-        output.print_table(
-            [["SOURCE", "TARGET", "REARRANGE", "EVIDENCE"], *_rows(report)], right=()
-        )
+        _print_pairs(_rows(report))
         print()
     if lines := list(_leftovers(report)):
-        print("\n".join(map(output.printable, lines)), end="\n\n")
+        for line in lines:
+            terminal.say(line)
+        print()
     counts = Counter(pair.evidence for pair in report.pairs)
     totals = [f"{counts[evidence]:,} by {evidence}" for evidence in ("value", "name", "shape")]
     ours, theirs = len(report.unmatched_source), len(report.unmatched_target)
-    print(f"Paired {', '.join(totals)}; left: {ours:,} in the source, {theirs:,} in the target")
+    left = f"{ours:,} in the source, {theirs:,} in the target"
+    terminal.say(f"Paired {', '.join(totals)}; left: {left}")
+
+
+def _print_pairs(rows: list[list[str]]) -> None:
+    """Notes must not be cut short, so on a terminal they are footnotes."""
+    numbers: dict[str, int] = {}
+    for row in rows if terminal.is_in_use() else ():
+        evidence, _, notes = row[-1].partition("; ")
+        if notes:
+            row[-1] = f"{evidence} [{numbers.setdefault(notes, len(numbers) + 1)}]"
+    columns = [Column("Source"), Column("Target"), Column("Rearrange"), Column("Evidence")]
+    Table(columns, rows).print(is_by_name=True)
+    for notes, number in numbers.items():
+        terminal.say(f"[{number}] {notes}")
 
 
 def _rows(report: MatchReport) -> list[list[str]]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Container, Iterable, Sequence
 
-from ckptcodec.cli.listings import JsonList, Table, to_json
+from ckptcodec.cli.listings import JsonList, to_json
 from ckptcodec.core.text import count as count
 from ckptcodec.core.text import printable as printable
 from ckptcodec.core.text import size as size
@@ -55,7 +54,3 @@ def print_json(document: object) -> None:
         else:
             print(to_json(value), end="")
     print("}")
-
-
-def print_table(rows: Iterable[Sequence[str]], right: Container[int], header: bool = True) -> None:
-    Table(rows).print(right, header)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ckptcodec.cli import figures, output
+from ckptcodec.cli.column import Column
+from ckptcodec.cli.listings import Table
 
 if TYPE_CHECKING:
     from ckptcodec.metrics.profile import Profile
@@ -60,7 +62,16 @@ def formatted(metrics: PipelinePerformanceMetrics) -> dict[str, str]:
 
 
 def _print(found: Profile) -> None:
-    header = ["OPERATION", "COUNT", "ERRORS", "BYTES", "BANDWIDTH", "P50", "P95", "P99"]
+    columns = [
+        Column("Operation"),
+        Column("Count", "number"),
+        Column("Errors", "number", worth=4, usual="0"),
+        Column("Bytes", "number"),
+        Column("Bandwidth", "number"),
+        Column("P50", "number", worth=3),
+        Column("P95", "number", worth=1),
+        Column("P99", "number", worth=2),
+    ]
     rows = [
         [
             *(kind, f"{s.count:,}", f"{s.errors:,}", output.size(s.bytes), _rate(s.bandwidth or 0)),
@@ -70,9 +81,9 @@ def _print(found: Profile) -> None:
     ]
     with redirect_stdout(sys.stderr):
         print()
-        output.print_table([header, *rows], right=range(1, len(header)))
+        Table(columns, rows).print()
         print()
-        output.print_table(list(formatted(found.metrics).items()), right=(1,), header=False)
+        Table([Column(""), Column("", "number")], formatted(found.metrics).items()).print()
 
 
 def _milliseconds(seconds: float) -> str:

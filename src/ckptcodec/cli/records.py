@@ -9,8 +9,12 @@ from collections.abc import Sequence
 import click
 
 from ckptcodec.cli import options, output
+from ckptcodec.cli.column import Column
+from ckptcodec.cli.listings import Table
 from ckptcodec.formats.records.listing import ListedRecord
 from ckptcodec.tools.listing import list_records
+
+_COLUMNS = [Column("Offset", "number"), Column("Size", "number"), Column("Kind"), Column("Key")]
 
 
 @click.command()
@@ -48,7 +52,7 @@ def _print(listed: Sequence[ListedRecord]) -> None:
         if listed[0].file != listed[-1].file:
             print(output.printable(f"{file}:"))
         rows = [[str(r.offset), str(r.size), r.kind, _key(r)] for r in group]
-        output.print_table([["OFFSET", "SIZE", "KIND", "KEY"], *rows], right=(0, 1))
+        Table(_COLUMNS, rows).print()
 
 
 def _key(record: ListedRecord) -> str:

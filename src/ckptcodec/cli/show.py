@@ -17,6 +17,7 @@ from ckptcodec.core import dtypes
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import some_of
 from ckptcodec.object_graph import roles
+from ckptcodec.object_graph.keys import VALUE
 from ckptcodec.storage.store import StorePath
 
 _MAX_STRING = 80  # bytes of each that are shown without --full
@@ -66,9 +67,11 @@ def show(
 
 
 def _key(checkpoint: Checkpoint, name: str) -> str:
-    """Take a variable's own name, as ``ls`` shows it, for its key."""
+    """Take a variable's own name, or a key without its ending, as ``ls`` shows them."""
     if name in checkpoint:
         return name
+    if name + VALUE in checkpoint:
+        return name + VALUE
     if name.startswith("--"):
         raise click.NoSuchOption(name)
     variables = roles.describe(checkpoint)
@@ -112,7 +115,7 @@ def _text(array: Array, full: bool) -> str:
 
 
 def _json_values(array: Array) -> object:
-    """Nested lists. What JSON has no spelling for is described in docs/command.md."""
+    """Nested lists. What JSON has no spelling for is described in docs/inspecting.md."""
     if not array.size:
         return []
     if array.dtype.kind in "Oc" or (array.dtype.kind == "f" and not np.isfinite(array).all()):

@@ -9,16 +9,29 @@ from typing import Any
 
 import click
 
-from ckptcodec.cli import figures, options, output
+from ckptcodec.cli import figures, options, output, terminal
+from ckptcodec.cli.column import Column
+from ckptcodec.cli.listings import Table
 from ckptcodec.errors import some_of, warn
 from ckptcodec.snapshots import manifest, state
 from ckptcodec.snapshots.folder import Folder
 from ckptcodec.snapshots.manager import SnapshotManager
 from ckptcodec.snapshots.manifest import Snapshot
-from ckptcodec.snapshots.pruning import Pruner
+from ckptcodec.snapshots.pruning import Pruner, newer_than_any_intact
 from ckptcodec.snapshots.retention import Retention
 from ckptcodec.snapshots.survey import is_complete, survey
 from ckptcodec.storage.local.store import local_path
+
+_COLUMNS = [
+    Column("ID", "number"),
+    Column("Name"),
+    Column("Step", "number"),
+    Column("Time", worth=3),
+    Column("Host", worth=1),
+    Column("Size", "number", worth=2),
+    Column("Pinned", worth=5),
+    Column("Metrics", "remark"),
+]
 
 
 @click.command()
@@ -31,7 +44,7 @@ from ckptcodec.storage.local.store import local_path
 @click.option("--keep-every", type=int, metavar="N", help="Those whose step is a multiple of N.")
 @click.option("--keep-interval", type=float, metavar="SECONDS", help="One for each interval.")
 @click.option("--max-bytes", type=int, metavar="N", help="Then trim the oldest down to this.")
-@click.option("--repair", is_flag=True, help="Make the state file name the newest that opens.")
+@click.option("--repair", is_flag=True, help="Make the state file name the newest sound one.")
 @click.option("--dry-run", is_flag=True, help="Say what --prune and --repair would do.")
 @options.as_json
 def snapshots(
@@ -57,6 +70,9 @@ def snapshots(
     pruned, damaged = folder.prune(pruner, dry_run=dry_run) if prune else ([], [])
     if damaged:
         warn(f"damaged, and so neither counted nor deleted: {_names(damaged)}")
+    if repair and (failed := newer_than_any_intact(survey(folder.path))):
+        warn(f"damaged, and so not to be resumed from: {_names(failed)}")
+        damaged = [*damaged, *failed]
     best = state.best_to_resume_from(survey(folder.path), damaged)
     was_stale = state.is_stale(folder.path, best)
     if repair and was_stale and not dry_run:
@@ -75,13 +91,12 @@ def snapshots(
         listed = [
             manifest.encode(each) | {"path": each.path, "files": each.files} for each in found
         ]
-        outcome = {"pruned": [each.id for each in pruned], "stale_state_file": is_stale}
-        output.print_json({"snapshots": listed, "stats": asdict(stats)} | outcome)
+        changes = {"pruned": [each.id for each in pruned], "stale_state_file": is_stale}
+        output.print_json({"snapshots": listed, "stats": asdict(stats)} | changes)
         return
 
     if found:
-        header = ["ID", "NAME", "STEP", "TIME", "HOST", "SIZE", "PINNED", "METRICS"]
-        output.print_table([header, *map(_row, found)], right=(0, 2, 5))
+        Table(_COLUMNS, map(_row, found)).print()
         print()
     print(f"{output.count(len(found), 'snapshot')}, {output.size(stats.total_size_bytes)}")
     if prune:
@@ -90,7 +105,8 @@ def snapshots(
         print(f"{'Would delete' if dry_run else 'Deleted'}{ids} ({freed})")
     if repair:
         done = "would be rewritten" if dry_run else "was rewritten"
-        print(f"The state file {done if was_stale else 'needs no repair'}")
+        outcome = f"{done} to name {_names([best])}" if best and was_stale else "needs no repair"
+        terminal.say(f"The state file {outcome}" if best or not found else "No snapshot is sound")
     elif is_stale:
         warn(
             "TensorFlow cannot find the newest good snapshot by the state file; --repair mends that"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from itertools import chain
 from typing import Any, TypeAlias
 
 import click
 
-from ckptcodec.cli import figures, options, output, progress
+from ckptcodec.cli import figures, options, output, progress, terminal
+from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.object_graph.roles import Objects
@@ -21,19 +21,24 @@ from ckptcodec.tools.stats import TensorStats
 
 _Found: TypeAlias = Iterable[tuple[str, TensorStats]]
 
-_TITLES = [
-    "Name",
-    "Dtype",
-    "Shape",
-    "Min",
-    "Max",
-    "Mean",
-    "Std",
-    "L2",
-    "Zeros",
-    "NaN",
-    "Inf",
-    "Histogram",
+
+def _red_unless_none(cell: str) -> str | None:
+    return None if cell == "0" else "red"
+
+
+_COLUMNS = [
+    Column("Name"),
+    Column("Dtype", worth=2, usual="float32"),
+    Column("Shape", "shape", worth=4),
+    Column("Min", "number", worth=7),
+    Column("Max", "number", worth=8),
+    Column("Mean", "number", worth=6),
+    Column("Std", "number", worth=9),
+    Column("L2", "number", worth=1),
+    Column("Zeros", "number", worth=5, usual="0%"),
+    Column("NaN", "number", worth=11, usual="0", style=_red_unless_none),
+    Column("Inf", "number", worth=10, usual="0", style=_red_unless_none),
+    Column("Histogram", worth=3),
 ]
 
 
@@ -67,28 +72,32 @@ def stats(
         read, run = tensors.path or path, RunOptions(progress=advance, executor=executor)
         totals = dict.fromkeys(["tensors", "elements", "nan_count", "inf_count"], 0)
         found = _adding_up(tool.stats_of_each(tensors, include, exclude, run), totals)
+        objects = Objects(tensors)
+        variables = objects.names
         if html:
             found = list(found)
-            _write_page(html, str(read), found, totals, Objects(tensors))
+            _write_page(html, str(read), found, totals, objects)
         if as_json:
-            described = JsonList(figures.for_json({"name": name} | vars(s)) for name, s in found)
+            fields = ({"name": n, **vars(s), "variable": variables.get(n)} for n, s in found)
+            described = JsonList(map(figures.for_json, fields))
         else:
             listed = ((name, s) for name, s in found if s.nan_count or s.inf_count or not check)
-            rows = ([*_row(name, s), figures.sparkline(s.histogram)] for name, s in listed)
-            table = Table(chain([list(map(str.upper, _TITLES))], rows))
+            rows = (
+                [*_row(name, s), figures.sparkline(s.histogram), variables.get(name, "")]
+                for name, s in listed
+            )
+            table = Table([*_COLUMNS, VARIABLE], rows)
     if as_json:
         output.print_json({"tensors": described, "totals": totals})
         output.note_choice(path, read)
     else:
-        if table.row_count > 1:
-            table.print(right=range(3, 11))
+        if table.row_count:
+            table.print(is_by_name=True)
             print()
-        if output.is_a_choice(path, read):
-            print(output.printable(f"{read}:"), end=" ")
-        tensors_text, elements = (output.count(totals[f"{n}s"], n) for n in ("tensor", "element"))
-        print(
-            f"{tensors_text}, {elements}, {totals['nan_count']:,} NaN, {totals['inf_count']:,} Inf"
-        )
+        subject = f"{read}: " if output.is_a_choice(path, read) else ""
+        counts = [output.count(totals[f"{noun}s"], noun) for noun in ("tensor", "element")]
+        counts += f"{totals['nan_count']:,} NaN", f"{totals['inf_count']:,} Inf"
+        terminal.say(subject + ", ".join(counts))
     if check and (totals["nan_count"] or totals["inf_count"]):
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 
@@ -121,21 +130,22 @@ def _row(name: str, s: TensorStats) -> list[str]:
 def _write_page(
     path: str, title: str, found: _Found, sums: dict[str, int], objects: Objects
 ) -> None:
-    from ckptcodec.cli.html import page
+    from ckptcodec.cli.html import charts, page
 
     rows, sizes, variables, slots = [], [], objects.names, optimizer.state_of(objects)
     for name, s in found:
         size = math.prod(s.shape)
         keys = [None, None, size, s.min, s.max, s.mean, s.std, s.l2_norm, s.zero_fraction]
         keys += [s.nan_count, s.inf_count]
-        is_flagged = bool(s.nan_count or s.inf_count)
-        rows.append(page.Row(_row(name, s), keys, variables.get(name), s.histogram, is_flagged))
+        pictures, is_flagged = [charts.histogram(s.histogram)], bool(s.nan_count or s.inf_count)
+        rows.append(page.Row(_row(name, s), keys, variables.get(name), pictures, is_flagged))
         if name not in slots:
             sizes.append((variables.get(name, name), size))
-    layers = page.by_layer(sizes, sum)
-    chart = page.Chart(
+    layers = {layer: sum(each) for layer, each in charts.by_layer(sizes).items()}
+    chart = charts.bars(
         "Largest layers", "The elements in each, optimizer state aside.", layers, "{:,}".format
     )
     labels = ("tensors", "elements", "NaN", "Inf")
     totals = {label: f"{n:,}" for label, n in zip(labels, sums.values(), strict=True)}
-    page.write(path, f"Statistics: {title}", totals, chart, _TITLES, rows)
+    titles = [column.title for column in _COLUMNS]
+    page.write(path, f"Statistics: {title}", totals, [chart], titles, rows)

@@ -7,11 +7,22 @@ from dataclasses import asdict
 import click
 
 from ckptcodec.cli import options, output, profiling, progress
+from ckptcodec.cli.column import Column
+from ckptcodec.cli.listings import Table
 from ckptcodec.core import tuning
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import tune as tool
 
 _SHOWN = ("throughput", "latency", "cpu_utilization", "io_wait_time", "peak_memory_usage")
+_COLUMNS = [
+    Column("Threads", "number"),
+    Column("Read size", "number"),
+    Column("Throughput", "number"),
+    Column("Latency", "number", worth=2),
+    Column("CPU", "number", worth=4),
+    Column("I/O wait", "number", worth=3),
+    Column("Peak memory", "number", worth=1),
+]
 
 
 @click.command()
@@ -33,7 +44,6 @@ def tune(path: StorePath, mebibytes: int, warm: bool, as_json: bool) -> None:
     if as_json:
         output.print_json(asdict(report))
         return
-    header = ["THREADS", "READ SIZE", "THROUGHPUT", "LATENCY", "CPU", "I/O WAIT", "PEAK MEMORY"]
     rows = [
         [
             str(t.threads),
@@ -42,7 +52,7 @@ def tune(path: StorePath, mebibytes: int, warm: bool, as_json: bool) -> None:
         ]
         for t in report.trials
     ]
-    output.print_table([header, *rows], right=range(len(header)))
+    Table(_COLUMNS, rows).print()
     arguments = ", ".join(f"{name}={value}" for name, value in report.options.items())
     print(f"\nReading is bound by {'I/O' if report.bound == 'io' else 'the CPU'}. Best:")
     print(f"  ckptcodec.open(path, {arguments})\n  export {tuning.VARIABLE}={report.environment}")

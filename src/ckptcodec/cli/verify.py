@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ckptcodec.cli import options, output, progress
+from ckptcodec.cli import options, output, progress, terminal
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import verify as tool
@@ -19,37 +19,75 @@ _NO_CHECKSUMS = "has no checksums, so only its structure and size are checked, n
 
 @click.command()
 @options.path("path")
+@click.option(
+    "--all",
+    "is_of_all",
+    is_flag=True,
+    help="Check every checkpoint in the folder PATH, and name the newest sound one.",
+)
 @options.scheduler
 @options.as_json
-def verify(path: StorePath, executor: Any, as_json: bool) -> None:
+def verify(path: StorePath, is_of_all: bool, executor: Any, as_json: bool) -> None:
     """Check every checksum, and explain each fault. Exits with 1 if there is one.
 
     \b
     Examples:
       ckpt-inspect verify model.ckpt
-      ckpt-inspect verify runs/bert/ --json
+      ckpt-inspect verify runs/bert/ --all
     """
+    is_ok = (_verify_all if is_of_all else _verify_one)(path, executor, as_json)
+    if not is_ok:
+        raise click.exceptions.Exit(output.FOUND_SOMETHING)
+
+
+def _verify_one(path: StorePath, executor: Any, as_json: bool) -> bool:
     with progress.bar("Verifying") as advance:
         opened, report = tool.verify_at(path, RunOptions(progress=advance, executor=executor))
-    checked, has_checksums = opened.location.path, opened.format.has_checksums
+    checked, format = opened.location.path, opened.format
     if as_json:
         output.print_json(document(report))
         output.note_choice(path, checked)
-        if not has_checksums:
-            output.note(f"note: {opened.format.name} {_NO_CHECKSUMS}")
+        if not format.has_checksums:
+            output.note(f"note: {format.name} {_NO_CHECKSUMS}")
+        return report.ok
+    print_problems(report.problems)
+    summary = _summary(report)
+    if output.is_a_choice(path, checked):
+        summary += f", in {checked}"
+    if not format.has_checksums:
+        summary += f"; {format.name} {_NO_CHECKSUMS}"
+    terminal.say(f"{path}: {summary}", None if report.ok else "red")
+    return report.ok
+
+
+def _verify_all(folder: StorePath, executor: Any, as_json: bool) -> bool:
+    from ckptcodec.training import checking
+
+    with progress.bar("Verifying") as advance:
+        checked = checking.verify_all(folder, RunOptions(progress=advance, executor=executor))
+    newest = checking.newest_sound(checked)
+    damaged = [each for each in checked if not each.report.ok]
+    if as_json:
+        listed = [{"path": str(c.path), "step": c.step} | document(c.report) for c in checked]
+        path = str(newest.path) if newest else None
+        output.print_json({"ok": not damaged, "newest_sound": path, "checkpoints": listed})
     else:
-        print_problems(report.problems)
-        summary = f"{'OK' if report.ok else 'DAMAGED'}, "
-        summary += f"{output.count(len(report.intact), 'tensor')} intact"
-        if not report.ok:
-            summary += f", {len(report.lost):,} lost"
-        if output.is_a_choice(path, checked):
-            summary += f", in {checked}"
-        if not has_checksums:
-            summary += f"; {opened.format.name} {_NO_CHECKSUMS}"
-        print(output.printable(f"{path}: {summary}"))
-    if not report.ok:
-        raise click.exceptions.Exit(output.FOUND_SOMETHING)
+        for each in damaged:
+            print_problems(each.report.problems, with_places=False)
+        for each in checked:
+            terminal.say(f"{each.path}: {_summary(each.report)}", None if each.report.ok else "red")
+        verdict = f"The newest sound one is {newest.path}" if newest else "None is sound"
+        print()
+        terminal.say(f"{output.count(len(checked), 'checkpoint')}, {len(damaged):,} damaged.")
+        terminal.say(verdict)
+    for name in sorted({c.format.name for c in checked if c.format and not c.format.has_checksums}):
+        output.note(f"note: {name} {_NO_CHECKSUMS}")
+    return not damaged
+
+
+def _summary(report: VerifyReport) -> str:
+    intact = f"{output.count(len(report.intact), 'tensor')} intact"
+    return f"OK, {intact}" if report.ok else f"DAMAGED, {intact}, {len(report.lost):,} lost"
 
 
 def document(report: VerifyReport) -> dict[str, object]:
@@ -60,11 +98,16 @@ def document(report: VerifyReport) -> dict[str, object]:
 def print_problems(problems: list[Problem], with_places: bool = True) -> None:
     """Say each thing once, with the places that it is true of."""
     groups: dict[tuple[str, str, str], list[Problem]] = {}
+    cuts = {p.file: p.message for p in problems if p.kind == "truncated" and p.tensor is None}
     for problem in problems:
-        groups.setdefault((problem.file, problem.kind, problem.message), []).append(problem)
+        message = problem.message
+        if problem.kind == "truncated":  # what is said of the file goes for its tensors too
+            message = cuts.get(problem.file, message)
+        groups.setdefault((problem.file, problem.kind, message), []).append(problem)
     for (file, kind, message), group in groups.items():
         print(output.printable(f"{file}: [{kind}] {message}"))
-        places = list(filter(None, map(_place, group))) if with_places else []
+        shown = [problem for problem in group if problem.tensor is not None] or group
+        places = list(filter(None, map(_place, shown))) if with_places else []
         for place in places[:_MAX_PLACES]:
             print(output.printable(f"  {place}"))
         if len(places) > _MAX_PLACES:

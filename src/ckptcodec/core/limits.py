@@ -1,4 +1,4 @@
-"""How much a file may claim. docs/damage.md lists these for users.
+"""How much a file may claim. docs/limits.md lists these for users.
 
 Beyond a fixed allowance, the time and memory that a file costs follow its size, not its claims.
 """

@@ -20,6 +20,20 @@ from ckptcodec.tensors.sets import TensorSet
 Progress: TypeAlias = Callable[[int, int], None]
 
 
+_PARTS = 1000  # of each of several jobs
+
+
+def part_of(progress: Progress | None, number: int, count: int) -> Progress | None:
+    """For one of ``count`` jobs, whose sizes are not known in advance and so count alike."""
+    if progress is None:
+        return None
+
+    def report(done: int, total: int) -> None:
+        progress(_PARTS * number + (_PARTS * done // total if total else _PARTS), _PARTS * count)
+
+    return report
+
+
 class Meter:
     def __init__(self, progress: Progress | None, total: int, done: int = 0) -> None:
         self._progress = progress

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import NamedTuple
 
 from ckptcodec.errors import CheckpointNotFoundError
@@ -46,6 +47,11 @@ class Pruner:
     def forget_checksums(self) -> None:
         """Bytes can rot while a file's time and size stay the same."""
         self._is_intact = _Remembered(_passes_checksums)
+
+
+def newer_than_any_intact(now: Survey) -> list[Snapshot]:
+    """Those that fail their checksums, back to the newest that passes."""
+    return list(takewhile(lambda each: not _passes_checksums(each), reversed(now.oldest_first())))
 
 
 class _Remembered:

@@ -56,6 +56,8 @@ class TensorDiff:
     cosine_similarity: float | None = None
     #: Of new minus old.
     histogram: numbers.Histogram | None = None
+    #: The elements that are NaN on one side only. Each is infinitely far from its partner.
+    changed_nans: int = 0
 
 
 @dataclass(frozen=True)
@@ -92,16 +94,19 @@ def diff(
     storage_options: StorageOptions = None,
     rules: Rules | None = None,
     reverse: bool = False,
+    shapes_only: bool = False,
 ) -> Diff:
     """Compare two checkpoints or mappings, tensor by tensor.
 
     An element is changed when ``abs(new - old) > atol + rtol * abs(old)``. ``rules`` are applied
-    to ``old`` before all else.
+    to ``old`` before all else. With ``shapes_only`` no values are read, and a tensor that keeps
+    its shape is unchanged.
     """
     options = RunOptions(threads=threads, progress=progress, executor=executor)
     rule_set = reading.read_if_given(rules, reverse, storage_options)
     with opened(old, storage_options) as before, opened(new, storage_options) as after:
-        found = diff_of_each(before, after, (atol, rtol), include, exclude, rule_set, options)
+        tolerance = None if shapes_only else (atol, rtol)
+        found = diff_of_each(before, after, tolerance, include, exclude, rule_set, options)
         summing = Summing()
         return Diff(list(summing.through(found)), summing.result())
 
@@ -109,14 +114,14 @@ def diff(
 def diff_of_each(
     old: TensorSet,
     new: TensorSet,
-    tolerance: tuple[float, float],
+    tolerance: tuple[float, float] | None,
     include: Globs,
     exclude: Globs,
     rules: RuleSet | None,
     options: RunOptions,
 ) -> Iterator[TensorDiff]:
-    """The same, for a caller that need not hold them all."""
-    atol, rtol = tolerance
+    """The same, for a caller that need not hold them all. With no tolerance, only shapes count."""
+    atol, rtol = tolerance or (0, 0)
     if not (atol >= 0 and rtol >= 0):
         raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
     if rules:
@@ -125,9 +130,11 @@ def diff_of_each(
         options, is_stored = replace(options, threads=threads), old.is_stored
         old = TensorSet(applied.tensors)
         old.is_stored = is_stored
+    names = select([old, new], include, exclude)
+    if tolerance is None:
+        return (_by_shape(name, old.get(name), new.get(name)) for name in names)
     # An array can't say that it is quantized, so that is no change.
     judge = _Judge(float(atol), float(rtol), is_typed=old.is_stored and new.is_stored)
-    names = select([old, new], include, exclude)
     return for_each_name(judge.compare, judge.compare_batch, [old, new], names, options)
 
 
@@ -155,10 +162,8 @@ class _Judge:
 
     def compare(self, name: str, tensors: SameName, threads: int) -> TensorDiff:
         old, new = tensors
-        if old is None or new is None:
-            return _described(name, "added" if old is None else "removed", old, new)
-        if old.shape != new.shape:
-            return _described(name, "shape_changed", old, new)
+        if old is None or new is None or old.shape != new.shape:
+            return _by_shape(name, old, new)
         is_retyped = self._is_retyped(old.dtype, new.dtype)
         if "bytes" in (old.dtype.kind, new.dtype.kind):
             changed = _changed_strings(old, new) if old.dtype.kind == new.dtype.kind else old.size
@@ -219,6 +224,12 @@ def _changed_strings(old: LazyTensor, new: LazyTensor) -> int:
     return sum(sum(map(operator.ne, a, b)) for a, b in pairs)
 
 
+def _by_shape(name: str, old: LazyTensor | None, new: LazyTensor | None) -> TensorDiff:
+    if old is None or new is None:
+        return _described(name, "added" if old is None else "removed", old, new)
+    return _described(name, "unchanged" if old.shape == new.shape else "shape_changed", old, new)
+
+
 def _described(
     name: str, status: Status, old: HasDtypeAndShape | None, new: HasDtypeAndShape | None
 ) -> TensorDiff:
@@ -245,4 +256,5 @@ def _result(
         relative_l2=apart.relative_l2,
         cosine_similarity=apart.cosine_similarity,
         histogram=apart.bins.histogram() if apart.bins else None,
+        changed_nans=apart.nans,
     )

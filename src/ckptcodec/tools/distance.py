@@ -35,6 +35,8 @@ class Distance(NamedTuple):
     old_norm: float = 0.0
     new_norm: float = 0.0
     cosine: float = 0.0
+    #: The elements that are NaN on one side only.
+    nans: int = 0
 
     @property
     def relative_l2(self) -> float:
@@ -60,6 +62,7 @@ def join(runs: Sequence[Distance]) -> Distance:
         old_norm=old,
         new_norm=new,
         cosine=sum(shares) if old and new else 0.0,
+        nans=sum(run.nans for run in runs),
     )
 
 
@@ -114,22 +117,24 @@ class Comparison:
             signed = np.abs(step) if step.dtype.kind == "c" else step
             bins, norm = histogram.count(signed, self._exponent), numbers.norm(signed)
             direction = _direction(a.view(np.float64), b.view(np.float64))
-        return Distance(*counted[:3], bins, norm, *direction)
+        return Distance(*counted[:3], bins, norm, *direction, counted.nans)
 
     def _count(self, a: Array, b: Array) -> tuple[Distance, Array, Array, Array]:
         """Also returns the pairs whose difference is finite, and that difference."""
         step = b - a
         size = np.abs(step)
-        largest, unlike = float(size.max()), 0
+        largest, unlike, nans = float(size.max()), 0, 0
         if not math.isfinite(largest):
             is_finite = np.isfinite(size)
             is_alike = (a == b) | (np.isnan(a) & np.isnan(b))
             unlike = int(np.count_nonzero(~is_finite & ~is_alike))
+            nans = int(np.count_nonzero(np.isnan(a) != np.isnan(b)))
             a, b, step, size = a[is_finite], b[is_finite], step[is_finite], size[is_finite]
             largest = math.inf if unlike else float(size.max(initial=0))
         changed = unlike + int(np.count_nonzero(size > self._tolerance(a)))
         total = math.inf if unlike else float(size.sum())
-        return Distance(changed, int(largest) if self._is_exact else largest, total), a, b, step
+        largest = int(largest) if self._is_exact else largest
+        return Distance(changed, largest, total, nans=nans), a, b, step
 
     def _count_exactly(self, old: Array, new: Array, a: Array) -> tuple[Distance, Array]:
         """The same for 64-bit integers, which float64 would round. Also returns the difference."""

@@ -52,7 +52,13 @@ def select(sets: Sequence[TensorSet], include: Globs, exclude: Globs) -> list[st
     variables: dict[str, str] = {}
     for each in sets:
         variables |= Objects(each).names
+    return select_among(names, variables, include, exclude)
 
+
+def select_among(
+    names: list[str], variables: Mapping[str, str], include: list[str], exclude: list[str]
+) -> list[str]:
+    """The same, given the names and the variables' own."""
     found = {g: {n for n in names if matches(g, n, variables.get(n))} for g in include + exclude}
     if include and not any(found[glob] for glob in include):
         wanted = " or ".join(map(repr, include))

@@ -1,4 +1,4 @@
-"""The models that ``export`` knows. docs/exporting.md says how to add one."""
+"""The models that ``export`` knows. docs/architecture.md says how to add one."""
 
 from __future__ import annotations
 

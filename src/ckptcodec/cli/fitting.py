@@ -1,0 +1,157 @@
+"""Printing a table within the terminal's width.
+
+It gives up no more than it has to, in this order: the ending of TF2's keys, columns that say
+nothing, the room for long names, and then the columns of least worth. A name that has become just
+like another is given again under its row.
+
+A row is kept as one string with tabs between its cells, as there may be a million.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ckptcodec.cli import shortening, terminal
+from ckptcodec.cli.column import Column
+from ckptcodec.core import folding
+from ckptcodec.object_graph import keys
+
+_GAP = "  "
+_UNDER = "    "  # the indent of what goes under a row
+# To recognise a name by. A wider column is narrowed before another is dropped.
+_ENOUGH, _ENOUGH_UNDER_A_HEADING = 44, 28
+_ENOUGH_FOR_SHAPES = 36
+_LEAST = 8
+_UNNAMED = re.compile(r"(?:[Vv]ariable(?:_[0-9]+)?)?")
+
+
+def print_fitted(columns: Sequence[Column], rows: list[str], *, is_by_name: bool) -> None:
+    room, remarks = terminal.width(), []
+    if _total(_widths(columns, rows)) > room and any(keys.VALUE in row for row in rows):
+        rows = [row.replace(keys.VALUE, "") for row in rows]
+        remarks.append(f"Keys are shown without their ending, {keys.VALUE}.")
+    has_variables = columns[-1].kind == "variable" and any(_cells(rows, -1))
+    if has_variables and _total(_widths(columns, rows)) > room:
+        rows = _by_variable(rows)
+        remarks.append("A variable with a name of its own is shown by that.")
+    if is_by_name:
+        rows.sort(key=lambda row: folding.natural_key(row.partition("\t")[0]))
+
+    wanted = _widths(columns, rows)
+    if _total(wanted) > room:  # a remark can go under its row, so it gives way at no loss
+        wanted |= {i: len(columns[i].title) for i in wanted if columns[i].kind == "remark"}
+    enough = _ENOUGH_UNDER_A_HEADING if is_by_name else _ENOUGH
+    widths = _narrowed(columns, _kept(columns, rows, wanted, room, enough), room)
+    if dropped := [i for i in wanted if i not in widths and any(_cells(rows, i))]:
+        titles = ", ".join(columns[i].title.upper() for i in dropped)
+        remarks.append(f"There is no room for {titles}.")
+    if remarks or any(width < wanted[i] for i, width in widths.items()):
+        remarks.append("Piped output is whole.")
+    _print(columns, rows, widths, is_by_name)
+    if remarks and columns[0].title:
+        terminal.say(" ".join(remarks), "dim")
+
+
+def _cells(rows: list[str], position: int) -> Iterator[str]:
+    return (row.split("\t")[position] for row in rows)
+
+
+def _widths(columns: Sequence[Column], rows: list[str]) -> dict[int, int]:
+    """By position, of the columns that have a title or a cell."""
+    of_cells = [0] * len(columns)
+    for row in rows:
+        of_cells = list(map(max, of_cells, map(terminal.width_of, row.split("\t"))))
+    found = (max(w, len(column.heading(w))) for column, w in zip(columns, of_cells, strict=True))
+    return {position: width for position, width in enumerate(found) if width}
+
+
+def _total(widths: dict[int, int]) -> int:
+    return sum(widths.values()) + len(_GAP) * (len(widths) - 1)
+
+
+def _limited(columns: Sequence[Column], widths: dict[int, int], limit: int) -> dict[int, int]:
+    return {
+        i: min(width, max(limit, _ENOUGH_FOR_SHAPES) if columns[i].kind == "shape" else limit)
+        for i, width in widths.items()
+    }
+
+
+def _by_variable(rows: list[str]) -> list[str]:
+    """With the last cell emptied, and put in the place of the first if it tells the row apart."""
+    uses = Counter(_cells(rows, -1))
+
+    def relabelled(row: str) -> str:
+        key, *cells, variable = row.split("\t")
+        is_telling = uses[variable] == 1 and not _UNNAMED.fullmatch(variable)
+        return "\t".join([variable if is_telling else key, *cells, ""])
+
+    return list(map(relabelled, rows))
+
+
+def _kept(
+    columns: Sequence[Column], rows: list[str], widths: dict[int, int], room: int, enough: int
+) -> dict[int, int]:
+    worths = {i: worth for i in widths if (worth := columns[i].worth) is not None}
+    best_first = sorted(worths, key=worths.__getitem__, reverse=True)
+    wanted = dict(widths)
+    for i in reversed(best_first):
+        if _total(wanted) > room and all(c in ("", columns[i].usual) for c in _cells(rows, i)):
+            del wanted[i]
+    kept = {i: width for i, width in wanted.items() if i not in worths}
+    for i in best_first:
+        if i in wanted and _total(_limited(columns, kept | {i: wanted[i]}, enough)) <= room:
+            kept[i] = wanted[i]
+    return dict(sorted(kept.items()))
+
+
+def _narrowed(columns: Sequence[Column], widths: dict[int, int], room: int) -> dict[int, int]:
+    """The widest columns give way."""
+    ever_narrower = (_limited(columns, widths, limit) for limit in range(room, _LEAST, -1))
+    fitting = (each for each in ever_narrower if _total(each) <= room)
+    return next(fitting, _limited(columns, widths, _LEAST))
+
+
+def _print(
+    columns: Sequence[Column], rows: list[str], widths: dict[int, int], is_by_name: bool
+) -> None:
+    headings = [""] * len(rows)
+    if is_by_name:
+        headings = shortening.headings(list(_cells(rows, 0)), widths[0])
+    rows = [
+        shortening.INDENT + row.removeprefix(heading) if heading else row
+        for row, heading in zip(rows, headings, strict=True)
+    ]
+    unclear = {
+        i: shortening.confusable(zip(headings, _cells(rows, i), strict=True), width)
+        for i, width in widths.items()
+    }
+
+    if columns[0].title:
+        _print_line(columns, [column.title.upper() for column in columns], widths, "bold")
+    for row, heading, above in zip(rows, headings, ["", *headings], strict=False):
+        if heading and heading != above:
+            terminal.echo(shortening.shorten(heading, terminal.width()), "cyan")
+        cells, beneath = row.split("\t"), []
+        for i, width in widths.items():
+            if columns[i].kind == "remark" and terminal.width_of(cells[i]) > width:
+                beneath.append(cells[i])
+                cells[i] = ""
+            elif (heading, cells[i]) in unclear[i]:
+                beneath.append(shortening.shorten(cells[i].strip(), terminal.width() - len(_UNDER)))
+        _print_line(columns, cells, widths)
+        for text in beneath:
+            terminal.say(_UNDER + text, "dim")
+
+
+def _print_line(
+    columns: Sequence[Column], cells: list[str], widths: dict[int, int], style: str | None = None
+) -> None:
+    padded = []
+    for i, width in widths.items():
+        cell = shortening.shorten(cells[i], width)
+        gap = " " * (width - terminal.width_of(cell))
+        shown = terminal.styled(cell, style or columns[i].style(cells[i])) if cell else ""
+        padded.append(gap + shown if columns[i].kind == "number" else shown + gap)
+    terminal.echo(_GAP.join(padded).rstrip())

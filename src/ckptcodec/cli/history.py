@@ -1,0 +1,183 @@
+"""``ckpt-inspect history``: each tensor through the checkpoints of a run."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import click
+
+from ckptcodec.cli import figures, options, output, progress, terminal
+from ckptcodec.cli.column import VARIABLE, Column
+from ckptcodec.cli.listings import JsonList, Table
+from ckptcodec.core import folding
+from ckptcodec.errors import some_of
+from ckptcodec.storage.store import StorePath
+from ckptcodec.training import history as tool
+from ckptcodec.training.history import History, Sighting, TensorHistory
+
+_MAX_MOVERS = 5
+_MAX_NAMED = 8  # after folding
+_COLUMNS = [
+    Column("Name"),
+    Column("Shape", "shape", worth=1),
+    Column("First norm", "number", worth=2, style=figures.alarm),
+    Column("Last norm", "number", worth=4, style=figures.alarm),
+    Column("Moved", "number"),
+    Column("Norm", worth=3),
+    Column("Movement"),
+]
+
+
+@click.command()
+@options.path("directory", metavar="DIR")
+@options.filters
+@options.html
+@options.as_json
+def history(
+    directory: StorePath,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    html: str | None,
+    as_json: bool,
+) -> None:
+    """Find the first NaN of a run, and which weights moved.
+
+    It follows each tensor through the checkpoints in DIR, by step: its norm, and how far it moved
+    since the checkpoint before.
+
+    \b
+    Examples:
+      ckpt-inspect history runs/bert/ --html history.html
+      ckpt-inspect history runs/bert/ --include '*/kernel'
+    """
+    output.require_report_path(html, ".html", ".htm")
+    with progress.bar("Reading") as advance:
+        found = tool.history(directory, include=include, exclude=exclude, progress=advance)
+    if html:
+        _write_page(html, str(directory), found)
+    if as_json:
+        tensors = ({"name": name, **vars(each)} for name, each in found.tensors.items())
+        output.print_json(vars(found) | {"tensors": JsonList(map(figures.for_json, tensors))})
+        return
+
+    steps = " to ".join(map(str, dict.fromkeys([found.steps[0], found.steps[-1]])))
+    checkpoints = output.count(len(found.steps), "checkpoint")
+    terminal.say(f"{directory}: {checkpoints}, step {steps}", "bold")
+    for sentence in _alarms(found):
+        terminal.say(sentence, "red")
+    for sentence in _findings(found):
+        terminal.say(sentence)
+    if found.tensors:
+        print()
+        rows = ([*_row(n, t), *_sparklines(t), t.variable or ""] for n, t in found.tensors.items())
+        Table([*_COLUMNS, VARIABLE], rows).print(is_by_name=True)
+
+
+def _alarms(found: History) -> Iterator[str]:
+    def seen(what: str, sighting: Sighting) -> str:
+        names = _listed(found, sighting["tensors"], among=list(found.tensors))
+        return f"First {what}: step {sighting['step']} ({sighting['path']}), in {names}"
+
+    first, nan = found.first_non_finite, found.first_nan
+    if first and first != nan:
+        is_mixed = nan is not None and nan["path"] == first["path"]
+        yield seen("NaN or Inf" if is_mixed else "Inf", first)
+    if nan:
+        yield seen("NaN", nan)
+    for problem in found.damaged.values():
+        yield f"Damaged, and passed over: {problem}"
+
+
+def _findings(found: History) -> Iterator[str]:
+    if not found.first_non_finite:
+        yield "No NaN or Inf."
+    weights = _weights(found)
+    if len(found.steps) == 1:
+        yield "It takes a second checkpoint to see what moved."
+    elif found.never_moved:
+        share = f"{len(found.never_moved):,} of {output.count(len(weights), 'weight')}"
+        yield f"Never moved ({share}): {_listed(found, found.never_moved, among=weights)}"
+    elif weights:
+        yield "No weight stayed the same."
+    if names := found.moved_most[:_MAX_MOVERS]:
+        shares = (figures.change(found.tensors[name].moved) for name in names)
+        yield "Moved most: " + ", ".join(map("{} ({})".format, _labels(found, names), shares))
+
+
+def _labels(found: History, keys: Sequence[str]) -> list[str]:
+    """A variable goes by its own name, if no other has that."""
+    uses = Counter(tensor.variable for tensor in found.tensors.values())
+    own = (found.tensors[key].variable for key in keys)
+    return [name if name and uses[name] == 1 else key for key, name in zip(keys, own, strict=True)]
+
+
+def _listed(found: History, keys: Sequence[str], among: Sequence[str]) -> str:
+    labels = _labels(found, keys)
+    if len(folding.fold(labels)) > _MAX_NAMED:
+        labels = folding.scopes(labels, _labels(found, among))
+    return some_of(folding.fold(labels), _MAX_NAMED)
+
+
+def _weights(found: History) -> list[str]:
+    return [name for name, tensor in found.tensors.items() if tensor.is_weight]
+
+
+def _norms(tensor: TensorHistory) -> tuple[float, float]:
+    """The first and the last."""
+    present = [norm for norm in tensor.l2_norms if norm is not None]
+    return present[0], present[-1]
+
+
+def _row(name: str, tensor: TensorHistory) -> list[str]:
+    norms = map(figures.number, _norms(tensor))
+    return [name, figures.index(tensor.shape), *norms, figures.change(tensor.moved)]
+
+
+def _sparklines(tensor: TensorHistory) -> list[str]:
+    return [
+        figures.trend(tensor.l2_norms, from_zero=False),
+        figures.trend(tensor.distances[1:], from_zero=True),
+    ]
+
+
+def _write_page(path: str, title: str, found: History) -> None:
+    from ckptcodec.cli.html import charts, page
+
+    rows = []
+    for name, tensor in found.tensors.items():
+        keys = [None, math.prod(tensor.shape), *_norms(tensor), tensor.moved]
+        pictures = [charts.trend(tensor.l2_norms), charts.trend(tensor.distances[1:])]
+        is_flagged = any(tensor.nan_counts) or any(tensor.inf_counts)
+        rows.append(page.Row(_row(name, tensor), keys, tensor.variable, pictures, is_flagged))
+
+    weights = _weights(found)
+    layers = charts.by_layer(zip(_labels(found, weights), weights, strict=True))
+    shares = {
+        layer: [_share([found.tensors[key] for key in keys], i) for i in range(len(found.steps))]
+        for layer, keys in layers.items()
+    }
+    caption = "How far a layer's weights moved since the checkpoint before, over their norm."
+    sections = [
+        charts.findings([*_alarms(found), *_findings(found)]),
+        charts.heat_map("Layers by step", caption, found.steps, shares),
+    ]
+    counts = {"checkpoints": found.steps, "damaged": found.damaged, "tensors": found.tensors}
+    totals = {label: f"{len(items):,}" for label, items in counts.items()}
+    titles = [column.title for column in _COLUMNS]
+    page.write(path, f"History: {title}", totals, sections, titles, rows)
+
+
+def _share(layer: list[TensorHistory], position: int) -> float | None:
+    """Its weights count as one vector, so that a small bias does not speak for a large kernel."""
+    if any(tensor.nan_counts[position] for tensor in layer):
+        return math.nan
+    if any(tensor.inf_counts[position] for tensor in layer):
+        return math.inf
+    compared = [tensor for tensor in layer if tensor.distances[position] is not None]
+    if not compared:
+        return None
+    distance = math.hypot(*(tensor.distances[position] or 0 for tensor in compared))
+    norms = (math.hypot(*(t.l2_norms[i] or 0 for t in compared)) for i in (position - 1, position))
+    return distance and distance / max(norms)

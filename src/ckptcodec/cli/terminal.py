@@ -1,0 +1,74 @@
+"""Standard output as a terminal: its width, its colours and how wide text is on it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import unicodedata
+from functools import cache
+
+import click
+
+from ckptcodec.core import folding
+from ckptcodec.core.text import printable
+
+
+def is_in_use() -> bool:
+    return sys.stdout.isatty()
+
+
+def width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def has_unicode() -> bool:
+    return (sys.stdout.encoding or "").lower().startswith("utf")
+
+
+def name_order(name: str) -> str:
+    """A key that sorts naturally for people, and as ever for programs."""
+    return folding.natural_key(name) if is_in_use() else name
+
+
+def styled(text: str, style: str | None) -> str:
+    """``style`` is "bold", "dim" or a colour. Print the result with ``echo``."""
+    is_plain = not is_in_use() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    if is_plain or not style:
+        return text
+    if style in ("bold", "dim"):
+        return click.style(text, bold=style == "bold" or None, dim=style == "dim" or None)
+    return click.style(text, fg=style)
+
+
+def echo(text: str, style: str | None = None) -> None:
+    click.echo(styled(text, style), sys.stdout)  # which translates colours for Windows
+
+
+def say(sentence: str, style: str | None = None) -> None:
+    """On a terminal it is wrapped between words, so that no number is broken."""
+    text = printable(sentence)
+    echo(_wrapped(text, width()) if is_in_use() else text, style)
+
+
+def _wrapped(text: str, room: int) -> str:
+    """textwrap would take a wide letter for one column."""
+    indent = " " * (len(text) - len(text.lstrip(" ")))
+    first, *words = text.lstrip(" ").split(" ")
+    lines = [indent + first]
+    for word in words:
+        if width_of(f"{lines[-1]} {word}") <= room:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(f"{indent}  {word}")
+    return "\n".join(lines)
+
+
+def width_of(text: str) -> int:
+    return len(text) if text.isascii() else sum(map(_width_of_letter, text))
+
+
+@cache
+def _width_of_letter(letter: str) -> int:
+    is_wide = unicodedata.east_asian_width(letter) in "WF"
+    return 1 + is_wide - (unicodedata.category(letter) in ("Mn", "Me"))

@@ -1,0 +1,1 @@
+"""Questions about all the checkpoints of a training run."""

@@ -1,0 +1,197 @@
+"""Following each tensor through the checkpoints of a run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import TypedDict
+
+from ckptcodec.core.regions import Shape
+from ckptcodec.engine.jobs import RunOptions
+from ckptcodec.engine.progress import Progress, part_of
+from ckptcodec.engine.stored_set import StoredSet
+from ckptcodec.errors import CheckpointError, UnavailableError, refusal
+from ckptcodec.object_graph.roles import Objects
+from ckptcodec.storage.address import StorageOptions
+from ckptcodec.storage.paths import AnyPath, resolve
+from ckptcodec.tools import roles
+from ckptcodec.tools.inputs import Globs, as_list, matches, select_among
+from ckptcodec.training import counter, movement, run
+from ckptcodec.training.movement import Reading
+from ckptcodec.training.run import Saved
+
+
+@dataclass(frozen=True)
+class TensorHistory:
+    """Each list has an item for each of the history's steps: None where the tensor is absent."""
+
+    #: These four are as in the last checkpoint that has it.
+    variable: str | None
+    dtype: str
+    shape: tuple[int, ...]
+    is_weight: bool
+    #: NaN where it has a NaN, and else infinite where it has an Inf.
+    l2_norms: list[float | None]
+    #: The L2 norm of the change since the step before; None also where there is nothing to compare.
+    distances: list[float | None]
+    nan_counts: list[int | None]
+    inf_counts: list[int | None]
+    #: The sum of the finite distances, over the largest finite norm.
+    moved: float | None
+
+
+class Sighting(TypedDict):
+    path: str
+    step: int
+    tensors: list[str]
+
+
+@dataclass(frozen=True)
+class History:
+    #: Of the checkpoints that were read, in order.
+    paths: list[str]
+    steps: list[int]
+    #: What is wrong with each of the others, by its path.
+    damaged: dict[str, str]
+    #: The first checkpoint with a NaN or an Inf; and with a NaN, as an Inf may well be meant.
+    first_non_finite: Sighting | None
+    first_nan: Sighting | None
+    #: The weights that are the same in every checkpoint.
+    never_moved: list[str]
+    #: The kernels and embeddings that did move, the furthest first.
+    moved_most: list[str]
+    #: Those that hold numbers, sorted by name.
+    tensors: dict[str, TensorHistory]
+
+
+def history(
+    directory: AnyPath,
+    *,
+    include: Globs = None,
+    exclude: Globs = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    storage_options: StorageOptions = None,
+) -> History:
+    """Each tensor's norm, and how far it moved, in each of a folder's checkpoints by step.
+
+    Two checkpoints are open at a time, and are read a piece at a time. A damaged one is passed
+    over, and listed in ``damaged``.
+    """
+    folder = resolve(directory, storage_options)
+    series, log = run.series_of(run.find(folder)), _Log(as_list(include), as_list(exclude))
+    damaged: dict[str, str] = {}
+    before: StoredSet | None = None
+    with ExitStack() as holding:
+        for number, saved in enumerate(series):
+            options = RunOptions(threads=threads, progress=part_of(progress, number, len(series)))
+            try:
+                with ExitStack() as attempt:
+                    now = attempt.enter_context(closing(StoredSet(saved.path, whole=True)))
+                    with now.reading():
+                        log.add(saved, now, before, options)
+                    holding.close()
+                    holding.push(attempt.pop_all())
+                    before = now
+            except UnavailableError:
+                raise
+            except CheckpointError as error:
+                damaged[str(saved.path)] = str(error)
+    if not log.saves:
+        raise refusal("none of its checkpoints can be read", list(damaged.values()), str(folder))
+    return log.result(damaged)
+
+
+class _Log:
+    """What has been read so far."""
+
+    def __init__(self, include: list[str], exclude: list[str]) -> None:
+        self._include, self._exclude = include, exclude
+        self.saves: list[Saved] = []
+        self._readings: list[dict[str, Reading]] = []
+        self._stored_steps: list[int | None] = []
+        # Of all the tensors, chosen or not.
+        self._layouts: dict[str, tuple[str, Shape]] = {}
+        self._variables: dict[str, str] = {}
+        self._weights: set[str] = set()
+
+    def add(
+        self, saved: Saved, now: StoredSet, before: StoredSet | None, options: RunOptions
+    ) -> None:
+        """If it raises, nothing has been added."""
+        objects, keys = Objects(now), list(now)
+        layouts = dict(zip(keys, now.layouts(keys), strict=True))
+        weights, variables = roles.weights_of(objects), objects.names
+        names = [k for k in keys if layouts[k].nbytes and self._is_chosen(k, variables.get(k))]
+        found = movement.measure(now, before, names, options)
+        readings = dict(zip(names, found, strict=True))
+        stored_step = counter.stored_step(now, saved.step)
+        self._readings.append(readings)
+        self._stored_steps.append(stored_step)
+        self.saves.append(saved)
+        self._layouts |= {key: (each.dtype.name, each.shape) for key, each in layouts.items()}
+        self._variables |= variables
+        self._weights = self._weights.difference(keys).union(weights)
+
+    def result(self, damaged: dict[str, str]) -> History:
+        # For what it says of globs that have matched nothing in any checkpoint.
+        select_among(sorted(self._layouts), self._variables, self._include, self._exclude)
+        tensors = {name: self._of(name) for name in sorted(set().union(*self._readings))}
+        weights = {name: each for name, each in tensors.items() if each.is_weight}
+        kernels = roles.kernels_among({name: each.shape for name, each in weights.items()})
+        moved = {name: share for name in kernels if (share := tensors[name].moved)}
+        return History(
+            paths=[str(saved.path) for saved in self.saves],
+            steps=self._steps(),
+            damaged=damaged,
+            first_non_finite=self._first(lambda reading: reading.nans + reading.infs),
+            first_nan=self._first(lambda reading: reading.nans),
+            never_moved=[name for name, each in weights.items() if _never_moved(each)],
+            moved_most=sorted(moved, key=moved.__getitem__, reverse=True),
+            tensors=tensors,
+        )
+
+    def _steps(self) -> list[int]:
+        """Those that the checkpoints hold, if they all do and those go up."""
+        stored = [step for step in self._stored_steps if step is not None]
+        if len(stored) == len(self.saves) and stored == sorted(set(stored)):
+            return stored
+        return [saved.step for saved in self.saves]
+
+    def _is_chosen(self, key: str, variable: str | None) -> bool:
+        is_included = not self._include or any(matches(g, key, variable) for g in self._include)
+        return is_included and not any(matches(g, key, variable) for g in self._exclude)
+
+    def _of(self, name: str) -> TensorHistory:
+        readings = [each.get(name) for each in self._readings]
+        norms = [each.norm if each else None for each in readings]
+        distances = [each.distance if each else None for each in readings]
+        moves, largest = _finite(distances), max(_finite(norms), default=0)
+        return TensorHistory(
+            self._variables.get(name),
+            *self._layouts[name],
+            is_weight=name in self._weights,
+            l2_norms=norms,
+            distances=distances,
+            nan_counts=[each.nans if each else None for each in readings],
+            inf_counts=[each.infs if each else None for each in readings],
+            moved=sum(moves) / (largest or 1) if moves else None,
+        )
+
+    def _first(self, count: Callable[[Reading], int]) -> Sighting | None:
+        for saved, step, readings in zip(self.saves, self._steps(), self._readings, strict=True):
+            if names := [name for name, reading in readings.items() if count(reading)]:
+                return Sighting(path=str(saved.path), step=step, tensors=names)
+        return None
+
+
+def _finite(values: list[float | None]) -> list[float]:
+    return [value for value in values if value is not None and math.isfinite(value)]
+
+
+def _never_moved(tensor: TensorHistory) -> bool:
+    pairs = zip(tensor.l2_norms, tensor.distances, strict=True)
+    later = [distance for norm, distance in pairs if norm is not None][1:]
+    return bool(later) and all(distance == 0 for distance in later)

@@ -1,0 +1,60 @@
+"""Which names are of one series of saves, and the step in each."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+from ckptcodec.core import folding
+from ckptcodec.snapshots.names import id_of
+
+# As Keras puts a loss in a name: weights.03-0.51.h5, and then weights.04-nan.h5.
+_METRIC = re.compile(r"-*(?:[0-9]+\.[0-9]+(?:e[-+]?[0-9]+)?|(?<![a-z])(?:nan|inf)(?![a-z]))")
+_SHARD = re.compile(r"-[0-9]+-of-[0-9]+")
+_BEFORE_A_STEP = re.compile(r"(?i)(?:step|iter|iteration|ckpt|checkpoint)s?[-_=.]?$")
+
+
+def outline(name: str) -> tuple[str, ...]:
+    """The same for all the names of a series."""
+    return folding.outline(_without_metrics(name))
+
+
+def series_among(found: Collection[str], listed: Collection[str]) -> dict[str, int]:
+    """The steps by name, in order, of the series that the state file has ``listed``.
+
+    Failing that, it is the longest series.
+    """
+    alike = defaultdict(list)
+    for name in sorted(found, key=lambda name: folding.natural_key(_without_metrics(name))):
+        if not _SHARD.search(name):
+            alike[outline(name)].append(name)
+
+    def likelihood(series: dict[str, int]) -> tuple[int, ...]:
+        known = sum(name in listed for name in series)
+        return known if known > 1 else 0, len(series), known
+
+    steps = max(filter(None, map(_steps, alike.values())), key=likelihood, default={})
+    if len(set(steps.values())) < len(steps):  # they start again, as with each epoch
+        return steps
+    return dict(sorted(steps.items(), key=lambda pair: pair[1]))
+
+
+def _without_metrics(name: str) -> str:
+    return _METRIC.sub("/", name)
+
+
+def _steps(series: list[str]) -> dict[str, int]:
+    """The step is a number that varies: one that is called so, or else the first."""
+    first, numbers = series[0], [folding.numbers(_without_metrics(name)) for name in series]
+    varying = [i for i, column in enumerate(zip(*numbers, strict=True)) if len(set(column)) > 1]
+    if varying:
+        called = [i for i in varying if _BEFORE_A_STEP.search(outline(first)[i])]
+        position = called[-1] if called else varying[0]
+    elif (number := id_of(first)) is not None:
+        return dict.fromkeys(series, number)
+    elif numbers[0] and _METRIC.search(first):
+        position = 0
+    else:
+        return {}
+    return {name: int(each[position]) for name, each in zip(series, numbers, strict=True)}
