@@ -30,12 +30,22 @@ GRPCIO_TOOLS := grpcio-tools==1.62.3
 COMPILE_PROTO = $(PROTOC)/bin/python -m grpc_tools.protoc -Ickptcodec/proto=proto \
 	--python_out=$(1) --pyi_out=$(1) $(wildcard proto/*.proto)
 
-.PHONY: demo test test-tf test-models test-oldest test-newest test-windows test-slow \
+.PHONY: demo quick tidy picture test test-tf test-models test-oldest test-newest test-windows test-slow \
 	test-sanitized dist lint lint-workflows proto check-proto golden bench fuzz crash clean
 
 demo: $(DEV)/ready
 	$(DEV)/bin/ckpt-inspect examples/checkpoints/classifier.ckpt
 	$(DEV)/bin/ckpt-inspect show examples/checkpoints/classifier.ckpt hidden/weights '[:3, :4]'
+
+TESTS ?= $(addprefix tests/,cli core discovery porting rules training formats/test_golden.py \
+	formats/test_contract.py tools/test_convert.py test_checkpoint.py test_docs.py test_public_interface.py)
+quick: $(DEV)/ready
+	$(DEV)/bin/pytest -n auto --dist loadgroup --quiet --exitfirst --failed-first -r f $(TESTS)
+
+tidy: $(DEV)/linters
+	$(DEV)/bin/ruff check --fix-only --quiet .
+	$(DEV)/bin/ruff format --quiet .
+	$(MAKE) lint
 
 test: $(DEV)/ready
 	$(DEV)/bin/pytest -n auto --dist loadgroup
@@ -86,6 +96,10 @@ check-proto: $(PROTOC)/ready
 
 golden: $(TF)/ready
 	$(TF)/bin/python -m scripts.make_golden
+	$(TF)/bin/python -m scripts.make_examples
+
+picture: $(TF)/ready
+	$(TF)/bin/python -m scripts.make_picture
 
 bench: $(TF)/transformers4
 	$(TF)/bin/python -m pip install --quiet 'ztensor==2.1.*'

@@ -11,7 +11,7 @@ from tests.servers import OFFLINE
 
 os.environ.update(OFFLINE)
 pytest_plugins = [f"tests.servers.{name}" for name in ("ftp", "gcs", "hub", "s3", "web")]
-pytest.register_assert_rewrite("tests.helpers")
+pytest.register_assert_rewrite("tests.helpers", "tests.manual")
 
 if wine.IS_IN_USE:
     wine.wake_event_loops_in_turn()

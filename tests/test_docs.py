@@ -1,44 +1,36 @@
-"""The examples in the manual run, and print what it says."""
+"""The manual's examples run and print what it says, and its links and tables are in order."""
 
-import os
 import re
-import shlex
-import shutil
 
 import pytest
 
-from tests.helpers import ROOT
+from tests import manual
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FRAMEWORKS = re.compile(r"^import (torch|keras|tensorflow)", re.MULTILINE)  # see tests/live
-
-
-def blocks(language):
-    return [
-        pytest.param(block, id=page.name)
-        for page in PAGES
-        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    ]
+each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 
 
-@pytest.fixture(autouse=True)
-def beside_the_examples(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+@each_page
+def test_its_examples_run(page, command, tmp_path, monkeypatch):
+    """tests/live runs those that import a framework."""
     monkeypatch.chdir(tmp_path)
+    manual.follow(page, command, with_frameworks=False)
 
 
-@pytest.mark.parametrize(
-    "block", [b for b in blocks("python") if not FRAMEWORKS.search(b.values[0])]
-)
-def test_python_runs(block):
-    if "import dask" in block:
-        pytest.importorskip("dask.array", reason="the extra `dask` is not installed")
-    exec(block, {})
+@each_page
+def test_its_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("block", blocks("console"))
-def test_a_command_prints_what_is_shown(command, block):
-    for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
-        status, out, err = command(*shlex.split(line)[1:])
-        assert (err + out).replace(os.sep, "/") == shown.replace(os.sep, "/")
-        assert status == 0 or (status == 1 and line.split()[1] in ("diff", "stats", "verify"))
+@each_page
+def test_no_cell_of_a_table_is_a_paragraph(page):
+    rows = re.findall(r"^\|.*", re.sub(r"\]\([^)]*\)|[`\[]", "", prose(page)), re.MULTILINE)
+    assert [cell for row in rows for cell in row.split("|") if len(cell) > 100] == []
