@@ -81,9 +81,13 @@ def network(step):
 
 
 def test_no_bias_leads_the_chart_or_hides_a_frozen_kernel(show):
-    page = show("diff", network(0), network(1))
+    old, new = (
+        network(step) | {"adapter/up": np.full((2, 2), step * 1.0), "row/b": [[1e-9 + step] * 2]}
+        for step in (0, 1)
+    )
+    page = show("diff", old, new)
     assert page.locator(".chart span").all_inner_texts() == ["layer_10", "0.1", HOSTILE, "0.01"]
-    assert page.locator(".names li").all_inner_texts() == ["layer_2/kernel"]
+    assert page.locator(".names li").all_inner_texts() == ["layer_2/kernel", "adapter/up"]
 
 
 def test_the_heat_map_has_layers_by_step(show):

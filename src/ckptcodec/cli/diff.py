@@ -178,11 +178,13 @@ def _charts(found: list[TensorDiff], new: Objects) -> list[str]:
 
     weights = set(roles.weights_of(new))
     compared = {t.name: t for t in found if t.name in weights and t.old_shape == t.new_shape}
-    moved, frozen = [], []
+    moved, frozen, from_zero = [], [], []
     for key in roles.kernels_among({key: t.new_shape or () for key, t in compared.items()}):
         tensor, name = compared[key], new.names.get(key, key)
         if not tensor.changed_elements:
             frozen.append(name)
+        elif tensor.relative_l2 == math.inf and tensor.max_abs_diff != math.inf:
+            from_zero.append(name)
         elif tensor.relative_l2:
             moved.append((name, math.nan if tensor.changed_nans else tensor.relative_l2))
     caption = (
@@ -193,6 +195,7 @@ def _charts(found: list[TensorDiff], new: Objects) -> list[str]:
     return [
         charts.bars("Layers that moved most", caption, layers, figures.number),
         charts.names("Kernels that did not move", frozen),
+        charts.names("Kernels that were all zeros, and moved", from_zero),
     ]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ckptcodec.core.regions import Shape
 from ckptcodec.core.variables import Variable
 from ckptcodec.object_graph.roles import Objects
@@ -37,7 +39,7 @@ def kernels_among(shapes: dict[str, Shape]) -> list[str]:
 
     A bias starts near zero, so that any change to it is large beside what it was.
     """
-    matrices = [name for name, shape in shapes.items() if len(shape) > 1]
+    matrices = [name for name, shape in shapes.items() if math.prod(shape[:-1]) > 1]
     return matrices or [name for name, shape in shapes.items() if shape]
 
 
