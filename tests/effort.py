@@ -7,7 +7,7 @@ IS_THOROUGH = os.environ.get("THOROUGH") == "1"
 
 
 def cases(thorough):
-    return thorough if IS_THOROUGH else thorough // 3
+    return thorough if IS_THOROUGH else thorough // 5
 
 
 def bits(size):

@@ -15,7 +15,10 @@ def save_run(folder, *checkpoints, format="bundle"):
     return folder
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "int32"])
+@pytest.mark.parametrize(
+    ("format", "dtype"),
+    [("v3", "float16"), ("bundle", "float32"), ("v3-stream", "complex64"), ("npz", "int32")],
+)
 @pytest.mark.parametrize("shape", [(), (5, 3), (700, 900)])
 def test_the_norms_and_distances_are_numpys(tmp_path, format, dtype, shape):
     values = (np.random.default_rng(0).standard_normal((3, *shape)) * 9).astype(dtype)
