@@ -9,13 +9,13 @@ A row is kept as one string with tabs between its cells, as there may be a milli
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ckptcodec.cli import shortening, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.core import folding
+from ckptcodec.core.variables import is_default_name
 from ckptcodec.object_graph import keys
 
 _GAP = "  "
@@ -24,7 +24,6 @@ _UNDER = "    "  # the indent of what goes under a row
 _ENOUGH, _ENOUGH_UNDER_A_HEADING = 44, 28
 _ENOUGH_FOR_SHAPES = 36
 _LEAST = 8
-_UNNAMED = re.compile(r"(?:[Vv]ariable(?:_[0-9]+)?)?")
 
 
 def print_fitted(columns: Sequence[Column], rows: list[str], *, is_by_name: bool) -> None:
@@ -84,7 +83,7 @@ def _by_variable(rows: list[str]) -> list[str]:
 
     def relabelled(row: str) -> str:
         key, *cells, variable = row.split("\t")
-        is_telling = uses[variable] == 1 and not _UNNAMED.fullmatch(variable)
+        is_telling = variable and uses[variable] == 1 and not is_default_name(variable)
         return "\t".join([variable if is_telling else key, *cells, ""])
 
     return list(map(relabelled, rows))

@@ -13,7 +13,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
-from ckptcodec.cli import fitting, terminal
+from ckptcodec.cli import terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.core.text import printable
 
@@ -55,6 +55,8 @@ class Table:
         The columns whose titles are in ``keeping`` stay, however narrow the terminal.
         """
         if terminal.is_in_use():
+            from ckptcodec.cli import fitting  # a pipe need not wait for it
+
             columns = [c._replace(worth=None) if c.title in keeping else c for c in self._columns]
             rows = (row for page in self._pages for row in zip(*_by_column(page), strict=True))
             fitting.print_fitted(columns, list(map("\t".join, rows)), is_by_name=is_by_name)

@@ -84,9 +84,9 @@ def _print(report: MatchReport) -> None:
 def _print_pairs(rows: list[list[str]]) -> None:
     """Notes must not be cut short, so on a terminal they are footnotes."""
     numbers: dict[str, int] = {}
-    for row in rows if terminal.is_in_use() else ():
+    for row in rows:
         evidence, _, notes = row[-1].partition("; ")
-        if notes:
+        if notes and terminal.is_in_use():
             row[-1] = f"{evidence} [{numbers.setdefault(notes, len(numbers) + 1)}]"
     columns = [Column("Source"), Column("Target"), Column("Rearrange"), Column("Evidence")]
     Table(columns, rows).print(is_by_name=True)

@@ -10,6 +10,7 @@ from operator import itemgetter
 
 from ckptcodec.cli import terminal
 from ckptcodec.cli.terminal import width_of
+from ckptcodec.core import folding
 
 INDENT = "  "  # of a name under a heading
 
@@ -22,7 +23,7 @@ def headings(names: list[str], width: int) -> list[str]:
 
     Headings are as short as lets the rest fit, and those of siblings are equally deep.
     """
-    separator = _separator("".join(names))
+    separator = folding.separator("".join(names))
     found = [""] * len(names)
     waiting: list[tuple[str, Sequence[int]]] = [("", range(len(names)))]
     while waiting:
@@ -47,7 +48,7 @@ def shorten(text: str, width: int) -> str:
     if width_of(text) <= width:
         return text
     ellipsis = "\N{HORIZONTAL ELLIPSIS}" if terminal.has_unicode() else "..."
-    separator = _separator(text)
+    separator = folding.separator(text)
     parts = text.split(separator)
     spare = [i for i, part in enumerate(parts[:-2]) if not _DIGIT.search(part)]
     for position in sorted(spare, key=lambda i: i == 0):
@@ -66,11 +67,6 @@ def confusable(names: Iterable[tuple[str, str]], width: int) -> set[tuple[str, s
         if width_of(name) > width:
             alike[heading, shorten(name, width)].add((heading, name))
     return {each for group in alike.values() if len(group) > 1 for each in group}
-
-
-def _separator(text: str) -> str:
-    """TensorFlow's, or else PyTorch's."""
-    return "/" if "/" in text else "."
 
 
 def _without_its_middle(text: str, room: int, ellipsis: str) -> str:

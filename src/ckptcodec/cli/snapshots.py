@@ -17,7 +17,7 @@ from ckptcodec.snapshots import manifest, state
 from ckptcodec.snapshots.folder import Folder
 from ckptcodec.snapshots.manager import SnapshotManager
 from ckptcodec.snapshots.manifest import Snapshot
-from ckptcodec.snapshots.pruning import Pruner, newer_than_any_intact
+from ckptcodec.snapshots.pruning import Pruner
 from ckptcodec.snapshots.retention import Retention
 from ckptcodec.snapshots.survey import is_complete, survey
 from ckptcodec.storage.local.store import local_path
@@ -70,7 +70,7 @@ def snapshots(
     pruned, damaged = folder.prune(pruner, dry_run=dry_run) if prune else ([], [])
     if damaged:
         warn(f"damaged, and so neither counted nor deleted: {_names(damaged)}")
-    if repair and (failed := newer_than_any_intact(survey(folder.path))):
+    if repair and (failed := pruner.damaged_at_the_end(survey(folder.path))):
         warn(f"damaged, and so not to be resumed from: {_names(failed)}")
         damaged = [*damaged, *failed]
     best = state.best_to_resume_from(survey(folder.path), damaged)

@@ -35,8 +35,8 @@ def verify(path: StorePath, is_of_all: bool, executor: Any, as_json: bool) -> No
       ckpt-inspect verify model.ckpt
       ckpt-inspect verify runs/bert/ --all
     """
-    is_ok = (_verify_all if is_of_all else _verify_one)(path, executor, as_json)
-    if not is_ok:
+    check = _verify_all if is_of_all else _verify_one
+    if not check(path, executor, as_json):
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 
 

@@ -21,6 +21,11 @@ def numbers(name: str) -> list[str]:
     return _NUMBER.findall(name)
 
 
+def separator(name: str) -> str:
+    """Between the parts of a name: TensorFlow's, or else PyTorch's."""
+    return "/" if "/" in name else "."
+
+
 def natural_key(name: str) -> str:
     """Sorts layer_2 before layer_10."""
 

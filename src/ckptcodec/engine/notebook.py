@@ -13,7 +13,7 @@ _MAX_ROWS = 200
 
 def table(tensors: StoredSet) -> str:
     """No values are read but the object graph's."""
-    variables = tensors.own_names
+    variables = tensors.variable_names
     names = heapq.nsmallest(_MAX_ROWS, tensors, key=folding.natural_key)
     titles = ["Name", "Dtype", "Shape", "Size"] + (["Variable"] if variables else [])
     rows = []

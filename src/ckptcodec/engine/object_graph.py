@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from ckptcodec.core import limits
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError
+from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.formats.common import messages
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.tensors.sets import TensorSet
@@ -32,12 +31,9 @@ def parse(tensor: HasDtypeAndShape, read: Callable[[], bytes]) -> TrackableObjec
     return graph
 
 
-def own_names(tensors: TensorSet) -> dict[str, str]:
-    """The variables' names by their keys, for a hint; none if they cannot be read."""
-    with suppress(CheckpointError):
-        if (graph := graph_of(tensors)) is None:
-            return {key: each.name for key, each in tensors.variables.items() if each.name}
-        listed = (attribute for node in graph.nodes for attribute in node.attributes)
-        named = {each.checkpoint_key: each.full_name for each in listed if each.full_name}
-        return {key: name for key, name in named.items() if key in tensors}
-    return {}
+def variable_names(tensors: TensorSet, graph: TrackableObjectGraph | None) -> dict[str, str]:
+    """By key, as the graph tells them, or else the format."""
+    if graph is None:
+        return {key: each.name for key, each in tensors.variables.items() if each.name}
+    named = {each.checkpoint_key: each.full_name for n in graph.nodes for each in n.attributes}
+    return {key: named[key] for key in tensors if named.get(key)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from itertools import repeat
 from typing import Any, Self
@@ -164,12 +164,15 @@ class StoredSet(TensorSet):
     def known(self, name: str) -> str:
         """A name that a user has given, if there is such a tensor."""
         if name not in self._catalog:
-            raise no_such_tensor(name, self, str(self.path), self.own_names)
+            raise no_such_tensor(name, self, str(self.path), self.variable_names)
         return name
 
     @cached_property
-    def own_names(self) -> dict[str, str]:
-        return object_graph.own_names(self)
+    def variable_names(self) -> dict[str, str]:
+        """For a hint, so there are none if they cannot be read."""
+        with suppress(CheckpointError):
+            return object_graph.variable_names(self, object_graph.graph_of(self))
+        return {}
 
     def detached(self, name: str) -> CheckpointTensor:
         """The tensor with files of its own, which it opens where it is first read."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
 
 from ckptcodec.core.variables import Role, Variable
-from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
+from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of, variable_names
 from ckptcodec.errors import CheckpointError, warn
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.tensors.sets import TensorSet, as_tensor_set
@@ -54,7 +54,7 @@ class Objects:
     def names(self) -> dict[str, str]:
         """The variables' own names, by key. A damaged graph is only warned of."""
         try:
-            return {key: each.name for key, each in self.variables.items() if each.name}
+            return variable_names(self.tensors, self.graph)
         except CheckpointError as error:
             warn(f"the variables' own names are not known: {error}")
             return {}
@@ -75,13 +75,12 @@ def in_graph(
             if key not in described:
                 continue  # only a prefix, of a lookup table's keys or an iterator's
             role = roles.get(node_id, "model")
-            if attribute.name != "VARIABLE_VALUE" or (
-                role == "model" and not _could_be_weights(name, tensors[key])
-            ):
+            is_weight = could_be_weights(tensors[key]) and not name.endswith("seed_generator_state")
+            if attribute.name != "VARIABLE_VALUE" or (role == "model" and not is_weight):
                 role = "bookkeeping"
             described[key] = Variable(name or None, role)
     for key in registered_saver_keys(graph, tensors):
-        if _could_be_weights("", tensors[key]):
+        if could_be_weights(tensors[key]):
             described[key] = Variable(None, "model")
     for firsts, seconds in duplicate_groups(graph, described, tensors):
         for key in seconds[: len(firsts)]:
@@ -132,9 +131,9 @@ def has_moving_averages(graph: TrackableObjectGraph) -> bool:
     return any(nodes[i].children for i in lists) or "average" in slots
 
 
-def _could_be_weights(name: str, tensor: HasDtypeAndShape) -> bool:
+def could_be_weights(tensor: HasDtypeAndShape) -> bool:
     """Integer and boolean scalars are steps, epochs, save counters and flags."""
-    if tensor.dtype.kind in ("bytes", "unknown") or name.endswith("seed_generator_state"):
+    if tensor.dtype.kind in ("bytes", "unknown"):
         return False
     return bool(tensor.shape) or tensor.dtype.kind in ("float", "complex")
 

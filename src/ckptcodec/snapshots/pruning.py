@@ -44,14 +44,13 @@ class Pruner:
         ids = {snapshot.id for snapshot in counted}
         return Pruning(surplus(counted), [s for s in committed if s.id not in ids])
 
+    def damaged_at_the_end(self, now: Survey) -> list[Snapshot]:
+        """Those that fail their checksums, back to the newest that passes."""
+        return list(takewhile(lambda each: not self._is_intact(each), reversed(now.oldest_first())))
+
     def forget_checksums(self) -> None:
         """Bytes can rot while a file's time and size stay the same."""
         self._is_intact = _Remembered(_passes_checksums)
-
-
-def newer_than_any_intact(now: Survey) -> list[Snapshot]:
-    """Those that fail their checksums, back to the newest that passes."""
-    return list(takewhile(lambda each: not _passes_checksums(each), reversed(now.oldest_first())))
 
 
 class _Remembered:

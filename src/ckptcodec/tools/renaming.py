@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
+from ckptcodec.core.variables import is_default_name
 from ckptcodec.errors import InvalidArgumentError, TensorNotFoundError, some_of, warn
 from ckptcodec.object_graph.roles import Objects
 
@@ -15,14 +16,13 @@ Rule: TypeAlias = tuple[str | re.Pattern[str], str]
 _Step: TypeAlias = Mapping[str, str] | Callable[[str], str] | Rule
 Rename: TypeAlias = _Step | Sequence[_Step]
 
-_DEFAULT_NAME = re.compile(r"[Vv]ariable(?:_[0-9]+)?")  # TensorFlow's, and Keras 3's
 _KEYS_ONLY = "it goes by the NAME column of `ckpt-inspect ls`, unless with --readable-names"
 
 
 def readable(objects: Objects, keys: Sequence[str]) -> dict[str, str]:
     """A variable's name if it was given a unique one, else its key without TensorFlow's marks."""
     plain = {key: _unmarked(key) for key in keys}
-    own = {key: name for key, name in objects.names.items() if not _DEFAULT_NAME.fullmatch(name)}
+    own = {key: name for key, name in objects.names.items() if not is_default_name(name)}
     wanted = {key: own.get(key, plain[key]) for key in keys}
     for fallback in (plain, dict(zip(keys, keys, strict=True))):
         counts = Counter(wanted.values())

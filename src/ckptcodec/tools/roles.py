@@ -6,8 +6,7 @@ import math
 
 from ckptcodec.core.regions import Shape
 from ckptcodec.core.variables import Variable
-from ckptcodec.object_graph.roles import Objects
-from ckptcodec.tensors.stored import HasDtypeAndShape
+from ckptcodec.object_graph.roles import Objects, could_be_weights
 from ckptcodec.tools import moving_averages, optimizer
 
 
@@ -18,7 +17,7 @@ def weights_of(objects: Objects) -> list[str]:
     def is_weight(key: str) -> bool:
         if key in state or (key in described and described[key].role != "model"):
             return False
-        return _could_be_weights(objects.tensors[key])
+        return could_be_weights(objects.tensors[key])
 
     return sorted(filter(is_weight, objects.tensors))
 
@@ -29,7 +28,7 @@ def variables_of(objects: Objects) -> dict[str, Variable]:
         return objects.variables
     averages = moving_averages.find(objects)
     found = dict.fromkeys(objects.tensors, Variable(None, "bookkeeping"))
-    weights = (key for key, tensor in objects.tensors.items() if _could_be_weights(tensor))
+    weights = (key for key, tensor in objects.tensors.items() if could_be_weights(tensor))
     found |= dict.fromkeys(set(weights) - averages, Variable(None, "model"))
     return found | dict.fromkeys(state, Variable(None, "optimizer"))
 
@@ -41,9 +40,3 @@ def kernels_among(shapes: dict[str, Shape]) -> list[str]:
     """
     matrices = [name for name, shape in shapes.items() if math.prod(shape[:-1]) > 1]
     return matrices or [name for name, shape in shapes.items() if shape]
-
-
-def _could_be_weights(tensor: HasDtypeAndShape) -> bool:
-    """Strings are not, nor whole numbers that are scalars, such as steps."""
-    is_number = tensor.dtype.kind not in ("bytes", "unknown")
-    return is_number and (bool(tensor.shape) or tensor.dtype.kind in ("float", "complex"))

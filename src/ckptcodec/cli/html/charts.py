@@ -25,7 +25,7 @@ def by_layer(values: Iterable[tuple[str, Value]]) -> dict[str, list[Value]]:
     layers: dict[str, list[Value]] = {}
     for name, value in values:
         name = name.partition("/.ATTRIBUTES/")[0]
-        layer = name.rpartition("/" if "/" in name else ".")[0]
+        layer = name.rpartition(folding.separator(name))[0]
         layers.setdefault(layer or name, []).append(value)
     return layers
 

@@ -42,3 +42,11 @@ INLINE bool text_at(PyObject *list, Py_ssize_t row, Text *text) {
     PyObject *item = PyList_GetItem(list, row);
     return item && PyBytes_AsStringAndSize(item, &text->bytes, &text->size) == 0;
 }
+
+INLINE PyObject *joined(const Text *head, const void *bytes, size_t size) {
+    PyObject *whole = PyBytes_FromStringAndSize(NULL, head->size + (Py_ssize_t)size);
+    if (!whole) return NULL;
+    memcpy(PyBytes_AsString(whole), head->bytes, (size_t)head->size);
+    memcpy(PyBytes_AsString(whole) + head->size, bytes, size);
+    return whole;
+}

@@ -108,11 +108,7 @@ static PyObject *join_row(Text head, const Py_buffer *tags, const Py_buffer *tab
             used += write_varint(tail + used, value);
         }
     }
-    PyObject *message = PyBytes_FromStringAndSize(NULL, head.size + (Py_ssize_t)used);
-    if (!message) return NULL;
-    memcpy(PyBytes_AsString(message), head.bytes, head.size);
-    memcpy(PyBytes_AsString(message) + head.size, tail, used);
-    return message;
+    return joined(&head, tail, used);
 }
 
 static PyObject *join_fields(PyObject *module, PyObject *args) {

@@ -57,14 +57,6 @@ static PyObject *cut(PyObject *module, PyObject *args) {
     return pieces;
 }
 
-static PyObject *joined(const Text *head, const char *bytes, size_t size) {
-    PyObject *whole = PyBytes_FromStringAndSize(NULL, head->size + (Py_ssize_t)size);
-    if (!whole) return NULL;
-    memcpy(PyBytes_AsString(whole), head->bytes, (size_t)head->size);
-    memcpy(PyBytes_AsString(whole) + head->size, bytes, size);
-    return whole;
-}
-
 static PyObject *cut_behind(PyObject *module, PyObject *args) {
     PyObject *heads, *pieces = NULL;
     Py_buffer data, offsets, sizes;
