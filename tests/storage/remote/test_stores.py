@@ -8,6 +8,7 @@ import re
 import shlex
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -194,7 +195,10 @@ def test_a_bucket_that_allows_get_but_not_list(gcs, format, shards, end):
 def test_a_range_takes_one_request(gcs):
     cc.save(gcs.folder / "m", large(), "bundle")
     with cc.open(f"{gcs.url}/m", **gcs.via) as checkpoint:
-        gcs.server.log.clear()
+        # gcsfs races a listing against each stat, so one from the opening may still be on its way.
+        while gcs.server.log:
+            gcs.server.log.clear()
+            time.sleep(0.5)
         assert_same(checkpoint["c"], large()["c"])
     assert gcs.server.log == ["read"]
 
