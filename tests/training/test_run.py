@@ -6,6 +6,7 @@ import pytest
 import ckptcodec as cc
 from ckptcodec.storage.paths import resolve
 from ckptcodec.training import run
+from ckptcodec.training.steps import series_among
 from tests.helpers import cut, flip
 
 
@@ -30,6 +31,8 @@ def steps(folder):
         {"loss0.9-e2.safetensors": 2, "loss0.1-e11.safetensors": 11},
         {"w.09-0.51.ckpt": 9, "w.10--0.20.ckpt": 10, "w.11-inf.ckpt": 11, "w.12-nan.ckpt": 12},
         {"e1-step100": 100, "e1-step200": 200, "e2-step100": 100, "e2-step200": 200},
+        {"acc71_epoch1": 1, "acc90_epoch2": 2, "acc85_epoch3": 3},
+        {"acc71-ep9": 9, "acc68-ep10": 10},
         {"w.03-0.51.ckpt": 3},
         {"2": 2, "10": 10},
         {"model.ckpt-7": 7},
@@ -39,6 +42,12 @@ def steps(folder):
 def test_the_step_is_read_from_the_name(tmp_path, wanted):
     save_all(tmp_path, wanted)
     assert steps(tmp_path) == list(wanted.items())
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".weights.h5", ".hdf5"])
+def test_the_5_of_hdf5_is_no_step(suffix):
+    assert series_among([f"w-0.912{suffix}"], []) == {}
+    assert list(series_among([f"w.03-0.912{suffix}"], []).values()) == [3]
 
 
 def test_a_snapshot_has_the_step_that_it_was_captured_with(tmp_path):
@@ -90,6 +99,7 @@ def test_a_run_may_be_in_an_archive_or_on_a_web_server(tmp_path, web):
     [
         ([], "", "holds no checkpoint"),
         (["a", "b"], "", "has a step"),
+        (["v2-0.912.npz", "v2-0.85.npz"], "", "has a step"),
         (["m-00001-of-00002.safetensors", "m-00002-of-00002.safetensors"], "", "has a step"),
         (["m-1"], "m-1", "no folder"),
     ],

@@ -12,7 +12,12 @@ from ckptcodec.snapshots.names import id_of
 # As Keras puts a loss in a name: weights.03-0.51.h5, and then weights.04-nan.h5.
 _METRIC = re.compile(r"-*(?:[0-9]+\.[0-9]+(?:e[-+]?[0-9]+)?|(?<![a-z])(?:nan|inf)(?![a-z]))")
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+")
-_BEFORE_A_STEP = re.compile(r"(?i)(?:step|iter|iteration|ckpt|checkpoint)s?[-_=.]?$")
+_HDF5_SUFFIX = re.compile(r"\.h(?:df)?5$")  # its 5 is no step
+# What stands before a step, the surest first.
+_LABELS = [
+    re.compile(rf"(?i)(?:{words})s?[-_=.]?$")
+    for words in ("step|iter|iteration|ckpt|checkpoint", "epoch|(?<![a-z])ep?")
+]
 
 
 def outline(name: str) -> tuple[str, ...]:
@@ -46,11 +51,14 @@ def _without_metrics(name: str) -> str:
 
 def _steps(series: list[str]) -> dict[str, int]:
     """The step is a number that varies: one that is called so, or else the first."""
-    first, numbers = series[0], [folding.numbers(_without_metrics(name)) for name in series]
-    varying = [i for i, column in enumerate(zip(*numbers, strict=True)) if len(set(column)) > 1]
-    if varying:
-        called = [i for i in varying if _BEFORE_A_STEP.search(outline(first)[i])]
-        position = called[-1] if called else varying[0]
+    first = series[0]
+    numbers = [folding.numbers(_HDF5_SUFFIX.sub("", _without_metrics(name))) for name in series]
+    if varying := [i for i, each in enumerate(zip(*numbers, strict=True)) if len(set(each)) > 1]:
+        texts = outline(first)
+        called = (i for label in _LABELS for i in reversed(varying) if label.search(texts[i]))
+        position = next(called, varying[0])
+    elif len(series) > 1 and _METRIC.search(first):  # a loss does not tell which came first
+        return {}
     elif (number := id_of(first)) is not None:
         return dict.fromkeys(series, number)
     elif numbers[0] and _METRIC.search(first):
