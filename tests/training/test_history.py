@@ -79,6 +79,14 @@ def test_an_inf_that_is_meant_does_not_hide_the_first_nan(tmp_path, command):
     assert listed[1]["distances"] == [None, 1, "NaN", 0, "NaN"]
 
 
+def test_an_inf_that_is_meant_does_not_hide_a_later_one(tmp_path, command):
+    save_run(tmp_path, *({"best": np.inf, "w": [value]} for value in (1.0, np.inf, np.inf)))
+    assert command("history", tmp_path).out.splitlines()[1:3] == [
+        f"First Inf: step 50 ({tmp_path / 'm-50'}), in best",
+        f"First new Inf: step 100 ({tmp_path / 'm-100'}), in w",
+    ]
+
+
 def test_tensors_may_come_go_and_change_their_shapes(tmp_path):
     one, two = np.ones(1), np.ones(2)
     run = [{"gone": one, "grown": one}, {"grown": two, "late": one}, {"grown": two, "late": one}]
@@ -101,6 +109,25 @@ def test_a_number_that_only_counts_saves_gives_way_to_the_stored_step(tmp_path, 
     counters = [
         {"save_counter": ("save_counter", count), "step": ("s", 0), "opt/iter": ("Adam/iter", step)}
         for count, step in zip(saves, (7000, 9000), strict=True)
+    ]
+    assert cc.history(save_run(tmp_path, *map(object_based, counters))).steps == steps
+
+
+@pytest.mark.parametrize(
+    ("stored", "steps"),
+    [
+        ((0, 300, 600), [0, 300, 600]),
+        ((None, 300, 600), [0, 300, 600]),
+        ((300, 600, 600), [300, 600, 600]),
+        ((300, 600, 10), [50, 100, 150]),
+        ((300, None, 600), [50, 100, 150]),
+        ((1, 1, 1), [50, 100, 150]),
+    ],
+)
+def test_the_stored_step_counts_if_it_goes_up(tmp_path, stored, steps):
+    counters = [
+        {"save_counter": ("save_counter", 50 * n)} | ({} if s is None else {"opt/iter": ("i", s)})
+        for n, s in enumerate(stored, 1)
     ]
     assert cc.history(save_run(tmp_path, *map(object_based, counters))).steps == steps
 

@@ -84,10 +84,23 @@ def _alarms(found: History) -> Iterator[str]:
     if first and first != nan:
         is_mixed = nan is not None and nan["path"] == first["path"]
         yield seen("NaN or Inf" if is_mixed else "Inf", first)
+    if later := _first_new_inf(found):
+        yield seen("new Inf", later)
     if nan:
         yield seen("NaN", nan)
     for problem in found.damaged.values():
         yield f"Damaged, and passed over: {problem}"
+
+
+def _first_new_inf(found: History) -> Sighting | None:
+    """An Inf that is there from the start is likely meant, as in a mask or a best loss so far."""
+    others = {name: t.inf_counts for name, t in found.tensors.items() if not t.inf_counts[0]}
+    if len(others) == len(found.tensors):
+        return None
+    for position, (path, step) in enumerate(zip(found.paths, found.steps, strict=True)):
+        if names := [name for name, counts in others.items() if counts[position]]:
+            return Sighting(path=path, step=step, tensors=names)
+    return None
 
 
 def _findings(found: History) -> Iterator[str]:

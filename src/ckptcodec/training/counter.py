@@ -1,4 +1,4 @@
-"""The step that a checkpoint holds, for where the number in its name only counts the saves."""
+"""The steps that checkpoints hold, for where the numbers in their names only count the saves."""
 
 from __future__ import annotations
 
@@ -9,13 +9,24 @@ _SAVES = f"save_counter{VALUE}"
 _STEPS = ("global_step", "step", "iter", "iterations", "_iterations")  # the surest first
 
 
-def stored_step(tensors: StoredSet, number: int) -> int | None:
-    """None unless ``number`` is the save counter's, as it is for a ``CheckpointManager``."""
+def counters_in(tensors: StoredSet, number: int) -> dict[str, int]:
+    """By key. Empty unless ``number`` is the save counter's, as for a ``CheckpointManager``."""
     if _whole_number(tensors, _SAVES) != number:
-        return None
+        return {}
     keys = (key for name in _STEPS for key in tensors if f"/{key}".endswith(f"/{name}{VALUE}"))
-    steps = (_whole_number(tensors, key) for key in keys)
-    return next(filter(None, steps), None)  # a 0 is of a counter that is not in use
+    return {key: count for key in keys if (count := _whole_number(tensors, key)) is not None}
+
+
+def steps_by(counters: list[dict[str, int]]) -> list[int] | None:
+    """The values of the first counter that goes up through the run."""
+    first, *later = counters
+    for key in counters[-1]:
+        if all(key in each for each in later):
+            # An optimizer may have no counter until it has taken a step.
+            steps = [first.get(key, 0), *(each[key] for each in later)]
+            if steps == sorted(steps) and steps[-1] > (steps[0] if later else 0):
+                return steps
+    return None
 
 
 def _whole_number(tensors: StoredSet, key: str) -> int | None:

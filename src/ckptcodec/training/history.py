@@ -111,7 +111,7 @@ class _Log:
         self._include, self._exclude = include, exclude
         self.saves: list[Saved] = []
         self._readings: list[dict[str, Reading]] = []
-        self._stored_steps: list[int | None] = []
+        self._counters: list[dict[str, int]] = []
         # Of all the tensors, chosen or not.
         self._layouts: dict[str, tuple[str, Shape]] = {}
         self._variables: dict[str, str] = {}
@@ -127,9 +127,9 @@ class _Log:
         names = [k for k in keys if layouts[k].nbytes and self._is_chosen(k, variables.get(k))]
         found = movement.measure(now, before, names, options)
         readings = dict(zip(names, found, strict=True))
-        stored_step = counter.stored_step(now, saved.step)
+        counters = counter.counters_in(now, saved.step)
         self._readings.append(readings)
-        self._stored_steps.append(stored_step)
+        self._counters.append(counters)
         self.saves.append(saved)
         self._layouts |= {key: (each.dtype.name, each.shape) for key, each in layouts.items()}
         self._variables |= variables
@@ -154,11 +154,7 @@ class _Log:
         )
 
     def _steps(self) -> list[int]:
-        """Those that the checkpoints hold, if they all do and those go up."""
-        stored = [step for step in self._stored_steps if step is not None]
-        if len(stored) == len(self.saves) and stored == sorted(set(stored)):
-            return stored
-        return [saved.step for saved in self.saves]
+        return counter.steps_by(self._counters) or [saved.step for saved in self.saves]
 
     def _is_chosen(self, key: str, variable: str | None) -> bool:
         is_included = not self._include or any(matches(g, key, variable) for g in self._include)
