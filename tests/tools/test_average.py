@@ -92,9 +92,10 @@ def test_a_mean_of_one_is_called_a_copy(path, count, weights):
         cc.average([{"w": 1.0}] * count, path, weights)
 
 
-def test_a_nan_is_traced_to_its_source(path):
-    with pytest.warns(cc.CheckpointWarning, match="source 2 has NaN.* in 'w'$"):
-        cc.average([{"w": [1.0], "v": 1.0}, {"w": [np.nan], "v": 1.0}], path)
+@pytest.mark.parametrize("value", ["NaN", "Inf"])
+def test_a_nan_or_an_inf_is_traced_to_its_source(path, value):
+    with pytest.warns(cc.CheckpointWarning, match=f"source 2 has {value}.* in 'w'$"):
+        cc.average([{"w": [1.0], "v": 1.0}, {"w": [float(value)], "v": 1.0}], path)
 
 
 @pytest.mark.parametrize(

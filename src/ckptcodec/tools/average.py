@@ -92,10 +92,10 @@ def write_mean(
     if len(weighted) == 1:
         warn(f"only {weighted[0].label} counts, so the mean is a copy of it")
     spoiled = defaultdict(list)
-    for label, name in means.nans.totals():
-        spoiled[label].append(repr(name))
-    for label, listed in spoiled.items():
-        warn(f"{label} has NaN, and so has the mean, in {some_of(sorted(listed))}")
+    for finding, name in means.non_finite.totals():
+        spoiled[finding].append(repr(name))
+    for finding, listed in spoiled.items():
+        warn(f"{finding}, and so has the mean, in {some_of(sorted(listed))}")
     return path
 
 

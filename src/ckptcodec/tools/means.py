@@ -20,8 +20,6 @@ from ckptcodec.tensors.tally import Tally
 from ckptcodec.tools import lookup_tables, numbers
 from ckptcodec.wire.crc import Bytes
 
-_OPPOSITE_INFINITIES = "the sum of opposite infinities"
-
 
 class Term(NamedTuple):
     label: str
@@ -35,8 +33,8 @@ class Means(TensorSet):
     def __init__(self, terms: Sequence[Term], last: TensorSet, left_out: Collection[str]) -> None:
         super().__init__(dict.fromkeys(n for n in last if n not in left_out) if left_out else last)
         self._terms, self._last = terms, last
-        #: The NaNs that have been read, by their source's label and the tensor's name.
-        self.nans: Tally[tuple[str, str]] = Tally()
+        #: The NaNs and Infs that have been read, by a finding ("A has NaN") and the tensor's name.
+        self.non_finite: Tally[tuple[str, str]] = Tally()
 
         # The rows of lookup tables are put in the order of the last source's.
         self._keys_of = lookup_tables.keyed_rows(last)
@@ -52,7 +50,7 @@ class Means(TensorSet):
         if not _is_averaged((tensor := self._last[name]).dtype):
             return tensor
         tensors = self._tables.get(name) or [term.tensors[name] for term in self._terms]
-        return _Mean(name, tensors, self._terms, self.nans)
+        return _Mean(name, tensors, self._terms, self.non_finite)
 
     def layouts(self, names: list[str]) -> list[Layout]:
         return self._last.layouts(names)
@@ -68,8 +66,8 @@ class Means(TensorSet):
             return self._last.read_batch(names).data
         if self._tables.keys().isdisjoint(names):
             values = (term.tensors.read_batch(names).values() for term in self._terms)
-            mean, nans = _mean(values, self._terms, dtype)
-            if not nans:  # else each tensor has to count its own
+            mean, findings = _mean(values, self._terms, dtype)
+            if not findings:  # else each tensor has to count its own
                 return mean.view(np.uint8).data
         return super().read_batch(names).data
 
@@ -86,10 +84,10 @@ class _Mean(LazyTensor):
         name: str,
         tensors: Sequence[LazyTensor],
         terms: Sequence[Term],
-        nans: Tally[tuple[str, str]],
+        tally: Tally[tuple[str, str]],
     ) -> None:
         self.dtype, self.shape = tensors[0].dtype, tensors[0].shape
-        self._name, self._tensors, self._terms, self._nans = name, tensors, terms, nans
+        self._name, self._tensors, self._terms, self._tally = name, tensors, terms, tally
 
     def inputs(self) -> Sequence[LazyTensor]:
         return self._tensors
@@ -107,9 +105,9 @@ class _Mean(LazyTensor):
             yield partial(self._read, list(filter(None, reads))) if all(reads) else None
 
     def _read(self, reads: list[Read], region: Region) -> Array:
-        mean, nans = _mean((read(region) for read in reads), self._terms, self.dtype)
-        for label, count in nans:
-            self._nans.add((label, self._name), region, count)
+        mean, findings = _mean((read(region) for read in reads), self._terms, self.dtype)
+        for finding, count in findings.items():
+            self._tally.add((finding, self._name), region, count)
         return mean
 
 
@@ -119,18 +117,20 @@ def _is_averaged(dtype: DType) -> bool:
 
 def _mean(
     arrays: Iterable[Array], terms: Sequence[Term], dtype: DType
-) -> tuple[Array, list[tuple[str, int]]]:
-    """Of one array for each term, summed in float64; and how many NaNs come from where."""
-    total, nans = None, []
+) -> tuple[Array, dict[str, int]]:
+    """Of one array for each term, summed in float64; and how many NaNs and Infs come from where."""
+    total, nans, infs = None, {}, {}
     with np.errstate(all="ignore"):
         for term, values in zip(terms, map(numbers.widened, arrays), strict=True):
-            if count := int(np.count_nonzero(np.isnan(values))):
-                nans.append((term.label, count))
+            if not np.isfinite(values).all():
+                nans[term.label] = int(np.isnan(values).sum())
+                infs[term.label] = int(np.isinf(values).sum())
             if term.weight != 1:
                 values *= term.weight
             total = values if total is None else np.add(total, values, out=total)
         assert total is not None
-        if not nans and (count := int(np.count_nonzero(np.isnan(total)))):
-            nans.append((_OPPOSITE_INFINITIES, count))
+        if any(infs.values()) and not any(nans.values()):
+            nans["the sum of opposite infinities"] = int(np.isnan(total).sum())
+        what, counts = ("NaN", nans) if any(nans.values()) else ("Inf", infs)
         total /= math.fsum(term.weight for term in terms)
-        return total.astype(dtype.numpy), nans
+        return total.astype(dtype.numpy), {f"{label} has {what}": n for label, n in counts.items()}
