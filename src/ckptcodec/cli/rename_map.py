@@ -12,15 +12,21 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from ckptcodec.errors import InvalidArgumentError, warn
-from ckptcodec.tools.renaming import Rule
+from ckptcodec.tools.renaming import EitherWay, Rule
 
 # A file has the one that is on most lines; of equals the first, so a name may hold a later one.
 _SEPARATORS = ("\t", "->", "=>", "\N{RIGHTWARDS ARROW}", ",", ";", "=", "|", ": ", " ")
 _OF_SPREADSHEETS = ("\t", ",", ";")
 # The titles of the two columns, the surest first. No tensor is likely to be called so.
 _NAME = "(?: .+|[_-]?(?:tensor_|variable_)?(?:name|key)s?)?"
-_OLD = (f"(?:old|from|source|src|before|original|current){_NAME}", "(?:tensor )?(?:name|key)")
+_OLD = (
+    f"(?:old|from|source|src|before|original|current){_NAME}",
+    "(?:tensor |variable )?(?:name|key)",
+    "tensor|variable",
+)
 _NEW = (f"(?:new|to|target|destination|dst|after|becomes|renamed?){_NAME}",)
+# Two such titles do not say which is the old side.
+_EITHER = f"(?:tf[12]?|tensorflow|keras|(?:py)?torch|pt|jax|flax|hf|hugging ?face){_NAME}|.+ names?"
 _QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]|"")*"')  # a note may have line breaks
 _MAX_TITLE = 10  # lines above a header
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
@@ -42,14 +48,13 @@ def read(path: str) -> dict[str, str]:
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_wide else "utf-8-sig")
-        names = _collect(_json_pairs(text) if text.lstrip().startswith("{") else _line_pairs(text))
+        return _collect(_json_pairs(text)) if text.lstrip().startswith("{") else _of_lines(text)
     except UnicodeDecodeError:
         raise InvalidArgumentError("this is not UTF-8 text; save it as that", file=path) from None
     except (ValueError, csv.Error, RecursionError) as error:
         raise InvalidArgumentError(
             f"this is no list of old and new names: {error}", file=path
         ) from None
-    return names
 
 
 def _collect(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -75,16 +80,18 @@ class _Header(NamedTuple):
     old: int  # the position of the column
     new: int
     titles: int  # how many it has
+    is_either_way: bool = False
 
 
-def _line_pairs(text: str) -> Iterator[tuple[str, str]]:
+def _of_lines(text: str) -> dict[str, str]:
     text = re.sub(r"(?im)^#(?=[,;].*\b(old|from))", "row", text)  # a header, and no comment
     text = _QUOTED_CELL.sub(lambda cell: " ".join(cell[0].splitlines()), text)
     # Comments go, and so does the "sep=" line with which Excel may start.
     bare = (re.sub(r"(^|\s)#.*|^sep=.?$", "", line) for line in text.splitlines())
     lines = {number: line for number, line in enumerate(bare, 1) if line.strip()}
     header = _find_header(lines)
-    return _pairs_under(header, lines) if header else _pairs_without_header(lines)
+    names = _collect(_pairs_under(header, lines) if header else _pairs_without_header(lines))
+    return EitherWay(names) if header and header.is_either_way else names
 
 
 def _find_header(lines: dict[int, str]) -> _Header | None:
@@ -93,13 +100,24 @@ def _find_header(lines: dict[int, str]) -> _Header | None:
     for separator in _SEPARATORS:
         for number, line in first_lines:
             cells = _cells(line, separator)
-            old, new = _position(_OLD, cells), _position(_NEW, cells)
             filled = list(filter(None, cells))
             is_a_sentence = separator == " " and len(filled) > 2
-            if old is not None and new is not None and not is_a_sentence:
-                return _Header(number, separator, old, new, len(filled))
+            if not is_a_sentence and (header := _as_header(number, separator, cells)):
+                return header
             if len(filled) == 2 and not re.search(r" |:$", filled[0]):
                 break
+    return None
+
+
+def _as_header(line: int, separator: str, cells: list[str]) -> _Header | None:
+    old, new, titles = _position(_OLD, cells), _position(_NEW, cells), sum(map(bool, cells))
+    if old is not None and new is not None:
+        return _Header(line, separator, old, new, titles)
+    sides = {i for i, cell in enumerate(cells) if re.fullmatch(_EITHER, cell.lower())}
+    if len(sides) == 1:
+        sides |= {i for i in (old, new) if i is not None}
+    if len(sides) == 2:
+        return _Header(line, separator, min(sides), max(sides), titles, is_either_way=True)
     return None
 
 

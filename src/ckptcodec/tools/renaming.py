@@ -19,6 +19,19 @@ Rename: TypeAlias = _Step | Sequence[_Step]
 _KEYS_ONLY = "it goes by the NAME column of `ckpt-inspect ls`, unless with --readable-names"
 
 
+class EitherWay(dict[str, str]):
+    """Pairs of names, of which the old are on whichever side the checkpoint's are."""
+
+    def starting_from(self, names: set[str]) -> dict[str, str]:
+        turned = {new: old for old, new in self.items()}
+        if len(names & turned.keys()) <= len(names & self.keys()):
+            return dict(self)
+        if len(turned) < len(self):
+            twice = [repr(name) for name, uses in Counter(self.values()).items() if uses > 1]
+            raise InvalidArgumentError(f"the rename map has two new names for {some_of(twice)}")
+        return turned
+
+
 def readable(objects: Objects, keys: Sequence[str]) -> dict[str, str]:
     """A variable's name if it was given a unique one, else its key without TensorFlow's marks."""
     plain = {key: _unmarked(key) for key in keys}
@@ -56,6 +69,8 @@ def require_distinct(names: Mapping[str, str]) -> None:
 
 
 def _as_function(step: object, names: set[str]) -> Callable[[str], str]:
+    if isinstance(step, EitherWay):
+        return _as_function(step.starting_from(names), names)
     if isinstance(step, Mapping):
         if unknown := [repr(old) for old in step if old not in names]:
             raise TensorNotFoundError(f"there is no {some_of(unknown)} to rename; {_KEYS_ONLY}")
