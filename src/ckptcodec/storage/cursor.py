@@ -175,7 +175,8 @@ class Cursor:
 
 def checksum_mismatch(source: Source, start: int) -> CorruptCheckpointError:
     return CorruptCheckpointError(
-        "the bytes here do not match their checksum (verify=False, or --no-verify, ignores that)",
+        "the bytes here do not match their checksum "
+        "(verify=False, or --no-verify on ls, show or records, ignores that)",
         file=source.name,
         offset=start,
         kind="checksum",
