@@ -76,6 +76,14 @@ class TensorSet(Mapping[str, LazyTensor]):
         """It pickles if its tensors do."""
         return TensorSet(dict(zip(names, self.tensors(names), strict=True)))
 
+    def renamed(self, new_names: Mapping[str, str]) -> TensorSet:
+        """The other tensors keep their names."""
+        if not new_names:
+            return self
+        renamed = TensorSet({new_names.get(name, name): self[name] for name in self})
+        renamed.is_stored, renamed.threads = self.is_stored, self.threads
+        return renamed
+
     def reading(self, tensor: str | None = None) -> AbstractContextManager[None]:
         """Goes around a job on the tensors, and makes its errors say where they are from."""
         return nullcontext()

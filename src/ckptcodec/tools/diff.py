@@ -17,6 +17,8 @@ from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
 from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.object_graph.pairing import moved_keys
+from ckptcodec.object_graph.roles import Objects
 from ckptcodec.rules import reading
 from ckptcodec.rules.applying import apply
 from ckptcodec.rules.reading import Rules
@@ -130,6 +132,8 @@ def diff_of_each(
         options, is_stored = replace(options, threads=threads), old.is_stored
         old = TensorSet(applied.tensors)
         old.is_stored = is_stored
+    else:
+        old = old.renamed(moved_keys(Objects(old), Objects(new)))
     names = select([old, new], include, exclude)
     if tolerance is None:
         return (_by_shape(name, old.get(name), new.get(name)) for name in names)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Progress, part_of
 from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.errors import CheckpointError, UnavailableError, refusal
+from ckptcodec.object_graph.pairing import moved_keys
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
@@ -21,6 +22,8 @@ from ckptcodec.tools.inputs import Globs, as_list, matches, select_among
 from ckptcodec.training import counter, movement, run
 from ckptcodec.training.movement import Reading
 from ckptcodec.training.run import Saved
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,6 @@ def history(
     folder = resolve(directory, storage_options)
     series, log = run.series_of(run.find(folder)), _Log(as_list(include), as_list(exclude))
     damaged: dict[str, str] = {}
-    before: StoredSet | None = None
     with ExitStack() as holding:
         for number, saved in enumerate(series):
             options = RunOptions(threads=threads, progress=part_of(progress, number, len(series)))
@@ -91,10 +93,9 @@ def history(
                 with ExitStack() as attempt:
                     now = attempt.enter_context(closing(StoredSet(saved.path, whole=True)))
                     with now.reading():
-                        log.add(saved, now, before, options)
-                    holding.close()
+                        log.add(saved, now, options)
+                    holding.close()  # the one before, which the log has now done with
                     holding.push(attempt.pop_all())
-                    before = now
             except UnavailableError:
                 raise
             except CheckpointError as error:
@@ -110,6 +111,7 @@ class _Log:
     def __init__(self, include: list[str], exclude: list[str]) -> None:
         self._include, self._exclude = include, exclude
         self.saves: list[Saved] = []
+        self._last: Objects | None = None
         self._readings: list[dict[str, Reading]] = []
         self._counters: list[dict[str, int]] = []
         # Of all the tensors, chosen or not.
@@ -117,17 +119,21 @@ class _Log:
         self._variables: dict[str, str] = {}
         self._weights: set[str] = set()
 
-    def add(
-        self, saved: Saved, now: StoredSet, before: StoredSet | None, options: RunOptions
-    ) -> None:
-        """If it raises, nothing has been added."""
+    def add(self, saved: Saved, now: StoredSet, options: RunOptions) -> None:
+        """The last one added must still be open. If it raises, nothing has been added."""
         objects, keys = Objects(now), list(now)
         layouts = dict(zip(keys, now.layouts(keys), strict=True))
         weights, variables = roles.weights_of(objects), objects.names
         names = [k for k in keys if layouts[k].nbytes and self._is_chosen(k, variables.get(k))]
+        moved = moved_keys(self._last, objects) if self._last else {}
+        before = self._last.tensors.renamed(moved) if self._last else None
         found = movement.measure(now, before, names, options)
         readings = dict(zip(names, found, strict=True))
         counters = counter.counters_in(now, saved.step)
+
+        if moved:
+            self._rename(moved)
+        self._last = objects
         self._readings.append(readings)
         self._counters.append(counters)
         self.saves.append(saved)
@@ -136,9 +142,9 @@ class _Log:
         self._weights = self._weights.difference(keys).union(weights)
 
     def result(self, damaged: dict[str, str]) -> History:
-        # For what it says of globs that have matched nothing in any checkpoint.
-        select_among(sorted(self._layouts), self._variables, self._include, self._exclude)
-        tensors = {name: self._of(name) for name in sorted(set().union(*self._readings))}
+        chosen = select_among(sorted(self._layouts), self._variables, self._include, self._exclude)
+        measured = set[str]().union(*self._readings)
+        tensors = {name: self._of(name) for name in chosen if name in measured}
         weights = {name: each for name, each in tensors.items() if each.is_weight}
         kernels = roles.kernels_among({name: each.shape for name, each in weights.items()})
         moved = {name: share for name in kernels if (share := tensors[name].moved)}
@@ -146,12 +152,23 @@ class _Log:
             paths=[str(saved.path) for saved in self.saves],
             steps=self._steps(),
             damaged=damaged,
-            first_non_finite=self._first(lambda reading: reading.nans + reading.infs),
-            first_nan=self._first(lambda reading: reading.nans),
+            first_non_finite=self._first(tensors, lambda reading: reading.nans + reading.infs),
+            first_nan=self._first(tensors, lambda reading: reading.nans),
             never_moved=[name for name, each in weights.items() if _never_moved(each)],
             moved_most=sorted(moved, key=moved.__getitem__, reverse=True),
             tensors=tensors,
         )
+
+    def _rename(self, moved: dict[str, str]) -> None:
+        """A variable goes by the last key that it had."""
+
+        def renamed(by_key: dict[str, Value]) -> dict[str, Value]:
+            kept = {key: value for key, value in by_key.items() if key not in moved}
+            return kept | {new: by_key[old] for old, new in moved.items() if old in by_key}
+
+        self._readings = list(map(renamed, self._readings))
+        self._layouts, self._variables = renamed(self._layouts), renamed(self._variables)
+        self._weights = {moved.get(key, key) for key in self._weights}
 
     def _steps(self) -> list[int]:
         return counter.steps_by(self._counters) or [saved.step for saved in self.saves]
@@ -176,9 +193,9 @@ class _Log:
             moved=sum(moves) / (largest or 1) if moves else None,
         )
 
-    def _first(self, count: Callable[[Reading], int]) -> Sighting | None:
+    def _first(self, among: Collection[str], count: Callable[[Reading], int]) -> Sighting | None:
         for saved, step, readings in zip(self.saves, self._steps(), self._readings, strict=True):
-            if names := [name for name, reading in readings.items() if count(reading)]:
+            if names := [name for name in among if name in readings and count(readings[name])]:
                 return Sighting(path=str(saved.path), step=step, tensors=names)
         return None
 

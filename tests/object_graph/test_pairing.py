@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import ckptcodec as cc
+from ckptcodec.object_graph.builder import GraphBuilder
+from ckptcodec.object_graph.keys import VALUE
+from tests.helpers import object_based
+
+GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+START = {"a": 1.0, "b": 20.0, "c": 300.0}
+
+
+def keras3(kernels, trained, *, scope="net", first_place=0):
+    """As Keras 3 has it: the key of a kernel that is trained leads through the optimizer."""
+    places = {layer: f"model/layers/{i}/kernel" for i, layer in enumerate(kernels, first_place)}
+    paths = places | {
+        layer: f"optimizer/_trainable_variables/{i}" for i, layer in enumerate(trained)
+    }
+    variables = {
+        paths[layer]: (f"{scope}/{layer}/kernel", np.full((2, 2), value))
+        for layer, value in kernels.items()
+    }
+    for i, layer in enumerate(trained):
+        name = f"adam_{len(trained)}/{scope}_{layer}_momentum"
+        variables[f"optimizer/_variables/{i}"] = (name, np.full((2, 2), -kernels[layer]))
+
+    tensors = object_based(variables)
+    builder = GraphBuilder(cc.proto.TrackableObjectGraph.FromString(tensors[GRAPH]))
+    for layer in trained:
+        parent = builder.along(places[layer].split("/")[:-1])[-1]
+        builder.link(parent, "kernel", builder.along(paths[layer].split("/"))[-1])
+    return tensors | {GRAPH: builder.graph.SerializeToString()}
+
+
+def changes(old, new):
+    return {
+        t.name.removesuffix(VALUE): t.max_abs_diff or t.status
+        for t in cc.diff(old, new, exclude=GRAPH).tensors
+        if t.status != "unchanged"
+    }
+
+
+def test_unfreezing_a_layer_changes_only_what_moved():
+    assert changes(keras3(START, "bc"), keras3(START | {"b": 22.0}, "abc")) == {
+        "optimizer/_trainable_variables/1": 2,
+        "optimizer/_variables/0": "added",
+        "optimizer/_variables/1": 2,
+    }
+
+
+def test_a_slot_whose_key_is_now_anothers_goes_by_its_name():
+    assert changes(keras3(START, "a"), keras3(START, "b")) == {
+        "optimizer/net_a_momentum": "removed",
+        "optimizer/_variables/0": "added",
+    }
+
+
+@pytest.mark.parametrize("change", [{"scope": "net_1"}, {"first_place": 1}])
+def test_either_the_names_or_the_places_may_differ(change):
+    found = changes(keras3(START, ""), keras3(START | {"c": 303.0}, "abc", **change))
+    slots = {f"optimizer/_variables/{i}": "added" for i in range(3)}
+    assert found == {"optimizer/_trainable_variables/2": 3, **slots}
+
+
+def test_the_keys_decide_if_both_differ_or_a_graph_is_damaged():
+    old = keras3(START, "abc")
+    assert changes(old, keras3(START, "abc", scope="other", first_place=1)) == {}
+    assert cc.diff(old, old | {GRAPH: b"\xff"}).summary.value_changed == 1
+
+
+def test_history_follows_a_variable_from_key_to_key(tmp_path):
+    run = [(START, ""), (START | {"b": 21.0}, "bc"), (START | {"b": 23.0, "c": 305.0}, "abc")]
+    for number, saved in enumerate(run):
+        cc.save(tmp_path / f"ckpt-{number}", keras3(*saved), "bundle", durable=False)
+    found = cc.history(tmp_path)
+    assert {t.variable: t.distances for t in found.tensors.values() if t.is_weight} == {
+        "net/a/kernel": [None, 0, 0],
+        "net/b/kernel": [None, 2, 4],
+        "net/c/kernel": [None, 0, 10],
+    }
+    assert found.never_moved == [f"optimizer/_trainable_variables/0{VALUE}"]
+    assert list(cc.history(tmp_path, exclude="optimizer/*").tensors) == []
