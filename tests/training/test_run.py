@@ -130,6 +130,7 @@ def test_a_damaged_checkpoint_is_found_and_reported(tmp_path, command, format, s
     status, out, _ = command("verify", tmp_path, "--all")
     assert status == 1
     assert "3 checkpoints, 1 damaged" in out
+    assert "0 tensors intact, 0 lost" not in out
     assert f"The newest sound one is {tmp_path / 'm-9'}" in out
 
     cc.save(tmp_path / "m-11", {"w": np.full(3, 5.0)}, format)

@@ -33,8 +33,11 @@ def print_fitted(columns: Sequence[Column], rows: list[str], *, is_by_name: bool
         remarks.append(f"Keys are shown without their ending, {keys.VALUE}.")
     has_variables = columns[-1].kind == "variable" and any(_cells(rows, -1))
     if has_variables and _total(_widths(columns, rows)) > room:
-        rows = _by_variable(rows)
-        remarks.append("A variable with a name of its own is shown by that.")
+        by_key, rows = rows, _by_variable(rows)
+        if list(_cells(rows, 0)) != list(_cells(by_key, 0)):
+            remarks.append("A variable with a name of its own is shown by that.")
+        else:
+            remarks.append("There is no room for the variables' own names.")
     if is_by_name:
         rows.sort(key=lambda row: folding.natural_key(row.partition("\t")[0]))
 

@@ -99,6 +99,8 @@ def snapshots(
         Table(_COLUMNS, map(_row, found)).print()
         print()
     print(f"{output.count(len(found), 'snapshot')}, {output.size(stats.total_size_bytes)}")
+    if not found:
+        output.note("note: snapshots are named like ckpt-100; `verify --all` finds any checkpoint")
     if prune:
         ids = "".join(f" {each.id}" for each in pruned) or " nothing"
         freed = output.size(sum(each.size for each in pruned))

@@ -86,6 +86,8 @@ def _verify_all(folder: StorePath, executor: Any, as_json: bool) -> bool:
 
 
 def _summary(report: VerifyReport) -> str:
+    if not (report.ok or report.intact or report.lost):
+        return "DAMAGED, and its tensors can't be listed"
     intact = f"{output.count(len(report.intact), 'tensor')} intact"
     return f"OK, {intact}" if report.ok else f"DAMAGED, {intact}, {len(report.lost):,} lost"
 
