@@ -1,5 +1,8 @@
 PYTHON ?= python3
 
+# Without bytecode, each process that a test starts would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Each job has an environment of its own, made on first use.
 DEV    := .venv
 TF     := .venv-tf

@@ -25,10 +25,16 @@ env/bin/python source/scripts/try_installed.py --fallback
 env/bin/python -m pip install --quiet --no-deps --force-reinstall "$root"/dist/*linux*.whl
 env/bin/python source/scripts/try_installed.py --native
 
-# The sdist has what it takes to run the tests.
+# The sdist has what it takes to run the tests: all of them import, and these use its other files.
 tar -xzf "$root"/dist/*.tar.gz
 env/bin/python -m pip install --quiet "$(echo "$root"/dist/*linux*.whl)[test]"
-(cd ckptcodec-*/ && test -f proto/tensor.proto && ../env/bin/pytest -q -n auto --dist loadgroup | tail -1)
+(
+    cd ckptcodec-*/
+    test -f proto/tensor.proto
+    ../env/bin/pytest -q --collect-only | tail -1
+    ../env/bin/pytest -q -n auto --dist loadgroup tests/test_{docs,fuzz,public_interface}.py \
+        tests/formats/test_golden.py tests/{object_graph,porting,proto,wire} | tail -1
+)
 
 # Without a compiler, the sdist still installs.
 CC=/no/such/compiler env/bin/python -m pip install --quiet --no-deps --force-reinstall \

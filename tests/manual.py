@@ -28,7 +28,8 @@ def blocks_of(page):
 
 def follow(page, command, *, with_frameworks):
     shutil.copytree(ROOT / "examples", "examples")
-    make_what_a_reader_has()
+    if re.search(f"{BERT}|fine-tuned/", page.read_text("utf-8")):
+        make_what_a_reader_has()
     for before, language, text in blocks_of(page):
         if language == "python":
             if "import dask" in text:

@@ -22,6 +22,7 @@ def test_a_finding_stays_mended(tmp_path, file):
     fuzz_target.check(file.read_bytes(), tmp_path)
 
 
+@pytest.mark.slow
 def test_well_checksummed_nonsense(tmp_path):
     chance = random.Random(0)
     for seed in list(fuzz_target.seeds(tmp_path)):

@@ -35,6 +35,7 @@ def endless(tmp_path):
     path.unlink()
 
 
+@pytest.mark.slow
 @needs_posix("sparse files")
 @pytest.mark.parametrize("tool", ["stats", "diff", "convert"])
 def test_helper_threads_stop_inside_a_huge_tensor(endless, tool):

@@ -72,6 +72,7 @@ def test_a_fault_is_traced_to_each_tensor_though_dask_has_changed_how_errors_pic
     assert cc.verify(path).lost == ["b", "c"]
 
 
+@pytest.mark.slow
 def test_also_when_a_worker_is_killed_midway(client, pair, tmp_path):
     class Killing:
         """A task of convert and one of verify do their work, and then their workers die."""

@@ -253,6 +253,7 @@ def test_on_an_executor(source, path):
     assert_same(cc.load(path), expected(rule, made))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "format", "tensors_held"),
     [

@@ -99,6 +99,7 @@ def test_a_load_in_batches_gives_arrays_of_their_own(path, format, shards):
         assert_same({name: checkpoint[name] for name in some}, {n: tensors[n] for n in some})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", WITH_A_SHORT_CUT)
 @pytest.mark.parametrize("shards", [1, 2])
 def test_no_tool_makes_an_object_or_a_call_for_each_tensor(tmp_path, format, shards, monkeypatch):

@@ -149,6 +149,7 @@ def test_damage_to_many_strings_shows_even_in_a_read_of_one(path, format, offset
     assert cc.verify(path).lost == ["s"]
 
 
+@pytest.mark.slow
 def test_the_tools_do_not_hold_all_the_strings(path, format):
     cc.save(path, {"s": [b"%0200d" % i for i in range(60_000)]}, format, durable=False)
     out = path.with_name("out")

@@ -176,6 +176,7 @@ def test_a_damaged_source_leaves_no_target(path, format):
     assert snapshot(path.parent) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", FORMATS)
 def test_memory_stays_flat(path, target):
     cc.save(path, {"w": np.ones(1 << 24, np.float32)}, "bundle", durable=False)

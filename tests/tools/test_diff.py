@@ -128,6 +128,7 @@ def test_damage_is_an_error_not_a_difference(tmp_path, format):
         cc.diff(*paths)
 
 
+@pytest.mark.slow
 def test_a_change_in_the_last_element_is_found_in_flat_memory(tmp_path):
     values = np.ones(1 << 24, np.float32)
     old = cc.save(tmp_path / "a", {"w": values}, durable=False)

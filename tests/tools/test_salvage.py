@@ -34,6 +34,7 @@ def rescue(source, tensors, names):
     return report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "snappy"])
 def test_a_table_that_lost_only_its_footer_and_index_loses_nothing(path, compression):
     typed = dict(list(samples.block_boundaries().items())[: effort.cases(3000)])
@@ -131,6 +132,7 @@ def test_the_source_is_refused_as_the_target(tmp_path, format, shards, end):
         cc.salvage(source, target)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_a_tensor(path, format):
     cc.save(path, {"w": np.ones(1 << 24, np.float32)}, format, durable=False)
     assert peak_memory(lambda: cc.salvage(path, path.with_name("out"), threads=2)) < 16 << 20

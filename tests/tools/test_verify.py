@@ -207,6 +207,7 @@ def test_a_failing_disk_loses_only_what_lies_there(path, monkeypatch):
     assert (kinds(report), report.lost) == ({"unreadable"}, ["b"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.int16])
 def test_memory_stays_flat_and_progress_reaches_the_end(path, format, dtype):
     cc.save(path, {"w": np.ones(1 << 25, dtype)}, format, durable=False)

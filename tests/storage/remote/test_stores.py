@@ -227,6 +227,7 @@ def commit(hub, folder, tensors):
     hub.commits.append({file.name: file.read_bytes()})
 
 
+@pytest.mark.slow
 def test_an_open_file_on_the_hub_stays_at_its_commit(hub, tmp_path):
     commit(hub, tmp_path, large(1))
     with cc.open("hf://team/model/model.safetensors", **hub.via) as checkpoint:

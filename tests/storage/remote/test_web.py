@@ -85,6 +85,7 @@ def test_a_passing_fault_is_retried_but_not_for_ever(web, fault):
     assert len(web.log) <= 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["no ranges", "no length", "gzipped"])
 def test_a_server_without_ranges_is_spooled_to_disk(web, fault):
     tensors = large() | {"w": np.zeros(3 << 20)}
