@@ -33,6 +33,8 @@ from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
 from ckptcodec.wire import crc, fields, slice_keys
 
+_ENTRIES_AT_A_TIME = 4096
+
 
 class BundleWriter(FormatWriter):
     dtypes = frozenset(BY_NAME.values()) - {RESOURCE}
@@ -81,7 +83,9 @@ class BundleWriter(FormatWriter):
         table = TableWriter(sink, compress=bool(options.compression))
         table.add(b"", encode_header(len(shards)))
         order = columns.sort_order(keys)
-        table.extend(columns.pick(keys, order), columns.pick(values, order))
+        for first in range(0, len(order), _ENTRIES_AT_A_TIME):
+            some = order[first : first + _ENTRIES_AT_A_TIME]
+            table.extend(columns.pick(keys, some), columns.pick(values, some))
         table.finish()
 
 
