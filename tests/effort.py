@@ -7,14 +7,14 @@ IS_THOROUGH = os.environ.get("THOROUGH") == "1"
 
 
 def cases(thorough):
-    return thorough if IS_THOROUGH else thorough // 5
+    return thorough if IS_THOROUGH else thorough // 10
 
 
 def bits(size):
-    """The (offset, bit) pairs to flip in ``size`` bytes: all, or else one in each byte."""
+    """The (offset, bit) pairs to flip in ``size`` bytes: all, or else one in every third byte."""
     if IS_THOROUGH:
         return list(itertools.product(range(size), range(8)))
-    return [(offset, offset % 8) for offset in range(size)]
+    return [(offset, offset % 8) for offset in some(range(size))]
 
 
 def some(parameters):

@@ -23,7 +23,8 @@ BERT = "uncased_L-12_H-768_A-12"
 
 def blocks_of(page):
     """The prose before each, its language and its text."""
-    return re.findall(r"(.*?)```(\w*)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    parts = re.split(r"```(\w*)\n(.*?)```", page.read_text("utf-8"), flags=re.DOTALL)
+    return zip(parts[::3], parts[1::3], parts[2::3], strict=False)
 
 
 def follow(page, command, *, with_frameworks):
