@@ -94,6 +94,10 @@ def test_average_takes_weights(command, tmp_path):
         b"Our names\tTheir names\na b\tw\nx\tgone\n",
         b"Variable,Type,Rename to\nw,float32,a b\ngone,float32,x\n",
         b"PyTorch,Old\na b,w\nx,gone\n",
+        b"TF -> PyTorch\nnew,old\na b,w\nx,gone\n",
+        b"TF -> PyTorch\nw,a b\ngone,x\n",
+        b"TF -> PyTorch\nw -> a b\ngone -> x\n",
+        b"BERT's TF names,and its PyTorch names\nold,new\nw,a b\ngone,x\n",
         b"Model:,BERT\n#,New layer name,Old layer name\n1,a b,w\n2,x,gone\n",
     ],
 )

@@ -95,7 +95,18 @@ def _of_lines(text: str) -> dict[str, str]:
 
 
 def _find_header(lines: dict[int, str]) -> _Header | None:
-    """Above it there may be a title, but nothing that looks like a pair of names."""
+    """One that goes either way may be only a title, as "TF -> PyTorch" often is."""
+
+    def has_columns_under(header: _Header) -> bool:
+        below = (line for number, line in lines.items() if number > header.line)
+        return sum(map(bool, _cells(next(below, ""), header.separator))) > 1
+
+    found = sorted(_possible_headers(lines), key=lambda header: header.is_either_way)
+    return next((h for h in found if not h.is_either_way or has_columns_under(h)), None)
+
+
+def _possible_headers(lines: dict[int, str]) -> Iterator[_Header]:
+    """Above one there may be a title, but nothing that looks like a pair of names."""
     first_lines = list(lines.items())[:_MAX_TITLE]
     for separator in _SEPARATORS:
         for number, line in first_lines:
@@ -103,10 +114,9 @@ def _find_header(lines: dict[int, str]) -> _Header | None:
             filled = list(filter(None, cells))
             is_a_sentence = separator == " " and len(filled) > 2
             if not is_a_sentence and (header := _as_header(number, separator, cells)):
-                return header
-            if len(filled) == 2 and not re.search(r" |:$", filled[0]):
+                yield header
+            elif len(filled) == 2 and not re.search(r" |:$", filled[0]):
                 break
-    return None
 
 
 def _as_header(line: int, separator: str, cells: list[str]) -> _Header | None:
