@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import ckptcodec as cc
 from ckptcodec.cli import shortening, terminal
 from scripts import authors
-from tests.helpers import GOLDEN, ROOT
+from tests.helpers import GOLDEN, ROOT, object_based
 
 BERT = authors.TINY_BERT | {"num_hidden_layers": 11}
 
@@ -115,6 +115,11 @@ def test_a_column_of_nans_outlasts_the_others(on_terminal, run):
 def test_a_variables_name_takes_the_place_of_its_key(on_terminal):
     shown = on_terminal("stats", ROOT / "examples" / "checkpoints" / "keras")
     assert "hidden/kernel" in [line.split()[0] for line in shown if line]
+
+
+def test_the_footer_says_when_the_variables_names_are_left_out(on_terminal, path):
+    cc.save(path, object_based({f"net/{n}": ("a_name_" * 9, 1.0) for n in "ab"}), "bundle")
+    assert "room for the variables' own names" in " ".join(on_terminal("stats", path))
 
 
 @pytest.mark.parametrize(("no_color", "is_coloured"), [("", True), ("1", False)])

@@ -55,6 +55,15 @@ def test_a_slot_whose_key_is_now_anothers_goes_by_its_name():
     }
 
 
+def test_a_slot_without_a_name_is_not_lost_when_another_takes_its_key():
+    graph = cc.proto.TrackableObjectGraph.FromString(keras3(START, "ab")[GRAPH])
+    for attribute in (each for node in graph.nodes for each in node.attributes):
+        if attribute.full_name.endswith("a_momentum"):
+            attribute.full_name = ""
+    old = keras3(START, "ab") | {GRAPH: graph.SerializeToString()}
+    assert changes(old, keras3(START, "b")) == {"optimizer/_variables/0": "removed"}
+
+
 @pytest.mark.parametrize("change", [{"scope": "net_1"}, {"first_place": 1}])
 def test_either_the_names_or_the_places_may_differ(change):
     found = changes(keras3(START, ""), keras3(START | {"c": 303.0}, "abc", **change))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
@@ -26,7 +27,7 @@ def moved_keys(old: Objects, new: Objects) -> dict[str, str]:
             for labels_of in (_own_names, _places):
                 before, after = _unique(labels_of(old)), _unique(labels_of(new))
                 if _fit(_of_weights(old, before), _of_weights(new, after)):
-                    return _moved(before, after)
+                    return _moved(old.tensors, before, after)
     return {}
 
 
@@ -69,13 +70,11 @@ def _fit(before: set[str | None], after: set[str | None]) -> bool:
     return None not in before | after and (before <= after or after <= before)
 
 
-def _moved(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
+def _moved(old: Iterable[str], before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
     key_by_label = {label: key for key, label in after.items()}
     partners = {key: key_by_label.get(label, key) for key, label in before.items()}
     moved = {a: b for a, b in partners.items() if a != b and any(map(_is_a_position, (a, b)))}
-    # One whose key is now another variable's goes by its label.
-    taken = {*moved.values(), *filter(_is_a_position, after)}
-    displaced = {
-        key: label for key, label in before.items() if key in taken and after[key] != label
-    }
-    return displaced | moved
+    # One whose key is now another variable's needs something else to go by.
+    taken = {*moved.values(), *filter(_is_a_position, before.keys() & after.keys())}
+    displaced = (key for key in old if key in taken and after[key] != before.get(key))
+    return {key: before.get(key) or keys.path_of(key) for key in displaced} | moved
