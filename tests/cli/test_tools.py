@@ -120,6 +120,7 @@ def test_a_rename_map_as_people_write_it(command, pair, tmp_path, content):
         (b"w a\nw b", "both"),
         (b"torch,tf\na,w\nb,w", "two new names for 'w'"),
         (b"", "empty"),
+        (b"TF name,PyTorch name\n", "empty"),
         (b'{"w": 1}', "not text"),
         (b"\xff", "UTF-8"),
     ],

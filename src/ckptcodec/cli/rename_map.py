@@ -98,8 +98,8 @@ def _find_header(lines: dict[int, str]) -> _Header | None:
     """One that goes either way may be only a title, as "TF -> PyTorch" often is."""
 
     def has_columns_under(header: _Header) -> bool:
-        below = (line for number, line in lines.items() if number > header.line)
-        return sum(map(bool, _cells(next(below, ""), header.separator))) > 1
+        below = [line for number, line in lines.items() if number > header.line]
+        return not below or sum(map(bool, _cells(below[0], header.separator))) > 1
 
     found = sorted(_possible_headers(lines), key=lambda header: header.is_either_way)
     return next((h for h in found if not h.is_either_way or has_columns_under(h)), None)
