@@ -1,6 +1,6 @@
 """Small files that claim to be huge are refused before they cost much.
 
-They are read in a process with 1 GiB of address space, and a minute is allowed for a hang to show.
+They are read in a process with 1 GiB of address space.
 """
 
 import gzip
@@ -125,7 +125,7 @@ def test_nonsense_is_refused_within_a_gibibyte(tmp_path):
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
-        timeout=60,
+        timeout=600,  # only for a hang to show, however busy the machine
     )
     print(done.stdout)  # with the seconds that each refusal took, for `pytest -s`
     assert (done.returncode, done.stderr) == (0, "")

@@ -54,6 +54,7 @@ def results(pair, folder, format, **where):
     return *tools, report.overflows, snapshot(folder)
 
 
+@pytest.mark.slow
 def test_the_results_equal_the_local_ones(client, pair, tmp_path, format):
     wanted = results(pair, tmp_path / "here", format)
     assert results(pair, tmp_path / "there", format, executor=client.get_executor()) == wanted

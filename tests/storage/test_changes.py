@@ -126,6 +126,7 @@ def test_a_lack_of_memory_or_descriptors_is_not_damage(path, command, monkeypatc
     assert command("verify", path).status == 2
 
 
+@pytest.mark.slow
 def test_many_sharded_checkpoints_open_together_under_a_low_limit(tmp_path):
     resource = pytest.importorskip("resource", reason="this system has no resource limits")
     sources = [

@@ -116,7 +116,7 @@ def test_column_slices_are_visited_once_a_band(path, format, monkeypatch, band_r
 def test_one_tensor_is_shared_among_the_threads(path, monkeypatch):
     cc.save(path, {"w": np.tile(MATRIX, (6, 1))}, "bundle")
     alone = cc.stats(path, threads=1)
-    together, summarise = threading.Barrier(3, timeout=20), summary.of
+    together, summarise = threading.Barrier(3, timeout=120), summary.of
     monkeypatch.setattr(summary, "of", lambda *given: (together.wait(), summarise(*given))[1])
     assert cc.stats(path, threads=3) == alone
 

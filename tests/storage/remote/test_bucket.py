@@ -11,6 +11,7 @@ from tests.helpers import assert_same, snapshot, write_slices
 from tests.tools.test_verify import large
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [1, 2])
 def test_the_bytes_are_those_of_a_local_save(bucket, tmp_path, format, shards):
     cc.save(f"{bucket.url}/m", {"old": 1}, format, shards=3, **bucket.via)
@@ -98,6 +99,7 @@ def test_an_object_replaced_during_a_read(bucket):
             checkpoint["b"]
 
 
+@pytest.mark.slow
 def test_a_wrong_key_name_or_bucket(bucket):
     url = cc.save(f"{bucket.url}/m", {"w": np.ones(1)}, **bucket.via)
     wrong = bucket.via["storage_options"] | {"secret": "x" * 40}

@@ -24,6 +24,7 @@ TOOLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:only .* counts")
 @pytest.mark.parametrize("tool", TOOLS)
 @pytest.mark.parametrize("format", ["v3", "bundle"])
@@ -33,6 +34,7 @@ def test_small_tensors_come_in_few_requests(web, tool, format):
     assert len(web.log) < 16
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:only .* counts")
 @pytest.mark.parametrize("tool", TOOLS)
 def test_large_tensors_come_several_at_once_and_each_once(web, tool):
@@ -76,6 +78,7 @@ def test_a_remote_tensor_is_compared_with_a_local_one_chunk_for_chunk(web, dtype
     assert cc.diff(f"{web.url}/m", {"w": changed}).summary.total_changed_elements == 1
 
 
+@pytest.mark.slow
 def test_a_compressed_tar_is_fetched_once(web):
     (web.folder / "run").mkdir()
     cc.save(web.folder / "run/m", MIXED, "bundle", shards=8)

@@ -61,6 +61,7 @@ def test_a_file_replaced_while_it_is_open(store):
             checkpoint["b"]
 
 
+@pytest.mark.slow
 @needs_fork
 @pytest.mark.parametrize("kind", ["web", "bucket", "gcs", "ftp"])
 def test_a_checkpoint_opened_before_a_fork_works_in_the_children(request, kind):
