@@ -26,7 +26,9 @@ _OLD = (
 )
 _NEW = (f"(?:new|to|target|destination|dst|after|becomes|renamed?){_NAME}",)
 # Two such titles do not say which is the old side.
-_EITHER = f"(?:tf[12]?|tensorflow|keras|(?:py)?torch|pt|jax|flax|hf|hugging ?face){_NAME}|.+ names?"
+_FRAMEWORK = f"(?:tf[12]?|tensorflow|keras|(?:py)?torch|pt|jax|flax|onnx|hf|hugging ?face){_NAME}"
+# A title such as "New shape" is not that of names.
+_OTHER_FACT = re.compile(r"\b(?:shape|d?type|size|dim|rank|note|comment)s?\b")
 _QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]|"")*"')  # a note may have line breaks
 _MAX_TITLE = 10  # lines above a header
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
@@ -98,8 +100,9 @@ def _find_header(lines: dict[int, str]) -> _Header | None:
     """One that goes either way may be only a title, as "TF -> PyTorch" often is."""
 
     def has_columns_under(header: _Header) -> bool:
-        below = [line for number, line in lines.items() if number > header.line]
-        return not below or sum(map(bool, _cells(below[0], header.separator))) > 1
+        below = (line for number, line in lines.items() if number > header.line)
+        widths = (sum(map(bool, _cells(line, header.separator))) for line in below)
+        return next(filter(None, widths), None) != 1
 
     found = sorted(_possible_headers(lines), key=lambda header: header.is_either_way)
     return next((h for h in found if not h.is_either_way or has_columns_under(h)), None)
@@ -120,20 +123,20 @@ def _possible_headers(lines: dict[int, str]) -> Iterator[_Header]:
 
 
 def _as_header(line: int, separator: str, cells: list[str]) -> _Header | None:
-    old, new, titles = _position(_OLD, cells), _position(_NEW, cells), sum(map(bool, cells))
-    if old is not None and new is not None:
-        return _Header(line, separator, old, new, titles)
-    sides = {i for i, cell in enumerate(cells) if re.fullmatch(_EITHER, cell.lower())}
-    if len(sides) == 1:
-        sides |= {i for i in (old, new) if i is not None}
-    if len(sides) == 2:
-        return _Header(line, separator, min(sides), max(sides), titles, is_either_way=True)
+    titles = ["" if _OTHER_FACT.search(cell) else cell for cell in map(str.lower, cells)]
+    old, new, width = _positions(_OLD, titles), _positions(_NEW, titles), sum(map(bool, cells))
+    if old and new:
+        return _Header(line, separator, old[0], new[0], width)
+    sides = set(_positions([_OLD[0], *_NEW], titles)[:1])
+    for patterns in ([_FRAMEWORK], [*_OLD[1:], ".+ names?"]):  # the surer first
+        sides.update(_positions(patterns, titles))
+        if len(sides) == 2:
+            return _Header(line, separator, min(sides), max(sides), width, is_either_way=True)
     return None
 
 
-def _position(titles: Sequence[str], cells: list[str]) -> int | None:
-    found = (i for title in titles for i, c in enumerate(cells) if re.fullmatch(title, c.lower()))
-    return next(found, None)
+def _positions(patterns: Sequence[str], titles: list[str]) -> list[int]:
+    return [i for each in patterns for i, title in enumerate(titles) if re.fullmatch(each, title)]
 
 
 def _pairs_under(header: _Header, lines: dict[int, str]) -> Iterator[tuple[str, str]]:
