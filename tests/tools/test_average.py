@@ -98,6 +98,13 @@ def test_a_nan_or_an_inf_is_traced_to_its_source(path, value):
         cc.average([{"w": [1.0], "v": 1.0}, {"w": [float(value)], "v": 1.0}], path)
 
 
+def test_a_nan_in_one_source_does_not_hide_an_inf_in_another(path):
+    with pytest.warns(cc.CheckpointWarning) as caught:
+        cc.average([{"w": [np.inf, 1.0]}, {"w": [1.0, np.nan]}], path)
+    findings = sorted(str(each.message).split(",")[0] for each in caught)
+    assert findings == ["source 1 has Inf", "source 2 has NaN"]
+
+
 @pytest.mark.parametrize(
     ("keys", "values"),
     [
@@ -129,5 +136,11 @@ def test_vocabularies_must_give_the_same_ids(path):
 
 
 def test_a_nan_that_the_sum_makes_is_told_of_too(path):
-    with pytest.warns(cc.CheckpointWarning, match="opposite infinities"):
+    with pytest.warns(cc.CheckpointWarning) as caught:
         cc.average([{"w": np.inf}, {"w": -np.inf}], path)
+    findings = sorted(str(each.message).split(",")[0] for each in caught)
+    assert findings == [
+        "source 1 has Inf",
+        "source 2 has Inf",
+        "the sum of opposite infinities has NaN",
+    ]

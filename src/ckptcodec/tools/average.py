@@ -95,7 +95,7 @@ def write_mean(
     for finding, name in means.non_finite.totals():
         spoiled[finding].append(repr(name))
     for finding, listed in spoiled.items():
-        warn(f"{finding}, and so has the mean, in {some_of(sorted(listed))}")
+        warn(f"{finding}, which reaches the mean, in {some_of(sorted(listed))}")
     return path
 
 

@@ -131,6 +131,7 @@ def _mean(
         assert total is not None
         if any(infs.values()) and not any(nans.values()):
             nans["the sum of opposite infinities"] = int(np.isnan(total).sum())
-        what, counts = ("NaN", nans) if any(nans.values()) else ("Inf", infs)
+        findings = {f"{label} has NaN": count for label, count in nans.items()}
+        findings |= {f"{label} has Inf": count for label, count in infs.items()}
         total /= math.fsum(term.weight for term in terms)
-        return total.astype(dtype.numpy), {f"{label} has {what}": n for label, n in counts.items()}
+        return total.astype(dtype.numpy), findings
