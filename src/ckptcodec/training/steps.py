@@ -13,11 +13,11 @@ from ckptcodec.snapshots.names import id_of
 _METRIC = re.compile(r"-*(?:[0-9]+\.[0-9]+(?:e[-+]?[0-9]+)?|(?<![a-z])(?:nan|inf)(?![a-z]))")
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+")
 _HDF5_SUFFIX = re.compile(r"\.h(?:df)?5$")  # its 5 is no step
-# What stands before a step, the surest first.
-_LABELS = [
-    re.compile(rf"(?i)(?:{words})s?[-_=.]?$")
-    for words in ("step|iter|iteration|ckpt|checkpoint", "epoch|(?<![a-z])ep?")
-]
+_BEFORE_A_STEP = re.compile(r"(?i)(?:step|iter|iteration|ckpt|checkpoint)s?[-_=.]?$")
+_BEFORE_A_METRIC = re.compile(
+    r"(?i)(?<![a-z])(?:val)?(?:acc|accuracy|auc|bleu|dice|err|error|m?iou|loss|mae|map|mse|ppl|psnr"
+    r"|reward|score|wer)[-_=]?$"
+)
 
 
 def outline(name: str) -> tuple[str, ...]:
@@ -51,18 +51,25 @@ def _without_metrics(name: str) -> str:
 
 def _steps(series: list[str]) -> dict[str, int]:
     """The step is a number that varies: one that is called so, or else the first."""
-    first = series[0]
-    numbers = [folding.numbers(_HDF5_SUFFIX.sub("", _without_metrics(name))) for name in series]
-    if varying := [i for i, each in enumerate(zip(*numbers, strict=True)) if len(set(each)) > 1]:
-        texts = outline(first)
-        called = (i for label in _LABELS for i in reversed(varying) if label.search(texts[i]))
-        position = next(called, varying[0])
+    first, texts = series[0], outline(series[0])
+    numbers = {name: _whole_numbers(name) for name in series}
+    columns = list(zip(*numbers.values(), strict=True))
+    if varying := [i for i, column in enumerate(columns) if len(set(column)) > 1]:
+        # Where no other varies it is a step after all, as in best_acc-2000.
+        counts = [i for i in varying if not _BEFORE_A_METRIC.search(texts[i])] or varying
+        called = [i for i in counts if _BEFORE_A_STEP.search(texts[i])]
+        position = called[-1] if called else counts[0]
+        series = sorted(series, key=lambda name: [numbers[name][i] for i in counts])
     elif len(series) > 1 and _METRIC.search(first):  # a loss does not tell which came first
         return {}
     elif (number := id_of(first)) is not None:
         return dict.fromkeys(series, number)
-    elif numbers[0] and _METRIC.search(first):
+    elif columns and _METRIC.search(first):
         position = 0
     else:
         return {}
-    return {name: int(each[position]) for name, each in zip(series, numbers, strict=True)}
+    return {name: numbers[name][position] for name in series}
+
+
+def _whole_numbers(name: str) -> list[int]:
+    return list(map(int, folding.numbers(_HDF5_SUFFIX.sub("", _without_metrics(name)))))
