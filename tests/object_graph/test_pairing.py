@@ -77,11 +77,15 @@ def test_the_keys_decide_if_both_differ_or_a_graph_is_damaged():
     assert cc.diff(old, old | {GRAPH: b"\xff"}).summary.value_changed == 1
 
 
+def history_of(folder, run, **filters):
+    for number, tensors in enumerate(run, 1):
+        cc.save(folder / f"ckpt-{number}", tensors, "bundle", durable=False)
+    return cc.history(folder, **filters)
+
+
 def test_history_follows_a_variable_from_key_to_key(tmp_path):
     run = [(START, ""), (START | {"b": 21.0}, "bc"), (START | {"b": 23.0, "c": 305.0}, "abc")]
-    for number, saved in enumerate(run):
-        cc.save(tmp_path / f"ckpt-{number}", keras3(*saved), "bundle", durable=False)
-    found = cc.history(tmp_path)
+    found = history_of(tmp_path, [keras3(*saved) for saved in run])
     assert {t.variable: t.distances for t in found.tensors.values() if t.is_weight} == {
         "net/a/kernel": [None, 0, 0],
         "net/b/kernel": [None, 2, 4],
@@ -89,3 +93,18 @@ def test_history_follows_a_variable_from_key_to_key(tmp_path):
     }
     assert found.never_moved == [f"optimizer/_trainable_variables/0{VALUE}"]
     assert list(cc.history(tmp_path, exclude="optimizer/*").tensors) == []
+
+
+def test_history_keeps_a_slot_whose_position_is_filled_again(tmp_path):
+    first = keras3(START, "bc") | {f"optimizer/_variables/1{VALUE}": np.full((2, 2), np.nan)}
+    found = history_of(tmp_path, [first, keras3(START, "b"), keras3(START, "ab")])
+    assert (found.first_nan["step"], found.first_nan["tensors"]) == (1, ["adam_2/net_c_momentum"])
+    assert found.tensors[f"optimizer/_variables/1{VALUE}"].l2_norms == [40, 40, 40]
+
+
+def test_a_filter_on_keys_takes_the_whole_of_a_weights_history(tmp_path):
+    later = START | {"a": 5.0}
+    run = [keras3(START, "a"), keras3(later, "a"), keras3(later, "b"), keras3(later, "b")]
+    found = history_of(tmp_path, run, exclude="optimizer/*")
+    assert found.tensors[f"model/layers/0/kernel{VALUE}"].distances == [None, 8, 0, 0]
+    assert found.never_moved == [f"model/layers/2/kernel{VALUE}"]

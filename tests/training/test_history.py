@@ -87,6 +87,19 @@ def test_an_inf_that_is_meant_does_not_hide_a_later_one(tmp_path, command):
     ]
 
 
+def test_the_alarms_are_in_the_order_of_the_run(tmp_path, command):
+    values = [(1.0, 1.0), (np.nan, 1.0), (np.nan, np.inf)]
+    save_run(tmp_path, *({"best": np.inf, "v": v, "w": w} for v, w in values))
+    alarms = [line.split(":")[0] for line in command("history", tmp_path).out.splitlines()[1:4]]
+    assert alarms == ["First Inf", "First NaN", "First new Inf"]
+
+
+def test_there_is_no_all_clear_if_nothing_was_read(tmp_path, command):
+    save_run(tmp_path, *[{"w": np.nan, "text": b"a"}] * 2)
+    lines = command("history", tmp_path, "--exclude", "w").out.splitlines()
+    assert lines[1:] == ["There is no tensor of numbers to follow."]
+
+
 def test_tensors_may_come_go_and_change_their_shapes(tmp_path):
     one, two = np.ones(1), np.ones(2)
     run = [{"gone": one, "grown": one}, {"grown": two, "late": one}, {"grown": two, "late": one}]
@@ -130,6 +143,14 @@ def test_the_stored_step_counts_if_it_goes_up(tmp_path, stored, steps):
         for n, s in enumerate(stored, 1)
     ]
     assert cc.history(save_run(tmp_path, *map(object_based, counters))).steps == steps
+
+
+def test_an_idle_optimizer_does_not_give_the_steps(tmp_path):
+    counters = [
+        {"save_counter": ("save_counter", 50 * n), "d/iter": ("d", d), "g/iter": ("g", 10 * n)}
+        for n, d in enumerate([0, 0, 3], 1)
+    ]
+    assert cc.history(save_run(tmp_path, *map(object_based, counters))).steps == [10, 20, 30]
 
 
 def test_it_is_an_error_if_all_are_damaged(tmp_path, command):

@@ -76,18 +76,18 @@ def history(
 
 
 def _alarms(found: History) -> Iterator[str]:
-    def seen(what: str, sighting: Sighting) -> str:
-        names = _listed(found, sighting["tensors"], among=list(found.tensors))
-        return f"First {what}: step {sighting['step']} ({sighting['path']}), in {names}"
-
     first, nan = found.first_non_finite, found.first_nan
+    sightings = {}
     if first and first != nan:
         is_mixed = nan is not None and nan["path"] == first["path"]
-        yield seen("NaN or Inf" if is_mixed else "Inf", first)
+        sightings["NaN or Inf" if is_mixed else "Inf"] = first
     if later := _first_new_inf(found):
-        yield seen("new Inf", later)
+        sightings["new Inf"] = later
     if nan:
-        yield seen("NaN", nan)
+        sightings["NaN"] = nan
+    for what, seen in sorted(sightings.items(), key=lambda s: found.paths.index(s[1]["path"])):
+        names = _listed(found, seen["tensors"], among=list(found.tensors))
+        yield f"First {what}: step {seen['step']} ({seen['path']}), in {names}"
     for problem in found.damaged.values():
         yield f"Damaged, and passed over: {problem}"
 
@@ -104,7 +104,9 @@ def _first_new_inf(found: History) -> Sighting | None:
 
 
 def _findings(found: History) -> Iterator[str]:
-    if not found.first_non_finite:
+    if not found.tensors:
+        yield "There is no tensor of numbers to follow."
+    elif not found.first_non_finite:
         yield "No NaN or Inf."
     weights = _weights(found)
     if len(found.steps) == 1:

@@ -34,10 +34,10 @@ def moved_keys(old: Objects, new: Objects) -> dict[str, str]:
 def _have_graphs_and_lists(*both: Objects) -> bool:
     if not all(OBJECT_GRAPH in each.tensors for each in both):
         return False
-    return any(_is_a_position(key) for each in both for key in each.tensors)
+    return any(is_a_position(key) for each in both for key in each.tensors)
 
 
-def _is_a_position(key: str) -> bool:
+def is_a_position(key: str) -> bool:
     return f"/{THROUGH_OPTIMIZER}/" in key or bool(_SLOT.fullmatch(key))
 
 
@@ -73,8 +73,8 @@ def _fit(before: set[str | None], after: set[str | None]) -> bool:
 def _moved(old: Iterable[str], before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
     key_by_label = {label: key for key, label in after.items()}
     partners = {key: key_by_label.get(label, key) for key, label in before.items()}
-    moved = {a: b for a, b in partners.items() if a != b and any(map(_is_a_position, (a, b)))}
+    moved = {a: b for a, b in partners.items() if a != b and any(map(is_a_position, (a, b)))}
     # One whose key is now another variable's needs something else to go by.
-    taken = {*moved.values(), *filter(_is_a_position, before.keys() & after.keys())}
+    taken = {*moved.values(), *filter(is_a_position, before.keys() & after.keys())}
     displaced = (key for key in old if key in taken and after[key] != before.get(key))
     return {key: before.get(key) or keys.path_of(key) for key in displaced} | moved

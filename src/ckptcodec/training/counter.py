@@ -18,15 +18,16 @@ def counters_in(tensors: StoredSet, number: int) -> dict[str, int]:
 
 
 def steps_by(counters: list[dict[str, int]]) -> list[int] | None:
-    """The values of the first counter that goes up through the run."""
+    """The values of the counter that goes up most often through the run, and never down."""
     first, *later = counters
+    rising = []
     for key in counters[-1]:
         if all(key in each for each in later):
             # An optimizer may have no counter until it has taken a step.
             steps = [first.get(key, 0), *(each[key] for each in later)]
             if steps == sorted(steps) and steps[-1] > (steps[0] if later else 0):
-                return steps
-    return None
+                rising.append(steps)
+    return max(rising, key=lambda steps: len(set(steps)), default=None)
 
 
 def _whole_number(tensors: StoredSet, key: str) -> int | None:

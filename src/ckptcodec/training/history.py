@@ -13,7 +13,8 @@ from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Progress, part_of
 from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.errors import CheckpointError, UnavailableError, refusal
-from ckptcodec.object_graph.pairing import moved_keys
+from ckptcodec.object_graph.keys import path_of
+from ckptcodec.object_graph.pairing import is_a_position, moved_keys
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
@@ -124,15 +125,18 @@ class _Log:
         objects, keys = Objects(now), list(now)
         layouts = dict(zip(keys, now.layouts(keys), strict=True))
         weights, variables = roles.weights_of(objects), objects.names
-        names = [k for k in keys if layouts[k].nbytes and self._is_chosen(k, variables.get(k))]
+        chosen = {key for key in keys if self._is_chosen(key, variables.get(key))}
+        if any(map(is_a_position, keys)):  # then a weight may be chosen by a key that it gets later
+            chosen.update(weights)
+        names = [key for key in keys if key in chosen and layouts[key].nbytes]
         moved = moved_keys(self._last, objects) if self._last else {}
         before = self._last.tensors.renamed(moved) if self._last else None
         found = movement.measure(now, before, names, options)
         readings = dict(zip(names, found, strict=True))
         counters = counter.counters_in(now, saved.step)
 
-        if moved:
-            self._rename(moved)
+        if renames := self._displaced_by(now) | moved:
+            self._rename(renames)
         self._last = objects
         self._readings.append(readings)
         self._counters.append(counters)
@@ -158,6 +162,12 @@ class _Log:
             moved_most=sorted(moved, key=moved.__getitem__, reverse=True),
             tensors=tensors,
         )
+
+    def _displaced_by(self, now: StoredSet) -> dict[str, str]:
+        """Names for the variables that went earlier, from positions that are now filled again."""
+        gone = self._layouts.keys() - self._last.tensors if self._last else ()
+        refilled = (key for key in gone if key in now and is_a_position(key))
+        return {key: self._variables.get(key) or path_of(key) for key in refilled}
 
     def _rename(self, moved: dict[str, str]) -> None:
         """A variable goes by the last key that it had."""
