@@ -78,7 +78,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ckptcodec import compat
-    from ckptcodec.metrics.profile import profile
+    from ckptcodec.engine.profile import profile
     from ckptcodec.metrics.records import OperationContext, PipelinePerformanceMetrics
     from ckptcodec.porting.export import ExportReport, export
     from ckptcodec.porting.load_into import LoadReport, load_into
@@ -100,7 +100,7 @@ if TYPE_CHECKING:
 else:
     # These are imported on first use, so that reading a checkpoint does not wait for them.
     _LATER = {
-        "metrics.profile": ["profile"],
+        "engine.profile": ["profile"],
         "metrics.records": ["OperationContext", "PipelinePerformanceMetrics"],
         "porting.export": ["ExportReport", "export"],
         "porting.load_into": ["LoadReport", "load_into"],

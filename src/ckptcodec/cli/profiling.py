@@ -14,7 +14,7 @@ from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 
 if TYPE_CHECKING:
-    from ckptcodec.metrics.profile import Profile
+    from ckptcodec.engine.profile import Profile
     from ckptcodec.metrics.records import PipelinePerformanceMetrics
 
 
@@ -25,7 +25,7 @@ def add_options(command: click.Command) -> click.Command:
     def measured(is_profiled: bool, trace: str | None, **arguments: Any) -> Any:
         if not is_profiled and trace is None:
             return run(**arguments)
-        from ckptcodec.metrics.profile import profile
+        from ckptcodec.engine.profile import profile
 
         output.require_report_path(trace, ".json", ".trace")
         with profile() as found:

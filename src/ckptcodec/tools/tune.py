@@ -11,10 +11,10 @@ from typing import Literal
 from ckptcodec.core import parallel
 from ckptcodec.core.lazy_numpy import np
 from ckptcodec.core.regions import Region
+from ckptcodec.engine.profile import profile
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.metrics.profile import profile
 from ckptcodec.metrics.records import PipelinePerformanceMetrics
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
