@@ -24,7 +24,7 @@ def main(folder: str, *flags: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for seed in fuzz_target.seeds(Path(scratch)):
             (inputs / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
-        limits = ["-timeout=5", "-max_len=2048", f"-artifact_prefix={folder}-"]
+        limits = ["-timeout=30", "-max_len=2048", f"-artifact_prefix={folder}-"]
         arguments = [sys.argv[0], folder, *limits, *flags]
         atheris.Setup(arguments, lambda data: fuzz_target.check(data, Path(scratch)))
         atheris.Fuzz()

@@ -7,12 +7,14 @@ place, or keys and values between separators, which are framed afresh.
 from __future__ import annotations
 
 import gzip
+import importlib.util
 import io
 import struct
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -23,15 +25,14 @@ from ckptcodec.containers import stream, table, table_walk
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import Handle, TableWriter
 from ckptcodec.core.dtypes import BY_NAME
-from ckptcodec.discovery.find import format_of
 from ckptcodec.engine.target import is_utf8
-from ckptcodec.errors import ignore_error
+from ckptcodec.errors import MissingExtraError, ignore_error
 from ckptcodec.formats.bundle import reader as bundle_reader
 from ckptcodec.formats.common import messages, strings
+from ckptcodec.formats.keras import hdf5
 from ckptcodec.formats.v3 import data as v3_data
 from ckptcodec.object_graph import roles
 from ckptcodec.proto.graph_pb2 import NodeDef
-from ckptcodec.storage.paths import resolve
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import SMALL, MemorySource
 from ckptcodec.tensors.floats import rounded
@@ -124,6 +125,34 @@ def _frozen_graph(body: bytes) -> bytes:
     return b"".join(b"\x0a" + varint.encode(len(node)) + node for node in nodes)
 
 
+@cache
+def _sound_hdf5() -> bytes:
+    """Both of Keras's layouts, and a data set of each kind that h5py has to decode."""
+    import h5py
+
+    with h5py.File(content := io.BytesIO(), "w") as file:
+        file.attrs["layer_names"], file.attrs["model_config"] = ["dense"], '{"config": {}}'
+        file.create_group("dense").attrs["weight_names"] = ["dense/kernel:0"]
+        file["dense/dense/kernel:0"], file["layers/a/vars/0"] = np.ones((2, 3), "f"), ["a", "bc"]
+        file.create_dataset("packed", data=np.arange(40), chunks=(8,), compression="gzip")
+    return content.getvalue()
+
+
+def _patched_hdf5(body: bytes) -> bytes:
+    """The smallest HDF5 file is larger than a fuzzer's inputs, so those are changes to one.
+
+    Each change is an offset (u16), a length of up to 8 or else 512, and the byte to fill it with.
+    """
+    if not importlib.util.find_spec("h5py"):
+        return body
+    data = bytearray(_sound_hdf5())
+    for offset, length, byte in struct.iter_unpack("<HBB", body[: len(body) // 4 * 4][:64]):
+        start = offset % len(data)
+        stop = min(len(data), start + (512 if length == 255 else length % 8 + 1))
+        data[start:stop] = bytes([byte]) * (stop - start)
+    return bytes(data)
+
+
 LAYOUTS: dict[str, Callable[[bytes], Files]] = {
     "as it is": lambda body: {"m": body},
     "table": lambda body: {"m": _repaired_table(body)},
@@ -137,6 +166,7 @@ LAYOUTS: dict[str, Callable[[bytes], Files]] = {
     "npy": lambda body: {"m": _npz(body)},
     "npy in Deflate": lambda body: {"m": _npz(body, zipfile.ZIP_DEFLATED)},
     "nodes": lambda body: {"m": _frozen_graph(body)},
+    "changes to HDF5": lambda body: {"m": _patched_hdf5(body)},
 }
 
 
@@ -147,11 +177,11 @@ def check(data: bytes, folder: Path) -> None:
     layout = list(LAYOUTS.values())[data[0] % len(LAYOUTS) if data else 0]
     for name, content in layout(data[1:]).items():
         (folder / name).write_bytes(content)
-    if (format := format_of(resolve(folder / "m"))) and format.name == "keras":
-        return  # its parser is the HDF5 library, and not ours
     with warnings.catch_warnings(), ExitStack() as stack:
         for module in (bundle_reader, v3_data):  # so that even a few strings are streamed
             stack.enter_context(mock.patch.object(module, "SMALL", 0 if len(data) % 2 else SMALL))
+        stack.enter_context(mock.patch.object(hdf5, "TIME_LIMIT", 0.2))
+        stack.enter_context(suppress(MissingExtraError))
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", cc.CheckpointWarning)
         _read_every_way(folder / "m")
@@ -241,7 +271,11 @@ def seeds(folder: Path) -> Iterator[bytes]:
                 files = [Path(file).read_bytes() for file in checkpoint.files]
             for layout, body in _bodies(format, *files):
                 yield bytes([list(LAYOUTS).index(layout)]) + body
-    for layout, body in (*_export_bodies(folder), *_graph_bodies()):
+    for layout, body in (
+        *_export_bodies(folder),
+        *_graph_bodies(),
+        ("changes to HDF5", b"\0\4\0\0"),
+    ):
         yield bytes([list(LAYOUTS).index(layout)]) + body
 
 

@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
+from ckptcodec.containers import stream
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
+from ckptcodec.formats.common.messages import read_extents
+from ckptcodec.formats.v3.contents import Keys
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import FileSource
 from ckptcodec.wire import native
@@ -134,6 +137,19 @@ def write_table(path, entries, compress=False):
             data = value if isinstance(value, bytes) else value.SerializeToString()
             table.add(key, Value.of(data))
         table.finish()
+
+
+def write_unchecked(path, records, format="v3"):
+    """A v3 file or stream of any records, even those that ``write_records`` refuses."""
+    keys = Keys(records[0].meta)
+    data = [record.data for record in records[1:]]
+    names = [b"", *(keys.of(each.name, read_extents(each.slice)) for each in data)]
+    if format == "v3":
+        write_table(path, dict(zip(names, records, strict=True)))
+        return
+    with open(path, "wb") as file:
+        for record in records:
+            stream.write(Sink(file), record.SerializeToString())
 
 
 def extents(*sides):

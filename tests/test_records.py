@@ -6,7 +6,16 @@ import pytest
 
 import ckptcodec as cc
 from tests import samples
-from tests.helpers import GOLDEN, assert_same, contents, data_record, extents, needs_posix, snapshot
+from tests.helpers import (
+    GOLDEN,
+    assert_same,
+    contents,
+    data_record,
+    extents,
+    needs_posix,
+    snapshot,
+    write_unchecked,
+)
 
 CONTENTS = contents([1], [extents(None)])
 DATA = data_record(extents(None), float_val=[1])
@@ -85,7 +94,7 @@ def test_records_out_of_place_write_nothing(path, records, message):
 
 
 def test_a_stream_cut_between_records_is_noticed(path):
-    cc.write_records(path, [CONTENTS], "v3-stream")
+    write_unchecked(path, [CONTENTS], "v3-stream")
     with pytest.raises(cc.CorruptCheckpointError, match="1 of its listed slices"):
         list(cc.iter_records(path))
 
@@ -96,3 +105,21 @@ def test_a_shard_pattern_is_refused_since_records_make_one_file(path):
     with pytest.raises(ValueError, match="one file"):
         cc.write_records(pattern, [CONTENTS, DATA])
     assert snapshot(path.parent) == before
+
+
+@pytest.mark.parametrize("format", ["v3", "v3-stream"])
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([], "no record has it"),
+        ([data_record(extents((0, 2)), float_val=[1])], "needs 2 values"),
+        ([data_record(extents((0, 2)), int_val=[1, 2])], "in `float_val`"),
+        ([data_record(extents((0, 1)), float_val=[1])], "not in the table of contents"),
+        ([data_record(extents(None), float_val=[1, 2])] * 2, "comes twice"),
+    ],
+)
+def test_records_that_do_not_match_their_contents_are_refused(path, format, data, message):
+    cc.save(path, {"old": 1}, format)
+    with pytest.raises(ValueError, match=message):
+        cc.write_records(path, [contents([2], [extents(None)]), *data])
+    assert list(cc.load(path)) == ["old"]

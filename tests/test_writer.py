@@ -18,7 +18,9 @@ from tests.helpers import (
     files_of,
     peak_memory,
     snapshot,
+    write_slices,
     write_typed,
+    write_unchecked,
 )
 from tests.samples import GRID
 
@@ -198,6 +200,44 @@ def test_threads_can_share_a_writer(path):
 @pytest.mark.parametrize("shape", [[2**35], [2**30, 2**30]])
 def test_copying_does_not_trust_a_claimed_shape(path, format, shape):
     whole = extents(*[None] * len(shape))
-    cc.write_records(path, [contents(shape, [whole]), data_record(whole, float_val=[1])])
+    write_unchecked(path, [contents(shape, [whole]), data_record(whole, float_val=[1])])
     with cc.open(path) as source, pytest.raises(cc.CorruptCheckpointError, match="4 are stored"):
         cc.save(f"{path}-copy", source, format)
+
+
+@pytest.mark.parametrize("name", ["variant", "qint8", "quint8", "qint16", "quint16", "qint32"])
+@pytest.mark.parametrize("count", [1, 20])  # many are read and written as a batch
+def test_a_type_that_numpy_lacks_survives_load_and_save(path, name, count):
+    values = np.array([b"\x0a\x01x"], object) if name == "variant" else np.uint8([1, 2])
+    with cc.Writer(path, "bundle") as writer:
+        for number in range(count):
+            writer.add(f"typed{number}", values, name)
+            writer.add(f"plain{number}", values, "string" if name == "variant" else name[1:])
+    before = files_of(path)
+    cc.save(path, cc.load(path))
+    assert files_of(path) == before
+
+
+@pytest.mark.parametrize("format", ["safetensors", "npz"])
+def test_quantized_values_are_plain_integers_in_other_formats(path, tmp_path, format):
+    with cc.Writer(path) as writer:
+        writer.add("q", np.int8([1, -2]), "qint8")
+    with cc.open(cc.save(tmp_path / "out", cc.load(path), format)) as checkpoint:
+        assert checkpoint.info("q").dtype == "int8"
+        assert checkpoint["q"].tolist() == [1, -2]
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float16", 1), ("uint32", 1), ("float32", 2)])
+def test_slices_that_tensorflow_cannot_join_in_a_bundle_are_joined(path, dtype, count):
+    whole = np.arange(8).reshape(2, 4).astype(dtype)
+    columns = [("w", whole, np.s_[:, first : first + 2]) for first in (0, 2)]
+    with cc.open(write_slices(path, columns, "bundle")) as checkpoint:
+        assert len(checkpoint.info("w").slices) == count
+        assert_same(checkpoint["w"], whole)
+
+
+@pytest.mark.parametrize("name", ["../up", "/abs", "a/../../b", "..\\up", "C:/x", "\\\\host\\x"])
+def test_an_npz_member_cannot_lead_out_of_the_archive(tmp_path, name):
+    with pytest.raises(cc.UnsupportedError, match="out of the archive"):
+        cc.save(tmp_path / "m.npz", {name: 1})
+    assert list(cc.load(cc.save(tmp_path / "m.npz", {"a..b/..c": 1}))) == ["a..b/..c"]

@@ -127,7 +127,7 @@ class Checkpoint(Mapping[str, Array]):
         return notebook.table(self._tensors)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._tensors.first_file.address(), *self._options)
+        return type(self), (self._tensors.reopening_path.address(), *self._options)
 
     def __tensor_set__(self) -> StoredSet:
         """Internal: how the tools and the writers take the tensors without reading them."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import cast
 
-from ckptcodec.engine import saving
+from ckptcodec.engine import guard, saving
+from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.opening import files_with_records
 from ckptcodec.engine.target import choose_format, choose_target
 from ckptcodec.errors import InvalidArgumentError
@@ -36,24 +37,27 @@ def write_records(
     format: str | None = None,
     *,
     storage_options: StorageOptions = None,
+    overwrite: Overwrite = None,
 ) -> None:
     """Write a table of contents and then data records, as they are, to a path or a binary file.
 
-    ``format`` is "v3" or "v3-stream"; by default the suffix decides, and else "v3". A path is
-    written atomically. The records are not checked against the contents.
+    Records that do not match the table of contents are refused. A path is written atomically.
+    ``format`` is "v3" or "v3-stream", and it and ``overwrite`` have the defaults of ``save``.
     """
     if not is_path(target):
-        messages.write(Sink(cast(Writable, target)), records, choose_format("", format)[0])
+        writer = messages.require_records(choose_format("", format)[0])
+        messages.write(Sink(cast(Writable, target)), messages.Records(records), writer)
         return
-    path = resolve(target, storage_options)
-    messages.require_records(choose_format(path.name, format)[0])
-    chosen = choose_target(path, format)
+
+    chosen = choose_target(resolve(target, storage_options), format, overwrite=overwrite)
+    writer, checked = messages.require_records(chosen.format), messages.Records(records)
     if chosen.shards > 1:
         raise InvalidArgumentError(f"records go into one file, not shards; name it {chosen.path}")
+    guard.require_set_kept_whole(chosen.path, chosen.format, checked.regions)
     with (
         hooks.operation("write", path=str(chosen.path)),
         saving.transaction(chosen) as transaction,
         transaction.create(chosen.path.key) as sink,
     ):
-        messages.write(sink, records, chosen.format, chosen.compression, chosen.scratch_folder)
+        messages.write(sink, checked, writer, chosen.compression, chosen.scratch_folder)
     saving.warn_if_shadowed(chosen)

@@ -11,6 +11,7 @@ from typing import Self
 
 from ckptcodec.core.regions import Region, Shape
 from ckptcodec.engine import saving
+from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.target import choose_target, expand_shard, require_can_hold
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.storage.address import StorageOptions
@@ -30,42 +31,53 @@ def save(
     durable: bool = True,
     *,
     storage_options: StorageOptions = None,
+    overwrite: Overwrite = None,
 ) -> str:
     """Write ``tensors`` atomically, and return the path that opens them.
 
-    ``format`` is "v3", "v3-stream", "bundle", "safetensors" or "npz"; by default the suffix
-    decides, and else "v3". ``compression`` is "snappy" for a table or "gzip" for a stream.
-    ``durable=False`` leaves out the fsync calls. An open ``Checkpoint`` is copied a piece at a
-    time, and keeps its dtypes.
+    ``format`` is "v3", "v3-stream", "bundle", "safetensors" or "npz". By default the suffix
+    decides, then the format of the checkpoint that is being replaced, and else it is "v3".
+    ``compression`` is "snappy" for a table or "gzip" for a stream. ``shards`` is the number of
+    files to spread the values over. ``durable=False`` leaves out the fsync calls.
+
+    By default, only a checkpoint in a format that we write is replaced. ``overwrite=True``
+    replaces any file, and ``overwrite=False`` none.
     """
     path = resolve(path, storage_options)
-    choose = partial(choose_target, format=format, compression=compression, durable=durable)
-    if not _may_have_dask_arrays(tensors):
+    choose = partial(
+        choose_target, format=format, compression=compression, durable=durable, overwrite=overwrite
+    )
+    if not _has_dask_arrays(tensors):
         given = as_tensor_set(tensors)
-        target = choose(expand_shard(path, given), shards=shards).with_metadata(given.metadata)
+        target = choose(expand_shard(path, given), shards=shards)
+        target.require_source_kept(given.all_files, losses=())
+        is_stored = given.is_stored
+        target = target.with_metadata(given.metadata) if is_stored else target.with_old_metadata()
         with given.reading():
             return saving.save(target, given)
 
     from ckptcodec.engine import dask_arrays
 
-    target = choose(path, shards=shards)
-    lazy = dask_arrays.lazy_among(tensors) if target.writer.has_slices else {}
+    target = choose(path, shards=shards).with_old_metadata()
+    lazy = dask_arrays.lazy_among(tensors, target.writer) if target.writer.has_slices else {}
     given = as_tensor_set(dict(tensors.items()) | lazy)
     if lazy and target.shards == 1:
         target = choose(path, shards=dask_arrays.shard_count(saving.plan(target, given)))
     return saving.save(target, given, dask_arrays.on_workers if lazy else None)
 
 
-def _may_have_dask_arrays(tensors: object) -> bool:
-    is_of_values = hasattr(tensors, "items") and not hasattr(tensors, "__tensor_set__")
-    return is_of_values and "dask.array" in sys.modules
+def _has_dask_arrays(tensors: Mapping[str, object]) -> bool:
+    array_type = getattr(sys.modules.get("dask.array"), "Array", None)
+    is_of_values = hasattr(tensors, "values") and not hasattr(tensors, "__tensor_set__")
+    return bool(array_type and is_of_values and array_type in map(type, tensors.values()))
 
 
 class Writer:
     """Takes tensors and slices in any order, and writes them as ``save`` would when closed.
 
-    Each is copied at once to a nameless file beside the target, so the caller may reuse its
-    array. Leaving a ``with`` block by an exception writes nothing. Threads may share a writer.
+    The arguments are those of ``save``. Each tensor is copied at once to a nameless file beside
+    the target, so the caller may reuse its array. Leaving a ``with`` block by an exception writes
+    nothing. Threads may share a writer.
     """
 
     def __init__(
@@ -77,11 +89,17 @@ class Writer:
         durable: bool = True,
         *,
         storage_options: StorageOptions = None,
+        overwrite: Overwrite = None,
     ) -> None:
         path = resolve(path, storage_options).absolute()
         self._target = choose_target(
-            path, format, compression=compression, shards=shards, durable=durable
-        )
+            path,
+            format,
+            compression=compression,
+            shards=shards,
+            durable=durable,
+            overwrite=overwrite,
+        ).with_old_metadata()
         self._spool: Spool | None = Spool(self._target.scratch_folder)
         self._tensors: dict[str, PendingTensor] = {}
         self._written: str | None = None
@@ -123,6 +141,7 @@ class Writer:
                 self._open_spool()
                 try:
                     tensors = {name: pending.finish() for name, pending in self._tensors.items()}
+                    self._target.require_replaceable()  # a file may have come there meanwhile
                     self._written = saving.save(self._target, tensors)
                 finally:
                     self.abort()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from tests.helpers import GOLDEN, contents, data_record, extents
+from tests.helpers import GOLDEN, contents, data_record, extents, write_unchecked
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_an_index_without_its_data_is_listed_with_a_warning(command, path):
 
 
 def test_a_gap_is_listed_with_a_warning(command, path):
-    cc.write_records(path, [contents([5], [extents((0, 1))]), data_record(extents((0, 1)))])
+    write_unchecked(path, [contents([5], [extents((0, 1))]), data_record(extents((0, 1)))])
     result = command(path)
     assert result.status == 0
     assert "gap at [1:5]" in result.err

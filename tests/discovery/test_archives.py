@@ -3,12 +3,14 @@
 import bz2
 import re
 import shutil
+import tarfile
+import zipfile
 
 import numpy as np
 import pytest
 
 import ckptcodec as cc
-from tests.helpers import assert_same, cut
+from tests.helpers import assert_same, cut, flip, kinds
 
 TENSORS = {"w": np.arange(1000.0)}
 
@@ -70,7 +72,7 @@ def test_bzip2_of_something_else_is_called_that(path):
 def test_salvage_does_not_replace_it(pack):
     archive = pack("zip", "m")
     with pytest.raises(ValueError, match="never changed"):
-        cc.salvage(archive, archive)
+        cc.salvage(archive, archive, overwrite=True)
 
 
 def test_a_state_file_at_the_top_decides_as_in_a_folder(pack, tmp_path):
@@ -78,3 +80,28 @@ def test_a_state_file_at_the_top_decides_as_in_a_folder(pack, tmp_path):
     (tmp_path / "in" / "checkpoint").write_text('model_checkpoint_path: "m-2"')
     with cc.open(pack("zip", "m-1", "m-2", "export/m")) as checkpoint:
         assert checkpoint.files[0].endswith("!/m-2")
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_zip_members_checksum_vouches_for_a_format_that_has_none(tmp_path, command, compression):
+    values = np.random.default_rng(0).integers(0, 256, 300_000, np.uint8)
+    inner = cc.save(tmp_path / "m.safetensors", {"a": values, "b": values[::-1]})
+    with zipfile.ZipFile(archive := tmp_path / "m.zip", "w", compression) as file:
+        file.write(inner, "m.safetensors")
+    assert "no checksums" not in command("verify", archive).out
+    flip(archive, archive.read_bytes().index(values[100_000:100_016].tobytes()))
+    assert kinds(cc.verify(archive)) == {"checksum"}
+    with cc.open(archive) as checkpoint, pytest.raises(cc.CorruptCheckpointError, match="checksum"):
+        checkpoint.read("a", np.s_[:1])
+    assert list(cc.load(archive, verify=False)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("kept", [0, 128, 512, 600])
+def test_a_tar_archive_without_its_end_is_truncated(tmp_path, kept):
+    inner = cc.save(tmp_path / "m.safetensors", {"w": np.ones(100)})
+    with tarfile.open(archive := tmp_path / "m.tar", "w", format=tarfile.USTAR_FORMAT) as file:
+        file.add(inner, "m.safetensors")
+        file.add(__file__, "notes.txt")
+    with tarfile.open(archive) as file:
+        cut(archive, file.getmember("notes.txt").offset + kept)
+    assert kinds(cc.verify(archive)) == {"truncated"}

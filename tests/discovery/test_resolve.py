@@ -101,12 +101,29 @@ def test_a_stale_path_into_a_subfolder(tmp_path):
         assert opened(tmp_path) == "m"
 
 
-def test_an_absolute_path_that_exists_is_followed_but_a_local_copy_is_mentioned(run, tmp_path):
+def test_a_copied_folder_is_read_from_the_copy(run, tmp_path):
     state(run, f'model_checkpoint_path: "{run}/model.ckpt-9"')
     assert opened(run) == "model.ckpt-9"
     copy = shutil.copytree(run, tmp_path / "copy")
-    with pytest.warns(cc.CheckpointWarning, match="beside it"), cc.open(copy) as checkpoint:
-        assert checkpoint.files[0] == f"{run}/model.ckpt-9.index"
+    with pytest.warns(cc.CheckpointWarning, match="another folder"), cc.open(copy) as checkpoint:
+        assert checkpoint.files[0] == str(copy / "model.ckpt-9.index")
+    with pytest.warns(cc.CheckpointWarning, match="another folder"):
+        assert cc.compat.latest_checkpoint(copy) == f"{run}/model.ckpt-9"
+
+
+def test_a_copy_that_lacks_the_latest_checkpoint_is_not_read_from_the_original(run, tmp_path):
+    state(run, f'model_checkpoint_path: "{run}/model.ckpt-9"')
+    copy = shutil.copytree(run, tmp_path / "copy")
+    (copy / "model.ckpt-9.index").unlink()
+    with pytest.raises(cc.CheckpointNotFoundError, match=r"lacks model\.ckpt-9"):
+        cc.load(copy)
+    assert not cc.verify(copy).ok
+
+
+def test_a_state_file_that_only_points_elsewhere_is_followed(run, tmp_path):
+    (pointer := tmp_path / "pointer").mkdir()
+    state(pointer, f'model_checkpoint_path: "{run}/model.ckpt-9"')
+    assert opened(pointer) == "model.ckpt-9"
 
 
 def test_a_state_file_with_a_shard_pattern(run):

@@ -49,7 +49,9 @@ def pair(tmp_path):
 def results(pair, folder, format, **where):
     folder.mkdir()
     with pytest.warns(cc.CheckpointWarning, match="overflow"):
-        report = cc.convert(pair[0], folder / "m", format, cast="float16", shards=3, **where)
+        report = cc.convert(
+            pair[0], folder / "m", format, cast="float16", shards=3, allow_overflow=True, **where
+        )
     tools = cc.verify(pair[1], **where), cc.stats(pair[0], **where), cc.diff(*pair, **where)
     return *tools, report.overflows, snapshot(folder)
 
@@ -125,7 +127,8 @@ def test_the_commands_take_a_scheduler(client, pair, command):
 def test_to_dask_is_lazy_and_chunked_along_the_stored_slices(client, path, format):
     with cc.open(write_slices(path, samples.SLICES, format, shards=2)) as checkpoint:
         grid, words = checkpoint.to_dask("grid"), checkpoint.to_dask("words")
-    assert (grid.chunks, words.chunks) == (((2, 4), (3, 5)), ((2, 3),))
+    assert grid.chunks == ((2, 4), (3, 5))
+    assert words.chunks == (((5,),) if format == "bundle" else ((2, 3),))  # a bundle joins strings
     assert_same(grid[1:, ::-2].compute(), samples.GRID[1:, ::-2])
     assert_same(words.compute(), samples.WORDS)
 

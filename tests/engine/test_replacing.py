@@ -45,8 +45,8 @@ def test_saving_a_set_over_the_shard_that_opened_it_replaces_the_set(path):
 def test_a_bundles_file_stands_for_the_bundle(path, suffix):
     cc.save(path, {"w": 1}, "bundle")
     with pytest.raises(ValueError, match='pass format="bundle"'):
-        cc.save(f"{path}{suffix}", {"w": 2})
-    assert cc.save(f"{path}{suffix}", {"w": 3}, "bundle") == str(path)
+        cc.save(f"{path}{suffix}", {"w": 2}, "v3")
+    assert cc.save(f"{path}{suffix}", {"w": 3}) == str(path)
     assert cc.load(path)["w"] == 3
 
 
@@ -70,5 +70,38 @@ def test_a_bundle_named_like_a_training_folder(path):
 def test_v3_beside_a_bundle_warns_that_tensorflow_will_not_see_it(path):
     cc.save(path, {"w": 1}, "bundle")
     with pytest.warns(cc.CheckpointWarning, match="TensorFlow"):
-        cc.save(path, {"w": 2})
+        cc.save(path, {"w": 2}, "v3")
     assert cc.load(f"{path}.index")["w"] == 1
+    with pytest.raises(ValueError, match="say which to replace"):
+        cc.save(path, {"w": 3})
+
+
+@pytest.mark.parametrize("format", ["v3", "v3-stream", "bundle", "safetensors", "npz"])
+def test_saving_over_a_checkpoint_keeps_its_format(path, format):
+    cc.save(path, {"w": 1}, format)
+    for save in (cc.save, lambda path, tensors: cc.convert(tensors, path).path):
+        with cc.open(save(path, {"w": 2})) as checkpoint:
+            assert checkpoint.format == format
+            assert sorted(map(str, path.parent.iterdir())) == sorted(checkpoint.files)
+
+
+def test_a_stream_stays_in_gzip(path):
+    cc.save(path, {"w": 1}, "v3-stream", "gzip")
+    cc.save(path, cc.load(path))
+    assert path.read_bytes().startswith(b"\x1f\x8b")
+
+
+def test_safetensors_keeps_its_metadata_through_load_and_save(tmp_path):
+    from safetensors import safe_open
+
+    path = cc.convert({"w": 1}, tmp_path / "m.safetensors", metadata={"format": "pt"}).path
+    cc.save(path, cc.load(path))
+    with safe_open(path, "numpy") as file:
+        assert file.metadata() == {"format": "pt"}
+
+
+def test_what_was_loaded_by_one_shards_name_replaces_the_set(path):
+    cc.save(path, samples.JOINED, shards=2)
+    shard = f"{path}-00000-of-00002"
+    cc.save(shard, cc.load(shard) | {"new": 1})
+    assert sorted(cc.load(path)) == sorted([*samples.JOINED, "new"])

@@ -36,7 +36,7 @@ def path(request, tmp_path):
 def tensors(path):
     dtypes = [d for d in PLAIN if path.suffix == ".npz" or d != "complex128"]
     found = arrays(samples.of_each(dtypes)) | {"large": samples.noise("float32", (700, 1000))}
-    del found["nul\0inside"]
+    del found["nul\0inside"], found["/leading"]
     return found
 
 
@@ -203,7 +203,7 @@ def test_names_that_numpy_would_confuse_cannot_share_an_npz(tmp_path):
 @pytest.mark.parametrize("other", ["v3-stream", "safetensors", "npz"])
 def test_shards_of_different_formats_are_not_one_set(tmp_path, other):
     cc.save(tmp_path / "m-00000-of-00002", {"a": 1}, "v3")
-    cc.save(tmp_path / "m-00001-of-00002", {"b": 2}, other)
+    Path(cc.save(tmp_path / "other", {"b": 2}, other)).rename(tmp_path / "m-00001-of-00002")
     with pytest.raises(cc.CorruptCheckpointError, match="not shards of one checkpoint"):
         cc.load(tmp_path / "m")
     assert kinds(cc.verify(tmp_path / "m")) == {"mismatched"}

@@ -99,3 +99,22 @@ def test_it_is_not_written_over_by_mistake(tmp_path):
         cc.save(save_frozen_graph(tmp_path / "saved_model.pb", {}), {"w": 1})
     with pytest.raises(ValueError, match="would be lost"):
         cc.convert(path := save_frozen_graph(tmp_path / "m.pb", {"w": np.ones(1)}), path)
+
+
+LARGE = np.arange(1 << 20, dtype=np.int32)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        ("int32", {"tensor_content": LARGE.tobytes()}),
+        ("float32", {"float_val": LARGE}),
+        ("int32", {"int_val": LARGE}),
+    ],
+    ids=["content", "floats", "varints"],
+)
+def test_opening_holds_no_large_constant(path, dtype, values):
+    path.write_bytes(graph(constant("w", dtype, LARGE.shape, **values)))
+    cc.open(path).close()  # for its imports
+    assert peak_memory(lambda: cc.open(path).close()) < LARGE.nbytes // 4
+    assert_same(cc.load(path)["w"], LARGE.astype(dtype))

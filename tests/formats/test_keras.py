@@ -1,5 +1,7 @@
 import json
+import signal
 import sys
+import threading
 import zipfile
 
 import ml_dtypes
@@ -7,8 +9,9 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
+from ckptcodec.formats.keras import hdf5
 from tests.formats import read_only
-from tests.helpers import SAMPLES, assert_same, cut, kinds
+from tests.helpers import SAMPLES, assert_same, cut, flip, kinds, needs_posix
 
 h5py = read_only.h5py()
 GRID = np.arange(3000 * 200, dtype=np.float32).reshape(3000, 200)
@@ -138,7 +141,8 @@ def test_damage_to_one_group_or_to_the_names_costs_no_more(path, tmp_path, comma
         file["a/vars"].attrs["name"] = "dense"
     content = path.read_bytes()
     path.write_bytes(content.replace(b"GCOL", b"xxxx"))  # the heap of strings
-    assert cc.verify(path).ok
+    assert kinds(report := cc.verify(path)) == {"malformed"}
+    assert report.intact == list(cc.load(path)) == ["a/vars/0", "b/vars/0"]
     assert "names are not shown" in command("ls", path).err
 
     path.write_bytes(b"xxxx".join(content.rsplit(b"SNOD", 1)))  # a group's list
@@ -161,3 +165,83 @@ def test_what_is_not_installed_is_no_damage(path, command, monkeypatch):
 def test_a_script_can_load_each_name_that_it_lists(path):
     read_only.save_keras(path, {"w:0": 2.0})
     assert cc.compat.load_variable(path, cc.compat.list_variables(path)[0][0]) == 2
+
+
+@pytest.mark.parametrize("member", ["model.weights.h5", "config.json"])
+def test_a_flipped_bit_in_an_archive_is_found(path, tmp_path, member):
+    values = np.arange(99.0)
+    weights = read_only.save_keras(tmp_path / "w", {"layers/dense/vars/0": values})
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("config.json", '{"name": "original"}')
+        archive.write(weights, "model.weights.h5")
+    sought = b"original" if member == "config.json" else values[50:].tobytes()
+    flip(path, path.read_bytes().index(sought))
+    (problem,) = cc.verify(path).problems
+    assert problem.kind == "checksum"
+    assert member in problem.message
+    if member != "config.json":
+        with pytest.raises(cc.CorruptCheckpointError, match="checksum"):
+            cc.load(path)
+
+
+def test_a_name_that_is_listed_twice_is_damage(path):
+    read_only.save_keras(path, {"vars/w0": np.ones(2), "vars/w1": np.zeros(3)})
+    path.write_bytes(path.read_bytes().replace(b"w1\0", b"w0\0"))
+    assert cc.verify(path).lost == ["vars/w0"]
+    with pytest.raises(cc.CorruptCheckpointError, match="two objects"):
+        cc.load(path)
+
+
+def test_a_weight_that_its_layer_lists_has_to_be_there(path):
+    read_only.save_keras(path, {"dense/dense/kernel:0": np.ones(2)})
+    with h5py.File(path, "a") as file:
+        file["dense"].attrs["weight_names"] = ["dense/kernel:0", "dense/bias:0"]
+    assert cc.verify(path).lost == ["dense/dense/bias:0"]
+
+
+@pytest.fixture
+def hanging(path):
+    """A zeroed sector in the heap of strings sends the HDF5 library into an endless loop."""
+    with h5py.File(path, "w") as file:
+        file.attrs["layer_names"], file.attrs["model_config"] = ["dense"], "x" * 2000
+        file.create_group("dense").attrs["weight_names"] = ["dense/kernel:0"]
+        file["dense/dense/kernel:0"] = np.ones(3)
+    content = bytearray(path.read_bytes())
+    at = content.index(b"GCOL") + 16
+    content[at : at + 512] = bytes(512)
+    path.write_bytes(content)
+    return path
+
+
+def test_a_file_that_hangs_the_library_is_damaged_and_its_values_are_read(hanging, monkeypatch):
+    monkeypatch.setattr(hdf5, "TIME_LIMIT", 0.3)
+    report = cc.verify(hanging)
+    assert not report.ok
+    assert report.intact == ["dense/dense/kernel:0"]
+
+
+@needs_posix("SIGINT for another thread")
+def test_ctrl_c_ends_a_wait_for_the_library(hanging, monkeypatch):
+    monkeypatch.setattr(hdf5, "TIME_LIMIT", 60)
+    main = threading.main_thread().ident
+    (timer := threading.Timer(1, signal.pthread_kill, (main, signal.SIGINT))).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            cc.open(hanging)
+    finally:
+        timer.cancel()
+
+
+@pytest.mark.filterwarnings("ignore:.*will be a checkpoint")
+def test_sharded_weights_are_one_checkpoint(tmp_path):
+    where = {f"/layers/{name}/vars": [f"m_{n:05}.weights.h5"] for n, name in enumerate("ab")}
+    for group, (file,) in where.items():
+        read_only.save_keras(tmp_path / file, {f"{group}/0": np.ones(2)})
+    (index := tmp_path / "m.weights.json").write_text(json.dumps({"weight_map": where}))
+    assert list(cc.load(tmp_path)) == list(cc.load(index)) == ["layers/a/vars/0", "layers/b/vars/0"]
+    assert cc.verify(tmp_path).ok
+    with pytest.raises(ValueError, match="left broken"):
+        cc.save(tmp_path / "m_00000.weights.h5", {"w": 1}, overwrite=True)
+    (tmp_path / "m_00001.weights.h5").unlink()
+    (problem,) = cc.verify(tmp_path).problems
+    assert (problem.kind, problem.file) == ("missing", str(tmp_path / "m_00001.weights.h5"))

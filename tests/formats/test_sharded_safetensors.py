@@ -103,3 +103,38 @@ def test_a_cut_index_says_so(folder):
     cut(folder / INDEX, -20)
     with pytest.raises(cc.CorruptCheckpointError, match="not valid JSON"):
         cc.open(folder / INDEX)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_shards_without_an_index_are_one_set_by_their_names(tmp_path, first):
+    files = [tmp_path / f"m-{first + n:05}-of-00003.safetensors" for n in range(3)]
+    for name, file in zip("abc", files, strict=True):
+        cc.save(file, {name: 1})
+    with cc.open(tmp_path) as checkpoint:
+        assert list(pickle.loads(pickle.dumps(checkpoint))) == ["a", "b", "c"]
+    for file in files[1:]:
+        file.unlink()
+    for path in (tmp_path, tmp_path / "*.safetensors"):
+        with pytest.raises(cc.CheckpointNotFoundError, match="missing 2 of 3 shards"):
+            cc.load(path)
+        assert kinds(cc.verify(path)) == {"missing"}
+    assert list(cc.load(files[0])) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("code", "size"), [("F8_E8M0", 4), ("F4", 2), ("F6_E2M3", 3), ("F6_E3M2", 3)]
+)
+def test_the_newer_types_are_no_damage(path, code, size):
+    def write(size):
+        text = json.dumps({"a": {"dtype": code, "shape": [4], "data_offsets": [0, size]}}).encode()
+        path.write_bytes(len(text).to_bytes(8, "little") + text + bytes([128] * size))
+
+    write(size + 1)
+    assert not cc.verify(path).ok
+    write(size)
+    assert cc.verify(path).intact == ["a"]
+    if code == "F8_E8M0":
+        assert cc.load(path)["a"].astype(float).tolist() == [2] * 4
+    else:
+        with pytest.raises(cc.UnsupportedError, match="cannot read"):
+            cc.load(path)

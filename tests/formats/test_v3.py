@@ -1,3 +1,4 @@
+import os
 import struct
 
 import numpy as np
@@ -25,6 +26,7 @@ from tests.helpers import (
     extents,
     peak_memory,
     write_table,
+    write_unchecked,
 )
 
 NUMBERS = [dtype for dtype in samples.BUNDLE_DTYPES if dtype != "string"]
@@ -34,7 +36,7 @@ WHOLE = extents(None)
 @pytest.fixture(params=["v3", "v3-stream"])
 def write(request, path):
     def write(*records):
-        cc.write_records(path, records, request.param)
+        write_unchecked(path, records, request.param)
         return path
 
     return write
@@ -242,6 +244,26 @@ def test_a_missing_shard_is_named(path, suffix):
 
 def test_shards_that_disagree_on_a_tensor(path):
     for number, value in enumerate(([1.0], np.int64([1]))):
-        cc.save(f"{path}-{number:05}-of-00002", {"w": value})
+        os.rename(cc.save(path, {"w": value}), f"{path}-{number:05}-of-00002")
     with pytest.raises(cc.CorruptCheckpointError, match=r"float64 \[1\], and here as int64 \[1\]"):
         cc.open(path)
+
+
+@pytest.mark.parametrize("slot", ["w/art_0/Adagrad", "w/t_0/Adam_1", "w/dnn/w/part_0/Ftrl"])
+def test_the_slot_of_one_part_of_a_variable_is_sound(path, tmp_path, slot):
+    halves = [extents((0, 2)), extents((2, 2))]
+    listed = contents([4], halves)
+    records = [data_record(half, float_val=[1, 2]) for half in halves]
+    for name in (slot, "w/other"):
+        listed.meta.tensor.add().CopyFrom(contents([4], halves[1:]).meta.tensor[0])
+        records.append(data_record(halves[1], float_val=[3, 4]))
+        listed.meta.tensor[-1].name = records[-1].data.name = name
+    cc.write_records(path, [listed, *records])
+    assert cc.verify(path).lost == ["w/other"]
+    with cc.open(path) as checkpoint:
+        assert checkpoint[slot].tolist() == [0, 0, 3, 4]
+        assert checkpoint.read(slot, np.s_[1:3], copy=False).tolist() == [0, 3]
+    copied = cc.convert(path, tmp_path / "copy", exclude="w/other")
+    assert cc.load(copied.path)[slot].tolist() == [0, 0, 3, 4]
+    stripped = cc.convert(copied.path, tmp_path / "stripped", strip_optimizer=True)
+    assert list(stripped.written) == ["w"]

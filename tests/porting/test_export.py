@@ -219,7 +219,7 @@ def test_from_a_url(publish, web, out, name):
     assert "vocab.txt" in cc.export(f"{web.url}/{name}", out).files
 
 
-def test_an_old_folder_is_replaced_only_by_force_and_by_a_whole_one(publish, tmp_path, out):
+def test_an_old_folder_is_written_to_only_by_force_and_with_a_whole_export(publish, tmp_path, out):
     source = publish("bert")
     out.mkdir()
     (out / "stale.bin").write_text("old")
@@ -234,36 +234,49 @@ def test_an_old_folder_is_replaced_only_by_force_and_by_a_whole_one(publish, tmp
 
     flip(data, -1)
     report = cc.export(source, f"{out}/", overwrite=True)
-    assert sorted(os.listdir(out)) == report.files
+    assert sorted(os.listdir(out)) == sorted([*report.files, "stale.bin"])
     assert sorted(os.listdir(tmp_path)) == ["out", "source"]
 
 
-def test_the_old_folder_comes_back_if_the_last_rename_fails(publish, tmp_path, out, monkeypatch):
+def test_the_old_files_come_back_if_the_last_rename_fails(publish, tmp_path, out, monkeypatch):
     cc.export(source := publish("bert"), out)
-    before, rename = snapshot(tmp_path), os.rename
+    before, replace = snapshot(tmp_path), os.replace
 
     def failing(old, new):
-        if new == str(out) and not old.endswith(".old"):
+        if new == str(out / "vocab.txt"):
             raise KeyboardInterrupt
-        rename(old, new)
+        replace(old, new)
 
-    monkeypatch.setattr(os, "rename", failing)
+    monkeypatch.setattr(os, "replace", failing)
     with pytest.raises(KeyboardInterrupt):
         cc.export(source, out, config={"n": 1}, overwrite=True)
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", ["source", "other", ".", "here", "project", "file", "absent/out"])
-def test_force_never_costs_the_source_or_a_tree_of_folders(publish, tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("name", ["source", "."])
+def test_force_replaces_only_the_files_of_an_export(publish, tmp_path, name):
     source = publish("bert")
-    (tmp_path / "project" / "notes").mkdir(parents=True)
-    (tmp_path / "here").mkdir()
-    shutil.copytree(source, tmp_path / "other")
-    (tmp_path / "file").touch()
-    monkeypatch.chdir(tmp_path / "here")
+    (tmp_path / name / "model.safetensors").write_text("old")
     before = snapshot(tmp_path)
-    with pytest.raises(cc.CheckpointError, match=r"never replaced|not a folder|create it first"):
-        cc.export(source, tmp_path / name, overwrite=True)
+    report = cc.export(source, tmp_path / name, overwrite=True)
+    after = snapshot(tmp_path)
+    written = {os.path.normpath(os.path.join(name, file)) for file in report.files}
+    assert after.keys() == before.keys() | written
+    assert {file for file in before if before[file] != after[file]} <= written
+    assert cc.verify(tmp_path / name / "model.safetensors").ok
+
+
+@pytest.mark.parametrize("name", ["file", "absent/out", "rival", "source"])
+def test_what_force_does_not_allow(publish, tmp_path, name):
+    source = publish("bert")
+    (tmp_path / "file").touch()
+    (tmp_path / "rival").mkdir()
+    (tmp_path / "rival" / "tokenizer.json").write_text("{}")
+    own = cc.convert(source, source / "model.safetensors").path
+    before = snapshot(tmp_path)
+    reasons = "not a folder|create it first|another tokenizer|this is the source"
+    with pytest.raises(cc.CheckpointError, match=reasons):
+        cc.export(own, tmp_path / name, overwrite=True)
     assert snapshot(tmp_path) == before
 
 

@@ -217,7 +217,13 @@ def test_rules_come_after_filters_and_renames_and_before_the_cast(source, path):
     ]
     with pytest.warns(cc.CheckpointWarning, match="24 in 'a'"):
         report = cc.convert(
-            source, path, include="a", rename=("^", "net/"), rules=rules, cast="float16"
+            source,
+            path,
+            include="a",
+            rename=("^", "net/"),
+            rules=rules,
+            cast="float16",
+            allow_overflow=True,
         )
     assert report.written == {"a": "x"}
     assert report.changes == [

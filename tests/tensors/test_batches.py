@@ -159,7 +159,9 @@ def test_averages_and_casts_give_what_they_would_one_by_one(tmp_path, one_by_one
     sources = [mixed("bundle") | floats(seed) for seed in range(2)]
     for name, job in {
         "mean": lambda out: cc.average(sources, out, [1, 3], format="bundle"),
-        "cast": lambda out: cc.convert(sources[0], out, "bundle", cast="bfloat16").path,
+        "cast": lambda out: (
+            cc.convert(sources[0], out, "bundle", cast="bfloat16", allow_overflow=True).path
+        ),
     }.items():
         wanted = contents(one_by_one(lambda job=job: job(tmp_path / "wanted")))
         assert contents(job(tmp_path / name)) == wanted
@@ -169,7 +171,8 @@ def test_overflows_and_nans_in_a_batch_are_traced_to_their_tensors(tmp_path):
     tensors = floats()
     tensors["t007"][:2], tensors["t020"][0] = 1e6, np.nan
     with pytest.warns(cc.CheckpointWarning, match="2 in 't007'"):
-        assert cc.convert(tensors, tmp_path / "a", cast="float16").overflows == {"t007": 2}
+        report = cc.convert(tensors, tmp_path / "a", cast="float16", allow_overflow=True)
+    assert report.overflows == {"t007": 2}
     with pytest.warns(cc.CheckpointWarning, match="source 2 has NaN.* in 't020'$"):
         cc.average([floats(), tensors], tmp_path / "b")
 

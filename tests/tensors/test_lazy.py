@@ -91,6 +91,7 @@ def test_after_a_clean_exit_all_that_was_read_is_right(
     path, format, kind, boxes, wanted, where, goes_on
 ):
     whole, found = WHOLES[kind], []
+    path.unlink(missing_ok=True)  # the example before may have damaged it beyond recognition
     with cc.open(save(path, format, whole, boxes)) as checkpoint:
         file = Path(checkpoint.files[-1])
     flip(file, int(where * file.stat().st_size))

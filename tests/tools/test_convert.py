@@ -1,5 +1,6 @@
 import itertools
 import re
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -18,7 +19,7 @@ TENSORS = {"a/w": np.float32([1, 2]), "a/b": np.float32([3]), "step": np.array(7
 @pytest.mark.parametrize(("first", "second"), [*itertools.product(FORMATS, repeat=2)])
 def test_between_any_two_formats(tmp_path, first, second):
     tensors = arrays(samples.of_each(["float16", "float32", "int64", "uint8", "bool"]))
-    del tensors["nul\0inside"]
+    del tensors["nul\0inside"], tensors["/leading"]
     report = cc.convert(cc.save(tmp_path / "a", tensors, first), tmp_path / "b", second)
     with cc.open(report.path) as found:
         assert found.format == report.format == second
@@ -97,7 +98,12 @@ def test_a_cast_touches_only_floats_and_reports_overflow(path, recwarn, cast, co
     values = np.resize(np.float32([0.1]), 300_000)  # large enough to be encoded in two passes
     values[:4] = 1e5, -1e6, np.inf, np.nan
     others = {"i": np.array([70_000]), "c": np.complex64([1j])}
-    report = cc.convert(others | {"w": values}, path, "v3-stream", cast=cast, dry_run=dry_run)
+    convert = partial(cc.convert, others | {"w": values}, path, "v3-stream", cast=cast)
+    if count:
+        with pytest.raises(ValueError, match=f"{count} in 'w'.*--allow-overflow"):
+            convert(dry_run=dry_run)
+        assert not list(path.parent.iterdir())
+    report = convert(dry_run=dry_run, allow_overflow=True)
     assert report.overflows == ({"w": count} if count else {})
     assert [f"{count} in 'w'" in str(w.message) for w in recwarn] == [True] * bool(count)
     if dry_run:

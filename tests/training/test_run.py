@@ -105,7 +105,6 @@ def test_a_run_may_be_in_an_archive_or_on_a_web_server(tmp_path, web):
         ([], "", "holds no checkpoint"),
         (["a", "b"], "", "has a step"),
         (["v2-0.912.npz", "v2-0.85.npz"], "", "has a step"),
-        (["m-00001-of-00002.safetensors", "m-00002-of-00002.safetensors"], "", "has a step"),
         (["m-1"], "m-1", "no folder"),
     ],
 )

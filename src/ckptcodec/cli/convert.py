@@ -33,6 +33,9 @@ from ckptcodec.tools.convert import ConvertReport
 @options.rules
 @options.ema
 @click.option("--cast", metavar="DTYPE", help="For the floating tensors, such as bfloat16.")
+@click.option(
+    "--allow-overflow", is_flag=True, help="Let --cast turn values that are too large into Inf."
+)
 @click.option("--strip-optimizer", is_flag=True, help="Drop optimizer slots and counters.")
 @options.skip_unsupported
 @click.option("--shards", type=int, default=1, help="How many files to spread the values over.")

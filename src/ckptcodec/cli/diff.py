@@ -12,6 +12,7 @@ import click
 from ckptcodec.cli import figures, options, output, progress, terminal
 from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
+from ckptcodec.cli.reports import ReportFile
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.errors import shell_word
 from ckptcodec.object_graph.roles import Objects
@@ -76,7 +77,7 @@ def diff(
     reverse: bool,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
-    html: str | None,
+    html: ReportFile | None,
     executor: Any,
     as_json: bool,
 ) -> None:
@@ -88,7 +89,6 @@ def diff(
       ckpt-inspect diff model.ckpt model.safetensors --atol 1e-6 --html diff.html
       ckpt-inspect diff bert_model.ckpt bert-for-pytorch/ --rules bert
     """
-    output.require_report_path(html, ".html", ".htm")
     with opened(old) as before, opened(new) as after, progress.bar("Comparing") as advance:
         rule_set, summing = reading.read_if_given(rules, reverse, None), tool.Summing()
         run = RunOptions(progress=advance, executor=executor)
@@ -200,7 +200,7 @@ def _charts(found: list[TensorDiff], new: Objects) -> list[str]:
 
 
 def _write_page(
-    path: str,
+    file: ReportFile,
     title: str,
     totals: dict[str, str],
     sections: list[str],
@@ -217,4 +217,4 @@ def _write_page(
         pictures, is_flagged = [charts.histogram(t.histogram)], bool(t.changed_nans)
         rows.append(page.Row(_row(t), keys, variables.get(t.name), pictures, is_flagged))
     titles = [*(column.title for column in _COLUMNS), "New \N{MINUS SIGN} old"]
-    page.write(path, title, totals, sections, titles, rows)
+    page.write(file, title, totals, sections, titles, rows)

@@ -34,7 +34,7 @@ from ckptcodec.storage.store import StorePath
 )
 @options.exclude
 @options.ema
-@click.option("--force", is_flag=True, help="Replace the folder, and all in it, if it exists.")
+@options.force
 @options.as_json
 def export(
     source: StorePath,

@@ -11,6 +11,7 @@ import click
 from ckptcodec.cli import figures, options, output, progress, terminal
 from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
+from ckptcodec.cli.reports import ReportFile
 from ckptcodec.core import folding
 from ckptcodec.errors import some_of
 from ckptcodec.storage.store import StorePath
@@ -39,7 +40,7 @@ def history(
     directory: StorePath,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
-    html: str | None,
+    html: ReportFile | None,
     as_json: bool,
 ) -> None:
     """Find the first NaN of a run, and which weights moved.
@@ -52,7 +53,6 @@ def history(
       ckpt-inspect history runs/bert/ --html history.html
       ckpt-inspect history runs/bert/ --include '*/kernel'
     """
-    output.require_report_path(html, ".html", ".htm")
     with progress.bar("Reading") as advance:
         found = tool.history(directory, include=include, exclude=exclude, progress=advance)
     if html:
@@ -157,7 +157,7 @@ def _sparklines(tensor: TensorHistory) -> list[str]:
     ]
 
 
-def _write_page(path: str, title: str, found: History) -> None:
+def _write_page(file: ReportFile, title: str, found: History) -> None:
     from ckptcodec.cli.html import charts, page
 
     rows = []
@@ -181,7 +181,7 @@ def _write_page(path: str, title: str, found: History) -> None:
     counts = {"checkpoints": found.steps, "damaged": found.damaged, "tensors": found.tensors}
     totals = {label: f"{len(items):,}" for label, items in counts.items()}
     titles = [column.title for column in _COLUMNS]
-    page.write(path, f"History: {title}", totals, sections, titles, rows)
+    page.write(file, f"History: {title}", totals, sections, titles, rows)
 
 
 def _share(layer: list[TensorHistory], position: int) -> float | None:

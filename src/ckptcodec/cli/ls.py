@@ -14,7 +14,7 @@ from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import options, output, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import JsonList, Table
-from ckptcodec.core.regions import Region, coverage_fault
+from ckptcodec.core.regions import Region
 from ckptcodec.core.variables import ROLES, Role
 from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import CheckpointError, warn
@@ -78,7 +78,7 @@ def ls(
             entries = _entries(checkpoint, ())
     if patterns and not entries:
         warn(f"none of the {len(checkpoint)} tensors matches {' or '.join(map(repr, patterns))}")
-    _warn_of_gaps(entries)
+    _warn_of_gaps(checkpoint, entries)
     if sort == "size":
         entries.sort(key=attrgetter("nbytes"), reverse=True)
     if as_json:
@@ -116,16 +116,14 @@ def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
     return list(filter(is_wanted, entries)) if patterns else entries
 
 
-def _warn_of_gaps(entries: Sequence[_Entry]) -> None:
+def _warn_of_gaps(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:
     for name, layout, _, regions, _, _ in entries:
         if len(regions) == 1 and regions[0].shape == layout.shape:
             continue
         try:
-            fault = coverage_fault(Region.whole(layout.shape), regions)
+            checkpoint.__tensor_set__().stored(name).require_coverage(Region.whole(layout.shape))
         except CheckpointError as error:
-            fault = str(error)
-        if fault:
-            warn(f"tensor {name!r} cannot be read whole: {fault}")
+            warn(f"tensor {name!r} cannot be read whole: {error.args[0]}")
 
 
 def _row(label: str, entry: _Entry) -> list[str]:

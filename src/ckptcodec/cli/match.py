@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 import click
 
-from ckptcodec.cli import options, output, progress, terminal
+from ckptcodec.cli import options, output, progress, reports, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 from ckptcodec.core import folding
 from ckptcodec.core.regions import Shape
-from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.engine import guard
 from ckptcodec.porting import match as tool
 from ckptcodec.porting.match import MatchReport
 from ckptcodec.porting.matching import as_rules
-from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools.inputs import opened
 
@@ -28,7 +26,7 @@ from ckptcodec.tools.inputs import opened
 @options.path("target")
 @click.option("--write-rules", metavar="FILE", help="Write the mapping as rules, for convert.")
 @options.exclude
-@click.option("--force", is_flag=True, help="Replace the rules file if it exists.")
+@options.force
 @options.as_json
 def match(
     source: StorePath,
@@ -47,17 +45,13 @@ def match(
       ckpt-inspect match bert_model.ckpt model.safetensors
       ckpt-inspect match trained.ckpt fresh.safetensors --write-rules port.toml
     """
-    output.require_report_path(write_rules, ".toml")
-    if write_rules and os.path.lexists(write_rules) and not force:
-        raise InvalidArgumentError(
-            "this exists already; to replace it, pass --force", file=write_rules
-        )
+    file = reports.checked(guard.RULES, write_rules, default=False) if write_rules else None
     with opened(source) as old, opened(target) as new, progress.bar("Matching") as advance:
         report, folded = tool.match_sets(old, new, exclude, advance)
-    if write_rules:
+    if file:
         remarks = [f"From {source} to {target}.", *_leftovers(report), *_copies(report)]
         text = as_rules.as_toml(folded, list(map(output.printable, remarks)))
-        local_path(write_rules).write(text.encode(errors="backslashreplace"))
+        file.write(text.encode(errors="backslashreplace"))
     if as_json:
         output.print_json({"ok": report.ok, **asdict(report)})
     else:

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from ckptcodec.cli import reports
 from ckptcodec.discovery.find import find_by_prefix
 from ckptcodec.errors import CheckpointError, UnsupportedError
 from ckptcodec.formats import registry
@@ -38,14 +39,20 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 verify = click.option(
     "--verify/--no-verify", default=True, help="Check the checksums of what is read (default)."
 )
-force = click.option("--force", is_flag=True, help="Replace the target if it exists.")
+force = click.option(
+    "--force",
+    is_flag=True,
+    is_eager=True,  # the paths of reports need it
+    callback=reports.note_force,
+    help="Replace the files to be written, if they exist.",
+)
 skip_unsupported = click.option(
     "--skip-unsupported", is_flag=True, help="Leave out tensors that the target cannot hold."
 )
 html = click.option(
     "--html",
     metavar="FILE",
-    type=click.Path(dir_okay=False),
+    callback=reports.page,
     help="Also write a page to open in a browser.",
 )
 

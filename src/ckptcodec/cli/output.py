@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 from ckptcodec.cli.listings import JsonList, to_json
@@ -10,23 +9,18 @@ from ckptcodec.core.text import count as count
 from ckptcodec.core.text import printable as printable
 from ckptcodec.core.text import size as size
 from ckptcodec.discovery.names import prefix_of
-from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.storage.local.atomic import require_replaceable
 from ckptcodec.storage.store import StorePath
 
 FOUND_SOMETHING = 1  # the exit status of a check
-
-
-def require_report_path(path: str | None, *suffixes: str) -> None:
-    """Fail before the work, not after it; and a slip of the hand must not cost a checkpoint."""
-    if path is not None:
-        require_replaceable(path)
-        if os.path.isfile(path) and not path.lower().endswith(suffixes):
-            message = f"this exists, and is replaced only if its name ends in {suffixes[0]}"
-            raise InvalidArgumentError(message, file=path)
+#: Parts of the arguments that no message may repeat, whichever library words it.
+SECRETS: list[str] = []
 
 
 def note(message: str) -> None:
+    """Print to standard error, without any secret that the command was given."""
+    for secret in SECRETS:
+        for spelling in (secret, repr(secret)[1:-1]):
+            message = message.replace(spelling, "")
     print(printable(message), file=sys.stderr)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ckptcodec.cli import figures, output
+from ckptcodec.cli import figures, output, reports
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 
@@ -25,9 +25,10 @@ def add_options(command: click.Command) -> click.Command:
     def measured(is_profiled: bool, trace: str | None, **arguments: Any) -> Any:
         if not is_profiled and trace is None:
             return run(**arguments)
+        from ckptcodec.engine import guard
         from ckptcodec.engine.profile import profile
 
-        output.require_report_path(trace, ".json", ".trace")
+        file = None if trace is None else reports.checked(guard.TRACE, trace)
         with profile() as found:
             try:
                 return run(**arguments)
@@ -35,8 +36,8 @@ def add_options(command: click.Command) -> click.Command:
                 sys.stdout.flush()
                 if is_profiled:
                     _print(found)
-                if trace is not None:
-                    found.write_trace(trace)
+                if file:
+                    found.write_trace(file.path, overwrite=file.overwrite)
 
     command.callback = measured
     command.params += [
@@ -45,6 +46,12 @@ def add_options(command: click.Command) -> click.Command:
         ),
         click.Option(["--trace"], metavar="FILE", help="Write a trace that Perfetto opens."),
     ]
+    if not any(parameter.name == "force" for parameter in command.params):
+        text = "Let a page or a trace replace a file of another kind."
+        details: dict[str, Any] = {"is_flag": True, "is_eager": True, "expose_value": False}
+        command.params.append(
+            click.Option(["--force"], callback=reports.note_force, help=text, **details)
+        )
     return command
 
 

@@ -11,6 +11,7 @@ import click
 from ckptcodec.cli import figures, options, output, progress, terminal
 from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
+from ckptcodec.cli.reports import ReportFile
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.store import StorePath
@@ -56,7 +57,7 @@ def stats(
     check: bool,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
-    html: str | None,
+    html: ReportFile | None,
     executor: Any,
     as_json: bool,
 ) -> None:
@@ -67,7 +68,6 @@ def stats(
       ckpt-inspect stats model.ckpt --include '*/kernel' --html stats.html
       ckpt-inspect stats runs/bert/ --check
     """
-    output.require_report_path(html, ".html", ".htm")
     with opened(path) as tensors, progress.bar("Reading") as advance:
         read, run = tensors.path or path, RunOptions(progress=advance, executor=executor)
         totals = dict.fromkeys(["tensors", "elements", "nan_count", "inf_count"], 0)
@@ -128,7 +128,7 @@ def _row(name: str, s: TensorStats) -> list[str]:
 
 
 def _write_page(
-    path: str, title: str, found: _Found, sums: dict[str, int], objects: Objects
+    file: ReportFile, title: str, found: _Found, sums: dict[str, int], objects: Objects
 ) -> None:
     from ckptcodec.cli.html import charts, page
 
@@ -148,4 +148,4 @@ def _write_page(
     labels = ("tensors", "elements", "NaN", "Inf")
     totals = {label: f"{n:,}" for label, n in zip(labels, sums.values(), strict=True)}
     titles = [column.title for column in _COLUMNS]
-    page.write(path, f"Statistics: {title}", totals, [chart], titles, rows)
+    page.write(file, f"Statistics: {title}", totals, [chart], titles, rows)

@@ -47,14 +47,14 @@ def _verify_one(path: StorePath, executor: Any, as_json: bool) -> bool:
     if as_json:
         output.print_json(document(report))
         output.note_choice(path, checked)
-        if not format.has_checksums:
+        if not opened.has_checksums:
             output.note(f"note: {format.name} {_NO_CHECKSUMS}")
         return report.ok
     print_problems(report.problems)
     summary = _summary(report)
     if output.is_a_choice(path, checked):
         summary += f", in {checked}"
-    if not format.has_checksums:
+    if not opened.has_checksums:
         summary += f"; {format.name} {_NO_CHECKSUMS}"
     terminal.say(f"{path}: {summary}", None if report.ok else "red")
     return report.ok
@@ -80,7 +80,7 @@ def _verify_all(folder: StorePath, executor: Any, as_json: bool) -> bool:
         print()
         terminal.say(f"{output.count(len(checked), 'checkpoint')}, {len(damaged):,} damaged.")
         terminal.say(verdict)
-    for name in sorted({c.format.name for c in checked if c.format and not c.format.has_checksums}):
+    for name in sorted({c.unchecked_format for c in checked if c.unchecked_format}):
         output.note(f"note: {name} {_NO_CHECKSUMS}")
     return not damaged
 

@@ -30,7 +30,7 @@ class CheckpointReader:
         self._set = stored
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load_checkpoint, (self._set.first_file.address(),)
+        return load_checkpoint, (self._set.reopening_path.address(),)
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
         return _text(tensor_str) in self._set
@@ -92,7 +92,7 @@ def latest_checkpoint(checkpoint_dir: AnyPath, latest_filename: str | None = Non
     """
     path = resolve(checkpoint_dir) / (latest_filename or state_file.NAME)
     try:
-        return str(follow_state_file(path).path) if path.is_file() else None
+        return str(follow_state_file(path, as_tensorflow=True).path) if path.is_file() else None
     except CheckpointNotFoundError as error:
         warn(str(error))
         return None
@@ -147,7 +147,7 @@ def _recent_reader(file: StorePath) -> CheckpointReader:
         return CheckpointReader(StoredSet(file))
     file, recent = file.absolute(), _recent
     folder_version = file.parent.stat()
-    is_same = recent and (recent.tensors.first_file, recent.folder_version) == (
+    is_same = recent and (recent.tensors.reopening_path, recent.folder_version) == (
         file,
         folder_version,
     )

@@ -12,6 +12,9 @@ from ckptcodec.errors import UnsupportedError
 
 Kind = Literal["float", "complex", "int", "uint", "bool", "bytes", "unknown"]
 
+#: The key in a NumPy dtype's metadata under which the name of the stored type is kept.
+STORED_TYPE = "ckptcodec_dtype"
+
 
 @dataclass(frozen=True, eq=False)
 class DType:
@@ -23,9 +26,11 @@ class DType:
     bits: int  # 0 where elements vary in size
     field: str  # the TensorProto field that holds its values
     module: str = "numpy"  # which package defines the array type
+    #: True for a type that we cannot read, but whose stored size we can check.
+    is_opaque: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_number, (self.number,)
+        return (from_number, (self.number,)) if self.number >= 0 else (_named, (self.name,))
 
     @cached_property
     def itemsize(self) -> int:
@@ -38,18 +43,21 @@ class DType:
 
     def require_known(self) -> None:
         if self.kind == "unknown":
-            raise UnsupportedError(
-                f"its type is {self.name}; leave it out, or try a newer ckptcodec"
-            )
+            message = f"its type is {self.name}, which we cannot read"
+            raise UnsupportedError(message, advice="leave it out, or try a newer ckptcodec")
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        """The type of the arrays that we return. Importing ml_dtypes is slow, so it waits."""
+        """The type of the arrays that we return. Importing ml_dtypes is slow, so it waits.
+
+        Where NumPy has no such type, the nearest one carries the stored type's name as metadata.
+        """
         self.require_known()
-        if self.kind == "bytes":
-            return np.dtype(object)
+        if self.is_quantized or (self.kind == "bytes" and self is not STRING):
+            plain = self.name.removeprefix("q") if self.is_quantized else "object"
+            return np.dtype(plain, metadata={STORED_TYPE: self.name})
         if self.module == "numpy":
-            return np.dtype(self.name.removeprefix("q"))
+            return np.dtype(object if self is STRING else self.name)
         dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module(self.module), self.name))
         return dtype
 
@@ -89,9 +97,19 @@ _ALL = (
     DType(32, "uint2", "uint", 2, "int_val", "ml_dtypes"),
     DType(33, "float4_e2m1fn", "float", 4, "float8_val", "ml_dtypes"),
 )
+# Only safetensors has these. No file holds their numbers.
+_OF_SAFETENSORS = (
+    DType(-1, "float8_e8m0fnu", "float", 8, "", "ml_dtypes"),
+    DType(-2, "packed float4_e2m1fn", "unknown", 0, "", is_opaque=True),
+    DType(-3, "packed float6_e2m3fn", "unknown", 0, "", is_opaque=True),
+    DType(-4, "packed float6_e3m2fn", "unknown", 0, "", is_opaque=True),
+)
+
 _REFERENCE = 100  # added to a type's number in its reference form
 
-BY_NAME = {dtype.name: dtype for dtype in _ALL}
+OF_TENSORFLOW = frozenset(_ALL)
+OPAQUE = {dtype.name: dtype for dtype in _OF_SAFETENSORS if dtype.is_opaque}
+BY_NAME = {dtype.name: dtype for dtype in (*_ALL, *_OF_SAFETENSORS) if not dtype.is_opaque}
 _BY_NUMBER = {dtype.number + form: dtype for dtype in _ALL for form in (0, _REFERENCE)}
 
 STRING = BY_NAME["string"]
@@ -102,6 +120,10 @@ RESOURCE = BY_NAME["resource"]
 def from_number(number: int) -> DType:
     """The type that a file means. One that we don't know can be listed, though not read."""
     return _BY_NUMBER.get(number) or unknown(number, number)
+
+
+def _named(name: str) -> DType:
+    return (BY_NAME | OPAQUE).get(name) or unknown(name)
 
 
 def unknown(label: object, number: int = 0) -> DType:

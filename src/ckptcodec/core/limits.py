@@ -18,6 +18,7 @@ SPARE_RECORDS = 10_000  # in a stream, beyond those that it lists
 MAX_GZIPPED_CONTENTS = 256 << 20
 SPARE_BYTES = 64 << 20  # unpacked or read, beyond what a file's contents or size account for
 MAX_IMPLIED_BYTES = 256 << 20  # of values that a file repeats or leaves out, beyond its own size
+BEST_DEFLATE_RATIO = 1032
 MAX_SHARING = 16  # times that a bundle's tensors may use the bytes of its data
 
 

@@ -24,15 +24,15 @@ def folder_in(path: StorePath, *, may_be_above: bool = False) -> StorePath | Non
     if not path.is_file() or format_of(path):
         return None
     with path.open() as source:
-        kind, is_certain = foreign.archive_kind(source)
-    if kind is None:
+        content = foreign.identify(source, faint=False)
+    if content is None or (kind := content.archive) is None:
         return None
     folders = [archive_at(path, kind)]
     try:
         for folder in folders:
             folders += (each for each in folder.children() if each.is_folder())
     except UnknownFormatError:
-        if is_certain:
+        if content.is_surely_an_archive:
             raise
         return None
 

@@ -52,6 +52,8 @@ def read_contents(
             file=str(location.path),
             kind="unfinished",
         )
+    if verify and format and not format.has_checksums:  # listing them took no whole file
+        files.check_later_reads()
     return format or registry.default(), merge(shards, on_error)
 
 

@@ -59,6 +59,9 @@ def find_by_prefix(path: StorePath) -> list[Location]:
         return found
     if owner and owner.index != path.name:
         return []
+    if shard_names.suffixed_pattern(path.name) == path.name:
+        shards = with_other_shards(Location(path, ()))
+        return [shards] if any(map(StorePath.exists, shards.files)) else []
     split = shard_names.split_pattern(path.name) or shard_names.split_shard(path.name)
     found = shard_sets(path) or (shard_sets(path.with_name(split[0]), split[1]) if split else [])
     if format and not found and path.name not in names.SAVED_MODEL_FILES:
@@ -99,12 +102,26 @@ def list_checkpoints(folder: StorePath, max_opened: int | None = None) -> list[L
 
 def list_exports(folder: StorePath, max_opened: int | None = None) -> list[Location]:
     """The checkpoints in other formats. A folder stands for one only if it has nothing else."""
-    found = _scan(folder, max_opened, of_tensorflow=False)
-    members = {name for each in found for name in _members(each.files[0])} if found[1:] else ()
-    return likeliest([each for each in found if each.path.name not in members])
+    return whole_checkpoints(_scan(folder, max_opened, of_tensorflow=False))
 
 
-def likeliest(found: list[Location]) -> list[Location]:
+def whole_checkpoints(found: list[Location]) -> list[Location]:
+    """What files that nobody named one by one stand for. A shard stands for its whole set."""
+    members = {name for each in found for name in members_of(each.files[0])} if found[1:] else ()
+    alone = (each for each in found if each.path.name not in members)
+    return _likeliest(list(dict.fromkeys(map(with_other_shards, alone))))
+
+
+def with_other_shards(location: Location) -> Location:
+    """The whole set, if the location's name says that it is one of transformers' shards."""
+    path = location.path
+    if not (pattern := shard_names.suffixed_pattern(path.name)):
+        return location
+    shards = shard_names.suffixed_shards(pattern, lambda name: path.with_name(name).exists())
+    return Location(path.with_name(pattern), tuple(map(path.with_name, shards)))
+
+
+def _likeliest(found: list[Location]) -> list[Location]:
     """Less those of a format of last resort, unless there are no others."""
 
     def is_last_resort(location: Location) -> bool:
@@ -113,11 +130,12 @@ def likeliest(found: list[Location]) -> list[Location]:
     return (len(found) > 1 and [each for each in found if not is_last_resort(each)]) or found
 
 
-def _members(path: StorePath) -> list[str]:
+def members_of(path: StorePath) -> dict[str, set[str]]:
+    """If the file is a list of shards: by each shard's name, the names listed in it."""
     if format := format_of(path):
         with suppress(CheckpointError), path.open() as source:  # opening it will say what is wrong
             return format.members(source)
-    return []
+    return {}
 
 
 def _scan(folder: StorePath, max_opened: int | None, *, of_tensorflow: bool) -> list[Location]:

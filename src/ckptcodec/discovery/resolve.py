@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 
+from ckptcodec.core import folding
 from ckptcodec.discovery import archives, names, state_file, unfinished
 from ckptcodec.discovery.find import (
     find_by_prefix,
     format_of,
     indexed_at,
-    likeliest,
     list_checkpoints,
     list_exports,
+    whole_checkpoints,
 )
 from ckptcodec.discovery.names import Location
 from ckptcodec.discovery.not_found import none_or_several, nothing_at
@@ -39,19 +41,34 @@ def locate(path: StorePath, *, as_tensorflow: bool = False, whole: bool = True) 
     raise nothing_at(path)
 
 
-def follow_state_file(path: StorePath) -> Location:
-    """The checkpoint that a state file names, or else the one that it must have meant."""
+def follow_state_file(path: StorePath, *, as_tensorflow: bool = False) -> Location:
+    """The checkpoint that a state file names, or else the one that it must have meant.
+
+    The state file in a copy of a training folder may name the original's checkpoint by its absolute
+    path. The copy's is chosen, unless ``as_tensorflow``.
+    """
     folder = path.parent
     readings = state_file.latest(path)
     nearby = next(filter(None, (_beside(folder, reading) for reading in readings)), None)
-
     # "." is what TensorFlow records for the prefix "folder/".
     places = [folder / ("" if reading == "." else reading) for reading in readings]
     named = places[0] if places else None
     if exact := next(filter(None, map(_by_prefix, places)), None):
-        if nearby and nearby.files[0].canonical() != exact.files[0].canonical():
-            warn(f"{path} names {exact.path}, which is used, and not {nearby.path} beside it")
-        return exact
+        is_nearby = nearby and nearby.files[0].canonical() == exact.files[0].canonical()
+        if is_nearby or _is_within(exact.path, folder) or not _has_kin_of(exact, folder, nearby):
+            return exact
+        if as_tensorflow:
+            warn(f"{path} names {exact.path}, which is used though it is in another folder")
+            return exact
+        if not nearby:
+            raise CheckpointNotFoundError(
+                f"{path} names {exact.path} in another folder, so this seems to be a copy of that "
+                f"folder, but it lacks {exact.path.name}",
+                kind="missing",
+                advice="copy that too, or give the path of the checkpoint to open",
+            )
+        warn(f"{path} names {exact.path}, in another folder; using {nearby.path}")
+        return nearby
 
     cause = f"names {readings[0]!r}, which is not there" if readings else "names no checkpoint"
     found = [nearby] if nearby else list_checkpoints(folder)
@@ -75,6 +92,18 @@ def state_file_target(path: StorePath) -> StorePath:
     return named if has_remains and not find_by_prefix(named) else path
 
 
+def _is_within(path: StorePath, folder: StorePath) -> bool:
+    inner, outer = (os.path.join(str(each.canonical()), "") for each in (path.parent, folder))
+    return not folder.store.is_local or inner.startswith(outer)
+
+
+def _has_kin_of(named: Location, folder: StorePath, nearby: Location | None) -> bool:
+    """Whether the folder has files of a checkpoint with that name, but for its numbers."""
+    wanted = folding.outline(names.prefix_of(named.path.name))
+    others = (name for name in folder.names() if name != state_file.NAME)
+    return bool(nearby) or any(folding.outline(names.prefix_of(n)) == wanted for n in others)
+
+
 def _require_all_shards(location: Location) -> None:
     missing = [str(path) for path in location.files if not path.exists()]
     if missing and len(location.files) > 1:
@@ -88,7 +117,7 @@ def _require_all_shards(location: Location) -> None:
 
 def _locate_exact(path: StorePath, as_tensorflow: bool) -> Location | None:
     if path.is_folder():
-        chosen = _in_folder(path)
+        chosen = _in_folder(path, as_tensorflow)
         for rival in indexed_at(path):
             if path.name and rival.files[0] not in chosen.files:
                 index = rival.files[0]
@@ -112,9 +141,9 @@ def _locate_exact(path: StorePath, as_tensorflow: bool) -> Location | None:
     if is_data or path.name.endswith(names.GRAPH):
         return None
     if folder := archives.folder_in(path):
-        return _in_folder(folder)
+        return _in_folder(folder, as_tensorflow)
     if state_file.is_state_file(path):
-        return follow_state_file(path)
+        return follow_state_file(path, as_tensorflow=as_tensorflow)
     if path.is_file() or path.is_pipe():
         return Location(path, (path,))  # opening it will say what it is
     return None
@@ -129,12 +158,12 @@ def _target_of_leftover(path: StorePath) -> Location | None:
     return found if found and all(file.exists() for file in found.files) else None
 
 
-def _in_folder(folder: StorePath) -> Location:
+def _in_folder(folder: StorePath, as_tensorflow: bool) -> Location:
     if unfinished.is_temp_folder(folder):
         raise CheckpointNotFoundError("this is an unfinished save; name one part", file=str(folder))
     state = folder / state_file.NAME
     if state.is_file() and not format_of(state):
-        return follow_state_file(state)
+        return follow_state_file(state, as_tensorflow=as_tensorflow)
     is_saved_model = names.has_saved_model(folder)
     if is_saved_model and find_by_prefix(names.saved_model_prefix(folder)):
         return _saved_model(folder)
@@ -175,7 +204,7 @@ def _locate_glob(pattern: StorePath) -> Location | None:
     paths = map(pattern.with_key, pattern.store.glob(pattern.key))
     finished = (path for path in paths if not names.is_ignored(path.name))
     matching = (location for path in finished for location in find_by_prefix(path))
-    found = likeliest(list(dict.fromkeys(matching)))
+    found = whole_checkpoints(list(dict.fromkeys(matching)))
     if len(found) > 1:
         raise none_or_several(f"the pattern {pattern}", found, pattern.parent, "matches")
     return found[0] if found else None

@@ -11,8 +11,6 @@ import codecs
 import re
 from dataclasses import dataclass, field
 
-from ckptcodec.discovery.find import format_of
-from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.proto import CheckpointState
 from ckptcodec.storage.store import StorePath
 
@@ -33,6 +31,12 @@ def is_state_file(path: StorePath) -> bool:
     if not path.is_file():
         return False
     return path.name == NAME or bool(_KEY.search(_read(path, 4096)))
+
+
+def has_its_content(path: StorePath) -> bool:
+    """Whether the file is a state file, or what a crash or an editor may leave of one."""
+    text = re.sub(rb"(?m)^\s*#.*", b"", _read(path, 4096)).strip(b"\0 \t\n")
+    return b"model_checkpoint_path".startswith(text) or bool(_KEY.search(text))
 
 
 def latest(path: StorePath, limit: int = _MAX_BYTES) -> list[str]:
@@ -76,7 +80,6 @@ def read(path: StorePath) -> State:
 def write(path: StorePath, state: State) -> None:
     from google.protobuf import text_format
 
-    require_writable(path)
     times = list(state.managed.values())
     message = CheckpointState(
         model_checkpoint_path=state.latest,
@@ -85,14 +88,6 @@ def write(path: StorePath, state: State) -> None:
         last_preserved_timestamp=state.last_preserved,
     )
     path.write(text_format.MessageToString(message, as_utf8=True).encode())
-
-
-def require_writable(path: StorePath) -> None:
-    path.store.require_replaceable(path.key)
-    if format_of(path):
-        raise InvalidArgumentError(
-            "a checkpoint has the state file's name; rename it", file=str(path)
-        )
 
 
 def _values(key: bytes, text: bytes) -> list[tuple[bytes, bytes, bytes]]:

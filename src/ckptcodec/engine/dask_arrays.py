@@ -19,6 +19,7 @@ from ckptcodec.core.regions import Region, Shape
 from ckptcodec.engine.shards import ShardTask, WrittenShard
 from ckptcodec.engine.stored_set import CheckpointTensor, StoredSet
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError
+from ckptcodec.formats.base import FormatWriter
 from ckptcodec.tensors import arrays, reader
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor, Read
@@ -42,11 +43,11 @@ def from_stored(tensors: StoredSet, name: str) -> Any:
     )
 
 
-def lazy_among(values: Mapping[str, Any]) -> dict[str, LazyTensor]:
+def lazy_among(values: Mapping[str, Any], writer: FormatWriter) -> dict[str, LazyTensor]:
     """The Dask arrays of numbers. Any other is computed here, like any array-like."""
     array_type = _dask("dask.array").Array
     return {
-        name: _DaskTensor(name, value)
+        name: _DaskTensor(name, value, writer)
         for name, value in values.items()
         if isinstance(value, array_type) and value.dtype.kind not in "OSUT" and value.size
     }
@@ -96,12 +97,12 @@ class _Indexable:
 class _DaskTensor(LazyTensor):
     """It is stored as a slice for each chunk."""
 
-    def __init__(self, name: str, array: Any) -> None:
+    def __init__(self, name: str, array: Any, writer: FormatWriter) -> None:
         if math.isnan(array.size):
             message = "its shape is not known; call compute_chunk_sizes()"
             raise InvalidArgumentError(message, tensor=name)
         self.dtype, self.shape = arrays.prepare(np.empty(0, array.dtype))[1], array.shape
-        self._array = array
+        self._array = array if writer.can_slice(self.dtype) else array.rechunk(-1)
 
     def open(self, threads: int = 1) -> AbstractContextManager[Read]:
         return nullcontext(lambda region: np.asarray(self._array[region.slices]))

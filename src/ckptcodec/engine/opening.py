@@ -35,6 +35,10 @@ class Opened(NamedTuple):
     contents: Contents
     files: OpenFiles
 
+    @property
+    def has_checksums(self) -> bool:
+        return self.format.has_checksums or self.files.have_checksums
+
 
 def open_checkpoint(
     path: StorePath, *, verify: bool, read_size: int | None = None, max_held: int = MAX_HELD

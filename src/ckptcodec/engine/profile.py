@@ -15,6 +15,8 @@ from dataclasses import asdict
 from typing import Self
 
 from ckptcodec.core.tuning import usable_cores
+from ckptcodec.engine import guard
+from ckptcodec.engine.guard import Overwrite
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.metrics import hooks
 from ckptcodec.metrics.gauges import Gauges
@@ -24,6 +26,7 @@ from ckptcodec.metrics.records import (
     OperationStats,
     PipelinePerformanceMetrics,
 )
+from ckptcodec.storage.paths import AnyPath, resolve
 
 _MAX_DURATIONS = 10_000
 _MAX_FINISHING = 1000
@@ -115,8 +118,11 @@ class Profile:
             times = start - self._gauges.started_at, time.perf_counter() - start
             self._finished(Operation(kind, *times, threading.get_ident(), error, context))
 
-    def write_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write the operations as Chrome trace JSON, which Perfetto opens."""
+    def write_trace(self, path: AnyPath, *, overwrite: Overwrite = None) -> None:
+        """Write the operations as Chrome trace JSON, which Perfetto opens.
+
+        An earlier trace is replaced, but any other file only with ``overwrite=True``.
+        """
         numbers: dict[int, int] = {}  # Perfetto wants small ones
         events = [
             {
@@ -136,8 +142,7 @@ class Profile:
         document = {"traceEvents": events, "otherData": asdict(self.metrics)}
         # The round trip spells a NaN in the caller's metadata as text, to keep the JSON strict.
         text = json.dumps(json.loads(json.dumps(document, default=str), parse_constant=str))
-        with open(path, "w", encoding="ascii") as file:
-            file.write(text)
+        guard.TRACE.write(resolve(path), text.encode(), overwrite)
 
     def __enter__(self) -> Self:
         """Internal: ``profile`` starts it."""

@@ -1,16 +1,17 @@
-"""What a save does to the files that are already there."""
+"""The checkpoint that a save finds at its path, and which of its files the save removes."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from ckptcodec.discovery import names, state_file, unfinished
-from ckptcodec.discovery.contents import is_complete
+from ckptcodec.discovery import names, unfinished
+from ckptcodec.discovery.contents import is_complete, read_contents
 from ckptcodec.discovery.find import format_of, shard_sets
 from ckptcodec.discovery.names import Location
-from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.errors import CheckpointError, InvalidArgumentError
 from ckptcodec.formats.base import Format
+from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.store import StorePath
 from ckptcodec.storage.temporary import NEW, OLD
 
@@ -18,8 +19,12 @@ from ckptcodec.storage.temporary import NEW, OLD
 def prefix_to_replace(path: StorePath, format: Format) -> StorePath:
     """Saving to an index or a data file means its checkpoint, and only in that one's format."""
     owner = names.owner_of(path.name)
-    existing = format_of(path.with_name(owner.index)) if owner else None
-    if owner is None or existing is None or not existing.has_index:
+    if owner is None:
+        return path
+    existing = format_of(path.with_name(owner.index))
+    if existing is None and names.data_files(path.with_name(owner.prefix)):
+        existing = names.format_of_index(owner.index)  # whose index is lost or damaged
+    if existing is None or not existing.has_index:
         return path
     prefix = path.with_name(owner.prefix)
     if existing is not format:
@@ -31,16 +36,40 @@ def prefix_to_replace(path: StorePath, format: Format) -> StorePath:
     return prefix
 
 
-def refuse_graph_or_state_file(path: StorePath) -> None:
-    """These paths open a checkpoint, but a file written there would destroy something else."""
-    if not path.is_file() or ((format := format_of(path)) and not format.is_last_resort):
-        return
-    advice = "save to the checkpoint's own prefix"
-    if path.name.endswith(names.GRAPH) or path.name in names.SAVED_MODEL_FILES:
-        raise InvalidArgumentError(f"this belongs to a model's graph; {advice}", file=str(path))
-    with suppress(PermissionError, FileNotFoundError):  # another save may have moved it
-        if state_file.latest(path, limit=4096):
-            raise InvalidArgumentError(f"this is a state file; {advice}", file=str(path))
+def format_at(path: StorePath) -> Format | None:
+    """The format of the checkpoint that a save to ``path`` replaces, if it is one that we write."""
+    prefix = path.with_name(owner.prefix) if (owner := names.owner_of(path.name)) else path
+    files = [path, *(file for each in shard_sets(path) for file in each.files)]
+    own = next((f for f in map(format_of, files) if f and f.writer and not f.has_index), None)
+    for index in map(prefix.with_name, names.indexes_for(prefix.name)):
+        indexed = names.format_of_index(index.name)
+        is_there = format_of(index) is indexed or superseded_data(prefix, indexed, ())
+        if not (is_there and indexed.writer):
+            continue
+        if own and path.is_file():
+            raise InvalidArgumentError(
+                f"both a {own.name} file and a {indexed.name} have this name",
+                file=str(path),
+                advice=f'say which to replace, with format="{own.name}" or "{indexed.name}"',
+            )
+        return indexed
+    return own
+
+
+def compression_at(path: StorePath, format: Format) -> str | None:
+    """The compression to keep, if ``path`` is a file of this format."""
+    if format_of(path) is not format:
+        return None
+    with suppress(FileNotFoundError), path.open() as source:
+        return format.compression_of(source)
+    return None
+
+
+def metadata_at(path: StorePath) -> Mapping[str, str]:
+    """The metadata of the file at ``path``, if that is a checkpoint that opens."""
+    with suppress(CheckpointError, OSError), OpenFiles() as files:
+        return read_contents(Location(path, (path,)), files, verify=False)[1].metadata
+    return {}
 
 
 def superseded_data(

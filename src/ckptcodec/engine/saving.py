@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from operator import itemgetter
 
 from ckptcodec.core import limits
 from ckptcodec.core.regions import Region
 from ckptcodec.discovery.find import format_of, indexed_at, list_checkpoints, shard_sets
-from ckptcodec.engine import shards
+from ckptcodec.engine import guard, shards
 from ckptcodec.engine.shards import ShardTask, Workers
 from ckptcodec.engine.target import Target, require_can_hold_all
 from ckptcodec.errors import warn
 from ckptcodec.formats import shard_names
+from ckptcodec.formats.base import FormatWriter
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.store import Transaction
 from ckptcodec.tensors import batch
@@ -24,8 +26,16 @@ _MIN_BATCH = 8  # fewer small tensors cost less one by one
 _BATCHES_A_SHARD = 32  # at least, so that shards can weigh much the same
 
 
-def save(target: Target, tensors: Mapping[str, LazyTensor], workers: Workers | None = None) -> str:
-    """Write the checkpoint, or have ``workers`` write its shards; return the path that opens it."""
+def save(
+    target: Target,
+    tensors: Mapping[str, LazyTensor],
+    workers: Workers | None = None,
+    before_commit: Callable[[], None] = lambda: None,
+) -> str:
+    """Write the checkpoint, or have ``workers`` write its shards; return the path that opens it.
+
+    ``before_commit`` is called when every value has been read. If it raises, nothing is replaced.
+    """
     pieces = plan(target, tensors)
     with hooks.operation("write", path=str(target.path)) as span, transaction(target) as files:
         if span:
@@ -38,6 +48,7 @@ def save(target: Target, tensors: Mapping[str, LazyTensor], workers: Workers | N
         if index := target.index_file:  # it is made last, and so is put in place last
             with files.create(index.key) as sink:
                 target.writer.write_index(sink, by_shard, entries, target.options)
+        before_commit()
     return warn_if_shadowed(target)
 
 
@@ -56,14 +67,27 @@ def plan(target: Target, tensors: Mapping[str, LazyTensor]) -> list[Piece]:
             pieces.append(SmallTensors(names[run], layouts[run], given))
         else:
             for name in names[run]:
-                pieces += _slices_of(name, given[name], target.writer.has_slices)
+                pieces += _slices_of(name, given[name], target.writer)
     limits.require_slices(sum(len(piece.names) for piece in pieces))
+    if len(target.files) == 1:
+        guard.require_set_kept_whole(target.path, target.format, lambda: _regions_of(pieces))
     return pieces
 
 
-def _slices_of(name: str, tensor: LazyTensor, has_slices: bool) -> list[TensorSlice]:
+def _regions_of(pieces: list[Piece]) -> guard.Slices:
+    regions = defaultdict(list)
+    for piece in pieces:
+        for name, layout in zip(piece.names, piece.layouts, strict=True):
+            whole = Region.whole(layout.shape)
+            regions[name].append(piece.region if isinstance(piece, TensorSlice) else whole)
+    return dict(regions)
+
+
+def _slices_of(name: str, tensor: LazyTensor, writer: FormatWriter) -> list[TensorSlice]:
     tensor.require_available()
-    parts = (has_slices and tensor.slices()) or [(Region.whole(tensor.shape), tensor)]
+    parts = tensor.slices()
+    if not parts or (len(parts) > 1 and not writer.can_slice(tensor.dtype)):
+        parts = [(Region.whole(tensor.shape), tensor)]
     return [TensorSlice(name, tensor.shape, *part) for part in sorted(parts, key=itemgetter(0))]
 
 

@@ -127,7 +127,8 @@ class StoredSet(TensorSet):
         self.metadata = self.opened.contents.metadata
         self.variables = self.opened.contents.variables
         #: Opens this checkpoint and no other, from any folder.
-        self.first_file = self.files[0].absolute()
+        self.reopening_path = (self.path if self.files[1:] else self.files[0]).absolute()
+        self.all_files = tuple(self.opened.files.sources)
         self._handle = Handle.of(self.opened, verify=verify)
         self._is_closed = False
         self._catalog = self.opened.contents.tensors
@@ -212,7 +213,7 @@ class StoredSet(TensorSet):
 
     @cached_property
     def _explain(self) -> Callable[[CheckpointError], CheckpointError]:
-        return explainer(self.first_file)
+        return explainer(self.files[0].absolute())
 
     def _warn_of_unreadable_files(self) -> None:
         if errors := self.opened.contents.unreadable_files:

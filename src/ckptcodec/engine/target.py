@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ckptcodec.core.dtypes import DType
-from ckptcodec.engine import foreign_names, replacing
+from ckptcodec.engine import foreign_names, guard, replacing
+from ckptcodec.engine.guard import Overwrite
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
 from ckptcodec.formats import registry, shard_names
 from ckptcodec.formats.base import Format, FormatWriter, Obstacle, WriteOptions
@@ -23,6 +24,7 @@ class Target:
     compression: str | None = None
     shards: int = 1
     durable: bool = True
+    overwrite: Overwrite = None
     metadata: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -58,6 +60,20 @@ class Target:
             return replacing.superseded_data(self.path, self.format, set(self.files))
         return replacing.superseded_shards(self.path, set(self.files))
 
+    def require_replaceable(self) -> None:
+        guard.require_replaceable(self.files, self.superseded, self.overwrite)
+
+    def require_source_kept(self, sources: Iterable[StorePath], losses: Sequence[str]) -> None:
+        """``sources`` are the files being read, and ``losses`` what the result lacks of them."""
+        if sources := list(sources):
+            replaced = [*filter(StorePath.is_taken, self.files), *self.superseded()]
+            guard.require_source_kept(replaced, sources, losses, self.overwrite)
+
+    def with_old_metadata(self) -> Target:
+        """For arrays, which cannot carry the metadata of the file that they were loaded from."""
+        has_some = self.writer.has_metadata and self.path.is_file()
+        return replace(self, metadata=replacing.metadata_at(self.path)) if has_some else self
+
     def with_metadata(self, metadata: Mapping[str, str]) -> Target:
         if metadata and not self.writer.has_metadata:
             holders = (format.name for format, writer in registry.writers() if writer.has_metadata)
@@ -75,8 +91,10 @@ def choose_target(
     compression: str | None = None,
     shards: int = 1,
     durable: bool = True,
-    overwrite: bool = True,
+    overwrite: Overwrite = None,
+    default_format: str | None = None,
 ) -> Target:
+    """With no ``format``: the suffix's, or that of the checkpoint there, or ``default_format``."""
     path.store.require_writable()
     shards = operator.index(shards)
     if pattern := shard_names.split_pattern(path.name):  # as an earlier save returned it
@@ -86,20 +104,20 @@ def choose_target(
     if not 1 <= shards <= shard_names.MAX_SHARDS:
         raise InvalidArgumentError(f"shards must be 1 to {shard_names.MAX_SHARDS}, not {shards}")
 
+    if format is None and not registry.by_suffix(path.name):
+        format = old.name if (old := replacing.format_at(path)) else default_format
+        if old and not compression:
+            compression = replacing.compression_at(path, old)
     chosen, writer = choose_format(path.name, format)
     _require_compression(chosen, writer, compression)
     compression = compression or writer.default_compression(path.name)
-    target = Target(replacing.prefix_to_replace(path, chosen), chosen, compression, shards, durable)
-    if not chosen.has_index:
-        replacing.refuse_graph_or_state_file(target.path)
+    prefix = replacing.prefix_to_replace(path, chosen)
+    target = Target(prefix, chosen, compression, shards, durable, overwrite)
     if not target.path.name:
         raise InvalidArgumentError(f"give the checkpoint a name, not just a folder: {str(path)!r}")
     if shards > 1 and not writer.has_slices:
         raise InvalidArgumentError(f'format "{chosen.name}" is one file, and has no shards')
-    for file in target.files:
-        path.store.require_replaceable(file.key)
-    if not overwrite:
-        _require_new(target)
+    target.require_replaceable()
     _warn_of_the_name(target)
     return target
 
@@ -115,12 +133,18 @@ def choose_format(name: str, format: str | None) -> tuple[Format, FormatWriter]:
     return chosen, chosen.writer
 
 
-def expand_shard(path: StorePath, source: TensorSet) -> StorePath:
-    """The source's shard pattern, if ``path`` is one of its shards: to save there is to replace."""
-    if source.path is None or len(source.files) < 2:
+def expand_shard(path: StorePath, tensors: TensorSet) -> StorePath:
+    """The pattern of a set of v3 shards, if ``path`` is one shard and ``tensors`` are the set's.
+
+    Any one shard opens the whole set, so to save what was read there is to replace the set.
+    """
+    if not (shard := shard_names.split_shard(path.name)):
         return path
-    is_shard = str(path.absolute()) in (str(file.absolute()) for file in source.files)
-    return path.with_name(source.path.name).absolute() if is_shard else path
+    theirs = guard.slices_in(guard.other_shards(path)[0])[1]
+    is_source = path.canonical() in (file.canonical() for file in tensors.files[: shard[1]])
+    if (is_source and tensors.files[1:]) or (theirs and theirs.keys() <= tensors.keys()):
+        return path.with_name(shard_names.pattern(*shard))
+    return path
 
 
 def require_can_hold(format: Format, name: str, dtype: DType) -> None:
@@ -194,13 +218,6 @@ def _require_compression(format: Format, writer: FormatWriter, compression: str 
         if others := [f.name for f, w in registry.writers() if w.compression == compression]:
             message += f'. For {compression}, choose format "{others[0]}"'
         raise InvalidArgumentError(message)
-
-
-def _require_new(target: Target) -> None:
-    if old := [file for file in target.files if file.is_taken()] or target.superseded():
-        raise InvalidArgumentError(
-            "this exists already; to replace it, pass --force (overwrite=True)", file=str(old[0])
-        )
 
 
 def _warn_of_the_name(target: Target) -> None:

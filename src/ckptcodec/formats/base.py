@@ -40,6 +40,8 @@ class Format(ABC):
     """Only ``name``, ``detect`` and ``open`` are needed to read a format of one file."""
 
     name: str
+    #: For a format that we do not write: what to call a file of it, after "this is".
+    noun = "a file in a format that we do not write"
     #: A target whose name ends in one of these is of this format. Reading never goes by them.
     suffixes: tuple[str, ...] = ()
     has_checksums = False
@@ -72,9 +74,13 @@ class Format(ABC):
         """
         return []
 
-    def members(self, source: Source) -> list[str]:
-        """The files beside a detected one that it lists as its parts, though each opens alone."""
-        return []
+    def members(self, source: Source) -> dict[str, set[str]]:
+        """If a detected file is a list of shards: by each shard's name, the names listed in it."""
+        return {}
+
+    def compression_of(self, source: Source) -> str | None:
+        """The compression of a detected file, if other programs have to be told of it to read."""
+        return None
 
     @abstractmethod
     def open(
@@ -116,6 +122,10 @@ class FormatWriter(ABC):
 
     def default_compression(self, name: str) -> str | None:
         return None
+
+    def can_slice(self, dtype: DType) -> bool:
+        """Whether a tensor of this type may be stored as several slices."""
+        return self.has_slices
 
     def obstacle_in_name(self, name: str) -> Obstacle | None:
         return None

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
 from ckptcodec.core import columns
 from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Region
 from ckptcodec.tensors.batch import Batch, cut_up, small_sizes
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.stored import StoredTensor
+
+_ENDS_IN_A_PARTS_SLOT = re.compile(r"(.*[0-9])/[^/].*", re.DOTALL)
 
 
 class SmallReader:
@@ -79,6 +83,8 @@ class Catalog(Mapping[str, StoredTensor]):
         if tensor := self._partitioned.get(position):
             return tensor
         tensor = self._make(self.names[position], self._rows[position])
+        if tensor.slices and tensor.slices[0].region.shape != tensor.shape:
+            tensor.is_partial = self._is_slot_of_a_part(tensor)
         if len(tensor.slices) > 1:  # it remembers how they lie
             self._partitioned[position] = tensor
         return tensor
@@ -128,6 +134,25 @@ class Catalog(Mapping[str, StoredTensor]):
 
     def order(self, positions: Array) -> Array:
         return self._small.order(self._rows_at(positions))
+
+    def _is_slot_of_a_part(self, slot: StoredTensor) -> bool:
+        """An optimizer in a scope gives each part of a partitioned variable a slot of its own.
+
+        TensorFlow names it VARIABLE/, then the end of "part_3/Adagrad" or more. It has the
+        variable's whole shape, and only that part's slice.
+        """
+        if not (match := _ENDS_IN_A_PARTS_SLOT.fullmatch(slot.name)) or not slot.dtype.itemsize:
+            return False
+        own, rank = [part.region for part in slot.slices], len(slot.shape)
+        for slash in re.finditer("/", match[1]):
+            if (position := self._find(slot.name[: slash.start()])) >= 0:
+                variable = self.at(position)
+                regions = (part.region for part in variable.slices)
+                parts = {Region(each.start[:rank], each.shape[:rank]) for each in regions}
+                is_of_it = variable.shape[:rank] == slot.shape and variable.is_covered
+                if is_of_it and len(set(own)) == len(own) and set(own) < parts:
+                    return True
+        return False
 
     def _find(self, name: object) -> int:
         return columns.find(self.names, name) if isinstance(name, str) else -1

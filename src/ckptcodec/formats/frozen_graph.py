@@ -2,13 +2,14 @@
 
     GraphDef = (0x0A | size (varint) | NodeDef)*, and other fields that are passed over
 
-One node at a time is parsed, so a graph of 2 GiB is never held whole.
+One node at a time is parsed, and a large one without its values. So opening a graph of 2 GiB
+takes little memory.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -25,14 +26,14 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats.base import Format
 from ckptcodec.formats.common import messages, strings
+from ckptcodec.formats.common.message_walk import HAS_SIZE, HAS_VARINT, Field, MessageFile, framed
 from ckptcodec.formats.contents import Contents
 from ckptcodec.proto import TensorProto
 from ckptcodec.storage.open_files import OpenFiles
-from ckptcodec.storage.source import Source
+from ckptcodec.storage.source import SMALL, Source
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.decoders import Decoder, MemoryDecoder
-from ckptcodec.tensors.stored import DecodedSlice, RawSlice, StoredSlice, StoredTensor
-from ckptcodec.wire import varint
+from ckptcodec.tensors.stored import DecodedSlice, RawSlice, StoredTensor
 
 if TYPE_CHECKING:
     from ckptcodec.proto.graph_pb2 import NodeDef
@@ -40,14 +41,16 @@ if TYPE_CHECKING:
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _START = re.compile(rb"(?s)\x0a%b\x0a%b[!-~]+\x12.[A-Z_]\w" % (_VARINT, _VARINT))  # a name, an op
 _HEAD = 1024
-_NODE = 0x0A
-_HAS_VARINT, _HAS_SIZE = 0, 2  # the only wire types that a GraphDef's fields have
+_NODE = 1  # in a GraphDef
+_TO_THE_TENSOR = (5, 2, 8)  # the fields NodeDef.attr, its value, and that one's tensor
+_TENSOR_CONTENT, _FIRST_VALUES = 4, 4  # in a TensorProto, whose later fields all hold values
+_RAW_FIELDS = {"float_val": 5, "double_val": 6, "scomplex_val": 9, "dcomplex_val": 12}
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
-_READ_AHEAD = 256 << 10
 
 
 class FrozenGraph(Format):
     name = "frozen-graph"
+    noun = "a frozen graph"
     is_last_resort = True
 
     def detect(self, source: Source) -> bool:
@@ -59,16 +62,20 @@ class FrozenGraph(Format):
         source = files.open(path)
         tensors: dict[str, StoredTensor] = {}
         implied, variables = limits.ImpliedBytes(source.size), 0
-        for offset, data in _nodes(source, on_error):
+        file = MessageFile(source)
+        for field in _nodes(file, on_error):
             name = None
             try:
+                left_out: list[Field] = []
+                data = _without_values(file, field, _TO_THE_TENSOR, left_out)
                 node = _parse(data)
                 name, variables = node.name, variables + (node.op in _VARIABLES)
                 if node.op == "Const":
                     if name in tensors:
                         raise CorruptCheckpointError("two constants have this name")
-                    tensors[name] = _list(source, offset, data, node, implied)
+                    tensors[name] = _list(source, field, data, node, left_out, implied)
             except CheckpointError as error:
+                offset = field.value_start
                 on_error(add_location(error, file=source.name, offset=offset, tensor=name))
         if variables:
             warn(f"{source.name} is not frozen: the values of its variables are in a checkpoint")
@@ -78,40 +85,37 @@ class FrozenGraph(Format):
 FORMAT = FrozenGraph()
 
 
-def _nodes(source: Source, on_error: ErrorHandler) -> Iterator[tuple[int, bytes]]:
-    """Each one's offset and bytes, as far as the file makes sense."""
-    base, window, at = 0, b"", 0
+def _nodes(file: MessageFile, on_error: ErrorHandler) -> Iterator[Field]:
+    """As far as the file makes sense."""
+    try:
+        for field in file.fields(0, file.source.size):
+            if field.wire_type not in (HAS_VARINT, HAS_SIZE):  # which a GraphDef does not have
+                message = "this is no field of a graph"
+                raise CorruptCheckpointError(message, file=file.source.name, offset=field.start)
+            if (field.number, field.wire_type) == (_NODE, HAS_SIZE):
+                yield field
+    except CorruptCheckpointError as error:
+        on_error(error)
 
-    def read(start: int, size: int) -> bytes:
-        nonlocal base, window
-        size = min(size, source.size - start)
-        if not base <= start <= base + len(window) - size:  # most nodes are tiny
-            base, window = (
-                start,
-                source.read(start, min(max(size, _READ_AHEAD), source.size - start)),
-            )
-        return window[start - base : start - base + size]
 
-    while at < source.size:
-        head = read(at, 2 * varint.MAX_SIZE)
-        try:
-            tag, used = varint.decode(head, 0)
-            number, used = varint.decode(head, used)
-        except CorruptCheckpointError:
-            tag, number, used = _NODE, source.size, 0
-        size = number if tag & 7 == _HAS_SIZE else 0
-        if tag & 7 not in (_HAS_VARINT, _HAS_SIZE) or tag < 8:
-            on_error(
-                CorruptCheckpointError("this is no field of a graph", file=source.name, offset=at)
-            )
-            return
-        if at + used + size > source.size or not used:
-            message = "the file is truncated, and ends within this node"
-            on_error(CorruptCheckpointError(message, file=source.name, offset=at, kind="truncated"))
-            return
-        if tag == _NODE:
-            yield at + used, read(at + used, size)
-        at += used + size
+def _without_values(
+    file: MessageFile, message: Field, route: tuple[int, ...], left_out: list[Field]
+) -> bytes:
+    """A message's bytes. If it is large, the values of the tensor at ``route`` are ``left_out``.
+
+    Of a list of strings, only the last is noted there.
+    """
+    if message.size <= SMALL:
+        return file.read(message.value_start, message.stop)
+    kept = bytearray()
+    for field in file.fields(message.value_start, message.stop):
+        if route and (field.number, field.wire_type) == (route[0], HAS_SIZE):
+            kept += framed(field.number, _without_values(file, field, route[1:], left_out))
+        elif route or field.number < _FIRST_VALUES:
+            kept += file.read(field.start, field.stop)
+        else:
+            left_out[1:] = [field]
+    return bytes(kept)
 
 
 def _parse(data: bytes) -> NodeDef:
@@ -128,23 +132,39 @@ def _tensor_of(node: NodeDef) -> TensorProto:
 
 
 def _list(
-    source: Source, offset: int, data: bytes, node: NodeDef, implied: limits.ImpliedBytes
+    source: Source,
+    field: Field,
+    data: bytes,
+    node: NodeDef,
+    left_out: list[Field],
+    implied: limits.ImpliedBytes,
 ) -> StoredTensor:
-    tensor = _tensor_of(node)
+    """``data`` is the node in ``field``, less the values that were ``left_out``."""
+    tensor, offset = _tensor_of(node), field.value_start
     dtype = dtypes.from_number(tensor.dtype)
     region, content = Region.whole(messages.read_shape(tensor.tensor_shape)), tensor.tensor_content
-    part: StoredSlice
-    if content and dtype.itemsize:
-        if len(content) != region.size * dtype.itemsize:
-            raise CorruptCheckpointError(f"its size is not that of {region.size} values")
+    nbytes, part = region.size * dtype.itemsize, None
+    if len(left_out) == 1 and not content and dtype.itemsize:
+        number, wire_type, _, start, stop = left_out[0]
+        if number == _TENSOR_CONTENT:
+            part = RawSlice(source, dtype, region, start, stop - start)
+        elif (number, wire_type, stop - start) == (_RAW_FIELDS.get(dtype.field), HAS_SIZE, nbytes):
+            part = RawSlice(source, dtype, region, start, nbytes)
+    elif content and dtype.itemsize and len(data) == field.size:
         part = RawSlice(source, dtype, region, offset + data.index(content), len(content))
-    else:
-        values = getattr(tensor, dtype.field) if dtype.field else ()
-        each = dtype.itemsize or 8 + len(values[-1] if values else b"")
-        refusal = implied.excess((region.size - len(values)) * each)
-        start = partial(_decoder, source, offset, len(data), dtype, region.size)
-        part = DecodedSlice(source.name, region, len(data), start, offset, refusal)
-    return StoredTensor(node.name, dtype, region.shape, [part])
+    if part:
+        if part.size != nbytes:
+            raise CorruptCheckpointError(f"its size is not that of {region.size} values")
+        return StoredTensor(node.name, dtype, region.shape, [part])
+
+    values: Sequence[bytes] = getattr(tensor, dtype.field) if dtype.field else []
+    last_size = len(values[-1]) if len(values) and not dtype.itemsize else 0
+    last_size = left_out[-1].size if left_out else last_size
+    stored = field.size if left_out else len(values)  # at most: a value takes a byte or more
+    refusal = implied.excess((region.size - stored) * (dtype.itemsize or 8 + last_size))
+    decoder = partial(_decoder, source, offset, field.size, dtype, region.size)
+    decoded = DecodedSlice(source.name, region, field.size, decoder, offset, refusal)
+    return StoredTensor(node.name, dtype, region.shape, [decoded])
 
 
 def _decoder(source: Source, offset: int, size: int, dtype: DType, count: int) -> Decoder:
@@ -165,6 +185,8 @@ def _decoder(source: Source, offset: int, size: int, dtype: DType, count: int) -
 
 def _numbers(tensor: TensorProto, dtype: DType) -> Array:
     listed = getattr(tensor, dtype.field)
+    if len(content := tensor.tensor_content) % dtype.itemsize == 0 and content:
+        return np.frombuffer(content, dtype.numpy)
     if dtype.field == "float8_val":
         return np.frombuffer(listed, dtype.numpy)
     if dtype.field == "half_val":  # bit patterns

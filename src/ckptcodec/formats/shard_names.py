@@ -1,12 +1,19 @@
-"""TensorFlow's names for shards: PREFIX-00000-of-00002, and the pattern PREFIX-?????-of-00002."""
+"""The names of shards.
+
+PREFIX-00000-of-00002               TensorFlow's, counted from 0
+PREFIX-?????-of-00002               its pattern for the set
+PREFIX-00001-of-00002.safetensors   transformers', which are usually counted from 1
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 MAX_SHARDS = 99_999
 
 _SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)
+_SUFFIXED = re.compile(r"(.*)-([0-9]{5}|\?{5})-of-(?!00000)([0-9]{5})(\.safetensors)", re.DOTALL)
 _PATTERN = re.compile(r"(.*)-\?{5}-of-([0-9]{5}|\?{5})", re.DOTALL)
 
 
@@ -28,3 +35,19 @@ def split_pattern(name: str) -> tuple[str, int | None] | None:
     """The prefix and, if it is given, the size of the set that a pattern names."""
     match = _PATTERN.fullmatch(name)
     return (match[1], int(match[2]) if match[2].isdigit() else None) if match else None
+
+
+def suffixed_pattern(name: str) -> str | None:
+    """The pattern of the set, if ``name`` is that or is the name of a shard of transformers'."""
+    match = _SUFFIXED.fullmatch(name)
+    return pattern(match[1], int(match[3])) + match[4] if match else None
+
+
+def suffixed_shards(name: str, exists: Callable[[str], bool]) -> list[str]:
+    """All the shards that a ``suffixed_pattern`` stands for, whether or not they are there."""
+    match = _SUFFIXED.fullmatch(name)
+    assert match is not None
+    every = [f"{match[1]}-{n:05}-of-{match[3]}{match[4]}" for n in range(int(match[3]) + 1)]
+    if not exists(every[0]):
+        return every[1:]
+    return every if exists(every[-1]) else every[:-1]

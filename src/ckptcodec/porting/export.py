@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ckptcodec.discovery.find import list_checkpoints
+from ckptcodec.engine import guard
 from ckptcodec.engine.progress import Progress
 from ckptcodec.engine.target import choose_target
 from ckptcodec.errors import (
-    InvalidArgumentError,
     UnsupportedError,
 )
 from ckptcodec.porting import config as configs
@@ -17,12 +16,11 @@ from ckptcodec.porting import families, settings
 from ckptcodec.porting.settings import Settings
 from ckptcodec.porting.tokenizer import Tokenizer
 from ckptcodec.porting.weights import Weights
-from ckptcodec.storage.address import Address, StorageOptions
+from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.local import folder as folders
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.inputs import Globs, Tensors, opened
 from ckptcodec.tools.output import write
 
@@ -67,7 +65,7 @@ def export(
         message = "export writes to a local folder, since no other can appear all at once"
         raise UnsupportedError(message, file=str(target))
     with opened(source, storage_options) as given:
-        _require_replaceable(target, given, overwrite)
+        guard.require_new_folder(target, overwrite)
         chosen = families.choose(given, family)
         sources = settings.resolved(chosen, config, storage_options)
         stated = settings.gather(chosen, given.path, sources)
@@ -83,7 +81,9 @@ def export(
         of_tokenizer = vocabulary.settings(final)
         files = {"config.json": configs.encode(final)} | vocabulary.contents(of_tokenizer)
 
-        with folders.staged(target.key, overwrite=overwrite) as new:
+        vocabulary.require_no_rival_in(target)
+        guard.require_files_in(target, [_WEIGHTS, *files], given.all_files)
+        with folders.staged(target.key) as new:
             file = choose_target(local_path(new) / _WEIGHTS, None)
             write(file.with_metadata({"format": "pt"}), weights.tensors, progress)
             for name, content in files.items():
@@ -99,13 +99,3 @@ def export(
         dropped=dict(sorted(weights.dropped.items())),
         nbytes=sum(tensor.nbytes for tensor in weights.tensors.values()),
     )
-
-
-def _require_replaceable(folder: StorePath, source: TensorSet, overwrite: bool) -> None:
-    if found := list_checkpoints(folder):
-        message = f"the checkpoint {found[0].path} is in this folder, so it is never replaced"
-        raise InvalidArgumentError(message, file=str(folder), advice="give a new one")
-    addresses = (file.address() for file in source.files)
-    files = (each.archive if isinstance(each, Address) else each for each in addresses)
-    local = [file for file in files if isinstance(file, str)]
-    folders.require_replaceable(folder.key, overwrite=overwrite, needed=local)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ckptcodec.discovery.names import is_saved_model_prefix
-from ckptcodec.errors import CheckpointNotFoundError, warn
+from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError, warn
 from ckptcodec.porting.config import encode
 from ckptcodec.porting.families.base import Config, Family
 from ckptcodec.porting.settings import read_json
@@ -52,6 +52,17 @@ class Tokenizer:
 
     def contents(self, settings: Config) -> dict[str, bytes]:
         return self.files | {_CONFIG: encode(settings)} if self.files else {}
+
+    def require_no_rival_in(self, folder: StorePath) -> None:
+        """transformers would prefer another tokenizer's files, left in the folder, to ours."""
+        left = (name for name in _OF_TRANSFORMERS if name not in self.files)
+        if self.files and (rivals := [name for name in left if (folder / name).is_file()]):
+            raise InvalidArgumentError(
+                f"this folder has {' and '.join(rivals)} of another tokenizer, which transformers "
+                "would load in place of the exported one",
+                file=str(folder),
+                advice="move that away, or give a new folder",
+            )
 
     def _needed(self) -> str:
         return " and ".join(spellings[0] for spellings in self._family.tokenizer_files.values())

@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ckptcodec.discovery import state_file
+from ckptcodec.engine import guard
 from ckptcodec.errors import CheckpointNotFoundError, warn
 from ckptcodec.snapshots import manifest, state
 from ckptcodec.snapshots.manifest import Snapshot
@@ -46,7 +47,7 @@ class Folder:
     def claim_next(self) -> Iterator[tuple[int, StorePath]]:
         """An id that nobody has had, and the path for it. On an error, what is there is removed."""
         os.makedirs(self.path.key, exist_ok=True)
-        state_file.require_writable(self.path / state_file.NAME)
+        guard.require_state_file(self.path / state_file.NAME)
         with ExitStack() as claim:
             with self._locked() as now:
                 latest = next(reversed(now.snapshots.values()), None)

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from ckptcodec.discovery import state_file
 from ckptcodec.discovery.find import find_by_prefix
 from ckptcodec.discovery.state_file import State
+from ckptcodec.engine import guard
 from ckptcodec.snapshots.manifest import Snapshot
 from ckptcodec.snapshots.names import files_by_name, name_of, recorded_name
 from ckptcodec.snapshots.survey import Survey, is_complete
@@ -52,8 +53,8 @@ def update(
     if latest in managed:  # TensorFlow expects it last
         managed[latest] = managed.pop(latest)
     state = State(latest, managed, old.last_preserved)
+    guard.require_state_file(path)
     if latest is None:
-        state_file.require_writable(path)
         leftovers.remove(path.key)
     elif state != old or resume_from:
         state_file.write(path, state)

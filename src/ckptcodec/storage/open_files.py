@@ -26,6 +26,8 @@ class OpenFiles(ExitStack):
         #: In the order in which they were opened.
         self.sources: dict[StorePath, Source] = {}
         self.stamps: list[Stamp] = []
+        #: What a format has opened inside its files, such as the weights in a .keras archive.
+        self.members: list[Source] = []
 
     def open(self, path: StorePath) -> Source:
         """The same source, however often it is asked for."""
@@ -38,6 +40,15 @@ class OpenFiles(ExitStack):
             source.read_size = self.read_size or source.read_size
             self.sources[path] = source
         return self.sources[path]
+
+    @property
+    def have_checksums(self) -> bool:
+        """Whether an archive has checksums for the files, or for the members that are read."""
+        return any(source.has_checksum for source in (*self.sources.values(), *self.members))
+
+    def check_later_reads(self) -> None:
+        for source in (*self.sources.values(), *self.members):
+            source.check_later_reads()
 
     def are_unchanged(self) -> bool:
         """Whether each file is still in its place, as it was when it was opened."""

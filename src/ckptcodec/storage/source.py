@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from functools import cached_property
 from typing import ClassVar, Self
 
+from ckptcodec.core import parallel
 from ckptcodec.errors import (
     CorruptCheckpointError,
     FileChangedError,
@@ -46,11 +47,19 @@ class Source(ABC):
     #: all that it will read turns this off, as those tell more exactly what has changed.
     is_watched = False
 
+    is_remote = False
+    #: Whether one checksum covers all of it, as for a member of a zip archive.
+    has_checksum = False
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def check_later_reads(self) -> None:
+        """With ``has_checksum``: have every later read fail unless the checksum passes."""
+        return
 
     @cached_property
     def passed(self) -> dict[Hashable, Hashable]:
@@ -261,3 +270,16 @@ def source_of(name: str, spool: SharedSpool) -> Source:
 def written_to(path: str) -> FileChangedError:
     message = "the file was written to after the checkpoint was opened; open it again"
     return FileChangedError(message, file=path)
+
+
+def local_copy(source: Source) -> Source:
+    """A remote source, downloaded to a temporary file; any other as it is."""
+    if not source.is_remote:
+        return source
+    starts = range(0, source.size, source.read_size)
+    sizes = [min(source.read_size, source.size - start) for start in starts]
+    parts, held = list(zip(starts, sizes, strict=True)), source.threads * source.read_size
+    with parallel.map_ahead(
+        lambda p: source.read(*p), parts, sizes, source.threads, held
+    ) as chunks:
+        return spooled(source.name, chunks)

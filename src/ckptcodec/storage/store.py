@@ -86,6 +86,10 @@ class Store(ABC):
     def absolute(self, key: str) -> str:
         return key
 
+    def container(self) -> StorePath | None:
+        """The file that this store is the inside of, if it is an archive."""
+        return None
+
     def join(self, folder: str, name: str) -> str:
         return posixpath.join(folder, name.lstrip("/"))
 
@@ -194,6 +198,11 @@ class StorePath:
 
     def canonical(self) -> object:
         return self.store.canonical(self.key)
+
+    def outermost(self) -> StorePath:
+        """The archive that the file is in, or else the file itself."""
+        archive = self.store.container()
+        return archive.outermost() if archive else self
 
     def stat(self) -> Stat | None:
         return self.store.stat(self.key)

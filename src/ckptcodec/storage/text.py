@@ -13,6 +13,7 @@ def read_bytes(path: StorePath) -> bytes:
         if source.size > _MAX_SIZE:
             message = f"with {source.size} bytes, this is too large to be the file that is wanted"
             raise LimitExceededError(message, file=str(path))
+        source.check_later_reads()
         return source.read(0, source.size)
 
 

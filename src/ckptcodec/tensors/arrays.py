@@ -16,7 +16,7 @@ from ckptcodec.tensors import floats
 def prepare(value: object, dtype: object = None) -> tuple[Array, DType]:
     """Numbers are not copied unless ``dtype`` needs a cast; they keep their strides and order."""
     if type(value) is np.ndarray and dtype is None and value.dtype.kind in "biufc":
-        return value, _numeric_type(value.dtype)
+        return value, _carried_type(value.dtype) or _numeric_type(value.dtype)
     array = _as_array(value)
     natural = _natural_type(array, value)
     if array.dtype.names:
@@ -70,6 +70,8 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
 
 
 def _natural_type(array: Array, value: object) -> DType:
+    if carried := _carried_type(array.dtype):
+        return carried
     dtype = dtypes.STRING if array.dtype.kind in "OSUT" else _numeric_type(array.dtype)
     # A TensorFlow tensor knows that it is quantized, though the array that it gives does not.
     quantized = dtypes.BY_NAME.get(f"q{dtype.name}")
@@ -77,6 +79,12 @@ def _natural_type(array: Array, value: object) -> DType:
         claimed = getattr(getattr(value, "dtype", None), "name", None)
         return quantized if claimed == quantized.name else dtype
     return dtype
+
+
+def _carried_type(numpy: np.dtype[Any]) -> DType | None:
+    """The stored type that ``DType.numpy`` has noted in the metadata, if that still fits."""
+    dtype = numpy.metadata and dtypes.BY_NAME.get(numpy.metadata.get(dtypes.STORED_TYPE, ""))
+    return dtype if dtype and dtype.numpy == numpy.newbyteorder("=") else None
 
 
 @cache  # NumPy works out a dtype's name slowly

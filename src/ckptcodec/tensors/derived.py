@@ -96,12 +96,13 @@ class MeanAlong(_Computed):
         source, axis = self._source, self._axis
         wide = np.complex128 if self.dtype.kind == "complex" else np.float64
         total = np.zeros(with_item(source.shape, axis, 1), wide)
+        scale = 2.0 ** source.shape[axis].bit_length()  # is exact, and keeps the sum finite
         with source.open() as read, np.errstate(all="ignore"):
             for region in Region.whole(source.shape).chunks(_SUMMED_AT_A_TIME):
                 parallel.stop_if_interrupted()
-                sums = read(region).astype(wide).sum(axis, keepdims=True)
+                sums = (read(region).astype(wide) / scale).sum(axis, keepdims=True)
                 total[region.with_side(axis, 0, 1).slices] += sums
-            total /= source.shape[axis]
+            total /= source.shape[axis] / scale
         return np.broadcast_to(total.astype(self.dtype.numpy), self.shape)
 
 

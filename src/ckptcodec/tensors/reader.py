@@ -139,7 +139,8 @@ class TensorReader:
             self._tensor.require_coverage(region)
         readers = [self._reader(part) for part in self._tensor.slices_in(region)]
         result = self._tensor.allocate(region.shape)
-        if len(readers) == 1 and region.chunk_around(readers[0].region) == region:
+        is_in_one = len(readers) == 1 and not self._tensor.is_partial
+        if is_in_one and region.chunk_around(readers[0].region) == region:
             readers[0].read(region, result, self._threads)  # the commonest case, at less cost
         else:
             selection = Selection.of(region)
@@ -233,7 +234,8 @@ def _read(tensor: StoredTensor, index: Index, copy: bool, threads: int) -> Array
         return tensor.allocate(selection.shape)
     tensor.require_coverage(selection.bounds)
     needed = [part for part in tensor.slices_in(selection.bounds) if selection.match(part.region)]
-    view = _view(tensor, needed[0], threads) if len(needed) == 1 and not copy else None
+    may_view = len(needed) == 1 and not copy and not tensor.is_partial
+    view = _view(tensor, needed[0], threads) if may_view else None
     if view is None:
         return _gather(tensor, needed, selection, threads)
     return selection.view(view, needed[0].region)

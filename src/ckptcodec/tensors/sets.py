@@ -31,6 +31,8 @@ class TensorSet(Mapping[str, LazyTensor]):
     path: StorePath | None = None
     #: The files that ``path`` stands for: one, a set of shards, or an index.
     files: tuple[StorePath, ...] = ()
+    #: Every file that its values are read from, data files and listed shards included.
+    all_files: tuple[StorePath, ...] = ()
     #: The name of the format to write it in, if nothing else says.
     default_target: str | None = None
     threads: int | None = None
@@ -99,7 +101,9 @@ class _Arrays(TensorSet):
             if type(value) is not ndarray:
                 layout = numpy = None
             elif value.dtype is not numpy or value.shape != shape:  # most are like the one before
-                layout = _plain_layout(numpy := value.dtype, shape := value.shape)
+                numpy, shape = value.dtype, value.shape
+                # Types that differ only in their metadata are equal, and would share the cache.
+                layout = None if numpy.metadata else _plain_layout(numpy, shape)
             if layout is None:
                 values[name] = as_lazy_tensor(name, value)
             self._layouts[name] = layout or values[name].layout()

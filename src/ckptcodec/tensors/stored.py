@@ -49,6 +49,8 @@ class StoredTensor:
     dtype: DType
     shape: Shape
     slices: list[StoredSlice]
+    #: Whether it is meant to have values for only a part of its shape. The rest reads as zeros.
+    is_partial: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -74,7 +76,7 @@ class StoredTensor:
         return [self._by_region[found] for found in self._occupancy.overlapping(region)]
 
     def require_coverage(self, wanted: Region) -> None:
-        if wanted.shape == self.shape and self.is_covered:
+        if self.is_partial or (wanted.shape == self.shape and self.is_covered):
             return
         if message := coverage_fault(wanted, (part.region for part in self.slices_in(wanted))):
             raise CorruptCheckpointError(message, tensor=self.name, kind="coverage")
@@ -89,7 +91,7 @@ class StoredTensor:
 
     def allocate(self, shape: Shape) -> Array:
         try:
-            return np.empty(shape, self.dtype.numpy)
+            return (np.zeros if self.is_partial else np.empty)(shape, self.dtype.numpy)
         except MemoryError:
             raise LimitExceededError(
                 f"there is not enough memory for shape {list(shape)}; read a part of it at a time"

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.storage.address import StorageOptions
@@ -27,7 +28,7 @@ def average(
     *,
     format: str | None = None,
     skip_unsupported: bool = False,
-    overwrite: bool = True,
+    overwrite: Overwrite = None,
     progress: Progress | None = None,
     storage_options: StorageOptions = None,
     state_file: bool = False,
@@ -74,7 +75,7 @@ def write_mean(
     *,
     format: str | None,
     skip_unsupported: bool,
-    overwrite: bool,
+    overwrite: Overwrite,
     progress: Progress | None,
     state_file: bool,
 ) -> str:
@@ -85,6 +86,8 @@ def write_mean(
         state_files.require_can_name(chosen)
     left_out = unsupported(chosen, last, skip_unsupported)
     weighted = [term for term in terms if term.weight]
+    sources = (file for term in terms for file in term.tensors.all_files)
+    chosen.require_source_kept(sources, ["its own values"])
     means = Means(weighted, last, left_out)
     path = write(chosen, means, progress)
     if state_file:

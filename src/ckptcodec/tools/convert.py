@@ -8,9 +8,11 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ckptcodec.core import text
 from ckptcodec.core.dtypes import BY_NAME, DType
 from ckptcodec.discovery.names import is_saved_model_prefix
 from ckptcodec.engine import jobs, saving
+from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
 from ckptcodec.engine.shards import on_executor
@@ -68,7 +70,7 @@ def convert(
     skip_unsupported: bool = False,
     shards: int = 1,
     dry_run: bool = False,
-    overwrite: bool = True,
+    overwrite: Overwrite = None,
     progress: Progress | None = None,
     executor: Executor | None = None,
     storage_options: StorageOptions = None,
@@ -77,6 +79,7 @@ def convert(
     ema: bool = False,
     metadata: Mapping[str, str] | None = None,
     state_file: bool = False,
+    allow_overflow: bool = False,
 ) -> ConvertReport:
     """Copy ``source`` to ``target``, a piece at a time. docs/converting.md has the options.
 
@@ -112,13 +115,27 @@ def convert(
         if (draft.has_new_graph or wanted) and is_saved_model_prefix(chosen.path):
             warn("the SavedModel's graph still expects the old variables, and may no longer load")
 
+        chosen.require_source_kept(given.all_files, _losses(given, draft, chosen))
+
+        def require_no_overflow() -> None:
+            if not allow_overflow and (found := _overflows_by_old_name(overflows, draft)):
+                raise InvalidArgumentError(
+                    f"{_overflow_message(found, wanted)}, so nothing was written",
+                    advice="cast to a type with a wider range, such as bfloat16, or pass "
+                    "--allow-overflow (allow_overflow=True)",
+                )
+
         if dry_run:
             written = _dry_run(chosen, draft.tensors)
+            require_no_overflow()
         elif executor:
             jobs.require_stored([given])
-            written = saving.save(chosen, draft.tensors, on_executor(executor, progress, overflows))
+            workers = on_executor(executor, progress, overflows)
+            written = saving.save(chosen, draft.tensors, workers, require_no_overflow)
         else:
-            written = write(chosen, draft.tensors, progress)
+            written = write(chosen, draft.tensors, progress, require_no_overflow)
+        if overflowed := _overflows_by_old_name(overflows, draft):
+            warn(_overflow_message(overflowed, wanted))
         if state_file and not dry_run:
             state_files.name_as_latest(chosen)
 
@@ -130,21 +147,33 @@ def convert(
             dropped=dict(sorted(draft.dropped.items())),
             nbytes=TensorSet(draft.tensors).nbytes(),
             stripped_bytes=sum(tensor.nbytes for tensor in stripped),
-            overflows=_reported_overflows(overflows, draft, wanted),
+            overflows=overflowed,
             changes=draft.changes() if rule_set else [],
         )
 
 
-def _reported_overflows(overflows: Tally[str], draft: Draft, dtype: DType | None) -> dict[str, int]:
-    """By old name, and with a warning."""
+def _losses(source: TensorSet, draft: Draft, target: Target) -> list[str]:
+    """What the result lacks of the source."""
+    losses = [text.count(len(draft.dropped), "tensor")] if draft.dropped else []
+    if draft.has_lost_values:
+        losses.append("values that the rules replace")
+    if any(isinstance(tensor, Cast) for tensor in draft.tensors.values()):
+        losses.append("precision in the cast")
+    if source.metadata and not target.writer.has_metadata:
+        losses.append("its metadata")
+    return losses
+
+
+def _overflows_by_old_name(overflows: Tally[str], draft: Draft) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for name, count in overflows.totals().items():
         counts[draft.origin(name)[0]] += count
-    ordered = dict(sorted(counts.items()))
-    if ordered and dtype:
-        where = some_of([f"{count} in {key!r}" for key, count in ordered.items()])
-        warn(f"some values overflow {dtype.name}: {where}")
-    return ordered
+    return dict(sorted(counts.items()))
+
+
+def _overflow_message(counts: Mapping[str, int], dtype: DType | None) -> str:
+    where = some_of([f"{count} in {key!r}" for key, count in counts.items()])
+    return f"some values overflow {dtype and dtype.name}: {where}"
 
 
 def _cast(tensor: LazyTensor, dtype: DType, overflows: Tally[str], key: str) -> LazyTensor:
@@ -155,9 +184,9 @@ def _cast(tensor: LazyTensor, dtype: DType, overflows: Tally[str], key: str) -> 
 
 def _dry_run(target: Target, tensors: dict[str, LazyTensor]) -> str:
     """Make a save's checks, and read what is cast, to find any overflow."""
-    saving.plan(target, tensors)
-    casts = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, Cast)}
-    for piece in saving.plan(target, casts):
+    for piece in saving.plan(target, tensors):
+        if not any(isinstance(tensors[name], Cast) for name in piece.names):
+            continue
         if isinstance(piece, SmallTensors):
             piece.read()
         else:

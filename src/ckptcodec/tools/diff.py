@@ -256,7 +256,7 @@ def _result(
         new.shape,
         changed_elements=apart.changed,
         max_abs_diff=apart.largest,
-        mean_abs_diff=apart.total / max(1, old.size),
+        mean_abs_diff=apart.mean(old.size),
         relative_l2=apart.relative_l2,
         cosine_similarity=apart.cosine_similarity,
         histogram=apart.bins.histogram() if apart.bins else None,

@@ -19,6 +19,8 @@ from ckptcodec.tools.histogram import Bins
 from ckptcodec.wire import native
 
 _NATIVE_FORMAT = "=2q5d" + histogram.NATIVE_FORMAT
+_HUGE = 2.0**900  # no number of smaller values can add up to float64's limit
+_LARGE_UNIT = 2.0**80
 _UINT64_LIMIT = 2.0**64
 _EXACT_IN_FLOAT64 = 2**52  # and so are their differences
 
@@ -37,10 +39,27 @@ class Distance(NamedTuple):
     cosine: float = 0.0
     #: The elements that are NaN on one side only.
     nans: int = 0
+    #: ``total`` and the three norms are in this unit. It is 1 unless they are near the limit.
+    unit: float = 1.0
+
+    def in_larger_unit(self) -> Distance:
+        if self.unit != 1:
+            return self
+        fields = ("total", "norm", "old_norm", "new_norm")
+        scaled: dict[str, Any] = {field: getattr(self, field) / _LARGE_UNIT for field in fields}
+        return self._replace(**scaled, unit=_LARGE_UNIT)
+
+    def mean(self, count: int) -> float:
+        """The mean absolute difference, if the runs had ``count`` elements."""
+        return self.total / max(1, count) * self.unit
+
+    @property
+    def l2(self) -> float:
+        return math.inf if math.isinf(self.total) else self.norm * self.unit
 
     @property
     def relative_l2(self) -> float:
-        if math.isinf(self.largest) or (self.norm and not self.old_norm):
+        if math.isinf(self.total) or (self.norm and not self.old_norm):
             return math.inf
         return self.norm and self.norm / self.old_norm
 
@@ -50,6 +69,8 @@ class Distance(NamedTuple):
 
 
 def join(runs: Sequence[Distance]) -> Distance:
+    if any(run.unit != 1 for run in runs):
+        runs = [run.in_larger_unit() for run in runs]
     old, new = math.hypot(*(r.old_norm for r in runs)), math.hypot(*(r.new_norm for r in runs))
     # Cosines are joined rather than dot products, which could overflow.
     shares = (r.cosine * (r.old_norm / old) * (r.new_norm / new) for r in runs)
@@ -63,6 +84,7 @@ def join(runs: Sequence[Distance]) -> Distance:
         new_norm=new,
         cosine=sum(shares) if old and new else 0.0,
         nans=sum(run.nans for run in runs),
+        unit=max((run.unit for run in runs), default=1.0),
     )
 
 
@@ -110,22 +132,30 @@ class Comparison:
                 a, b = a.astype(np.complex128), b.astype(np.complex128)
             if self._is_exact and 8 in (old.itemsize, new.itemsize):
                 counted, step = self._count_exactly(old, new, a)
+                has_unlike = False
             else:
-                counted, a, b, step = self._count(a, b)
+                counted, a, b, step, has_unlike = self._count(a, b)
             if not step.size:
                 return counted
             signed = np.abs(step) if step.dtype.kind == "c" else step
-            bins, norm = histogram.count(signed, self._exponent), numbers.norm(signed)
-            direction = _direction(a.view(np.float64), b.view(np.float64))
-        return Distance(*counted[:3], bins, norm, *direction, counted.nans)
+            limit = np.finfo(np.float64).max  # the difference of two finite values may pass it
+            bins = histogram.count(signed.clip(-limit, limit), self._exponent)
+            a, b = a.view(np.float64), b.view(np.float64)
+            total, unit = counted.total, 1.0
+            if max(np.abs(a).max(), np.abs(b).max()) > _HUGE:
+                a, b, unit = a / _LARGE_UNIT, b / _LARGE_UNIT, _LARGE_UNIT
+                signed = np.abs((b - a).view(step.dtype))
+                total = total if has_unlike else float(signed.sum())
+            norms = numbers.norm(signed), *_direction(a, b)
+        return Distance(*counted[:2], total, bins, *norms, counted.nans, unit)
 
-    def _count(self, a: Array, b: Array) -> tuple[Distance, Array, Array, Array]:
-        """Also returns the pairs whose difference is finite, and that difference."""
+    def _count(self, a: Array, b: Array) -> tuple[Distance, Array, Array, Array, bool]:
+        """Also returns the finite pairs, their differences, and whether any other pair differs."""
         step = b - a
         size = np.abs(step)
         largest, unlike, nans = float(size.max()), 0, 0
         if not math.isfinite(largest):
-            is_finite = np.isfinite(size)
+            is_finite = np.isfinite(a) & np.isfinite(b)
             is_alike = (a == b) | (np.isnan(a) & np.isnan(b))
             unlike = int(np.count_nonzero(~is_finite & ~is_alike))
             nans = int(np.count_nonzero(np.isnan(a) != np.isnan(b)))
@@ -134,7 +164,7 @@ class Comparison:
         changed = unlike + int(np.count_nonzero(size > self._tolerance(a)))
         total = math.inf if unlike else float(size.sum())
         largest = int(largest) if self._is_exact else largest
-        return Distance(changed, largest, total, nans=nans), a, b, step
+        return Distance(changed, largest, total, nans=nans), a, b, step, bool(unlike)
 
     def _count_exactly(self, old: Array, new: Array, a: Array) -> tuple[Distance, Array]:
         """The same for 64-bit integers, which float64 would round. Also returns the difference."""

@@ -15,6 +15,7 @@ from ckptcodec.object_graph.roles import Objects
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.rules import applying
 from ckptcodec.rules.rule import RuleSet
+from ckptcodec.rules.steps import Resize, Value
 from ckptcodec.tensors.sets import TensorSet, as_lazy_tensor
 from ckptcodec.tools import output, renaming
 
@@ -39,6 +40,7 @@ class Draft:
         self._origins: dict[str, tuple[str, ...]] = {}  # where that is not just its own name
         #: Why each of the source's other keys is left out.
         self.dropped: dict[str, str] = {}
+        self.has_lost_values = False
 
     @property
     def has_new_graph(self) -> bool:
@@ -77,7 +79,8 @@ class Draft:
         )
         self._note_dropped(applied.dropped)
         self.tensors, origins = dict(applied.tensors), {}
-        for rule, sources, targets, _ in applied.uses:
+        for rule, sources, targets, steps in applied.uses:
+            self.has_lost_values |= any(isinstance(step, Resize | Value) for step in steps)
             for name in targets:
                 origins[name] = tuple(key for each in sources for key in self.origin(each))
                 self._rule_numbers |= {name: rule.number} if rule else {}

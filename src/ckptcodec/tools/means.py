@@ -120,18 +120,42 @@ def _mean(
 ) -> tuple[Array, dict[str, int]]:
     """Of one array for each term, summed in float64; and how many NaNs and Infs come from where."""
     total, nans, infs = None, {}, {}
+    may_overflow = dtype.name in ("float64", "complex128")
+    arrays = list(arrays) if may_overflow else arrays
     with np.errstate(all="ignore"):
-        for term, values in zip(terms, map(numbers.widened, arrays), strict=True):
+        for term, values in zip(terms, map(_wide, arrays), strict=True):
             if not np.isfinite(values).all():
                 nans[term.label] = int(np.isnan(values).sum())
                 infs[term.label] = int(np.isinf(values).sum())
             if term.weight != 1:
-                values *= term.weight
+                _parts(values)[...] *= term.weight
             total = values if total is None else np.add(total, values, out=total)
         assert total is not None
+        weights = [term.weight for term in terms]
+        _parts(total)[...] /= math.fsum(weights)
+        if may_overflow and not np.isfinite(total).all():
+            _mend_overflows(total, arrays, weights)
         if any(infs.values()) and not any(nans.values()):
             nans["the sum of opposite infinities"] = int(np.isnan(total).sum())
         findings = {f"{label} has NaN": count for label, count in nans.items()}
         findings |= {f"{label} has Inf": count for label, count in infs.items()}
-        total /= math.fsum(term.weight for term in terms)
         return total.astype(dtype.numpy), findings
+
+
+def _mend_overflows(mean: Array, arrays: Iterable[Array], weights: list[float]) -> None:
+    """Where the sum passed float64's limit, divide each term before adding it."""
+    found = _parts(mean)
+    is_spoiled = ~np.isfinite(found)
+    terms = np.stack([_parts(_wide(values))[is_spoiled] for values in arrays])
+    shares = np.array(weights)[:, None] / math.fsum(weights)
+    halves = (terms * (shares / 2)).sum(0)
+    found[is_spoiled] = np.clip(2 * halves, terms.min(0), terms.max(0))
+
+
+def _wide(values: Array) -> Array:
+    return np.asarray(numbers.widened(values), order="C")
+
+
+def _parts(values: Array) -> Array:
+    """A flat view of real numbers. Complex arithmetic would turn an Inf in one part into NaN."""
+    return values.reshape(-1).view(np.float64)

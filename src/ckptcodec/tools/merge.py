@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Literal, NamedTuple, get_args
 
-from ckptcodec.core import folding
+from ckptcodec.core import folding, text
+from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, refusal
@@ -44,7 +45,7 @@ def merge(
     skip_unsupported: bool = False,
     metadata: Mapping[str, str] | None = None,
     state_file: bool = False,
-    overwrite: bool = True,
+    overwrite: Overwrite = None,
     progress: Progress | None = None,
     storage_options: StorageOptions = None,
 ) -> str:
@@ -60,7 +61,8 @@ def merge(
         given = [_Source(label_of(m.tensors, i), m.tensors) for i, m in enumerate(mentions, 1)]
         if not given:
             raise InvalidArgumentError("there are no checkpoints to merge")
-        merged = _merged(given[::-1] if on_conflict == "last" else given, on_conflict == "error")
+        ordered = given[::-1] if on_conflict == "last" else given
+        merged, overridden = _merged(ordered, on_conflict == "error")
         merged.default_target = given[0].tensors.default_target
 
         path = resolve(target, storage_options)
@@ -71,6 +73,9 @@ def merge(
             draft = Draft(Objects(merged), chosen)
             draft.drop(dict.fromkeys(unsupported, "unsupported"))
             merged = TensorSet(draft.tensors)
+        for (_, source), lost in zip(ordered, overridden, strict=True):
+            count = len(lost.union(filter(source.__contains__, unsupported)))
+            chosen.require_source_kept(source.all_files, [text.count(count, "tensor")][:count])
         written = output.write(chosen, merged, progress)
     if state_file:
         state_files.name_as_latest(chosen)
@@ -89,8 +94,9 @@ def _keys_by_other_names(sources: Sequence[Objects]) -> dict[str, str]:
     return {name: min(candidates) for name, candidates in found.items() if len(candidates) == 1}
 
 
-def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> TensorSet:
-    """Earlier sources win."""
+def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> tuple[TensorSet, list[set[str]]]:
+    """Earlier sources win. Also returns, for each source, the names with which it lost."""
+    overridden: list[set[str]] = []
     tensors: dict[str, LazyTensor] = {}
     homes: dict[str, str] = {}  # only for a refusal
     clashes = defaultdict(list)
@@ -98,14 +104,17 @@ def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> TensorSet:
     other_names = _keys_by_other_names(objects)
     for (label, source), each in zip(sources, objects, strict=True):
         new_keys = graphs.add(each.graph) if each.graph else other_names
+        overridden.append(set())
         for name in sorted(source):
             key = new_keys.get(name, name)
             if key not in tensors:
                 tensors[key] = source[name]
                 if refuses_clashes:
                     homes[key] = label
-            elif refuses_clashes and name not in (OBJECT_GRAPH, _SAVE_COUNTER):
-                clashes[homes[key], label].append(name)
+            elif name not in (OBJECT_GRAPH, _SAVE_COUNTER):
+                overridden[-1].add(name)
+                if refuses_clashes:
+                    clashes[homes[key], label].append(name)
     if clashes:
         reasons = [f"{a} and {b} both have {folding.listed(n)}" for (a, b), n in clashes.items()]
         summary = (
@@ -118,4 +127,4 @@ def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> TensorSet:
         tensors[OBJECT_GRAPH] = as_lazy_tensor(OBJECT_GRAPH, graphs.graph.SerializeToString())
     merged = TensorSet(tensors)
     merged.metadata = {k: v for _, each in reversed(sources) for k, v in each.metadata.items()}
-    return merged
+    return merged, overridden

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ckptcodec.core import tuning
-from ckptcodec.discovery.find import format_of
-from ckptcodec.engine import foreign_names, saving
+from ckptcodec.engine import foreign_names, guard, saving
+from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.target import (
@@ -18,7 +18,6 @@ from ckptcodec.engine.target import (
     obstacles_among,
 )
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, some_of, warn
-from ckptcodec.formats import registry
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
@@ -32,22 +31,19 @@ def target_for(
     format: str | None,
     *,
     shards: int = 1,
-    overwrite: bool,
+    overwrite: Overwrite,
     metadata: Mapping[str, str] | None = None,
 ) -> Target:
-    """With no ``format`` the suffix decides, and else the source. ``metadata`` adds to its own."""
-    if format is None and not registry.by_suffix(path.name):
-        if (suffix := os.path.splitext(path.name)[1].lower()) in foreign_names.MODEL_SUFFIXES:
-            raise InvalidArgumentError(
-                f"we do not write {suffix} files; name it .safetensors or .npz, or give a format",
-                file=str(path),
-            )
-        format = source.default_target
-    target = choose_target(expand_shard(path, source), format, shards=shards, overwrite=overwrite)
-    is_in_place = any(file.canonical() == path.canonical() for file in source.files)
-    if is_in_place and (old := format_of(path)) and old.is_last_resort:
-        message = f"we cannot write {old.name}, so the source would be lost; give another target"
-        raise InvalidArgumentError(message, file=str(path))
+    """The target of a tool that reads ``source``. ``metadata`` adds to the source's own."""
+    suffix = os.path.splitext(path.name)[1].lower()
+    if format is None and suffix in foreign_names.MODEL_SUFFIXES:
+        raise InvalidArgumentError(
+            f"we do not write {suffix} files; name it .safetensors or .npz, or give a format",
+            file=str(path),
+        )
+    guard.require_source_kept([path], source.all_files, (), overwrite)
+    path, default = expand_shard(path, source), source.default_target
+    target = choose_target(path, format, shards=shards, overwrite=overwrite, default_format=default)
     if metadata:
         if not isinstance(metadata, Mapping):
             raise TypeError(f"metadata must be a mapping, not a {type(metadata).__name__}")
@@ -67,7 +63,7 @@ def unsupported(target: Target, tensors: TensorSet, skip: bool) -> set[str]:
     names = sorted(tensors)
     obstacles = obstacles_among(target.format, names, tensors.layouts(names))
     others = [name for name in obstacles if name != OBJECT_GRAPH]
-    listed = [f"{name!r} ({obstacles[name][0].name})" for name in others]
+    listed = [f"{name!r} ({obstacles[name][1].what})" for name in others]
     message = f'format "{target.format.name}" cannot hold {some_of(listed, _MAX_NAMED)}'
     if others and not skip:
         raise UnsupportedError(
@@ -81,8 +77,14 @@ def unsupported(target: Target, tensors: TensorSet, skip: bool) -> set[str]:
     return set(obstacles)
 
 
-def write(target: Target, tensors: Mapping[str, LazyTensor], progress: Progress | None) -> str:
+def write(
+    target: Target,
+    tensors: Mapping[str, LazyTensor],
+    progress: Progress | None,
+    before_commit: Callable[[], None] = lambda: None,
+) -> str:
     """Other threads read a large tensor while this one writes it."""
     given = tensors if isinstance(tensors, TensorSet) else TensorSet(tensors)
     meter = Meter(progress, given.nbytes() if progress else 0)
-    return saving.save(target, meter.watch_all(given, threads=max(2, tuning.thread_count(None))))
+    watched = meter.watch_all(given, threads=max(2, tuning.thread_count(None)))
+    return saving.save(target, watched, before_commit=before_commit)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.discovery import names
 from ckptcodec.engine import saving
+from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.opening import Opened, open_damaged
@@ -21,7 +22,6 @@ from ckptcodec.errors import (
     InvalidArgumentError,
     UnsupportedError,
 )
-from ckptcodec.formats import registry
 from ckptcodec.storage import temporary
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
@@ -43,7 +43,7 @@ def salvage(
     target: AnyPath,
     format: str | None = None,
     *,
-    overwrite: bool = True,
+    overwrite: Overwrite = None,
     threads: int | None = None,
     progress: Progress | None = None,
     storage_options: StorageOptions = None,
@@ -58,9 +58,9 @@ def salvage(
     opened = open_damaged(origin, errors)
     with opened.files:
         contents, own = opened.contents, opened.format
-        if format is None and not registry.by_suffix(target.name):
-            format = own.name if own.writer else own.default_target
-        chosen = choose_target(target, format, overwrite=overwrite).with_metadata(contents.metadata)
+        default = own.name if own.writer else own.default_target
+        chosen = choose_target(target, format, overwrite=overwrite, default_format=default)
+        chosen = chosen.with_metadata(contents.metadata)
         _require_apart(chosen, origin, opened)
 
         for name in contents.tensors:
@@ -96,4 +96,5 @@ def _require_apart(target: Target, given: StorePath, source: Opened) -> None:
 
 def _prefixes(paths: Iterable[StorePath]) -> set[object]:
     forms = (str, names.prefix_of, temporary.finished_name)
-    return {path.with_name(form(path.name)).canonical() for path in paths for form in forms}
+    files = [file for path in paths for file in (path, path.outermost())]
+    return {file.with_name(form(file.name)).canonical() for file in files for form in forms}

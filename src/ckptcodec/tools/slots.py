@@ -29,7 +29,8 @@ _OPTIMIZER = re.compile(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{_FAMILIES})
 _AVERAGE = re.compile(r"(?i)average|shadow|(?<![a-z])(?:ema|avg|biased|local_step)(?![a-z])")
 _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]+")
 _NUMBER = re.compile(r"_[0-9]+$")  # by which TensorFlow makes a name unique
-_PARTITION = re.compile(r"/(?:part|t)_[0-9]+$")  # each part of a variable has its own slots
+# Each part of a variable has its own slots. A scope cuts off the start of "/part_3", or adds to it.
+_PARTITION = re.compile(r"/(?:(?:(?:(?:p?a)?r)?t)?_)?[0-9]+$")
 _CUDNN = re.compile(r"(?:.*/)?opaque_kernel(?:_[0-9]+)?")  # is stored as the layers' own weights
 _MESH = re.compile(r"(?P<variable>.+)_(?:slot_[a-z]{1,2}|momentum_v)")
 _KERAS_SLOT = re.compile(
@@ -161,6 +162,9 @@ class _Finder:
         if variable in self._shapes or whole in self._shapes:
             return True
         parts = whole.split("/")
+        heads = ("/".join(parts[:i]) for i in range(1, len(parts))) if whole != variable else ()
+        if any(self._has_its_shape(slot, head) for head in heads):
+            return True
         tails = ("/".join(parts[i:]) for i in range(1, len(parts)))
         return any(t in self._shapes and _fits(self._shapes[slot], self._shapes[t]) for t in tails)
 

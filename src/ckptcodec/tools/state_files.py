@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ckptcodec.discovery import state_file
+from ckptcodec.engine import guard
 from ckptcodec.engine.target import Target, is_utf8
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import shard_names
@@ -18,7 +19,7 @@ def require_can_name(target: Target) -> None:
     if path in target.files or not is_utf8(target.path.name):
         message = "a state file cannot name this; give the checkpoint another name"
         raise InvalidArgumentError(message, file=str(target.path))
-    state_file.require_writable(path)
+    guard.require_state_file(path)
 
 
 def name_as_latest(target: Target) -> None:

@@ -76,9 +76,10 @@ def join(runs: Sequence[Summary]) -> Summary:
         nans, infs = _seen_later(nans, run.nans, size), _seen_later(infs, run.infs, size)
         size, finite = size + run.size, finite + run.finite
         if run.finite:
-            new, shift = run.finite / finite, run.mean - mean
+            new, half = run.finite / finite, run.mean / 2 - mean / 2  # the whole may overflow
             parts = std * math.sqrt(1 - new), run.std * math.sqrt(new)
-            std, mean = math.hypot(*parts, shift * math.sqrt(new * (1 - new))), mean + shift * new
+            std = math.hypot(*parts, half * math.sqrt(4 * new * (1 - new)))
+            mean = run.mean if new == 1 else mean + half * new + half * new
     return Summary(
         size=size,
         zeros=sum(run.zeros for run in runs),

@@ -69,7 +69,7 @@ def tune(
     np.empty(0)  # or the first trial would pay for the import
 
     def trial(count: int, size: int) -> TuneTrial:
-        afresh = resolve(given.first_file.address())  # a remote store keeps what it has read
+        afresh = resolve(given.reopening_path.address())  # a remote store keeps what it has read
         with closing(StoredSet(afresh, threads=count, read_size=size)) as tensors:
             rounds = [_time(tensors, sample, cold) for _ in range(_ROUNDS)]
         meter.advance(1)

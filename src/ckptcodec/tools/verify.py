@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.core import tuning
+from ckptcodec.core.dtypes import BY_NAME
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
 from ckptcodec.engine import jobs, loading, object_graph
@@ -38,7 +39,7 @@ from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.source import written_to
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors import reader
-from ckptcodec.tensors.stored import ErrorContext, StoredSlice, StoredTensor
+from ckptcodec.tensors.stored import ErrorContext, RawSlice, StoredSlice, StoredTensor
 
 _STEP = 1 << 24  # values between two reports of progress
 
@@ -101,7 +102,7 @@ def verify_at(path: StorePath, options: RunOptions) -> tuple[Opened, VerifyRepor
 def path_of(source: AnyPath | Checkpoint, storage_options: StorageOptions) -> StorePath:
     """Of an open checkpoint, it is the files as they are now that are checked."""
     if isinstance(source, Checkpoint):  # in a new store, as a remote one remembers what it saw
-        return resolve(source.__tensor_set__().first_file.address())
+        return resolve(source.__tensor_set__().reopening_path.address())
     return resolve(source, storage_options)
 
 
@@ -225,7 +226,8 @@ def _errors_of(
 
 def _check_layout(opened: Opened, tensor: StoredTensor) -> list[CheckpointError]:
     def check() -> None:
-        tensor.dtype.require_known()
+        if not tensor.dtype.is_opaque:
+            tensor.dtype.require_known()
         tensor.require_coverage(Region.whole(tensor.shape))
 
     return _errors_of(check, str(opened.location.path), tensor.name)
@@ -234,7 +236,11 @@ def _check_layout(opened: Opened, tensor: StoredTensor) -> list[CheckpointError]
 def _check_values(tensor: StoredTensor, part: StoredSlice, threads: int, meter: Meter) -> None:
     count, itemsize = part.region.size, tensor.dtype.itemsize
     with ErrorContext(tensor, part), within_memory(None):
-        tensor.dtype.require_known()
+        if tensor.dtype.is_opaque and isinstance(part, RawSlice):  # its bytes can be read
+            count, itemsize = part.size, 0
+            part = part._replace(dtype=BY_NAME["uint8"], region=Region.whole((count,)))
+        else:
+            tensor.dtype.require_known()
         try:
             decoder = part.decoder()
             for done in range(0, count, _STEP):

@@ -9,7 +9,6 @@ from ckptcodec.discovery.resolve import locate
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import part_of
 from ckptcodec.errors import CheckpointNotFoundError, UnavailableError, message_of
-from ckptcodec.formats.base import Format
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools.verify import Problem, VerifyReport, verify_at
 from ckptcodec.training import run
@@ -18,7 +17,7 @@ from ckptcodec.training import run
 class Checked(NamedTuple):
     path: StorePath
     step: int | None  # None if it is not of the run's series
-    format: Format | None
+    unchecked_format: str | None  # its format's name, if it has no checksums
     report: VerifyReport
 
 
@@ -32,7 +31,8 @@ def verify_all(folder: StorePath, options: RunOptions) -> list[Checked]:
         part = replace(options, progress=part_of(options.progress, number, len(saves)))
         try:
             opened, report = verify_at(path, part)
-            checked.append(Checked(path, step, opened.format, report))
+            unchecked = None if opened.has_checksums else opened.format.name
+            checked.append(Checked(path, step, unchecked, report))
         except UnavailableError:
             raise
         except CheckpointNotFoundError as error:  # an empty folder, or one that has just gone

@@ -68,4 +68,4 @@ def _reading(found: Summary, apart: Distance | None) -> Reading:
         return Reading(norm, None, nans, infs)
     if apart.changed and (nans or apart.nans):
         return Reading(norm, math.nan, nans, infs)
-    return Reading(norm, math.inf if math.isinf(apart.largest) else apart.norm, nans, infs)
+    return Reading(norm, apart.l2, nans, infs)

@@ -17,7 +17,7 @@ from tests.tools.test_verify import large
 def test_a_checkpoint_is_converted_in_place_and_leaves_nothing_behind(path, format):
     cc.save(path, large(), format)
     files = sorted(map(str, path.parent.iterdir()))
-    cc.convert(path, path, format, exclude="a")
+    cc.convert(path, path, format, exclude="a", overwrite=True)
     assert list(cc.load(path)) == list("bcd")
     assert sorted(map(str, path.parent.iterdir())) == files
 

@@ -15,7 +15,7 @@ from string import Template
 from typing import NamedTuple
 
 from ckptcodec.cli import figures, output
-from ckptcodec.storage.local.store import local_path
+from ckptcodec.cli.reports import ReportFile
 
 
 class Row(NamedTuple):
@@ -27,7 +27,7 @@ class Row(NamedTuple):
 
 
 def write(
-    path: str,
+    file: ReportFile,
     title: str,
     totals: Mapping[str, str],
     sections: Sequence[str],
@@ -53,7 +53,7 @@ def write(
         head="".join(heads),
         rows="\n".join(_row(row, numeric) for row in rows),
     )
-    local_path(path).write(page.encode())
+    file.write(page.encode())
 
 
 def _row(row: Row, numeric: set[int]) -> str:

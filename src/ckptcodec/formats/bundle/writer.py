@@ -18,7 +18,7 @@ from functools import lru_cache
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
 from ckptcodec.core import columns
-from ckptcodec.core.dtypes import BY_NAME, RESOURCE, STRING, VARIANT
+from ckptcodec.core.dtypes import BY_NAME, OF_TENSORFLOW, RESOURCE, STRING, VARIANT, DType
 from ckptcodec.core.lazy_numpy import np
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats.base import FormatWriter, Obstacle, WriteOptions
@@ -34,12 +34,24 @@ from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
 from ckptcodec.wire import crc, fields, slice_keys
 
 _ENTRIES_AT_A_TIME = 4096
+# TensorFlow's reader can join the slices of only these types, though its writer slices any.
+_JOINABLE = frozenset(
+    BY_NAME[name]
+    for family in (
+        ("bfloat16", "float32", "float64", "complex64", "complex128", "bool"),
+        ("int4", "uint4", "int8", "uint8", "int16", "int32", "int64", "qint8", "quint8", "qint32"),
+    )
+    for name in family
+)
 
 
 class BundleWriter(FormatWriter):
-    dtypes = frozenset(BY_NAME.values()) - {RESOURCE}
+    dtypes = OF_TENSORFLOW - {RESOURCE}
     compression = "snappy"  # of the index only
     has_slices = True
+
+    def can_slice(self, dtype: DType) -> bool:
+        return dtype in _JOINABLE
 
     def obstacle_in_name(self, name: str) -> Obstacle | None:
         return None if name else Obstacle("an empty name", 'use format="v3"')

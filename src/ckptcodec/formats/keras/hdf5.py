@@ -1,81 +1,99 @@
-"""Walking an HDF5 file through h5py, without ever leaving it."""
+"""Reading an HDF5 file's structure through h5py, in a process of its own.
+
+On a damaged file the HDF5 library may crash, or loop for ever with the GIL held. So it runs in
+``hdf5_helper``, which has a time limit and can be killed. An idle helper is kept for the next file.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import atexit
+import importlib.util
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Generator
+from contextlib import suppress
 from typing import Any
 
-import h5py
-
-from ckptcodec.errors import (
-    CheckpointError,
-    CorruptCheckpointError,
-    ErrorHandler,
-    UnsupportedError,
-    add_location,
-)
-from ckptcodec.storage import members
-from ckptcodec.storage.as_file import SourceFile
+from ckptcodec.core import parallel
+from ckptcodec.errors import CorruptCheckpointError, UnavailableError
+from ckptcodec.formats.keras import hdf5_helper
 from ckptcodec.storage.source import Source
 
-_FAULTS = (*members.FAULTS, KeyError, TypeError, OverflowError)
+#: Seconds of processor time that HDF5 may spend on one object, or on one read of values.
+TIME_LIMIT = 5.0
+
+# By process, since a forked child must not use its parent's.
+_idle: defaultdict[int, list[subprocess.Popen[bytes]]] = defaultdict(list)
 
 
-def open_file(source: Source) -> Any:
-    with faults():
-        return h5py.File(SourceFile(source), "r")
-
-
-def walk(file: Any, on_error: ErrorHandler) -> Iterator[tuple[str, Any]]:
-    """Each data set and group with its path. A group's ends in a slash, but the root's is empty."""
-    with faults():
-        groups, seen = [("", file)], {file["/"].id}
-    for scope, group in groups:
-        yield scope, group
-        for link in _links(scope, group, on_error):
-            name = scope + link.decode(errors="surrogateescape")
-            try:
-                with faults():
-                    found = _follow(group, link)
-                    if isinstance(found, h5py.Group) and found.id not in seen:
-                        seen.add(found.id)
-                        groups.append((f"{name}/", found))
-            except CheckpointError as error:
-                on_error(add_location(error, tensor=name))
-                continue
-            if isinstance(found, h5py.Dataset):
-                yield name, found
-
-
-@contextmanager
-def faults() -> Iterator[None]:
-    """Makes ours of whatever h5py and zipfile raise about a file's content."""
+def ask(
+    source: Source, job: str, **details: Any
+) -> Generator[tuple[dict[str, Any], bytes], None, None]:
+    """The helper's results for a job on ``source``. Its docstring lists them."""
+    helper = _take_helper()
+    assert helper.stdin
+    assert helper.stdout
+    seconds = TIME_LIMIT * (1 + details.get("nbytes", 0) // (32 << 20))
+    has_answered = False
     try:
-        yield
-    except _FAULTS as error:
-        if isinstance(error, CheckpointError) or getattr(error, "errno", None):
+        request = {"job": job, "size": source.size, "seconds": seconds, **details}
+        hdf5_helper.send(helper.stdin, request)
+        while "end" not in (reply := hdf5_helper.receive(helper.stdout))[0]:
+            parallel.stop_if_interrupted()
+            has_answered = True
+            if span := reply[0].get("read"):
+                hdf5_helper.send(helper.stdin, {}, source.read(*span))
+            else:
+                yield reply
+    except BaseException as failure:
+        _stop(helper)
+        if not isinstance(failure, EOFError | BrokenPipeError):
             raise
-        if "truncated file" in str(error) or "not a zip file" in str(error):
-            advice = "copy or download it again"  # HDF5 opens no part of such a file
-            raise CorruptCheckpointError(
-                "the file is truncated", kind="truncated", advice=advice
+        if not has_answered:
+            raise UnavailableError(
+                "the process that runs h5py did not start",
+                advice=f"see whether `{sys.executable} -c 'import h5py'` works",
             ) from None
-        raise CorruptCheckpointError(f"the file is damaged ({error!s:.200})") from None
+        raise CorruptCheckpointError(
+            "the file is damaged: the HDF5 library crashed or hung on it", file=source.name
+        ) from None
+    _idle[os.getpid()].append(helper)
 
 
-def _links(scope: str, group: Any, on_error: ErrorHandler) -> list[bytes]:
-    try:
-        with faults():
-            return list(group.id)
-    except CheckpointError as error:
-        on_error(add_location(error, tensor=scope or None))
-        return []
+def fault(text: str) -> CorruptCheckpointError:
+    """Our error for what h5py has said."""
+    if "truncated file" in text:
+        advice = "copy or download it again"  # HDF5 opens no part of such a file
+        return CorruptCheckpointError("the file is truncated", kind="truncated", advice=advice)
+    return CorruptCheckpointError(f"the file is damaged ({text})")
 
 
-def _follow(group: Any, link: bytes) -> Any:
-    """None for a soft link: what that leads to has a name of its own, or is in another file."""
-    kind = group.id.links.get_info(link).type
-    if kind not in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT):
-        raise UnsupportedError("it is an external link, to another file, and is never followed")
-    return group[link] if kind == h5py.h5l.TYPE_HARD else None
+def _take_helper() -> subprocess.Popen[bytes]:
+    if not importlib.util.find_spec("h5py"):
+        raise ImportError("h5py")
+    with suppress(IndexError):
+        while (helper := _idle[os.getpid()].pop()).poll() is not None:
+            _stop(helper)
+        return helper
+    search_path = os.pathsep.join(filter(None, map(str, sys.path)))
+    return subprocess.Popen(
+        [sys.executable, "-P", hdf5_helper.__file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"},
+    )
+
+
+def _stop(helper: subprocess.Popen[bytes]) -> None:
+    helper.kill()
+    with suppress(OSError), helper:  # which closes the pipes, and waits
+        pass
+
+
+@atexit.register
+def _stop_idle_helpers() -> None:
+    for helper in _idle.pop(os.getpid(), ()):
+        _stop(helper)

@@ -9,16 +9,15 @@ optimizer/vars/0, metrics/...        layer's name is on the group, or in config.
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from ckptcodec.core.variables import Role, Variable
-from ckptcodec.errors import ignore_error
-from ckptcodec.formats.keras import hdf5
-from ckptcodec.storage.source import Source
+from ckptcodec.errors import CheckpointError
 
 _NUMBERED = re.compile(r"(?P<scope>(?:.*/)?)vars/(?P<number>[^/]+)", re.DOTALL)
 # An attribute such as optimizer or d_optimizer, but not a layer whose class is called so.
@@ -27,11 +26,35 @@ _METRIC = re.compile(r"(?:^|/)_?metrics/")
 _WORD_START = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
 
 
-class Variables(Mapping[str, Variable]):
-    """Read only when they are asked for: on damaged text, the HDF5 library may crash or hang."""
+#: By each group's path, which ends in a slash: its attributes that are text, or lists of text.
+Attributes: TypeAlias = dict[str, dict[str, Any]]
 
-    def __init__(self, source: Source, config: Any, keys: Collection[str]) -> None:
-        self._source, self._config, self._keys = source, config, keys
+
+def listed_weights(attributes: Attributes) -> dict[str, Variable]:
+    """By key, the weights that the groups of an .h5 file say that they have."""
+    listed = {}
+    for scope, found in attributes.items():
+        role: Role = "optimizer" if scope == "optimizer_weights/" else "model"
+        lists = (found[key] for key in found if key.startswith("weight_names"))
+        for weight in (str(each) for names in lists if isinstance(names, list) for each in names):
+            name = weight.removesuffix(":0")
+            if "/" not in name and role == "model":
+                name = scope.removeprefix("model_weights/") + name
+            listed[posixpath.normpath(f"/{scope}{weight}").lstrip("/")] = Variable(name, role)
+    return listed
+
+
+class Variables(Mapping[str, Variable]):
+    """Asking for any raises the first of ``faults``, if some attributes could not be read."""
+
+    def __init__(
+        self,
+        attributes: Attributes,
+        config: Any,
+        keys: Collection[str],
+        faults: Sequence[CheckpointError],
+    ) -> None:
+        self._attributes, self._config, self._keys, self._faults = attributes, config, keys, faults
 
     def __getitem__(self, key: str) -> Variable:
         return self._found[key]
@@ -44,35 +67,19 @@ class Variables(Mapping[str, Variable]):
 
     @cached_property
     def _found(self) -> dict[str, Variable]:
-        with hdf5.open_file(self._source) as file, hdf5.faults():
-            names = _Names(self._config)
-            for path, found in hdf5.walk(file, ignore_error):
-                if path.endswith("/"):
-                    names.note_group(path, found.attrs)
-        return names.variables(self._keys)
+        if self._faults:
+            raise self._faults[0]
+        return _Names(self._attributes, self._config).variables(self._keys)
 
 
 class _Names:
-    def __init__(self, config: Any) -> None:
-        self._listed: dict[str, Variable] = {}
+    def __init__(self, attributes: Attributes, config: Any) -> None:
+        self._listed = listed_weights(attributes)
         self._layers: dict[str, str] = {}  # names, by their groups
         self._note_config("", config)
-
-    def note_group(self, scope: str, attributes: Mapping[str, Any]) -> None:
-        """``scope`` is the group's path, and ends in a slash."""
-        if scope.endswith("/vars/") and isinstance(name := attributes.get("name"), str):
-            self._layers[scope.removesuffix("vars/")] = name
-        role: Role = "optimizer" if scope == "optimizer_weights/" else "model"
-        # A long list is cut into weight_names0, weight_names1 and so on.
-        for key in filter(re.compile("weight_names[0-9]*").fullmatch, map(str, attributes)):
-            for each in attributes[key]:
-                weight = (
-                    each.decode(errors="surrogateescape") if isinstance(each, bytes) else str(each)
-                )
-                name = weight.removesuffix(":0")
-                if "/" not in name and role == "model":
-                    name = scope.removeprefix("model_weights/") + name
-                self._listed[scope + weight] = Variable(name, role)
+        for scope, found in attributes.items():
+            if scope.endswith("/vars/") and isinstance(name := found.get("name"), str):
+                self._layers[scope.removesuffix("vars/")] = name
 
     def variables(self, keys: Collection[str]) -> dict[str, Variable]:
         """None at all, if the file is some other program's."""

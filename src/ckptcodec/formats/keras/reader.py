@@ -5,16 +5,16 @@ h5py finds them. Keras stores each as it lies in memory, so nearly all are then 
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import threading
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-
-import h5py
 
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.dtypes import DType
@@ -29,19 +29,71 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats import foreign
 from ckptcodec.formats.common import messages
-from ckptcodec.formats.contents import Contents
-from ckptcodec.formats.keras import WEIGHTS, hdf5
-from ckptcodec.formats.keras.hdf5 import faults
-from ckptcodec.formats.keras.names import Variables
+from ckptcodec.formats.common.weight_map import WeightMap, mismatch
+from ckptcodec.formats.contents import Contents, merge
+from ckptcodec.formats.keras import HDF5_SIGNATURE, WEIGHTS, hdf5
+from ckptcodec.formats.keras.names import Attributes, Variables, listed_weights
 from ckptcodec.storage import members
 from ckptcodec.storage.as_file import SourceFile
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.source import CHUNK, Source
+from ckptcodec.storage.store import StorePath
+from ckptcodec.storage.zip_directory import require_whole_directory
 from ckptcodec.tensors.decoders import Decoder
 from ckptcodec.tensors.stored import DecodedSlice, RawSlice, StoredSlice, StoredTensor
 
-_BEST_RATIO = 1032  # of Deflate
 _MAX_CONFIG = 64 << 20
+_EXTERNAL = {
+    "link": "it is an external link, to another file, and is never followed",
+    "storage": "its values are in external storage, which is never read",
+}
+
+
+@dataclass
+class _Listing:
+    """What one HDF5 file holds, or several shards together."""
+
+    tensors: dict[str, StoredTensor] = field(default_factory=dict)
+    attributes: Attributes = field(default_factory=dict)
+    #: Why some of the attributes are not known. The values can be read without them.
+    faults: list[CheckpointError] = field(default_factory=list)
+
+    def contents(self, config: Any = None) -> Contents:
+        variables = Variables(self.attributes, config, list(self.tensors), self.faults)
+        return Contents(self.tensors, audit=self.audit, variables=variables)
+
+    def audit(self, on_error: ErrorHandler) -> None:
+        for fault in self.faults:
+            on_error(fault)
+        for key in sorted(listed_weights(self.attributes).keys() - self.tensors.keys()):
+            on_error(CorruptCheckpointError("its layer lists it, but it is not there", tensor=key))
+
+
+def read(source: Source, on_error: ErrorHandler) -> Contents:
+    return _list(source, on_error).contents()
+
+
+def read_shards(
+    weight_map: WeightMap, path: StorePath, files: OpenFiles, on_error: ErrorHandler
+) -> Contents:
+    whole = _Listing()
+
+    def read_shard(source: Source, groups: set[str]) -> Contents:
+        if source.read(0, min(len(HDF5_SIGNATURE), source.size)) != HDF5_SIGNATURE:
+            raise foreign.not_a_checkpoint(source)
+        shard = _list(source, on_error)
+        for group in sorted(groups) if not shard.faults else ():
+            if f"{group.strip('/')}/" not in shard.attributes:
+                message = f"the index lists {group!r} in this shard, which does not have it"
+                on_error(mismatch(message, source.name))
+        for group, attributes in shard.attributes.items():
+            whole.attributes[group] = {**whole.attributes.get(group, {}), **attributes}
+        whole.faults += shard.faults
+        return Contents(shard.tensors)
+
+    shards = weight_map.open_shards(path, files, read_shard, on_error)
+    whole.tensors = dict(merge(shards, on_error).tensors)
+    return whole.contents()
 
 
 def read_archive(source: Source, files: OpenFiles, on_error: ErrorHandler) -> Contents:
@@ -49,38 +101,61 @@ def read_archive(source: Source, files: OpenFiles, on_error: ErrorHandler) -> Co
 
     @contextmanager
     def unpacking() -> Iterator[None]:
-        with lock, faults():
+        with lock, members.zip_faults():
             yield
 
-    with faults():
+    def member(name: str) -> Source:
+        with unpacking():
+            return members.open_zip_member(source, archive, unpacking, listed[name], source.name)
+
+    def checked(name: str, size: int) -> bytes:
+        (found := member(name)).check_later_reads()
+        return found.read(0, min(size, found.size))
+
+    def audit(on_error: ErrorHandler) -> None:
+        listing.audit(on_error)
+        require_whole_directory(archive, source)
+        for name in listed.keys() - {WEIGHTS}:  # Keras needs its configuration and assets too
+            checked(name, 0)
+
+    with members.zip_faults():
         archive = zipfile.ZipFile(SourceFile(source))
-        listed = {info.filename: info for info in archive.infolist()}
-        if WEIGHTS not in listed:
-            raise foreign.not_a_checkpoint(source)
-        weights = members.open_zip_member(source, archive, unpacking, listed[WEIGHTS], source.name)
-    config = None
-    with suppress(CorruptCheckpointError), faults():  # it only adds the layers' names
-        if listed["config.json"].file_size <= _MAX_CONFIG:
-            config = json.loads(archive.read("config.json"))
-    return read(weights, files, on_error, config)
+    listed = {info.filename: info for info in archive.infolist()}
+    if WEIGHTS not in listed:
+        raise foreign.not_a_checkpoint(source)
+    files.members.append(weights := member(WEIGHTS))
+    listing, config = _list(weights, on_error), None
+    with suppress(CorruptCheckpointError, KeyError, ValueError, RecursionError):
+        config = json.loads(checked("config.json", _MAX_CONFIG))  # it only adds the layers' names
+    contents = listing.contents(config)
+    contents.audit = audit
+    return contents
 
 
-def read(source: Source, files: OpenFiles, on_error: ErrorHandler, config: Any = None) -> Contents:
-    def report(error: CheckpointError) -> None:
-        on_error(add_location(error, file=source.name))
-
-    tensors, lister = {}, _Lister(source)
-    file = files.enter_context(hdf5.open_file(source))
-    for name, found in hdf5.walk(file, report):
-        try:
-            if isinstance(found, h5py.Dataset):
-                with faults():
-                    tensors[name] = lister.list(name, found)
-        except CheckpointError as error:
-            report(add_location(error, tensor=name))
-    if all(isinstance(tensor.slices[0], RawSlice) for tensor in tensors.values()):
-        file.close()
-    return Contents(tensors, variables=Variables(source, config, list(tensors)))
+def _list(source: Source, on_error: ErrorHandler) -> _Listing:
+    listing, lister = _Listing(), _Lister(source)
+    is_listed = False
+    faults: list[CheckpointError] = []
+    try:
+        with closing(hdf5.ask(source, "list")) as replies:
+            for reply, _ in replies:
+                path = reply.get("dataset") or reply.get("path")
+                try:
+                    if "fault" in reply:
+                        raise hdf5.fault(reply["fault"])
+                    if "dataset" in reply:
+                        listing.tensors[reply["dataset"]] = lister.list(reply)
+                except CheckpointError as error:
+                    add_location(error, file=source.name, tensor=path)
+                    (listing.faults if is_listed else faults).append(error)
+                if "group" in reply:
+                    listing.attributes[reply["group"]] = reply["attributes"]
+                is_listed |= "listed" in reply
+    except CorruptCheckpointError as error:
+        (listing.faults if is_listed else faults).append(error)
+    for fault in faults:
+        on_error(fault)
+    return listing
 
 
 class _Lister:
@@ -89,63 +164,41 @@ class _Lister:
         self._implied = limits.ImpliedBytes(source.size)
         self._seen: set[int] = set()
 
-    def list(self, name: str, data: Any) -> StoredTensor:
-        if data.external or data.is_virtual:
-            raise UnsupportedError("its values are in external storage, which is never read")
-        dtype, region = _dtype(data), Region.whole(messages.checked_shape(data.shape or ()))
-        nbytes, stored = region.size * dtype.itemsize, data.id.get_storage_size()
-        offset = data.id.get_offset() if dtype.itemsize and _is_as_in_memory(data) else None
-        refusal = _missing_filter(data) or self._excess(data, region.size, stored)
+    def list(self, data: dict[str, Any]) -> StoredTensor:
+        """``data`` is the helper's description of a data set."""
+        if "external" in data:
+            raise UnsupportedError(_EXTERNAL[data["external"]])
+        dtype = dtypes.BY_NAME.get(data["type"]) or dtypes.unknown(data["type"])
+        region = Region.whole(messages.checked_shape(tuple(data["shape"])))
+        nbytes, stored, offset = region.size * dtype.itemsize, data["stored"], data["offset"]
+        refusal = self._excess(data, region.size)
+        for number in data["missing_filters"]:
+            refusal = UnsupportedError(f"it is packed by HDF5's filter {number}, which h5py lacks")
         part: StoredSlice
         if dtype.itemsize and not nbytes:
             part = RawSlice(self._source, dtype, region, 0, 0)
-        elif offset is not None and stored == nbytes and not refusal:
+        elif dtype.itemsize and offset is not None and stored == nbytes and not refusal:
             part = RawSlice(self._source, dtype, region, offset, nbytes)
         else:
-            start = partial(_Decoder, data, dtype)
+            start = partial(_Decoder, self._source, data, dtype)
             part = DecodedSlice(self._source.name, region, stored, start, refusal=refusal)
-        return StoredTensor(name, dtype, region.shape, [part])
+        return StoredTensor(data["dataset"], dtype, region.shape, [part])
 
-    def _excess(self, data: Any, count: int, stored: int) -> CheckpointError | None:
+    def _excess(self, data: dict[str, Any], count: int) -> CheckpointError | None:
         """What is stored accounts for a data set's first name, but not for any further ones."""
-        address = h5py.h5o.get_info(data.id).addr
-        accounted = 0 if address in self._seen else _BEST_RATIO * min(stored, self._source.size)
-        self._seen.add(address)
-        return self._implied.excess(count * data.dtype.itemsize - accounted)
-
-
-def _is_as_in_memory(data: Any) -> bool:
-    """An integer or a float may have any width and layout, which h5py converts to the nearest."""
-    usual = h5py.h5t.py_create(data.dtype, logical=True)
-    return bool(data.dtype.isnative and data.id.get_type() == usual)
-
-
-def _missing_filter(data: Any) -> CheckpointError | None:
-    properties = data.id.get_create_plist()
-    for number, *_ in map(properties.get_filter, range(properties.get_nfilters())):
-        if not h5py.h5z.filter_avail(number):
-            return UnsupportedError(f"it is packed by HDF5's filter {number}, which h5py lacks")
-    return None
-
-
-def _dtype(data: Any) -> DType:
-    stored = data.dtype
-    if data.shape is None:
-        return dtypes.unknown("no value")
-    if h5py.check_string_dtype(stored):
-        return dtypes.STRING
-    if stored == np.dtype("V2"):  # HDF5 has no such type, and Keras stores it as opaque bytes
-        return dtypes.BY_NAME["bfloat16"]
-    found = dtypes.BY_NAME.get(stored.name) if stored.kind in "biufc" else None
-    return found or dtypes.unknown(stored.name)
+        accounted = limits.BEST_DEFLATE_RATIO * min(data["stored"], self._source.size)
+        if data["address"] in self._seen:
+            accounted = 0
+        self._seen.add(data["address"])
+        return self._implied.excess(count * data["itemsize"] - accounted)
 
 
 class _Decoder(Decoder):
     """Reads through h5py, some rows at a time."""
 
-    def __init__(self, data: Any, dtype: DType) -> None:
+    def __init__(self, source: Source, data: dict[str, Any], dtype: DType) -> None:
         dtype.require_known()
-        self._data, self._dtype = data, dtype
+        self._source, self._data, self._dtype = source, data, dtype
         self._position = self._start = 0
         self._rows: Array = np.empty(0)  # the values from _start on
 
@@ -171,12 +224,19 @@ class _Decoder(Decoder):
         """HDF5 has made what checks there are."""
 
     def _read_rows(self) -> None:
-        data = self._data
-        with faults():
-            width = math.prod(data.shape[1:])
-            first = self._position // width
-            count = max(CHUNK // (width * data.dtype.itemsize), (data.chunks or (1,))[0])
-            rows = data[first : first + count] if data.shape else data[()]
-        rows = np.asarray(rows, object if self._dtype.kind == "bytes" else None).reshape(-1)
-        self._start = first * width
-        self._rows = rows.view(self._dtype.numpy) if rows.dtype.kind == "V" else rows
+        data, width = self._data, math.prod(self._data["shape"][1:])
+        first, row_bytes = self._position // width, width * data["itemsize"]
+        count = max(CHUNK // row_bytes, data["chunk_rows"])
+        count = min(count, (data["shape"] or [1])[0] - first)
+        request = {"path": data["dataset"], "first": first, "count": count}
+        (reply, payload), *_ = hdf5.ask(self._source, "rows", nbytes=count * row_bytes, **request)
+        if "fault" in reply:
+            raise hdf5.fault(reply["fault"])
+        if self._dtype.itemsize:
+            rows = np.frombuffer(payload, self._dtype.numpy, len(payload) // self._dtype.itemsize)
+        else:
+            bounds = itertools.pairwise(itertools.accumulate(reply["rows"], initial=0))
+            rows = np.fromiter((payload[start:stop] for start, stop in bounds), object)
+        if rows.size != count * width:
+            raise hdf5.fault("a data set has another size than it lists")
+        self._start, self._rows = first * width, rows

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import copy
 import io
-import struct
 import sys
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from ckptcodec.core import dtypes, parallel
+from ckptcodec.core import dtypes, limits, parallel
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
@@ -27,6 +23,7 @@ from ckptcodec.formats.common import messages
 from ckptcodec.formats.contents import Contents
 from ckptcodec.formats.npz import MEMBER_SUFFIX
 from ckptcodec.storage.as_file import SourceFile
+from ckptcodec.storage.members import zip_faults
 from ckptcodec.storage.source import CHUNK, Source
 from ckptcodec.storage.zip_directory import require_whole_directory
 from ckptcodec.tensors.decoders import Decoder, MemoryDecoder
@@ -34,12 +31,6 @@ from ckptcodec.tensors.stored import StoredTensor
 
 _MAGIC_SIZE = 8
 _MAX_HEADER = 1 << 16
-_BEST_RATIO = 1032  # of Deflate
-# All the ways in which zipfile and NumPy say that they can't make sense of a file.
-_FAULTS = (
-    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError),
-    *(ValueError, TypeError, OverflowError, RuntimeError),
-)
 
 
 class _Member(NamedTuple):
@@ -54,7 +45,7 @@ class _Member(NamedTuple):
     def decoder(self) -> Decoder:
         count = self.region.size
         _dtype(self.stored).require_known()
-        with _faults():
+        with zip_faults():
             file = self.archive.open(self.info)
             file.read(self.header_size)
             if self.stored.kind not in "SU" and not self.is_transposed:
@@ -84,26 +75,26 @@ class _Decoder(Decoder):
         step = CHUNK // self._stored.itemsize
         for part in (out[at : at + step] for at in range(0, out.size, step)):
             parallel.stop_if_interrupted()
-            with _faults():
+            with zip_faults():
                 part[:] = np.frombuffer(self._file.read(part.nbytes), self._stored, part.size)
 
     def skip(self, count: int) -> None:
         size = count * self._stored.itemsize
-        with _faults():
+        with zip_faults():
             for at in range(0, size, CHUNK):
                 parallel.stop_if_interrupted()
                 if len(self._file.read(wanted := min(CHUNK, size - at))) < wanted:
                     raise EOFError("it has fewer values than it should")
 
     def finish(self) -> None:
-        with _faults(), self._file:
+        with zip_faults(), self._file:
             while self._file.read(CHUNK):
                 pass
 
 
 def read(source: Source, *, verify: bool, on_error: ErrorHandler) -> Contents:
     try:
-        with _faults():
+        with zip_faults():
             archive = zipfile.ZipFile(SourceFile(source))
     except CheckpointError as error:
         add_location(error, file=source.name)
@@ -132,11 +123,11 @@ def _list(
 ) -> StoredTensor:
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise UnsupportedError("it is compressed in a way that NumPy never uses")
-    if info.file_size > _BEST_RATIO * info.compress_size or info.header_offset < 0:
+    if info.file_size > limits.BEST_DEFLATE_RATIO * info.compress_size or info.header_offset < 0:
         raise CorruptCheckpointError(f"a member claims to hold {info.file_size} bytes")
     unchecked = copy.copy(info)
     del unchecked.CRC  # which zipfile then does not check
-    with _faults(), archive.open(unchecked) as member:
+    with zip_faults(), archive.open(unchecked) as member:
         npy, start = np.lib.format, member.read(_MAGIC_SIZE)
         is_first = npy.read_magic(io.BytesIO(start)) == (1, 0)
         length = member.read(2 if is_first else 4)
@@ -169,19 +160,3 @@ def _dtype(stored: np.dtype[Any]) -> DType:
         return dtypes.STRING
     found = dtypes.BY_NAME.get(stored.name) if stored.kind in "biufc" else None
     return found or dtypes.unknown("pickled objects" if stored.hasobject else stored.name)
-
-
-@contextmanager
-def _faults() -> Iterator[None]:
-    try:
-        yield
-    except _FAULTS as error:
-        if isinstance(error, CheckpointError):
-            raise
-        if "not a zip file" in str(error):
-            message = "the archive is truncated, and has lost its list of members"
-            raise CorruptCheckpointError(message, kind="truncated") from None
-        message = f"the archive is damaged ({str(error) or 'it ends too soon'})"
-        raise CorruptCheckpointError(
-            message, kind="checksum" if "CRC" in message else None
-        ) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
@@ -18,15 +19,16 @@ from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.slices import Piece, SmallTensors
 
 _MAX_NAME = 65_000  # bytes in a zip archive's names
+_LEADS_OUT = re.compile(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.[/\\]")  # a root, a drive or a parent
 
 
 class NpzWriter(FormatWriter):
-    # NumPy would pickle strings, or drop their trailing NULs, and forget what the others are.
-    dtypes = frozenset(
-        t for t in BY_NAME.values() if t.module == "numpy" and t.itemsize and not t.is_quantized
-    )
+    # NumPy would pickle strings, or drop their trailing NULs, and forget what ml_dtypes' are.
+    dtypes = frozenset(t for t in BY_NAME.values() if t.module == "numpy" and t.itemsize)
 
     def obstacle_in_name(self, name: str) -> Obstacle | None:
+        if _LEADS_OUT.search(name):
+            return Obstacle("a name that unzip would follow out of the archive", "rename it")
         is_unfit = "\0" in name or len(name.encode()) > _MAX_NAME
         return Obstacle("this name", "rename it") if is_unfit else None
 

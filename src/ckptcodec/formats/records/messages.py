@@ -8,7 +8,8 @@ from itertools import islice
 
 from google.protobuf.message import EncodeError
 
-from ckptcodec.core.regions import show_extents
+from ckptcodec.core.dtypes import DType, from_number
+from ckptcodec.core.regions import Region, show_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -21,7 +22,7 @@ from ckptcodec.formats.base import Format
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.records.scan import scan
 from ckptcodec.formats.v3 import contents, writer
-from ckptcodec.proto import SavedTensorSlices
+from ckptcodec.proto import SavedTensorSlices, TensorProto
 from ckptcodec.storage.pipe import Readable
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.spool import Spool
@@ -51,21 +52,67 @@ def require_records(format: Format) -> writer.V3Writer:
     return format.writer
 
 
+class Records:
+    """A caller's records, each checked against the table of contents as it is serialized.
+
+    TensorFlow's own messages will do as well as ours.
+    """
+
+    def __init__(self, records: Iterable[SavedTensorSlices]) -> None:
+        self._rest = iter(records)
+        first = next(self._rest, None)
+        if first is None or not first.HasField("meta"):
+            message = "the first record must be the table of contents, with `meta`"
+            raise InvalidArgumentError(message)
+        self._first, self._keys = first, contents.Keys(first.meta)
+        self._listed: dict[bytes, tuple[str, DType, Region]] = {}
+        for tensor in first.meta.tensor:
+            try:
+                dtype, shape = from_number(tensor.type), messages.read_shape(tensor.shape)
+                for extents in map(messages.read_extents, tensor.slice):
+                    region = messages.read_region(extents, shape)
+                    self._listed[self._keys.of(tensor.name, extents)] = tensor.name, dtype, region
+            except CorruptCheckpointError as error:
+                raise InvalidArgumentError(error.args[0], tensor=tensor.name) from None
+
+    def regions(self) -> dict[str, list[Region]]:
+        """Where the listed slices lie, by tensor."""
+        found: dict[str, list[Region]] = {}
+        for name, _, region in self._listed.values():
+            found.setdefault(name, []).append(region)
+        return found
+
+    def __iter__(self) -> Iterator[tuple[bytes, bytes]]:
+        """Each record's key and bytes."""
+        yield b"", self._first.SerializeToString()
+        awaited = dict(self._listed)
+        for number, record in enumerate(self._rest, 1):
+            if not record.HasField("data"):
+                message = f"record {number} has no `data`, as all but the first must"
+                raise InvalidArgumentError(message)
+            name, extents = record.data.name, messages.read_extents(record.data.slice)
+            if (key := self._keys.of(name, extents)) not in awaited:
+                fault = "comes twice" if key in self._listed else "is not in the table of contents"
+                raise InvalidArgumentError(f"slice {show_extents(extents)} {fault}", tensor=name)
+            _require_values(record.data.data, *awaited.pop(key))
+            yield key, _bytes_of(record, name)
+        for name, _, region in awaited.values():
+            message = f"the table of contents lists slice {region}, but no record has it"
+            raise InvalidArgumentError(message, tensor=name)
+
+
 def write(
     sink: Sink,
-    records: Iterable[SavedTensorSlices],
-    format: Format,
+    records: Records,
+    container: writer.V3Writer,
     compression: str | None = None,
     spool_in: str | None = None,
 ) -> None:
-    container = require_records(format)
-    is_table = isinstance(container, writer.V3TableWriter)
-    serialized = _serialize(iter(records), unique=is_table)
-    if not is_table:
-        container.write_records(sink, serialized, compression)
+    if not isinstance(container, writer.V3TableWriter):
+        container.write_records(sink, records, compression)
         return
     with closing(Spool(spool_in)) as spool:  # a table needs them sorted
-        places = sorted((key, spool.append([data]), len(data)) for key, data in serialized)
+        places = sorted((key, spool.append([data]), len(data)) for key, data in records)
         values = ((key, spool.read(at, size)) for key, at, size in places)
         container.write_records(sink, values, compression)
 
@@ -95,26 +142,15 @@ def _read_file(file: StorePath | Readable) -> Generator[SavedTensorSlices, None,
             )
 
 
-def _serialize(
-    records: Iterator[SavedTensorSlices], *, unique: bool
-) -> Iterator[tuple[bytes, bytes]]:
-    """Yield each record's key and bytes. TensorFlow's own messages will do as well as ours."""
-    first = next(records, None)
-    if first is None or not first.HasField("meta"):
-        raise InvalidArgumentError("the first record must be the table of contents, with `meta`")
-    yield b"", first.SerializeToString()
-
-    keys, seen = contents.Keys(first.meta), set()
-    for number, record in enumerate(records, 1):
-        if not record.HasField("data"):
-            raise InvalidArgumentError(f"record {number} has no `data`, as all but the first must")
-        name, extents = record.data.name, messages.read_extents(record.data.slice)
-        key = keys.of(name, extents)
-        if key in seen:
-            raise InvalidArgumentError(f"slice {show_extents(extents)} comes twice", tensor=name)
-        if unique:
-            seen.add(key)
-        yield key, _bytes_of(record, name)
+def _require_values(values: TensorProto, name: str, dtype: DType, region: Region) -> None:
+    if dtype.kind == "unknown":
+        return
+    count, wanted = len(getattr(values, dtype.field)), region.size * (1 + (dtype.kind == "complex"))
+    raw = len(values.tensor_content)
+    is_raw = raw == region.size * dtype.itemsize if dtype.itemsize else raw > 0
+    if count != wanted and not is_raw:
+        message = f"slice {region} needs {wanted} values in `{dtype.field}`, but has {count}"
+        raise InvalidArgumentError(message, tensor=name)
 
 
 def _bytes_of(record: SavedTensorSlices, name: str) -> bytes:

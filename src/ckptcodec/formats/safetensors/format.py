@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 from ckptcodec.core.regions import Region
-from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, add_location
+from ckptcodec.errors import CorruptCheckpointError, ErrorHandler
 from ckptcodec.formats import foreign
 from ckptcodec.formats.base import Format, FormatWriter
 from ckptcodec.formats.catalog import Catalog
 from ckptcodec.formats.common.raw_reader import RawReader
+from ckptcodec.formats.common.weight_map import WeightMap, mismatch
 from ckptcodec.formats.contents import Contents, merge
-from ckptcodec.formats.safetensors import header, index
+from ckptcodec.formats.safetensors import header
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.source import Source
 from ckptcodec.storage.store import StorePath
@@ -22,15 +22,18 @@ from ckptcodec.tensors.stored import RawSlice, StoredTensor
 _START = re.compile(rb'(?s).{4}\0\0\0\0\{[\s"}]')
 
 
+_INDEX = WeightMap(".safetensors.index.json", ".safetensors")
+
+
 class Safetensors(Format):
     name = "safetensors"
     suffixes = (".safetensors",)
 
     def detect(self, source: Source) -> bool:
-        return _is_one_file(source) or index.is_index(source)
+        return _is_one_file(source) or _INDEX.detect(source)
 
-    def members(self, source: Source) -> list[str]:
-        return [] if _is_one_file(source) else list(index.read(source))
+    def members(self, source: Source) -> dict[str, set[str]]:
+        return {} if _is_one_file(source) else _INDEX.read(source)
 
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
@@ -38,14 +41,8 @@ class Safetensors(Format):
         source = files.open(path)
         if _is_one_file(source):
             return _read(source)
-        shards: dict[str, Contents] = {}
-        for name, listed in index.read(source).items():
-            shard = path.with_name(name)
-            try:
-                shards[str(shard)] = _read_shard(files.open(shard), listed, shards, on_error)
-            except CheckpointError as error:
-                on_error(add_location(error, file=str(shard)))
-        return merge(shards, on_error)
+        read_shard = partial(_read_shard, on_error=on_error)
+        return merge(_INDEX.open_shards(path, files, read_shard, on_error), on_error)
 
     @cached_property
     def writer(self) -> FormatWriter:
@@ -61,24 +58,13 @@ def _is_one_file(source: Source) -> bool:
     return bool(_START.match(source.read(0, min(10, source.size))))
 
 
-def _read_shard(
-    source: Source, listed: set[str], earlier: Mapping[str, Contents], on_error: ErrorHandler
-) -> Contents:
+def _read_shard(source: Source, listed: set[str], on_error: ErrorHandler) -> Contents:
     if not _is_one_file(source):
         raise foreign.not_a_checkpoint(source)
     contents = _read(source)
-
-    def mismatch(message: str, tensor: str | None = None) -> CorruptCheckpointError:
-        advice = "the files are of different models, so copy or download them all again"
-        return CorruptCheckpointError(
-            message, file=source.name, tensor=tensor, kind="mismatched", advice=advice
-        )
-
     for name in sorted(listed - contents.tensors.keys()):
-        on_error(mismatch("the index lists it in this shard, which does not have it", name))
-    for file, other in earlier.items():
-        if twice := next((name for name in contents.tensors if name in other.tensors), None):
-            raise mismatch(f"{twice!r} is both in this shard and in {file}")
+        message = "the index lists it in this shard, which does not have it"
+        on_error(mismatch(message, source.name, name))
     return contents
 
 

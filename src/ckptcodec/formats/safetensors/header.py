@@ -35,9 +35,18 @@ CODES = {
         "float8_e4m3fn": "F8_E4M3",
         "float8_e5m2fnuz": "F8_E5M2FNUZ",
         "float8_e4m3fnuz": "F8_E4M3FNUZ",
+        "float8_e8m0fnu": "F8_E8M0",
     }.items()
 }
-_BY_CODE = {code: dtype for dtype, code in CODES.items()}
+# Several of these share a byte, in an order that the format leaves to each framework.
+_PACKED = {
+    "F4": (dtypes.OPAQUE["packed float4_e2m1fn"], 4),
+    "F6_E2M3": (dtypes.OPAQUE["packed float6_e2m3fn"], 6),
+    "F6_E3M2": (dtypes.OPAQUE["packed float6_e3m2fn"], 6),
+}
+_BY_CODE = {code: dtype for dtype, code in CODES.items()} | {c: t for c, (t, _) in _PACKED.items()}
+# A quantized type is written as the plain integers that it holds.
+CODES |= {t: CODES[dtypes.BY_NAME[t.name[1:]]] for t in dtypes.OF_TENSORFLOW if t.is_quantized}
 _MAX_OFFSET = 1 << 62
 
 
@@ -114,7 +123,8 @@ class _Objects:
             and 0 <= start <= stop < _MAX_OFFSET
         ):
             layout = self._layout(code, tuple(shape))
-            if stop - start == layout.nbytes or not layout.dtype.itemsize:
+            bits = _PACKED[code][1] if code in _PACKED else 8 * layout.dtype.itemsize
+            if 8 * (stop - start) == bits * layout.size or not bits:
                 return start, stop - start, layout
         return found
 

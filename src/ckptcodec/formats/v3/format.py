@@ -70,6 +70,10 @@ class V3Stream(Format):
         head = source.read(0, min(_HEAD, source.size))
         return bool(re.match(_DAMAGED_HEADER + _CONTENTS, head)) and not has_footer(source)
 
+    def compression_of(self, source: Source) -> str | None:
+        pipe = Pipe.from_source(source)
+        return "gzip" if pipe.peek(2) == b"\x1f\x8b" and stream.unwrap(pipe) is not pipe else None
+
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
     ) -> Contents:

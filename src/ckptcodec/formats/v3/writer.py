@@ -12,7 +12,7 @@ from typing import TypeAlias
 from ckptcodec.containers import stream
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import TableWriter
-from ckptcodec.core.dtypes import BY_NAME, DType
+from ckptcodec.core.dtypes import BY_NAME, OF_TENSORFLOW, DType
 from ckptcodec.core.regions import Shape
 from ckptcodec.errors import LimitExceededError
 from ckptcodec.formats.base import FormatWriter, WriteOptions
@@ -71,7 +71,7 @@ class V3TableWriter(V3Writer):
 
 
 class V3StreamWriter(V3Writer):
-    dtypes = frozenset(BY_NAME.values())
+    dtypes = OF_TENSORFLOW
     compression = "gzip"
 
     def default_compression(self, name: str) -> str | None:

@@ -1,60 +1,46 @@
-"""Making a folder so that it appears whole or not at all."""
+"""Putting several files into a folder, so that all of them appear or none does."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
 from ckptcodec.storage import temporary
 from ckptcodec.storage.local.atomic import sync_folder
+from ckptcodec.storage.local.file_set import FileSetTransaction
 
 
-def require_replaceable(folder: str, *, overwrite: bool, needed: Iterable[str]) -> None:
-    """To replace a folder is to delete what is in it, so a slip of the hand must not cost much."""
-    real = os.path.realpath(folder)
-    if not os.path.isdir(os.path.dirname(real)):
-        message = f"the folder {os.path.dirname(real)} does not exist; create it first"
+def require_can_fill(folder: str) -> None:
+    parent = os.path.dirname(real := os.path.realpath(folder))
+    if not os.path.isdir(parent):
+        message = f"the folder {parent} does not exist; create it first"
         raise CheckpointNotFoundError(message, file=folder)
-    if not os.path.lexists(real):
-        return
-    # Of a link, both it and what it leads to.
-    homes = [os.path.realpath(each) for path in needed for each in (path, os.path.dirname(path))]
-    if not os.path.isdir(real):
-        reason = "this is not a folder; give the name of one to make"
-    elif any(Path(home).is_relative_to(real) for home in homes):
-        reason = "the source is in this folder, so it is never replaced; give a new one"
-    elif os.path.samefile(real, os.curdir):
-        reason = "this is the current folder, so it is never replaced; give a new one"
-    elif any(os.path.isdir(os.path.join(real, name)) for name in os.listdir(real)):
-        reason = "this exists and has folders in it, so it is never replaced; give a new one"
-    elif not overwrite:
-        reason = "this exists already; to replace it and all in it, pass --force (overwrite=True)"
-    else:
-        return
-    raise InvalidArgumentError(reason, file=folder)
+    if os.path.lexists(real) and not os.path.isdir(real):
+        message = "this is not a folder; give the name of one to make"
+        raise InvalidArgumentError(message, file=folder)
 
 
 @contextmanager
-def staged(folder: str, *, overwrite: bool) -> Iterator[str]:
-    """Gives an empty folder, which takes the place of ``folder`` on a clean exit."""
+def staged(folder: str) -> Iterator[str]:
+    """Gives an empty folder. On a clean exit its files move to ``folder``, which may be new.
+
+    They replace the files of the same names there, and leave all the others.
+    """
     real = os.path.realpath(folder)
-    new = temporary.new_name(real)
-    old = new + temporary.OLD
+    exists = os.path.isdir(real)
+    new = temporary.new_name(os.path.join(real, "export") if exists else real)
     os.mkdir(new)
     try:
         yield new
-        if overwrite and os.path.isdir(real):
-            shutil.copymode(real, new)
-            os.rename(real, old)
-        os.rename(new, real)
-    except BaseException:
-        if os.path.isdir(old) and not os.path.lexists(real):
-            os.rename(old, real)
+        if exists:
+            with FileSetTransaction(os.path.join(real, ""), durable=True) as transaction:
+                for name in sorted(os.listdir(new)):
+                    transaction.adopt(os.path.join(real, name), os.path.join(new, name))
+        else:
+            os.rename(new, real)
+            sync_folder(os.path.dirname(real))
+    finally:
         shutil.rmtree(new, ignore_errors=True)
-        raise
-    sync_folder(os.path.dirname(real))
-    shutil.rmtree(old, ignore_errors=True)

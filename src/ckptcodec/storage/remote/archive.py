@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import posixpath
 import tarfile
@@ -12,13 +13,12 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from ckptcodec.core import parallel
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnknownFormatError
 from ckptcodec.storage.address import Address
 from ckptcodec.storage.as_file import SourceFile
 from ckptcodec.storage.members import FAULTS, Unpacked, Window, open_zip_member
 from ckptcodec.storage.remote.store import RemoteStore
-from ckptcodec.storage.source import CHUNK, Source, spooled
+from ckptcodec.storage.source import CHUNK, Source, local_copy
 from ckptcodec.storage.store import Stat, StorePath
 from ckptcodec.storage.zip_directory import require_whole_directory
 
@@ -36,6 +36,14 @@ class Archive(RemoteStore):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Archive, (self._address, self._file)
+
+    def open(self, key: str, *, hold: bool = True) -> Source:
+        """Each caller has its own source, since each decides whether its reads are checked."""
+        source = super().open(key, hold=hold)
+        return copy.copy(source) if source.has_checksum else source
+
+    def container(self) -> StorePath:
+        return self._file
 
     def canonical(self, key: str) -> object:
         return self._file.canonical(), posixpath.normpath(f"/{key}")
@@ -83,7 +91,8 @@ class Archive(RemoteStore):
 
     def _tar_members(self) -> Iterator[tuple[str, _Member]]:
         is_plain = self._whole.size > 262 and self._whole.read(257, 5) == b"ustar"
-        file = SourceFile(self._whole if is_plain else self._local_copy())
+        # Each step back in a compressed archive starts from its top again.
+        file = SourceFile(self._whole if is_plain else local_copy(self._whole))
         stream = file if is_plain else io.BufferedReader(file, CHUNK)
         archive = tarfile.open(fileobj=stream)  # noqa: SIM115
 
@@ -92,24 +101,31 @@ class Archive(RemoteStore):
                 return Window(name, self._whole, info.offset_data, info.size)
             return Unpacked(name, info.size, archive.extractfile(info), self._unpacking)
 
-        members = archive.getmembers()
+        try:
+            members = archive.getmembers()
+        except tarfile.ReadError:  # a member runs past the end
+            self._require_end_of_tar(archive.fileobj, archive.offset)
+            raise
+        self._require_end_of_tar(archive.fileobj, archive.offset)
         while not is_plain and archive.fileobj.read(CHUNK):  # its checksum comes at the very end
             pass
         files = (info for info in members if info.isfile())
         return ((info.name, _Member(info.size, partial(make, info))) for info in files)
 
-    def _local_copy(self) -> Source:
-        """Each step back in a compressed archive starts from its top again."""
-        whole = self._whole
-        if self._file.store.is_local:
-            return whole
-        starts = range(0, whole.size, whole.read_size)
-        sizes = [min(whole.read_size, whole.size - start) for start in starts]
-        parts, held = list(zip(starts, sizes, strict=True)), whole.threads * whole.read_size
-        with parallel.map_ahead(
-            lambda part: whole.read(*part), parts, sizes, whole.threads, held
-        ) as chunks:
-            return spooled(whole.name, chunks)
+    def _require_end_of_tar(self, stream: Any, offset: int) -> None:
+        """tarfile takes a header that is cut short or damaged for the end, which is two blocks
+        of zeros. Some programs write only one."""
+        stream.seek(offset)
+        end = stream.read(2 * tarfile.BLOCKSIZE)
+        if len(end) < tarfile.BLOCKSIZE or any(end):
+            is_cut = len(end) < tarfile.BLOCKSIZE
+            raise UnknownFormatError(
+                f"this tar archive is {'truncated' if is_cut else 'damaged'}: it has neither a "
+                f"member nor its end at offset {offset}",
+                file=str(self._file),
+                kind="truncated" if is_cut else "malformed",
+                advice="copy or download it again",
+            )
 
     @contextmanager
     def _unpacking(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ class RangedSource(Source):
     """``fetch(start, stop)`` has to fail if the file is no longer the one that was opened."""
 
     read_size = REMOTE_READ
+    is_remote = True
 
     def __init__(
         self,
