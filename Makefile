@@ -118,12 +118,12 @@ crash: $(DEV)/ready
 clean:
 	rm -rf .venv .venv-* build dist
 
-$(DEV)/ready:    PACKAGES = -e '.[test,remote,gcs,dask,keras]' huggingface_hub
+$(DEV)/ready:    PACKAGES = -e '.[test,remote,gcs,sftp,dask,keras]' huggingface_hub asyncssh trustme
 $(DIST)/ready:   PACKAGES = auditwheel build cibuildwheel patchelf twine
 $(TF)/ready:     PACKAGES = -e '.[test,dask,keras]' 'fsspec[http]' $(LIVE)
 $(OLDEST)/ready: PACKAGES = -e '.[test]' $(LOWER_BOUNDS)
 $(PROTOC)/ready: PACKAGES = $(GRPCIO_TOOLS)
-$(FUZZ)/ready:   PACKAGES = -e . atheris
+$(FUZZ)/ready:   PACKAGES = -e '.[keras]' atheris
 
 %/ready: pyproject.toml setup.py Makefile $(NATIVE)
 	$(PYTHON) -m venv $*

@@ -10,7 +10,7 @@ from tests import effort, wine
 from tests.servers import OFFLINE
 
 os.environ.update(OFFLINE)
-pytest_plugins = [f"tests.servers.{name}" for name in ("ftp", "gcs", "hub", "s3", "web")]
+pytest_plugins = [f"tests.servers.{name}" for name in ("ftp", "gcs", "hub", "s3", "sftp", "web")]
 pytest.register_assert_rewrite("tests.helpers", "tests.manual")
 
 if wine.IS_IN_USE:

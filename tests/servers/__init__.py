@@ -45,9 +45,12 @@ class Server(http.server.ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def serving(handler, **attributes):
+def serving(handler, tls=None, **attributes):
     with Server(("127.0.0.1", 0), handler) as server:
-        vars(server).update(attributes, log=[], url=f"http://127.0.0.1:{server.server_port}")
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        vars(server).update(attributes, log=[], url=url)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server

@@ -48,8 +48,8 @@ class Files(Handler):
         self.reply(status, data[: len(data) // 2] if fault == "short" else data, **headers)
 
 
-def serving_files(folder, delay=0):
-    return serving(Files, folder=folder, delay=delay, requests=[], fault=lambda target: None)
+def serving_files(folder, delay=0, tls=None):
+    return serving(Files, tls, folder=folder, delay=delay, requests=[], fault=lambda target: None)
 
 
 @pytest.fixture

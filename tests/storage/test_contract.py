@@ -13,8 +13,8 @@ from ckptcodec.storage.paths import resolve
 from tests.samples import noise
 
 FILES = {"run/m": noise("uint8", (200_000,)).tobytes(), "run/m0": b"", "run/in/a b": b"deep"}
-WRITABLE = ["disk", "memory", "bucket", "gcs", "ftp"]
-SERVED = ("web", "bucket", "gcs", "ftp")  # each by the fixture of its name
+WRITABLE = ["disk", "memory", "bucket", "gcs", "ftp", "sftp"]
+SERVED = ("web", "bucket", "gcs", "ftp", "sftp")  # each by the fixture of its name
 
 
 def connect(request, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import glob
 import importlib
@@ -9,16 +10,17 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NoReturn
 
 import click
 
 from ckptcodec import __version__
-from ckptcodec.cli import inspect_checkpoint, interrupt, options, profiling
+from ckptcodec.cli import inspect_checkpoint, interrupt, options, output, profiling
 from ckptcodec.cli.output import note
 from ckptcodec.errors import CheckpointError, CheckpointWarning, RefusalError
+from ckptcodec.storage.address import secrets_in
 from ckptcodec.wire import native
 
 _FAILED = 2
@@ -99,6 +101,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
 
 def _run(args: list[str]) -> int:
+    output.SECRETS[:] = sorted(_secrets_among(args), key=len, reverse=True)
     try:
         try:
             _dispatch(args)
@@ -107,7 +110,10 @@ def _run(args: list[str]) -> int:
         finally:
             sys.stdout.flush()
     except click.ClickException as error:
-        error.show()
+        with contextlib.redirect_stderr(usage := io.StringIO()):
+            error.show()
+        for line in usage.getvalue().splitlines():
+            note(line)
     except KeyboardInterrupt:
         return interrupt.STATUS
     except RefusalError as error:
@@ -127,6 +133,15 @@ def _run(args: list[str]) -> int:
     else:
         return 0
     return _FAILED
+
+
+def _secrets_among(args: list[str]) -> Iterator[str]:
+    """In URLs, and in what is meant as a storage option, though its flag be mistyped."""
+    for before, arg in zip(["", *args], args, strict=False):
+        yield from secrets_in(arg)
+        if before.startswith("--stor") or arg.startswith("--stor"):
+            value = arg.split("=", 1 + arg.startswith("--"))[1 + arg.startswith("--") :]
+            yield from (f"={each}" for each in value if each)
 
 
 def _is_closed_pipe(error: OSError) -> bool:

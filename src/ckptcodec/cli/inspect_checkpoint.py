@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -55,7 +55,11 @@ def _parser() -> argparse.ArgumentParser:
         except re.error as error:
             raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
 
-    parser = argparse.ArgumentParser(
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            raise click.UsageError(message)  # so that it is printed as our other errors are
+
+    parser = Parser(
         prog="ckpt-inspect",
         description="Print what TensorFlow's inspect_checkpoint prints.",
         epilog="Example: ckpt-inspect --file_name=model.ckpt --tensor_name=dense/bias",

@@ -12,6 +12,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from ckptcodec.errors import InvalidArgumentError, warn
+from ckptcodec.storage.address import parse
 from ckptcodec.tools.renaming import EitherWay, Rule
 
 # A file has the one that is on most lines; of equals the first, so a name may hold a later one.
@@ -35,6 +36,8 @@ _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 
 
 def parse_argument(text: str) -> dict[str, str] | Rule:
+    if parse(text):
+        raise InvalidArgumentError("--rename takes REGEX=NEW or a local file, and not a URL")
     if os.path.exists(text) and not os.path.isdir(text):
         return read(text)
     pattern, equals, replacement = text.rpartition("=")

@@ -84,6 +84,14 @@ def parse(given: Any, options: StorageOptions = None) -> Address | None:
     return Address(scheme, host, key, login, rest[len(key) :].partition("#")[0], options)
 
 
+def secrets_in(text: str) -> list[str]:
+    """The logins and queries of the URLs in ``text``, each with its "@" or "?"."""
+    logins = re.findall(r"://([^/]*@|[^/]*:[^/0-9].*@)", text, re.DOTALL)
+    _, _, rest = text.partition("://")
+    query = rest[found.end() :] if (found := _QUERY.match(rest)) else ""
+    return [*logins, query] if "=" in query else logins
+
+
 def without_file_scheme(path: str) -> str:
     """The local path that a ``file://`` URL stands for, or else ``path`` itself."""
     if sys.platform != "win32" or not path.startswith("file://"):

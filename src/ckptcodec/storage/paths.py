@@ -49,6 +49,7 @@ def _connect(address: Address) -> Store:
         return Bucket(address)
     except ImportError as error:
         raise UnsupportedError(
-            f"URLs need the extra ckptcodec[remote], and gs:// also gcsfs ({error})",
+            "URLs need the extra ckptcodec[remote]; gs:// also needs gcsfs, sftp:// paramiko and "
+            f"smb:// smbprotocol ({error})",
             file=address.root,
         ) from None

@@ -10,11 +10,13 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import ckptcodec as cc
+from ckptcodec.storage.remote import failures
 from tests import samples
 from tests.helpers import assert_same, needs_fork, snapshot, write_slices
 from tests.tools.test_verify import large
@@ -303,3 +305,19 @@ def test_a_wrong_password_is_named_but_not_shown(ftp, command):
     assert result.status == 2
     assert "FTP 530" in result.err
     assert "hunter" not in result.err
+
+
+def test_the_hub_is_not_written_to(hub):
+    with pytest.raises(cc.UnsupportedError, match="hf upload"):
+        cc.save("hf://team/model/new.safetensors", {"w": 1}, **hub.via)
+
+
+def test_smb_is_given_paths_and_not_urls(monkeypatch):
+    pytest.importorskip("fsspec", reason="the extra `remote` is not installed")
+    client, errors = mock.Mock(), mock.Mock()
+    client.stat.side_effect = client.listdir.side_effect = FileNotFoundError
+    modules = {"smbclient": client, "smbprotocol": errors, "smbprotocol.exceptions": errors}
+    monkeypatch.setattr(failures, "_LOGIN_FAILURES", ())  # the mock has no classes
+    with mock.patch.dict(sys.modules, modules), pytest.raises(cc.CheckpointNotFoundError):
+        cc.load("smb://me:hunter2@127.0.0.1/share/m")
+    assert client.stat.call_args_list[0].args == (r"\\127.0.0.1\share\m",)

@@ -5,6 +5,7 @@ import pickle
 import re
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ import ckptcodec as cc
 from ckptcodec.storage.remote import failures
 from tests import samples
 from tests.helpers import assert_same, corpus, peak_memory, write_slices
+from tests.servers.web import serving_files
 from tests.tools.test_verify import large
 
 
@@ -239,3 +241,50 @@ def test_nor_is_a_refusal(web, command, format, denied):
         result = command(words[0], f"{web.url}/m", *words[1:])
         assert result.status == 2
         assert "denied" in result.err
+
+
+def test_a_redirect_with_a_space_is_followed(web):
+    cc.save(web.folder / "my model", {"w": 1})
+    web.fault = lambda target: (302, {"Location": "/my model?a=b c%2F"}) if target == "/m" else None
+    assert cc.load(f"{web.url}/m")["w"] == 1
+    assert "/my%20model?a=b%20c%2F" in [target for target, _ in web.requests]
+
+
+def test_a_certificate_is_blamed_until_it_is_trusted(tmp_path):
+    trustme = pytest.importorskip("trustme", reason="trustme is not installed")
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    cc.save(tmp_path / "m", {"w": 1})
+    with serving_files(tmp_path, tls=context) as server:
+        with pytest.raises(cc.CheckpointError, match=r"certificate.*SSL_CERT_FILE"):
+            cc.load(f"{server.url}/m")
+        listing = [sys.executable, "-m", "ckptcodec", f"{server.url}/m"]
+        trusting = os.environ | {"SSL_CERT_FILE": str(tmp_path / "authority.pem")}
+        done = subprocess.run(listing, env=trusting, capture_output=True, text=True, timeout=60)
+    assert "1 tensor" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "snapshots URL",
+        "stats M --html URL",
+        "ls M --trace=URL",
+        "diff M M URL",
+        "convert M out --rename URL",
+        "convert M out --format URL",
+        "show M URL",
+        "match M M --write-rules URL",
+        "--file_name=M URL",
+        "ls M --storage-options key=SECRET",
+        "URL M extra --sort URL",
+    ],
+)
+def test_no_usage_error_shows_a_secret(web, command, path, arguments):
+    url = web.url.replace("//", "//me:SECRET@") + "/x?token=SECRET"
+    cc.save(path, {"w": 1})
+    words = [word.replace("M", str(path)).replace("URL", url) for word in arguments.split()]
+    result = command(*words)
+    assert result.status == 2
+    assert "SECRET" not in result.out + result.err

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -39,6 +40,8 @@ class Bucket(RemoteStore):
             fs = kind(**options.for_file_system(kind, address.url(""), given))
             if not kind.async_impl:
                 fs.invalidate_cache()  # huggingface_hub's starts with another's listings
+            if options.speaks(kind, "sftp"):  # whose thread would keep the session open
+                weakref.finalize(fs, fs.client.close)
             return fs
 
         self._is_thread_safe = kind.async_impl or address.scheme in _THREAD_SAFE
@@ -49,7 +52,12 @@ class Bucket(RemoteStore):
         self._asked: Counter[str] = Counter()
 
     def require_writable(self) -> None:
-        return
+        if options.speaks(self._kind, "hf"):  # where each file would be a commit of its own
+            raise UnsupportedError(
+                "hf:// can only be read",
+                file=self._address.root,
+                advice="save to a folder, and then run `hf upload`",
+            )
 
     def transaction(
         self,
@@ -59,6 +67,7 @@ class Bucket(RemoteStore):
         durable: bool,
         superseded: Callable[[], Sequence[str]],
     ) -> Transaction:
+        self.require_writable()
         return Upload(self, self._objects, prefix, is_single=is_single, superseded=superseded)
 
     def create(self, key: str, *, durable: bool) -> AbstractContextManager[Sink]:
@@ -85,7 +94,7 @@ class Bucket(RemoteStore):
         return list(self._listing(key) or ())
 
     def _open(self, key: str) -> Source:
-        info, name, url = self._info(key), self.display_name(key), self._address.url(key)
+        info, name, url = self._info(key), self.display_name(key), self._objects.path(key)
         try:
             fetch = self._connection.call(name, lambda fs: versions.fetcher(fs, url, info))
         except FileNotFoundError:
@@ -105,8 +114,9 @@ class Bucket(RemoteStore):
             folder, name = posixpath.split(key)
             self._asked[folder] += 1
             is_listed = folder in self._listings or self._asked[folder] > _WORTH_A_LISTING
-            if is_listed and (listing := self._listing(folder)):
-                return dict(listing.get(name, {}))
+            listing = self._listing(folder) if is_listed else None
+            if listing and (listed := listing.get(name, {})).get("type") != "link":
+                return dict(listed)
             self._facts[key] = self._ask(key, lambda fs, url: fs.info(url)) or {}
         return self._facts[key]
 
@@ -116,7 +126,7 @@ class Bucket(RemoteStore):
             if key or not options.speaks(self._kind, "hf"):  # there it would be of a whole account
                 found = self._ask(key, lambda fs, url: fs.ls(url, detail=True))
             self.can_list = self.can_list and (found is not None or key not in self._refusals)
-            itself = self._kind._strip_protocol(self._address.url(key)).strip("/")
+            itself = self._kind._strip_protocol(self._objects.path(key)).strip("/")
             self._listings[key] = found and {
                 posixpath.basename(name): info
                 for info in found
@@ -125,7 +135,7 @@ class Bucket(RemoteStore):
         return self._listings[key]
 
     def _ask(self, key: str, question: Callable[[Any, str], Any]) -> Any:
-        name, url = self.display_name(key), self._address.url(key)
+        name, url = self.display_name(key), self._objects.path(key)
         try:
             with suppress(FileNotFoundError, NotOfferedError):
                 return self._connection.call(name, lambda fs: question(fs, url))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+import ssl
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +23,18 @@ PAUSES = (0.1, 0.4, 1.6)  # seconds, before each further attempt
 _MAX_PAUSE = 120  # that a server may ask for
 _PASSING = (408, 429, 500, 502, 503, 504)
 _NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+_MAX_CAUSES = 8
+_LOGIN_FAILURES = (
+    "paramiko.AuthenticationException",
+    "smbprotocol.exceptions.LogonFailure",
+    "smbprotocol.exceptions.SMBAuthenticationError",
+)
+_NO_CREDENTIALS = (
+    "botocore.exceptions.NoCredentialsError",
+    "botocore.exceptions.PartialCredentialsError",
+    "google.auth.exceptions.DefaultCredentialsError",
+)
+_CUT_REPLIES = ("aiohttp.ClientPayloadError",)
 
 
 class AccessError(UnavailableError, PermissionError):
@@ -69,17 +83,30 @@ def with_retries(name: str, request: Callable[[], Result], *, retry: bool = True
 def _explain(name: str, error: Exception) -> tuple[Exception, bool]:
     """What to raise, and whether another attempt may succeed."""
     kind, status = type(error).__name__, _status(error)
-    if isinstance(error, FileNotFoundError) or status in (404, 410):
+    number = error.errno if isinstance(error, OSError) else None  # SMB's has no subclasses
+    if _is_caused_by(error, ssl.SSLCertVerificationError):
+        message = "the server's certificate is not trusted, has expired or is for another name"
+        advice = "to trust your own authority, set SSL_CERT_FILE to a file with its certificate"
+        return AccessError(message, file=name, advice=advice), False
+    if _is_caused_by(error, *_loaded(*_LOGIN_FAILURES)):
+        message = "the server refuses the login; check the user, and the password or key"
+        return AccessError(message, file=name), False
+    is_absent = isinstance(error, FileNotFoundError) or number in (errno.ENOENT, errno.ENOTDIR)
+    if is_absent or status in (404, 410):
         return FileNotFoundError(errno.ENOENT, "no such object or bucket", name), False
-    if kind == "FileExpired" or status == 412:
+    if isinstance(error, _loaded("s3fs.utils.FileExpired")) or status == 412:
         return replaced(name), False
-    if kind == "error_perm":  # FTP's lasting refusals, which start with their code
+    if isinstance(
+        error, _loaded("ftplib.error_perm")
+    ):  # FTP's lasting refusals, which start with their code
         message = (
             f"the server refuses (FTP {error!s:.3}); check the login, its rights and the folder"
         )
         return AccessError(message, file=name, kind="unreadable"), False
-    if isinstance(error, PermissionError) or status in (401, 403) or "Credentials" in kind:
-        cause = f"HTTP {status}" if status else "no credentials" if "Credentials" in kind else "403"
+    lacks_credentials = isinstance(error, _loaded(*_NO_CREDENTIALS))
+    is_denied = isinstance(error, PermissionError) or number == errno.EACCES
+    if is_denied or status in (401, 403) or lacks_credentials:
+        cause = f"HTTP {status}" if status else "no credentials" if lacks_credentials else "403"
         message = f"access is denied ({cause}); check the credentials, or the link's expiry"
         return AccessError(message, file=name, kind="unreadable"), False
     if isinstance(error, NotImplementedError):
@@ -88,12 +115,27 @@ def _explain(name: str, error: Exception) -> tuple[Exception, bool]:
         message = f"the store's library does not take this URL or these storage_options ({kind})"
         return UnavailableError(message, file=name), False
     cause = f"HTTP {status}" if status else kind
-    if isinstance(error, ShortReplyError) or "Payload" in kind:
+    if isinstance(error, (ShortReplyError, *_loaded(*_CUT_REPLIES))):
         cause = "its replies are cut short"
     message = (
         f"the server failed or could not be reached ({cause}); check the address, or try later"
     )
     return UnavailableError(message, file=name), not status or status in _PASSING
+
+
+def _loaded(*names: str) -> tuple[type, ...]:
+    """These exception classes, of those libraries that have been imported."""
+    places = (name.rpartition(".") for name in names)
+    found = (getattr(sys.modules.get(module), name, None) for module, _, name in places)
+    return tuple(filter(None, found))
+
+
+def _is_caused_by(error: BaseException | None, *classes: type) -> bool:
+    for _ in range(_MAX_CAUSES):
+        if error is None or isinstance(error, classes):
+            break
+        error = error.__cause__ or error.__context__
+    return isinstance(error, classes)
 
 
 def _status(error: Exception) -> int | None:

@@ -12,7 +12,7 @@ from ckptcodec.errors import CheckpointNotFoundError
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.address import Address
 from ckptcodec.storage.remote.connection import Connection
-from ckptcodec.storage.remote.options import speaks
+from ckptcodec.storage.remote.options import path_for, speaks
 from ckptcodec.storage.sink import Sink
 from ckptcodec.wire.crc import Bytes
 
@@ -23,23 +23,29 @@ class Objects:
     """An object store shows a file only once it is whole, and copies where a file server moves."""
 
     def __init__(self, connection: Connection, address: Address, kind: Any) -> None:
-        self._connection, self._address = connection, address
-        self.is_object_store = bool(kind.async_impl) or speaks(kind, "hf")
+        self._connection, self._address, self._kind = connection, address, kind
+        self.is_object_store = bool(kind.async_impl)
         #: fsspec's default is to copy and delete.
         self.can_move = kind.mv is not AbstractFileSystem.mv
+
+    def path(self, key: str) -> str:
+        return path_for(self._kind, self._address, key)
 
     @contextmanager
     def put(self, key: str) -> Iterator[Sink]:
         """In an object store it appears on a clean exit. The library repeats a part that fails."""
         request, is_atomic = self._request, self.is_object_store
+        is_sftp = speaks(self._kind, "sftp")  # which takes only bytes, and is slow with a buffer
+        part = None if is_sftp else _PART
 
         class Uploading:
             def write(self, data: Bytes) -> None:
                 with hooks.transfer(len(data)):
-                    request(key, lambda fs, url: file.write(data), retry=False)
+                    given = bytes(data) if is_sftp else data
+                    request(key, lambda fs, url: file.write(given), retry=False)
 
         file = request(
-            key, lambda fs, url: fs.open(url, "wb", block_size=_PART, autocommit=not is_atomic)
+            key, lambda fs, url: fs.open(url, "wb", block_size=part, autocommit=not is_atomic)
         )
         try:
             yield Sink(Uploading())
@@ -57,17 +63,17 @@ class Objects:
             raise
 
     def copy(self, old: str, new: str) -> None:
-        self._request(new, lambda fs, url: fs.cp_file(self._address.url(old), url))
+        self._request(new, lambda fs, url: fs.cp_file(self.path(old), url))
 
     def move(self, old: str, new: str) -> None:
         """It is not tried again, as one whose reply was lost may have happened."""
-        self._request(new, lambda fs, url: fs.mv(self._address.url(old), url), retry=False)
+        self._request(new, lambda fs, url: fs.mv(self.path(old), url), retry=False)
 
     def delete(self, key: str) -> None:
         self._request(key, lambda fs, url: fs.rm_file(url))
 
     def _request(self, key: str, job: Callable[[Any, str], Any], *, retry: bool = True) -> Any:
-        name, url = self._address.root + key, self._address.url(key)
+        name, url = self._address.root + key, self.path(key)
         try:
             return self._connection.call(name, lambda fs: job(fs, url), retry=retry)
         except FileNotFoundError:

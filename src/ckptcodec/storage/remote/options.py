@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import fsspec
 from fsspec.registry import known_implementations
+
+from ckptcodec.storage.address import Address
+from ckptcodec.storage.remote.failures import AccessError
 
 
 def for_protocol(scheme: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,12 +33,38 @@ def for_file_system(kind: Any, url: str, options: Mapping[str, Any]) -> dict[str
     if speaks(kind, "s3"):
         chosen["local_expiry_check"] = True  # or s3fs trusts a server to heed If-Match
     given = dict(options)
+    if speaks(kind, "sftp"):
+        return _for_sftp(dict(kind._get_kwargs_from_urls(url)) | given)
     if speaks(kind, "gs"):
         if given.pop("anon", False):  # s3fs's spelling, which gcsfs would ignore
             given.setdefault("token", "anon")
         if not (logger := logging.getLogger("gcsfs")).handlers:
             logger.addHandler(logging.NullHandler())  # or each refusal prints a traceback
     return chosen | dict(kind._get_kwargs_from_urls(url)) | given
+
+
+def path_for(kind: Any, address: Address, key: str) -> str:
+    """What a file system's methods take for a key. Most take the URL, but these only its path."""
+    return f"/{key}" if speaks(kind, "sftp") or speaks(kind, "smb") else address.url(key)
+
+
+def _for_sftp(given: dict[str, Any]) -> dict[str, Any]:
+    """fsspec passes every other argument on to paramiko, and by default trusts any server."""
+    import paramiko
+
+    class AcceptUnlessChanged(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
+        def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+            known = paramiko.HostKeys()
+            with suppress(OSError):
+                known.load(os.path.expanduser("~/.ssh/known_hosts"))
+            if (listed := (known.lookup(hostname) or {}).get(key.get_name())) and listed != key:
+                message = "the server's key is not the one in ~/.ssh/known_hosts"
+                raise AccessError(message, file=hostname, advice="see whether `ssh` connects")
+
+    if not (logger := logging.getLogger("paramiko")).handlers:
+        logger.addHandler(logging.NullHandler())  # or each failure prints a traceback
+    ours = {"skip_instance_cache": True, "timeout": 30, "host_key_policy": AcceptUnlessChanged()}
+    return ours | given
 
 
 def speaks(kind: Any, protocol: str) -> bool:

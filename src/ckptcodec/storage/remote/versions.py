@@ -53,12 +53,19 @@ def _by_if_match(url: str, opened: Info) -> Fetch:
 
 def _checked_afterwards(url: str, opened: Info) -> Fetch:
     def fetch(fs: Any, start: int, stop: int) -> bytes:
-        data = bytes(fs.cat_file(url, start, stop))
+        data = _read(fs, url, start, stop)
         fs.invalidate_cache()
         _require_same(fs.info(url), opened)
         return data
 
     return fetch
+
+
+def _read(fs: Any, url: str, start: int, stop: int) -> bytes:
+    if speaks(fs, "sftp"):
+        with fs.open(url, "rb") as file:  # readv has many requests under way at once
+            return b"".join(file.readv([(start, stop - start)]))
+    return bytes(fs.cat_file(url, start, stop))
 
 
 def _at_its_commit(fs: Any, url: str) -> str | None:

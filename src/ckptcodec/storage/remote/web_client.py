@@ -20,13 +20,29 @@ from ckptcodec.storage.remote.connection import Connection
 
 Result = TypeVar("Result")
 
+_LEGAL = "".join(set(string.punctuation) - set('"#<>'))
+
+
+class _Request(aiohttp.ClientRequest):
+    """Escapes what no URL may hold, such as a space in a redirect, and leaves every other byte."""
+
+    def __init__(self, method: str, url: URL, *args: Any, **kwargs: Any) -> None:
+        path, query = (
+            quote(part, safe=_LEGAL, errors="surrogateescape")
+            for part in (url.raw_path, url.raw_query_string)
+        )
+        if (path, query) != (url.raw_path, url.raw_query_string):
+            url = URL(f"{url.scheme}://{url.raw_authority}{path}?{query}".rstrip("?"), encoded=True)
+        super().__init__(method, url, *args, **kwargs)
+
+
 _SESSION = {
+    "request_class": _Request,
     "trust_env": True,  # for proxies
     "requote_redirect_url": False,  # a signature is of the very bytes
     # A download may take any time, so long as it does not stall.
     "timeout": aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=120),
 }
-_LEGAL = "".join(set(string.punctuation) - set('"#<>'))
 
 
 def _with_defaults(given: dict[str, Any], address: Address) -> dict[str, Any]:

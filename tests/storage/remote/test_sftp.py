@@ -1,0 +1,37 @@
+"""What the store contract does not cover of SFTP."""
+
+import os
+
+import pytest
+
+import ckptcodec as cc
+from tests.helpers import assert_same
+from tests.samples import noise
+
+
+def test_a_bundle_is_saved_replaced_and_read_through_links(sftp):
+    tensors = {"w": noise("float32", (300, 1000)), "b": noise("int8", (3,))}
+    for saved in ({"old": 1}, tensors):
+        cc.save(f"{sftp.url}/a#b", saved, "bundle")
+    names = os.listdir(sftp.folder)
+    assert len(names) == 2
+    (sftp.folder / "links").mkdir()
+    for name in names:
+        (sftp.folder / "links" / name).symlink_to(os.path.join("..", name))
+    assert_same(cc.load(f"{sftp.url}/links"), tensors)
+
+
+def test_a_wrong_password_is_called_that_and_is_not_shown(sftp):
+    with pytest.raises(PermissionError, match="refuses the login") as caught:
+        cc.load(sftp.url.replace("hunter2", "hunter3") + "/m")
+    assert "hunter" not in str(caught.value)
+
+
+def test_a_server_whose_key_has_changed_is_not_logged_in_to(sftp, tmp_path):
+    import asyncssh
+
+    other = asyncssh.generate_private_key("ssh-ed25519").export_public_key().decode()
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh" / "known_hosts").write_text(f"[127.0.0.1]:{sftp.port} {other}")
+    with pytest.raises(PermissionError, match="known_hosts"):
+        cc.load(f"{sftp.url}/m")
