@@ -85,8 +85,9 @@ if TYPE_CHECKING:
     from ckptcodec.porting.match import MatchReport, match
     from ckptcodec.porting.matching.pairing import TensorPair
     from ckptcodec.records import iter_records, write_records
-    from ckptcodec.snapshots.manager import SnapshotManager, StateSnapshotStats
-    from ckptcodec.snapshots.manifest import Snapshot
+    from ckptcodec.runs.history import History, TensorHistory, history
+    from ckptcodec.runs.manager import SnapshotManager, StateSnapshotStats
+    from ckptcodec.runs.manifest import Snapshot
     from ckptcodec.tools.average import average
     from ckptcodec.tools.convert import ConvertReport, convert
     from ckptcodec.tools.diff import Diff, DiffSummary, TensorDiff, diff
@@ -95,7 +96,6 @@ if TYPE_CHECKING:
     from ckptcodec.tools.stats import TensorStats, stats
     from ckptcodec.tools.tune import TuneReport, tune
     from ckptcodec.tools.verify import Problem, VerifyReport, verify
-    from ckptcodec.training.history import History, TensorHistory, history
     from ckptcodec.writer import Writer, save
 else:
     # These are imported on first use, so that reading a checkpoint does not wait for them.
@@ -107,8 +107,8 @@ else:
         "porting.match": ["MatchReport", "match"],
         "porting.matching.pairing": ["TensorPair"],
         "records": ["iter_records", "write_records"],
-        "snapshots.manager": ["SnapshotManager", "StateSnapshotStats"],
-        "snapshots.manifest": ["Snapshot"],
+        "runs.manager": ["SnapshotManager", "StateSnapshotStats"],
+        "runs.manifest": ["Snapshot"],
         "tools.average": ["average"],
         "tools.convert": ["ConvertReport", "convert"],
         "tools.diff": ["Diff", "DiffSummary", "TensorDiff", "diff"],
@@ -117,7 +117,7 @@ else:
         "tools.stats": ["TensorStats", "stats"],
         "tools.tune": ["TuneReport", "tune"],
         "tools.verify": ["Problem", "VerifyReport", "verify"],
-        "training.history": ["History", "TensorHistory", "history"],
+        "runs.history": ["History", "TensorHistory", "history"],
         "writer": ["Writer", "save"],
     }
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 
 from ckptcodec.cli import options, output, progress, terminal
+from ckptcodec.runs import run
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import average as tool
-from ckptcodec.training import run
 
 
 @click.command()

@@ -14,9 +14,9 @@ from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.cli.reports import ReportFile
 from ckptcodec.core import folding
 from ckptcodec.errors import some_of
+from ckptcodec.runs import history as tool
+from ckptcodec.runs.history import History, Sighting, TensorHistory
 from ckptcodec.storage.store import StorePath
-from ckptcodec.training import history as tool
-from ckptcodec.training.history import History, Sighting, TensorHistory
 
 _MAX_MOVERS = 5
 _MAX_NAMED = 8  # after folding

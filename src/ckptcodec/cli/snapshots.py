@@ -13,13 +13,13 @@ from ckptcodec.cli import figures, options, output, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 from ckptcodec.errors import some_of, warn
-from ckptcodec.snapshots import manifest, state
-from ckptcodec.snapshots.folder import Folder
-from ckptcodec.snapshots.manager import SnapshotManager
-from ckptcodec.snapshots.manifest import Snapshot
-from ckptcodec.snapshots.pruning import Pruner
-from ckptcodec.snapshots.retention import Retention
-from ckptcodec.snapshots.survey import is_complete, survey
+from ckptcodec.runs import manifest, state
+from ckptcodec.runs.folder import Folder
+from ckptcodec.runs.manager import SnapshotManager
+from ckptcodec.runs.manifest import Snapshot
+from ckptcodec.runs.pruning import Pruner
+from ckptcodec.runs.retention import Retention
+from ckptcodec.runs.survey import is_complete, survey
 from ckptcodec.storage.local.store import local_path
 
 _COLUMNS = [

@@ -61,7 +61,7 @@ def _verify_one(path: StorePath, executor: Any, as_json: bool) -> bool:
 
 
 def _verify_all(folder: StorePath, executor: Any, as_json: bool) -> bool:
-    from ckptcodec.training import checking
+    from ckptcodec.runs import checking
 
     with progress.bar("Verifying") as advance:
         checked = checking.verify_all(folder, RunOptions(progress=advance, executor=executor))

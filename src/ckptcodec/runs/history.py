@@ -16,13 +16,13 @@ from ckptcodec.errors import CheckpointError, UnavailableError, refusal
 from ckptcodec.object_graph.keys import path_of
 from ckptcodec.object_graph.pairing import is_a_position, moved_keys
 from ckptcodec.object_graph.roles import Objects
+from ckptcodec.runs import counter, movement, run
+from ckptcodec.runs.movement import Reading
+from ckptcodec.runs.run import Saved
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tools import roles
 from ckptcodec.tools.inputs import Globs, as_list, matches, select_among
-from ckptcodec.training import counter, movement, run
-from ckptcodec.training.movement import Reading
-from ckptcodec.training.run import Saved
 
 Value = TypeVar("Value")
 

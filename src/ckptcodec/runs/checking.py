@@ -9,9 +9,9 @@ from ckptcodec.discovery.resolve import locate
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import part_of
 from ckptcodec.errors import CheckpointNotFoundError, UnavailableError, message_of
+from ckptcodec.runs import run
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools.verify import Problem, VerifyReport, verify_at
-from ckptcodec.training import run
 
 
 class Checked(NamedTuple):

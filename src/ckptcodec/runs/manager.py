@@ -19,12 +19,12 @@ from ckptcodec.engine import saving
 from ckptcodec.engine.target import choose_target, require_can_hold_all
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import registry
-from ckptcodec.snapshots.background import Background
-from ckptcodec.snapshots.folder import Folder, NoSuchSnapshotError
-from ckptcodec.snapshots.manifest import Snapshot
-from ckptcodec.snapshots.pruning import Pruner
-from ckptcodec.snapshots.retention import Retention, ranked
-from ckptcodec.snapshots.survey import Survey, survey
+from ckptcodec.runs.background import Background
+from ckptcodec.runs.folder import Folder, NoSuchSnapshotError
+from ckptcodec.runs.manifest import Snapshot
+from ckptcodec.runs.pruning import Pruner
+from ckptcodec.runs.retention import Retention, ranked
+from ckptcodec.runs.survey import Survey, survey
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor

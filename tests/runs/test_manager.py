@@ -11,7 +11,7 @@ import pytest
 
 import ckptcodec as cc
 from ckptcodec.engine import saving
-from ckptcodec.snapshots import manager as manager_module
+from ckptcodec.runs import manager as manager_module
 from tests.helpers import assert_same, corpus, snapshot
 
 GOLDEN = Path(__file__).with_name("version-1")

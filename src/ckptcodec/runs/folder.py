@@ -17,11 +17,11 @@ from pathlib import Path
 from ckptcodec.discovery import state_file
 from ckptcodec.engine import guard
 from ckptcodec.errors import CheckpointNotFoundError, warn
-from ckptcodec.snapshots import manifest, state
-from ckptcodec.snapshots.manifest import Snapshot
-from ckptcodec.snapshots.names import CLAIM, family_of, files_by_name, id_of, name_of
-from ckptcodec.snapshots.pruning import Pruner, Pruning
-from ckptcodec.snapshots.survey import Survey, survey
+from ckptcodec.runs import manifest, state
+from ckptcodec.runs.manifest import Snapshot
+from ckptcodec.runs.names import CLAIM, family_of, files_by_name, id_of, name_of
+from ckptcodec.runs.pruning import Pruner, Pruning
+from ckptcodec.runs.survey import Survey, survey
 from ckptcodec.storage import temporary
 from ckptcodec.storage.local import leftovers, lock
 from ckptcodec.storage.store import StorePath

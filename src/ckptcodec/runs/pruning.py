@@ -7,9 +7,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ckptcodec.errors import CheckpointNotFoundError
-from ckptcodec.snapshots.manifest import Snapshot
-from ckptcodec.snapshots.retention import Retention
-from ckptcodec.snapshots.survey import Survey, is_complete
+from ckptcodec.runs.manifest import Snapshot
+from ckptcodec.runs.retention import Retention
+from ckptcodec.runs.survey import Survey, is_complete
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.tools.verify import verify
 

@@ -9,9 +9,9 @@ from ckptcodec.discovery import state_file
 from ckptcodec.discovery.find import find_by_prefix
 from ckptcodec.discovery.state_file import State
 from ckptcodec.engine import guard
-from ckptcodec.snapshots.manifest import Snapshot
-from ckptcodec.snapshots.names import files_by_name, name_of, recorded_name
-from ckptcodec.snapshots.survey import Survey, is_complete
+from ckptcodec.runs.manifest import Snapshot
+from ckptcodec.runs.names import files_by_name, name_of, recorded_name
+from ckptcodec.runs.survey import Survey, is_complete
 from ckptcodec.storage.local import leftovers
 from ckptcodec.storage.store import StorePath
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
+from ckptcodec.runs import run
+from ckptcodec.runs.steps import series_among
 from ckptcodec.storage.paths import resolve
-from ckptcodec.training import run
-from ckptcodec.training.steps import series_among
 from tests.helpers import cut, flip
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from ckptcodec.core import folding
-from ckptcodec.snapshots.names import id_of
+from ckptcodec.runs.names import id_of
 
 # As Keras puts a loss in a name: weights.03-0.51.h5, and then weights.04-nan.h5.
 _METRIC = re.compile(r"-*(?:[0-9]+\.[0-9]+(?:e[-+]?[0-9]+)?|(?<![a-z])(?:nan|inf)(?![a-z]))")

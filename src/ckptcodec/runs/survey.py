@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from ckptcodec.discovery import contents, state_file
 from ckptcodec.discovery.find import find_by_prefix, list_checkpoints
 from ckptcodec.discovery.names import Location
-from ckptcodec.snapshots import manifest
-from ckptcodec.snapshots.manifest import Manifest, Snapshot
-from ckptcodec.snapshots.names import CLAIM, family_of, files_by_name, id_of, name_of, recorded_name
+from ckptcodec.runs import manifest
+from ckptcodec.runs.manifest import Manifest, Snapshot
+from ckptcodec.runs.names import CLAIM, family_of, files_by_name, id_of, name_of, recorded_name
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.store import StorePath
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.snapshots.manifest import Snapshot
+from ckptcodec.runs.manifest import Snapshot
 
 
 @dataclass(frozen=True)

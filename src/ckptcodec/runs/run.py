@@ -10,10 +10,9 @@ from ckptcodec.discovery import archives, names, state_file, unfinished
 from ckptcodec.discovery.find import find_by_prefix, list_checkpoints, list_exports
 from ckptcodec.discovery.not_found import none_or_several
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, some_of, warn
-from ckptcodec.snapshots import manifest
-from ckptcodec.snapshots.names import name_of, recorded_name
+from ckptcodec.runs import manifest, steps
+from ckptcodec.runs.names import name_of, recorded_name
 from ckptcodec.storage.store import StorePath
-from ckptcodec.training import steps
 
 _MAX_OPENED = 100  # files in each subfolder
 

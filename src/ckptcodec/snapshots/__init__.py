@@ -1,1 +1,0 @@
-"""A folder of numbered checkpoints."""

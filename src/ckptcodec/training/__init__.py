@@ -1,1 +1,0 @@
-"""Questions about all the checkpoints of a training run."""
