@@ -17,7 +17,7 @@ WORKFLOWS := .venv-actionlint
 
 NATIVE       := $(wildcard src/ckptcodec/wire/c/*)
 REACH_THE_C  := tests/wire/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
-	tests/tensors/test_varint_decoder.py tests/tensors/test_floats.py tests/tools/test_kernels.py \
+	tests/tensors/test_varint_decoder.py tests/tensors/test_floats.py tests/numerics/test_kernels.py \
 	tests/tensors/test_batches.py
 LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
 TENSORFLOW   := 'tensorflow-cpu==2.22.*' 'tf_keras==2.22.*'

@@ -3,7 +3,7 @@ import pytest
 
 import ckptcodec as cc
 from ckptcodec.object_graph.builder import GraphBuilder
-from ckptcodec.object_graph.keys import VALUE
+from ckptcodec.variables.keys import VALUE
 from tests.helpers import object_based
 
 GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"

@@ -9,9 +9,9 @@ import pytest
 
 import ckptcodec as cc
 from ckptcodec.core.regions import Region
+from ckptcodec.numerics import numbers, summary
 from ckptcodec.storage.source import FileSource
 from ckptcodec.tensors import reader
-from ckptcodec.tools import numbers, summary
 from tests import samples
 from tests.helpers import assert_same, flip, peak_memory, write_slices
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import ckptcodec as cc
-from ckptcodec.tools import numbers
+from ckptcodec.numerics import numbers
 from tests import samples
 from tests.helpers import arrays, peak_memory, write_slices, write_typed
 from tests.tools.test_verify import large, spoil

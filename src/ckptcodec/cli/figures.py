@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from ckptcodec.cli import terminal
-from ckptcodec.tools.numbers import Histogram
+from ckptcodec.numerics.numbers import Histogram
 
 _MAX_TREND = 20  # characters
 

@@ -16,7 +16,7 @@ from ckptcodec.cli import shortening, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.core import folding
 from ckptcodec.core.variables import is_default_name
-from ckptcodec.object_graph import keys
+from ckptcodec.variables import keys
 
 _GAP = "  "
 _UNDER = "    "  # the indent of what goes under a row

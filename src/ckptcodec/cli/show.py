@@ -17,8 +17,8 @@ from ckptcodec.core import dtypes
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import some_of
 from ckptcodec.object_graph import roles
-from ckptcodec.object_graph.keys import VALUE
 from ckptcodec.storage.store import StorePath
+from ckptcodec.variables.keys import VALUE
 
 _MAX_STRING = 80  # bytes of each that are shown without --full
 _NAME_WITH_INDEX = re.compile(r"(.*)(\[[^\[\]]*\])", re.DOTALL)

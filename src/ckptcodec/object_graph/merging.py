@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ckptcodec.object_graph import keys
 from ckptcodec.object_graph.builder import GraphBuilder
 from ckptcodec.object_graph.places import Places
 from ckptcodec.proto import TrackableObjectGraph
+from ckptcodec.variables import keys
 
 
 class MergedGraph:

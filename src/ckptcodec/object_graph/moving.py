@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.object_graph import keys, rewrite
+from ckptcodec.object_graph import rewrite
 from ckptcodec.object_graph.builder import GraphBuilder
 from ckptcodec.object_graph.places import Edge, Places
 from ckptcodec.proto import TrackableObjectGraph
+from ckptcodec.variables import keys
 
 _POSITION = re.compile(r"(?:layer-|layer_with_weights-)?[0-9]+")
 

@@ -13,9 +13,9 @@ from contextlib import suppress
 
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.errors import CheckpointError
-from ckptcodec.object_graph import keys
 from ckptcodec.object_graph.places import THROUGH_OPTIMIZER, Places
 from ckptcodec.object_graph.roles import Objects
+from ckptcodec.variables import keys
 
 _SLOT = re.compile(rf"(.+)/_variables/[0-9]+{re.escape(keys.VALUE)}")
 

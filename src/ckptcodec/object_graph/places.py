@@ -10,8 +10,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ckptcodec.object_graph import keys
 from ckptcodec.proto import TrackableObjectGraph
+from ckptcodec.variables import keys
 
 THROUGH_OPTIMIZER = "_trainable_variables"
 _SHORT_CUTS = {

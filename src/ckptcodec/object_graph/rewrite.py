@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.object_graph import roles
-from ckptcodec.object_graph.keys import MARK
 from ckptcodec.proto import TrackableObjectGraph
+from ckptcodec.variables.keys import MARK
 
 Item = TypeVar("Item")
 

@@ -9,7 +9,6 @@ from typing import Any
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.object_graph import keys
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.matching import as_rules
 from ckptcodec.porting.matching.as_rules import Folded
@@ -19,6 +18,7 @@ from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
 from ckptcodec.tools.roles import weights_of
+from ckptcodec.variables import keys
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from ckptcodec.porting.config import misfit
 from ckptcodec.porting.families.base import Config, Family, Shapes
 from ckptcodec.rules import applying, reading
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tools import moving_averages, slots
+from ckptcodec.tools import moving_averages
 from ckptcodec.tools.inputs import Globs, select
+from ckptcodec.variables import by_names as slots
 
 
 class Weights:

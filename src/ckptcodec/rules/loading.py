@@ -10,9 +10,9 @@ from ckptcodec.engine import loading
 from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
 from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.engine.suggestions import no_such_tensor
-from ckptcodec.object_graph import keys
 from ckptcodec.rules.applying import Applied, apply
 from ckptcodec.rules.rule import RuleSet
+from ckptcodec.variables import keys
 
 
 def load(

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from ckptcodec.object_graph import keys, roles
-from ckptcodec.object_graph.keys import Slot
+from ckptcodec.object_graph import roles
 from ckptcodec.object_graph.places import THROUGH_OPTIMIZER, Places
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.rules.matching import Match, Matcher, Spelling
@@ -14,6 +13,8 @@ from ckptcodec.rules.plan import Plan, Use
 from ckptcodec.rules.rule import RuleSet
 from ckptcodec.rules.steps import Value
 from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.variables import keys
+from ckptcodec.variables.keys import Slot
 
 
 def spellings(

@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ckptcodec.errors import some_of, warn
-from ckptcodec.object_graph import keys, roles
+from ckptcodec.object_graph import roles
 from ckptcodec.object_graph.places import Places
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.rules.matching import Match, Matcher, Spelling
 from ckptcodec.rules.rule import RuleSet
 from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.variables import keys
 
 
 class Ties:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ckptcodec.engine.stored_set import StoredSet
-from ckptcodec.object_graph.keys import VALUE
+from ckptcodec.variables.keys import VALUE
 
 _SAVES = f"save_counter{VALUE}"
 _STEPS = ("global_step", "step", "iter", "iterations", "_iterations")  # the surest first

@@ -13,7 +13,6 @@ from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Progress, part_of
 from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.errors import CheckpointError, UnavailableError, refusal
-from ckptcodec.object_graph.keys import path_of
 from ckptcodec.object_graph.pairing import is_a_position, moved_keys
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.runs import counter, movement, run
@@ -23,6 +22,7 @@ from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tools import roles
 from ckptcodec.tools.inputs import Globs, as_list, matches, select_among
+from ckptcodec.variables.keys import path_of
 
 Value = TypeVar("Value")
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
+from ckptcodec.numerics import distance, numbers, summary
+from ckptcodec.numerics.distance import Comparison, Distance
+from ckptcodec.numerics.summary import Summary
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.chunks import map_chunks
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tools import distance, numbers, summary
-from ckptcodec.tools.distance import Comparison, Distance
-from ckptcodec.tools.summary import Summary
 
 
 class Reading(NamedTuple):

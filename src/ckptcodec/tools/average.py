@@ -10,13 +10,14 @@ from contextlib import ExitStack, contextmanager
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
+from ckptcodec.numerics import numbers
+from ckptcodec.numerics.means import Means, Term
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.layout import Layout
-from ckptcodec.tools import numbers, state_files
+from ckptcodec.tools import state_files
 from ckptcodec.tools.inputs import Tensors
-from ckptcodec.tools.means import Means, Term
 from ckptcodec.tools.output import target_for, unsupported, write
 from ckptcodec.tools.sources import label_of, open_each_once, without_respellings
 

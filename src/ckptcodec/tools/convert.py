@@ -18,6 +18,7 @@ from ckptcodec.engine.progress import Progress
 from ckptcodec.engine.shards import on_executor
 from ckptcodec.engine.target import Target
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
+from ckptcodec.numerics import numbers
 from ckptcodec.object_graph import roles
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.rules import reading
@@ -30,7 +31,7 @@ from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.slices import SmallTensors
 from ckptcodec.tensors.tally import Tally
-from ckptcodec.tools import moving_averages, numbers, optimizer, renaming, state_files
+from ckptcodec.tools import moving_averages, optimizer, renaming, state_files
 from ckptcodec.tools.diff import are_identical
 from ckptcodec.tools.draft import Change, Draft
 from ckptcodec.tools.inputs import Globs, Tensors, as_list, matches, opened, select

@@ -17,6 +17,8 @@ from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
 from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.numerics import distance, numbers
+from ckptcodec.numerics.distance import Comparison, Distance
 from ckptcodec.object_graph.pairing import moved_keys
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.rules import reading
@@ -31,8 +33,6 @@ from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.stored import HasDtypeAndShape
-from ckptcodec.tools import distance, numbers
-from ckptcodec.tools.distance import Comparison, Distance
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
 
 Status = Literal["added", "removed", "shape_changed", "value_changed", "unchanged"]

@@ -12,7 +12,6 @@ from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError, refusal
-from ckptcodec.object_graph import keys
 from ckptcodec.object_graph.merging import MergedGraph
 from ckptcodec.object_graph.places import Places
 from ckptcodec.object_graph.roles import Objects
@@ -24,6 +23,7 @@ from ckptcodec.tools import output, state_files
 from ckptcodec.tools.draft import Draft
 from ckptcodec.tools.inputs import Tensors
 from ckptcodec.tools.sources import label_of, open_each_once, without_respellings
+from ckptcodec.variables import keys
 
 OnConflict = Literal["error", "first", "last"]
 

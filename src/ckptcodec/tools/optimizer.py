@@ -9,7 +9,7 @@ from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.object_graph import roles
 from ckptcodec.object_graph.roles import Objects
-from ckptcodec.tools import slots
+from ckptcodec.variables import by_names as slots
 
 
 def state_of(objects: Objects) -> set[str]:

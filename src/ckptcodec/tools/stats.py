@@ -11,15 +11,15 @@ from ckptcodec.core.lazy_numpy import np
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
 from ckptcodec.engine.progress import Progress
+from ckptcodec.numerics import numbers, summary
+from ckptcodec.numerics.numbers import Histogram
+from ckptcodec.numerics.summary import Summary
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.chunks import map_chunks
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tools import numbers, summary
 from ckptcodec.tools.inputs import Globs, Tensors, opened, select
-from ckptcodec.tools.numbers import Histogram
-from ckptcodec.tools.summary import Summary
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def gather(
 def cast(values: Any, from_type: int, out: Any, to_type: int, /) -> bool:
     """False, with ``out`` unfinished, unless every result is finite."""
 
-# c/summaries.c; tools/summary.py and tools/distance.py
+# c/summaries.c; numerics/summary.py and numerics/distance.py
 
 def summaries(values: Any, type: int, counts: Any, least_exponent: int, /) -> bytes:
     """A struct for each run of values, whose lengths are in the column ``counts``."""

@@ -9,7 +9,7 @@ from typing import TypeVar
 from ckptcodec.cli import figures
 from ckptcodec.cli.html.page import escaped
 from ckptcodec.core import folding
-from ckptcodec.tools.numbers import Histogram
+from ckptcodec.numerics.numbers import Histogram
 
 Value = TypeVar("Value")
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.object_graph import keys
 from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.live.base import Pairing, Weight
 from ckptcodec.porting.live.keras_graph import OLDER_NAMES, GraphWalk, attributes_of
 from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.variables import keys
 
 _STATE = "rnn_state"  # of a stateful layer, which is no weight in Keras 2
 

@@ -14,11 +14,11 @@ from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.engine import jobs
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Meter
+from ckptcodec.numerics import numbers
 from ckptcodec.porting.matching import axes
 from ckptcodec.porting.matching.axes import Order
 from ckptcodec.tensors import floats
 from ckptcodec.tensors.lazy import LazyTensor
-from ckptcodec.tools import numbers
 
 #: Weights often pass through these on their way into a file of another type.
 _HALVES = (dtypes.BY_NAME["float16"], dtypes.BY_NAME["bfloat16"])

@@ -1,4 +1,4 @@
-/* A histogram that widens its bins as the range grows. tools/histogram.py is its twin. */
+/* A histogram that widens its bins as the range grows. numerics/histogram.py is its twin. */
 
 #include <math.h>
 

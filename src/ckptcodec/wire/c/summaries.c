@@ -2,7 +2,7 @@
  *
  * Each block of values comes from memory once. These loops take only ordinary values: finite, and
  * neither so large nor so small that their squares are at risk. A run with any other is left
- * undone, for tools/summary.py and tools/distance.py, which know what to make of it.
+ * undone, for numerics/summary.py and numerics/distance.py, which know what to make of it.
  */
 
 #include "native.h"

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ckptcodec.core.dtypes import BY_NAME
-from ckptcodec.tools import summary
-from ckptcodec.tools.distance import Comparison
+from ckptcodec.numerics import summary
+from ckptcodec.numerics.distance import Comparison
 from tests.helpers import with_and_without_c
 
 pytestmark = pytest.mark.usefixtures("each_variant_of_the_c")

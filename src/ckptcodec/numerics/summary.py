@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.tools import histogram, numbers
-from ckptcodec.tools.histogram import Bins
+from ckptcodec.numerics import histogram, numbers
+from ckptcodec.numerics.histogram import Bins
 from ckptcodec.wire import native, pieces
 
 _NATIVE_FORMAT = "=2q2d" + histogram.NATIVE_FORMAT

@@ -12,12 +12,12 @@ from ckptcodec.core.columns import pick
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
+from ckptcodec.numerics import lookup_tables, numbers
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor, Read
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.tally import Tally
-from ckptcodec.tools import lookup_tables, numbers
 from ckptcodec.wire.crc import Bytes
 
 

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.tools.numbers import Histogram
+from ckptcodec.numerics.numbers import Histogram
 
 MAX_BINS = 24
 #: How the C module lays out its own, for ``struct``.

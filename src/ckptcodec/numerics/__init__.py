@@ -1,0 +1,1 @@
+"""Arithmetic on tensors: summaries, distances, histograms and means."""
