@@ -40,7 +40,7 @@ demo: $(DEV)/ready
 	$(DEV)/bin/ckpt-inspect examples/checkpoints/classifier.ckpt
 	$(DEV)/bin/ckpt-inspect show examples/checkpoints/classifier.ckpt hidden/weights '[:3, :4]'
 
-TESTS ?= $(addprefix tests/,cli core discovery porting rules runs/test_run.py runs/test_history.py formats/test_golden.py \
+TESTS ?= $(addprefix tests/,cli core discovery porting rules transform variables runs/test_scan.py runs/test_history.py formats/test_golden.py \
 	formats/test_contract.py tools/test_convert.py test_checkpoint.py test_docs.py test_public_interface.py)
 quick: $(DEV)/ready
 	$(DEV)/bin/pytest -n auto --dist loadgroup --quiet --exitfirst --failed-first -r f $(TESTS)

@@ -31,12 +31,13 @@ from ckptcodec.formats.bundle import reader as bundle_reader
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.formats.keras import hdf5
 from ckptcodec.formats.v3 import data as v3_data
-from ckptcodec.object_graph import roles
 from ckptcodec.proto.graph_pb2 import NodeDef
+from ckptcodec.records import list_records
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import SMALL, MemorySource
 from ckptcodec.tensors.floats import rounded
-from ckptcodec.tools.listing import list_records
+from ckptcodec.tensors.sets import as_tensor_set
+from ckptcodec.variables.table import Variables
 from ckptcodec.wire import crc, native, varint
 
 SEPARATOR = b"<|>"
@@ -205,7 +206,7 @@ def _read_every_way(path: Path) -> None:
                 assert loaded[name].shape == checkpoint.info(name).shape
                 _require_same({name: checkpoint.read(name, copy=False)}, loaded)
                 checkpoint.read(name, np.s_[1::2] if loaded[name].ndim else ..., copy=False)
-        roles.describe(checkpoint)
+        Variables.of(as_tensor_set(checkpoint)).weights()
     assert loaded is not None or not report.ok
     if loaded is not None:
         # What NumPy cannot hold, such as 100 dimensions, may be intact all the same.

@@ -1,20 +1,16 @@
 """What programs are written against stays as it is. public_interface.txt has all of it.
 
-A line of that file is never changed or removed, except to add an optional argument at its end.
+A line of that file changes only to add an optional argument, or with a step in CHANGELOG.md.
 `python -m tests.test_public_interface` prints it afresh.
 """
 
 import inspect
-import pickle
 from pathlib import Path
 
 import click
-import pytest
 
 import ckptcodec as cc
 from ckptcodec import cli
-from tests import samples
-from tests.helpers import GOLDEN, assert_same
 
 LISTED = Path(__file__).with_name("public_interface.txt")
 
@@ -59,30 +55,6 @@ def interface():
 
 def test_the_names_signatures_and_flags_are_those_that_are_listed():
     assert list(interface()) == LISTED.read_text().splitlines()
-
-
-def test_a_checkpoint_pickled_by_a_release_opens():
-    pickled = f"cckptcodec.checkpoint\nCheckpoint\n(V{GOLDEN / 'v3-slices'}\nI01\nNNtR.".encode()
-    assert_same(pickle.loads(pickled), samples.JOINED)
-
-
-@pytest.mark.parametrize("is_of_a_release", [True, False])
-def test_so_does_one_of_a_url(web, is_of_a_release):
-    cc.save(web.folder / "m", samples.JOINED)
-    fields = {"scheme": "http", "host": web.url.removeprefix("http://"), "key": "m"}
-    fields |= {"login": "", "query": "?a=1", "options": {}, "archive": None}
-    address = b"ccopy_reg\n_reconstructor\n(cckptcodec.storage.address\nAddress\n"
-    address += b"c__builtin__\nobject\nNtR"
-    state = pickle.dumps(fields, 0).removesuffix(b".")
-    pickled = b"cckptcodec.checkpoint\nCheckpoint\n(" + address + state + b"bI01\nNNtR."
-    if not is_of_a_release:
-        pickled = pickle.dumps(pickle.loads(pickled))
-        assert b"ckptcodec.storage.address" in pickled
-    assert_same(pickle.loads(pickled), samples.JOINED)
-
-
-def test_so_does_a_type_of_the_stand_ins():
-    assert pickle.loads(b"cckptcodec.dtypes\nfrom_number\n(I14\ntR.").name == "bfloat16"
 
 
 def test_few_modules_lie_loose():

@@ -12,11 +12,12 @@ from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.engine import loading
 from ckptcodec.engine.object_graph import graph_of
 from ckptcodec.engine.stored_set import StoredSet
-from ckptcodec.errors import CheckpointError
+from ckptcodec.errors import CheckpointError, TensorNotFoundError
 from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors.stored import StoredTensor
+from ckptcodec.variables.table import Variables
 
 if TYPE_CHECKING:
     from ckptcodec.rules.reading import Rules
@@ -70,7 +71,7 @@ class Checkpoint(Mapping[str, Array]):
 
     def info(self, name: str) -> TensorInfo:
         """Describe a tensor without reading its values."""
-        tensor = self._tensors.stored(name)
+        tensor = self._tensors.stored(_known(self._tensors, name))
         slices = tuple(part.region.slices for part in tensor.slices)
         return TensorInfo(name, tensor.dtype.name, tensor.shape, self._nbytes(tensor), slices)
 
@@ -80,13 +81,16 @@ class Checkpoint(Mapping[str, Array]):
         Only the stored slices that the index needs are touched. With ``copy=False`` the result is
         a read-only view of the mapped file if the values lie there as they would in memory.
         """
-        return self._tensors.read(name, index, copy=copy)
+        try:
+            return self._tensors.read(name, index, copy=copy)
+        except TensorNotFoundError:
+            raise Variables.of(self._tensors).not_found(name) from None
 
     def to_dask(self, name: str) -> Any:
         """A lazy Dask array, chunked along the stored slices. It outlives ``close``."""
         from ckptcodec.engine import dask_arrays
 
-        return dask_arrays.from_stored(self._tensors, name)
+        return dask_arrays.from_stored(self._tensors, _known(self._tensors, name))
 
     def object_graph(self) -> TrackableObjectGraph | None:
         """The objects that a TF2 or Keras checkpoint was saved from; None for any other."""
@@ -103,7 +107,7 @@ class Checkpoint(Mapping[str, Array]):
         self.close()
 
     def __getitem__(self, name: str) -> Array:
-        return self._tensors.read(name)
+        return self.read(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors
@@ -122,7 +126,7 @@ class Checkpoint(Mapping[str, Array]):
         return f"<Checkpoint {str(self._tensors.path)!r}: {self.format}, {len(self)} tensors>"
 
     def _repr_html_(self) -> str:
-        from ckptcodec.engine import notebook
+        from ckptcodec.variables import notebook
 
         return notebook.table(self._tensors)
 
@@ -177,12 +181,18 @@ def load(
     names = [names] if isinstance(names, str) else names
     with closing(StoredSet(path, verify=verify, threads=threads, read_size=read_size)) as tensors:
         if rules is not None:
-            from ckptcodec.rules import loading as with_rules  # only those who use them wait
             from ckptcodec.rules import reading
+            from ckptcodec.transform import loading as with_rules  # only those who use them wait
 
             rule_set = reading.read(rules, storage_options=storage_options)
             with tensors.reading():
                 return with_rules.load(tensors, rule_set, names, copy=copy)
-        wanted = list(tensors) if names is None else list(map(tensors.known, names))
+        wanted = list(tensors) if names is None else [_known(tensors, name) for name in names]
         with tensors.reading():
             return loading.load(tensors.opened, wanted, copy=copy, threads=tensors.threads)
+
+
+def _known(tensors: StoredSet, name: str) -> str:
+    if name not in tensors:
+        raise Variables.of(tensors).not_found(name)
+    return name

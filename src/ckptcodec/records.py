@@ -8,9 +8,10 @@ from typing import cast
 from ckptcodec.engine import guard, saving
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.opening import files_with_records
-from ckptcodec.engine.target import choose_format, choose_target
+from ckptcodec.engine.target import FormatName, choose_format, choose_target
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats.records import messages
+from ckptcodec.formats.records.listing import ListedRecord, list_file
 from ckptcodec.metrics import hooks
 from ckptcodec.proto import SavedTensorSlices
 from ckptcodec.storage.address import StorageOptions
@@ -34,7 +35,7 @@ def iter_records(
 def write_records(
     target: AnyPath | Writable,
     records: Iterable[SavedTensorSlices],
-    format: str | None = None,
+    format: FormatName | None = None,
     *,
     storage_options: StorageOptions = None,
     overwrite: Overwrite = None,
@@ -61,3 +62,9 @@ def write_records(
     ):
         messages.write(sink, checked, writer, chosen.compression, chosen.scratch_folder)
     saving.warn_if_shadowed(chosen)
+
+
+def list_records(source: AnyPath | Readable, *, verify: bool) -> Iterator[ListedRecord]:
+    """Internal: what each raw record of a checkpoint's files is, and where."""
+    for file in files_with_records(resolve(source) if is_path(source) else cast(Readable, source)):
+        yield from list_file(file, verify=verify)

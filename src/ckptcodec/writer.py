@@ -12,20 +12,20 @@ from typing import Self
 from ckptcodec.core.regions import Region, Shape
 from ckptcodec.engine import saving
 from ckptcodec.engine.guard import Overwrite
-from ckptcodec.engine.target import choose_target, expand_shard, require_can_hold
+from ckptcodec.engine.target import FormatName, choose_target, expand_shard, require_can_hold
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.spool import Spool
 from ckptcodec.tensors.lazy import LazyTensor
-from ckptcodec.tensors.sets import as_lazy_tensor, as_tensor_set
+from ckptcodec.tensors.sets import as_lazy_tensor, as_tensor_set, flattened
 from ckptcodec.tensors.spooled import PendingTensor
 
 
 def save(
     path: AnyPath,
     tensors: Mapping[str, object],
-    format: str | None = None,
+    format: FormatName | None = None,
     compression: str | None = None,
     shards: int = 1,
     durable: bool = True,
@@ -47,6 +47,8 @@ def save(
     choose = partial(
         choose_target, format=format, compression=compression, durable=durable, overwrite=overwrite
     )
+    if "dask.array" in sys.modules and _is_of_values(tensors):
+        tensors = flattened(tensors)
     if not _has_dask_arrays(tensors):
         given = as_tensor_set(tensors)
         target = choose(expand_shard(path, given), shards=shards)
@@ -68,8 +70,11 @@ def save(
 
 def _has_dask_arrays(tensors: Mapping[str, object]) -> bool:
     array_type = getattr(sys.modules.get("dask.array"), "Array", None)
-    is_of_values = hasattr(tensors, "values") and not hasattr(tensors, "__tensor_set__")
-    return bool(array_type and is_of_values and array_type in map(type, tensors.values()))
+    return bool(array_type and _is_of_values(tensors) and array_type in map(type, tensors.values()))
+
+
+def _is_of_values(tensors: object) -> bool:
+    return hasattr(tensors, "items") and not hasattr(tensors, "__tensor_set__")
 
 
 class Writer:
@@ -83,7 +88,7 @@ class Writer:
     def __init__(
         self,
         path: AnyPath,
-        format: str | None = None,
+        format: FormatName | None = None,
         compression: str | None = None,
         shards: int = 1,
         durable: bool = True,

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckptcodec as cc
-from ckptcodec.object_graph import roles
-from ckptcodec.tools.listing import list_records
+from ckptcodec.records import list_records
+from ckptcodec.tensors.sets import as_tensor_set
+from ckptcodec.variables.table import Variables
 from tests import effort
 from tests.helpers import GOLDEN, assert_same, flip, write_slices
 
@@ -111,4 +112,4 @@ def test_unverified_garbage_raises_only_our_errors(tmp_path, name, data):
         for tensor in checkpoint:
             with suppress(cc.CheckpointError):
                 assert checkpoint[tensor].shape == checkpoint.info(tensor).shape
-        roles.describe(checkpoint)
+        Variables.of(as_tensor_set(checkpoint)).weights()

@@ -143,7 +143,7 @@ def test_damage_to_one_group_or_to_the_names_costs_no_more(path, tmp_path, comma
     path.write_bytes(content.replace(b"GCOL", b"xxxx"))  # the heap of strings
     assert kinds(report := cc.verify(path)) == {"malformed"}
     assert report.intact == list(cc.load(path)) == ["a/vars/0", "b/vars/0"]
-    assert "names are not shown" in command("ls", path).err
+    assert "names are not known" in command("ls", path).err
 
     path.write_bytes(b"xxxx".join(content.rsplit(b"SNOD", 1)))  # a group's list
     assert list(cc.load(cc.salvage(path, tmp_path / "rest").path)) == ["a/vars/0"]

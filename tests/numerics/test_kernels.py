@@ -100,7 +100,7 @@ def test_joined_runs_are_summed_up_as_one_run_is(name, counts, recipe):
     dtype, counts = BY_NAME[name], np.int64(counts)
     values = made(recipe, dtype, counts.sum())
     joined = summary.join(list(summary.of_runs(dtype, values, counts)))
-    whole = summary.of(dtype, values)
+    (whole,) = summary.of_runs(dtype, values, counts.sum(keepdims=True))
     rounded = dict.fromkeys(["mean", "std", "norm"], 0)
     assert joined._replace(**rounded) == whole._replace(**rounded)
     assert joined.norm == pytest.approx(whole.norm, 1e-11, 1e-320)

@@ -31,7 +31,6 @@ def test_a_file_as_editors_save_it(source, tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (FILE.encode("utf-16"), "line 1 is not UTF-8"),
         (FILE.encode("latin-1"), "line 4 is not UTF-8"),
         (FILE.replace('"w"', "w").encode(), "not valid TOML.*line 5"),
         (FILE.encode() + b"split = [", "not valid TOML.*line 7"),

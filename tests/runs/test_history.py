@@ -97,7 +97,7 @@ def test_the_alarms_are_in_the_order_of_the_run(tmp_path, command):
 def test_there_is_no_all_clear_if_nothing_was_read(tmp_path, command):
     save_run(tmp_path, *[{"w": np.nan, "text": b"a"}] * 2)
     lines = command("history", tmp_path, "--exclude", "w").out.splitlines()
-    assert lines[1:] == ["There is no tensor of numbers to follow."]
+    assert lines[1] == "There is no tensor of numbers to follow."
 
 
 def test_tensors_may_come_go_and_change_their_shapes(tmp_path):

@@ -240,7 +240,8 @@ def test_a_capture_that_is_overtaken_may_be_pruned_at_once(tmp_path, monkeypatch
 )
 def test_what_only_looks_like_a_snapshot_survives(tmp_path, names, latest):
     tensorflows_folder(tmp_path, names, f'model_checkpoint_path: "{latest}"')
-    os.utime(tmp_path / f"{names[0]}.index", (0, 0))
+    for file in tmp_path.glob(f"{names[0]}.*"):
+        os.utime(file, (0, 0))
     cc.SnapshotManager(tmp_path, keep_last=1).capture({})
     assert cc.verify(tmp_path / names[0]).ok
 

@@ -80,9 +80,8 @@ class Run(RuleBasedStateMachine):
         assert {each.id: each.metrics["loss"] for each in found} == self.losses
         assert all(self.manager.restore(id)["id"] == id for id in self.losses)
         files = {os.path.basename(file) for each in found for file in each.files}
-        assert set(os.listdir(self.folder)) - {"snapshots.json", "checkpoint"} == files | {
-            "ckpt-1.txt"
-        }
+        files |= {"snapshots.pinned" for each in found if each.pinned} | {"ckpt-1.txt"}
+        assert set(os.listdir(self.folder)) - {"snapshots.json", "checkpoint"} == files
         assert cc.compat.latest_checkpoint(self.folder) == (found[-1].path if found else None)
 
 

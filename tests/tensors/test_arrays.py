@@ -39,7 +39,7 @@ def test_what_can_be_saved(path, format, value, wanted):
     "value",
     [
         None,
-        {"a": 1},
+        {1},
         [[1], [2, 3]],
         [b"a", 1],
         [1, "a"],

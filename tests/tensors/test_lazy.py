@@ -22,7 +22,7 @@ from ckptcodec.engine.target import choose_target
 from ckptcodec.formats.v3 import writer as v3_writer
 from ckptcodec.storage.paths import resolve
 from ckptcodec.tensors import reader
-from ckptcodec.tensors.cast import Cast
+from ckptcodec.tensors.cast import _Cast as Cast
 from ckptcodec.tensors.sets import as_tensor_set
 from ckptcodec.tensors.slices import Window
 from ckptcodec.tensors.tally import Tally

@@ -116,8 +116,8 @@ def test_column_slices_are_visited_once_a_band(path, format, monkeypatch, band_r
 def test_one_tensor_is_shared_among_the_threads(path, monkeypatch):
     cc.save(path, {"w": np.tile(MATRIX, (6, 1))}, "bundle")
     alone = cc.stats(path, threads=1)
-    together, summarise = threading.Barrier(3, timeout=120), summary.of
-    monkeypatch.setattr(summary, "of", lambda *given: (together.wait(), summarise(*given))[1])
+    together, summarise = threading.Barrier(3, timeout=120), summary.of_runs
+    monkeypatch.setattr(summary, "of_runs", lambda *given: (together.wait(), summarise(*given))[1])
     assert cc.stats(path, threads=3) == alone
 
 
@@ -168,7 +168,7 @@ def test_results_come_in_order_however_the_names_are_divided(path, monkeypatch, 
         ["ls", path],
     ]
     wanted = [command(*words) for words in lines]
-    monkeypatch.setattr(cc.engine.jobs, "_NAMES_AT_A_TIME", 7)
+    monkeypatch.setattr(cc.numerics.computing, "_NAMES_AT_A_TIME", 7)
     monkeypatch.setattr(cc.cli.listings, "_PAGE", 4)
     assert [command(*words) for words in lines] == wanted
     assert [s.max for s in cc.stats(path).values()] == [*range(21), None, *range(21, 50)]

@@ -59,7 +59,7 @@ def test_filtering_and_renaming(path, options, names):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"rename": ("a/.", "x")}, "collide.*'a/b', 'a/w' to 'x'"),
+        ({"rename": ("a/.", "x")}, "collide.*'a/b', 'a/w' would become 'x'"),
         ({"rename": {"a/w": "step"}}, "collide"),
         ({"rename": {"typo": "x"}}, "no 'typo' to rename"),
         ({"rename": ("(", "x")}, "cannot rename"),

@@ -4,7 +4,7 @@ import safetensors
 
 import ckptcodec as cc
 from tests.helpers import assert_same, object_based, peak_memory, snapshot
-from tests.rules.test_objects import restored, with_a_slot
+from tests.transform.test_rules_on_objects import restored, with_a_slot
 
 
 @pytest.fixture

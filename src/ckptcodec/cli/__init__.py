@@ -25,6 +25,7 @@ from ckptcodec.wire import native
 
 _FAILED = 2
 _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
+_COMPLETION = "_CKPT_INSPECT_COMPLETE"  # the variable by which a shell asks, as Click names it
 _HELP = ["-h", "--help"]
 _BY_JOB = {
     "Look inside": ("ls", "show", "stats"),
@@ -151,6 +152,11 @@ def _is_closed_pipe(error: OSError) -> bool:
 
 
 def _dispatch(args: list[str]) -> None:
+    if instruction := os.environ.get(_COMPLETION):
+        from click.shell_completion import shell_complete
+
+        status = shell_complete(commands, {}, "ckpt-inspect", _COMPLETION, instruction)
+        raise click.exceptions.Exit(status)
     at = 0  # the options that every command takes may come before it
     while args[at:] and args[at].partition("=")[0] in ("--json", "--profile", "--trace"):
         at += 2 if args[at] == "--trace" else 1

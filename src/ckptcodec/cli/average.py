@@ -5,7 +5,9 @@ from __future__ import annotations
 import click
 
 from ckptcodec.cli import options, output, progress, terminal
-from ckptcodec.runs import run
+from ckptcodec.engine.target import FormatName
+from ckptcodec.errors import some_of, warn
+from ckptcodec.runs.scan import find_run
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import average as tool
 
@@ -17,10 +19,11 @@ from ckptcodec.tools import average as tool
     "--last",
     type=click.IntRange(1),
     metavar="N",
-    help="SOURCE is a run's folder: take its last N checkpoints, by step.",
+    help="SOURCE is a run's folder: take the last N checkpoints that are alive.",
 )
 @click.option("--weights", metavar="W1,W2,...", help="One for each source. By default all are 1.")
 @options.format("bundle for a bundle and v3 for the rest")
+@options.steps
 @options.skip_unsupported
 @options.state_file
 @options.force
@@ -29,8 +32,9 @@ def average(
     sources: tuple[StorePath, ...],
     target: StorePath,
     last: int | None,
+    steps: str | None,
     weights: str | None,
-    format: str | None,
+    format: FormatName | None,
     skip_unsupported: bool,
     force: bool,
     as_json: bool,
@@ -50,33 +54,29 @@ def average(
     except ValueError:
         raise click.BadParameter("give numbers such as 1,1,2", param_hint="--weights") from None
     if last:
-        sources = _last_of(sources, last)
+        sources = _last_of(sources, last, steps)
+    elif steps:
+        raise click.UsageError("--steps goes with --last")
     elif not force:
         options.require_new_target(target, "average")
-    with tool.opened_sources(sources, shares, None) as terms, progress.bar("Averaging") as advance:
-        path = tool.write_mean(
-            terms,
-            target,
-            format=format,
-            skip_unsupported=skip_unsupported,
-            overwrite=force,
-            progress=advance,
-            state_file=state_file,
+    with progress.bar("Averaging") as advance:
+        path, count = tool.average_and_count(
+            sources, target, shares, format, skip_unsupported, force, advance, None, state_file
         )
     if as_json:
         output.print_json({"path": path} | ({"sources": list(map(str, sources))} if last else {}))
         return
     chosen = f" ({', '.join(source.name for source in sources)})" if last else ""
-    terminal.say(f"Wrote the mean of {output.count(len(terms), 'checkpoint')}{chosen} to {path}")
+    terminal.say(f"Wrote the mean of {output.count(count, 'checkpoint')}{chosen} to {path}")
 
 
-def _last_of(given: tuple[StorePath, ...], count: int) -> tuple[StorePath, ...]:
+def _last_of(given: tuple[StorePath, ...], count: int, steps: str | None) -> tuple[StorePath, ...]:
     if len(given) > 1:
         raise click.UsageError("--last takes one SOURCE, the folder of a run")
-    found = run.find(given[0])
-    series = run.series_of(found)
-    if len(series) < count:
-        counted = output.count(len(series), "checkpoint")
+    (run := find_run(given[0], steps)).require_certain()
+    if unfinished := [save.name for save in run.current() if save.status == "unfinished"]:
+        warn(f"these are unfinished saves, and are left out: {some_of(unfinished)}")
+    if len(run.alive) < count:
+        counted = output.count(len(run.alive), "checkpoint")
         raise click.BadParameter(f"{given[0]} has only {counted}", param_hint="--last")
-    run.warn_if_state_file_disagrees(found)
-    return tuple(saved.path for saved in series[-count:])
+    return tuple(save.path for save in run.alive[-count:])

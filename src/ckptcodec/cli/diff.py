@@ -15,13 +15,12 @@ from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.cli.reports import ReportFile
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.errors import shell_word
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.rules import reading
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import diff as tool
-from ckptcodec.tools import roles
 from ckptcodec.tools.diff import DiffSummary, TensorDiff
 from ckptcodec.tools.inputs import opened
+from ckptcodec.variables.table import Variables, kernels_among
 
 _STYLES = {"added": "green", "removed": "red", "shape-changed": "yellow"}
 _COLUMNS = [
@@ -96,15 +95,15 @@ def diff(
         found: Iterable[TensorDiff] = summing.through(
             tool.diff_of_each(before, after, tolerance, include, exclude, rule_set, run)
         )
-        objects = Objects(after)
-        variables = Objects(before).names | objects.names
+        known = Variables.of(after)
+        variables = Variables.of(before).names | known.names
         sorted_by, figure = _ORDERS.get(sort, ("Name", None))
         if figure:
             found = sorted(found, key=lambda tensor: -(figure(tensor) or 0))
         if html:
             found = list(found)
             totals = {what: f"{n:,}" for what, n in _totals(summing.result(), shapes_only).items()}
-            charts = [] if shapes_only else _charts(found, objects)
+            charts = [] if shapes_only else _charts(found, known)
             title = f"Diff: {old} \N{RIGHTWARDS ARROW} {new}"
             _write_page(html, title, totals, charts, found, variables)
         if as_json:
@@ -173,14 +172,14 @@ def _row(tensor: TensorDiff) -> list[str]:
     ]
 
 
-def _charts(found: list[TensorDiff], new: Objects) -> list[str]:
+def _charts(found: list[TensorDiff], new: Variables) -> list[str]:
     from ckptcodec.cli.html import charts
 
-    weights = set(roles.weights_of(new))
+    weights = set(new.weights())
     compared = {t.name: t for t in found if t.name in weights and t.old_shape == t.new_shape}
     moved, frozen, from_zero = [], [], []
-    for key in roles.kernels_among({key: t.new_shape or () for key, t in compared.items()}):
-        tensor, name = compared[key], new.names.get(key, key)
+    for key in kernels_among({key: t.new_shape or () for key, t in compared.items()}):
+        tensor, name = compared[key], new.label(key)
         if not tensor.changed_elements:
             frozen.append(name)
         elif tensor.relative_l2 == math.inf and tensor.max_abs_diff != math.inf:

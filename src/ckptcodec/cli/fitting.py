@@ -15,8 +15,8 @@ from collections.abc import Iterator, Sequence
 from ckptcodec.cli import shortening, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.core import folding
-from ckptcodec.core.variables import is_default_name
 from ckptcodec.variables import keys
+from ckptcodec.variables.variable import is_default_name
 
 _GAP = "  "
 _UNDER = "    "  # the indent of what goes under a row

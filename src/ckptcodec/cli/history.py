@@ -34,12 +34,14 @@ _COLUMNS = [
 @click.command()
 @options.path("directory", metavar="DIR")
 @options.filters
+@options.steps
 @options.html
 @options.as_json
 def history(
     directory: StorePath,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
+    steps: str | None,
     html: ReportFile | None,
     as_json: bool,
 ) -> None:
@@ -54,7 +56,9 @@ def history(
       ckpt-inspect history runs/bert/ --include '*/kernel'
     """
     with progress.bar("Reading") as advance:
-        found = tool.history(directory, include=include, exclude=exclude, progress=advance)
+        found = tool.history(
+            directory, include=include, exclude=exclude, progress=advance, steps=steps
+        )
     if html:
         _write_page(html, str(directory), found)
     if as_json:
@@ -62,9 +66,9 @@ def history(
         output.print_json(vars(found) | {"tensors": JsonList(map(figures.for_json, tensors))})
         return
 
-    steps = " to ".join(map(str, dict.fromkeys([found.steps[0], found.steps[-1]])))
+    span = " to ".join(map(str, dict.fromkeys([found.steps[0], found.steps[-1]])))
     checkpoints = output.count(len(found.steps), "checkpoint")
-    terminal.say(f"{directory}: {checkpoints}, step {steps}", "bold")
+    terminal.say(f"{directory}: {checkpoints}, step {span}", "bold")
     for sentence in _alarms(found):
         terminal.say(sentence, "red")
     for sentence in _findings(found):
@@ -119,6 +123,7 @@ def _findings(found: History) -> Iterator[str]:
     if names := found.moved_most[:_MAX_MOVERS]:
         shares = (figures.change(found.tensors[name].moved) for name in names)
         yield "Moved most: " + ", ".join(map("{} ({})".format, _labels(found, names), shares))
+    yield f"Resume from: {found.resume_from}" if found.resume_from else "No checkpoint is sound."
 
 
 def _labels(found: History, keys: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
@@ -15,16 +16,14 @@ from ckptcodec.cli import options, output, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.core.regions import Region
-from ckptcodec.core.variables import ROLES, Role
 from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import CheckpointError, warn
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import as_tensor_set
-from ckptcodec.tools import roles
-from ckptcodec.tools.inputs import matches
+from ckptcodec.variables.table import Filter, Variables
+from ckptcodec.variables.variable import ROLES, Role
 
 _COLUMNS = [
     Column("Name"),
@@ -93,14 +92,10 @@ def ls(
 
 
 def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
-    try:
-        variables = roles.variables_of(Objects(as_tensor_set(checkpoint)))
-    except CheckpointError as error:
-        warn(f"the variables' own names are not shown: {error}")
-        variables = {}
-
-    def is_wanted(entry: _Entry) -> bool:
-        return any(matches(glob, entry.name, entry.variable) for glob in patterns)
+    table, wanted = Variables.of(as_tensor_set(checkpoint)), Filter(patterns)
+    names, has_roles = table.names, False
+    with suppress(CheckpointError):  # which has been warned of
+        has_roles = table.is_told or any(row.is_optimizers for row in table.rows.values())
 
     @cache
     def whole(layout: Layout) -> list[Region]:
@@ -112,8 +107,9 @@ def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
         regions = [part.region for part in catalog.at(position).slices]
         if regions == whole(layout):
             regions = whole(layout)
-        entries.append(_Entry(name, layout, nbytes, regions, *variables.get(name, (None, None))))
-    return list(filter(is_wanted, entries)) if patterns else entries
+        role = table[name].role if has_roles else None
+        entries.append(_Entry(name, layout, nbytes, regions, names.get(name), role))
+    return [e for e in entries if wanted.takes(table.aliases(e.name))] if wanted else entries
 
 
 def _warn_of_gaps(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:

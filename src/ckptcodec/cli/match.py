@@ -99,9 +99,10 @@ def _rows(report: MatchReport) -> list[list[str]]:
         groups = [each.pairs for each in as_rules.fold(firsts, (pair.source for pair in firsts))]
         stated = set(map(id, firsts))
         for group in groups + [[pair] for pair in pairs if id(pair) not in stated]:
-            (source,) = folding.fold(pair.source for pair in group)
-            (target,) = folding.fold(pair.target for pair in group)
-            rows.append([source, target, group[0].rearrange or "", "; ".join(evidence)])
+            sources = folding.fold(pair.source for pair in group)
+            targets = folding.fold(pair.target for pair in group)
+            for source, target in zip(sources, targets, strict=True):
+                rows.append([source, target, group[0].rearrange or "", "; ".join(evidence)])
     return sorted(rows)
 
 

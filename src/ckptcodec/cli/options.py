@@ -30,9 +30,11 @@ def path(name: str, **details: Any) -> Decorator:
     """An argument that reaches the command as a StorePath, or with ``nargs`` as several."""
 
     def convert(context: click.Context, _: click.Parameter, given: str | tuple[str, ...]) -> Any:
+        if context.resilient_parsing:  # a shell asks for completions
+            return given
         return resolved(given) if isinstance(given, str) else tuple(map(resolved, given))
 
-    return click.argument(name, callback=convert, **details)
+    return click.argument(name, type=click.Path(readable=False), callback=convert, **details)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -59,6 +61,11 @@ html = click.option(
 
 state_file = click.option(
     "--state-file", is_flag=True, help="Also name the target in its folder's `checkpoint` file."
+)
+steps = click.option(
+    "--steps",
+    metavar="PATTERN",
+    help="Which names make the run, and where the step is, such as 'fold1_epoch{step}'.",
 )
 ema = click.option("--ema", is_flag=True, help="Put each moving average in its variable's place.")
 
@@ -118,7 +125,7 @@ def format(default: str) -> Decorator:
 
 
 def _connect(context: click.Context, _: click.Parameter, address: str | None) -> Any:
-    if address is None:
+    if address is None or context.resilient_parsing:
         return None
     try:
         from distributed import Client

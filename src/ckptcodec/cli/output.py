@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from ckptcodec.cli import terminal
 from ckptcodec.cli.listings import JsonList, to_json
 from ckptcodec.core.text import count as count
 from ckptcodec.core.text import printable as printable
@@ -21,7 +22,8 @@ def note(message: str) -> None:
     for secret in SECRETS:
         for spelling in (secret, repr(secret)[1:-1]):
             message = message.replace(spelling, "")
-    print(printable(message), file=sys.stderr)
+    text = printable(message)
+    print(terminal.wrapped(text) if sys.stderr.isatty() else text, file=sys.stderr)
 
 
 def is_a_choice(given: StorePath, found: StorePath) -> bool:

@@ -12,7 +12,7 @@ from ckptcodec.cli import options, output
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 from ckptcodec.formats.records.listing import ListedRecord
-from ckptcodec.tools.listing import list_records
+from ckptcodec.records import list_records
 
 _COLUMNS = [Column("Offset", "number"), Column("Size", "number"), Column("Kind"), Column("Key")]
 

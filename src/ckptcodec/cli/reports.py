@@ -43,7 +43,7 @@ def checked(kind: Report, given: str, default: Overwrite = None) -> ReportFile:
 
 def page(context: click.Context, _: click.Parameter, given: str | None) -> ReportFile | None:
     """The callback of ``--html``."""
-    if given is None:
+    if given is None or context.resilient_parsing:
         return None
     from ckptcodec.engine import guard  # only a command that writes has to wait for it
 

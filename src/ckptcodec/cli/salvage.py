@@ -6,6 +6,7 @@ import click
 
 from ckptcodec.cli import options, output, progress
 from ckptcodec.cli.verify import document, print_problems
+from ckptcodec.engine.target import FormatName
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import salvage as tool
 
@@ -17,7 +18,7 @@ from ckptcodec.tools import salvage as tool
 @options.force
 @options.as_json
 def salvage(
-    source: StorePath, target: StorePath, format: str | None, force: bool, as_json: bool
+    source: StorePath, target: StorePath, format: FormatName | None, force: bool, as_json: bool
 ) -> None:
     """Copy the tensors that pass their checksums to TARGET, and list what is lost.
 

@@ -15,10 +15,9 @@ from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import figures, options, output
 from ckptcodec.core import dtypes
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.errors import some_of
-from ckptcodec.object_graph import roles
 from ckptcodec.storage.store import StorePath
-from ckptcodec.variables.keys import VALUE
+from ckptcodec.tensors.sets import as_tensor_set
+from ckptcodec.variables.table import Variables
 
 _MAX_STRING = 80  # bytes of each that are shown without --full
 _NAME_WITH_INDEX = re.compile(r"(.*)(\[[^\[\]]*\])", re.DOTALL)
@@ -47,7 +46,9 @@ def show(
     with Checkpoint(path, verify) as checkpoint:
         if index is None and name not in checkpoint and (both := _NAME_WITH_INDEX.fullmatch(name)):
             name, index = both.groups()
-        name = _key(checkpoint, name)
+        if name.startswith("--") and name not in checkpoint:
+            raise click.NoSuchOption(name)
+        name = Variables.of(as_tensor_set(checkpoint)).key_of(name)
         info = checkpoint.info(name)
         try:
             array = checkpoint.read(name, ... if index is None else _parse(index), copy=False)
@@ -64,21 +65,6 @@ def show(
     title = f"{name}  {info.dtype}  {list(info.shape)}"
     print(output.printable(title if index is None else f"{title}  at {index}"))
     print(_text(array, full))
-
-
-def _key(checkpoint: Checkpoint, name: str) -> str:
-    """Take a variable's own name, or a key without its ending, as ``ls`` shows them."""
-    if name in checkpoint:
-        return name
-    if name + VALUE in checkpoint:
-        return name + VALUE
-    if name.startswith("--"):
-        raise click.NoSuchOption(name)
-    variables = roles.describe(checkpoint)
-    keys = [key for key, variable in variables.items() if variable.name == name]
-    if len(keys) > 1:
-        raise click.BadParameter(f"several keys have that name: {some_of(list(map(repr, keys)))}")
-    return keys[0] if keys else name
 
 
 def _parse(text: str) -> tuple[int | slice | EllipsisType | None, ...]:

@@ -13,13 +13,12 @@ from ckptcodec.cli import figures, options, output, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 from ckptcodec.errors import some_of, warn
-from ckptcodec.runs import manifest, state
+from ckptcodec.runs import manifest
 from ckptcodec.runs.folder import Folder
 from ckptcodec.runs.manager import SnapshotManager
 from ckptcodec.runs.manifest import Snapshot
-from ckptcodec.runs.pruning import Pruner
 from ckptcodec.runs.retention import Retention
-from ckptcodec.runs.survey import is_complete, survey
+from ckptcodec.runs.scan import Save
 from ckptcodec.storage.local.store import local_path
 
 _COLUMNS = [
@@ -30,6 +29,7 @@ _COLUMNS = [
     Column("Host", worth=1),
     Column("Size", "number", worth=2),
     Column("Pinned", worth=5),
+    Column("Status", is_optional=True),
     Column("Metrics", "remark"),
 ]
 
@@ -44,16 +44,23 @@ _COLUMNS = [
 @click.option("--keep-every", type=int, metavar="N", help="Those whose step is a multiple of N.")
 @click.option("--keep-interval", type=float, metavar="SECONDS", help="One for each interval.")
 @click.option("--max-bytes", type=int, metavar="N", help="Then trim the oldest down to this.")
-@click.option("--repair", is_flag=True, help="Make the state file name the newest sound one.")
+@click.option("--repair", is_flag=True, help="Make the state file name the one to resume from.")
 @click.option("--dry-run", is_flag=True, help="Say what --prune and --repair would do.")
+@options.steps
 @options.as_json
 def snapshots(
-    directory: str, prune: bool, repair: bool, dry_run: bool, as_json: bool, **keep: Any
+    directory: str,
+    prune: bool,
+    repair: bool,
+    dry_run: bool,
+    steps: str | None,
+    as_json: bool,
+    **keep: Any,
 ) -> None:
     """List the snapshots in a training folder, ours or TensorFlow's.
 
-    The newest, the pinned and the damaged are never pruned, and nothing is before the newest
-    has passed its checksums.
+    The newest, the pinned, the damaged and the last from before a NaN are never pruned. Nothing is
+    pruned before the newest has passed its checksums.
 
     \b
     Examples:
@@ -63,33 +70,34 @@ def snapshots(
     has_rule = any(value is not None for k, value in keep.items() if k not in ("metric", "mode"))
     if prune != has_rule:
         raise click.UsageError("--prune and the --keep or --max-bytes options go together")
-    pruner, manager = Pruner(Retention(**keep)), SnapshotManager(directory, **keep)
+    manager = SnapshotManager(directory, steps=steps, **keep)
     if keep["keep_best"] and len(manager) and manager.best() is None:
         raise click.BadParameter("no snapshot has this metric", param_hint="--metric")
-    folder = Folder(local_path(directory).absolute())
-    pruned, damaged = folder.prune(pruner, dry_run=dry_run) if prune else ([], [])
+    folder = Folder(local_path(directory).absolute(), steps, Retention(**keep))
+    sizes = {each.id: each.size for each in manager}
+    pruned, damaged, _ = folder.prune(dry_run=dry_run) if prune else ([], [], [])
     if damaged:
         warn(f"damaged, and so neither counted nor deleted: {_names(damaged)}")
-    if repair and (failed := pruner.damaged_at_the_end(survey(folder.path))):
-        warn(f"damaged, and so not to be resumed from: {_names(failed)}")
-        damaged = [*damaged, *failed]
-    best = state.best_to_resume_from(survey(folder.path), damaged)
-    was_stale = state.is_stale(folder.path, best)
-    if repair and was_stale and not dry_run:
-        folder.repair(damaged)
+    best, was_stale = _repair(folder, dry_run) if repair else (None, False)
 
-    now, stats = survey(folder.path), manager.stats()
-    found, is_stale = list(now.snapshots.values()), state.is_stale(folder.path, best)
-    if not damaged and (broken := [s for s in now.committed()[-1:] if not is_complete(s)]):
+    run, stats = folder.scan(), manager.stats()
+    if not repair:
+        current = (save for save in reversed(run.saves) if save.status != "abandoned")
+        best = next(filter(Save.is_complete, current), None)
+    found, is_stale = [save.snapshot() for save in run.saves], folder.misses(best) and not run.doubt
+    if run.doubt:
+        warn(f"the order is a guess, since {run.doubt}; --steps gives a pattern")
+    if not damaged and (broken := [save for save in run.alive[-1:] if not save.is_complete()]):
         warn(f"the latest, {_names(broken)}, is damaged; `ckpt-inspect verify` says how")
-    if uncommitted := [each for each in found if each.id in now.uncommitted]:
+    if unfinished := [save for save in run.saves if save.status == "unfinished"]:
         warn(
-            "TensorFlow is still writing these, or stopped before it had recorded them, so they "
-            f"are neither counted nor deleted: {_names(uncommitted)}"
+            "these are still being written, or their save stopped before it was recorded, so they "
+            f"are neither counted nor deleted: {_names(unfinished)}"
         )
     if as_json:
         listed = [
-            manifest.encode(each) | {"path": each.path, "files": each.files} for each in found
+            manifest.encode(each) | {"path": each.path, "files": each.files, "status": each.status}
+            for each in found
         ]
         changes = {"pruned": [each.id for each in pruned], "stale_state_file": is_stale}
         output.print_json({"snapshots": listed, "stats": asdict(stats)} | changes)
@@ -103,11 +111,11 @@ def snapshots(
         output.note("note: snapshots are named like ckpt-100; `verify --all` finds any checkpoint")
     if prune:
         ids = "".join(f" {each.id}" for each in pruned) or " nothing"
-        freed = output.size(sum(each.size for each in pruned))
+        freed = output.size(sum(sizes.get(each.id, 0) for each in pruned))
         print(f"{'Would delete' if dry_run else 'Deleted'}{ids} ({freed})")
     if repair:
         done = "would be rewritten" if dry_run else "was rewritten"
-        outcome = f"{done} to name {_names([best])}" if best and was_stale else "needs no repair"
+        outcome = f"{done} to name {best.name}" if best and was_stale else "needs no repair"
         terminal.say(f"The state file {outcome}" if best or not found else "No snapshot is sound")
     elif is_stale:
         warn(
@@ -115,8 +123,21 @@ def snapshots(
         )
 
 
-def _names(snapshots: list[Snapshot]) -> str:
-    return some_of([os.path.basename(each.path) for each in snapshots])
+def _repair(folder: Folder, dry_run: bool) -> tuple[Save | None, bool]:
+    """The save to resume from, and whether the state file named another."""
+    (run := folder.scan()).require_certain()
+    best = folder.health.to_resume_from(run)
+    later = run.saves[run.saves.index(best) + 1 :] if best else run.saves
+    if passed_over := [save for save in later if save.status != "abandoned"]:
+        warn(f"damaged, or NaN or Inf, and so not to be resumed from: {_names(passed_over)}")
+    is_stale = folder.misses(best)
+    if best and is_stale and not dry_run:
+        folder.resume_from(best)
+    return best, is_stale
+
+
+def _names(saves: list[Save]) -> str:
+    return some_of([save.name for save in saves])
 
 
 def _row(snapshot: Snapshot) -> list[str]:
@@ -128,6 +149,7 @@ def _row(snapshot: Snapshot) -> list[str]:
         snapshot.host or "",
         output.size(snapshot.size),
         "yes" if snapshot.pinned else "",
+        "" if snapshot.status == "alive" else snapshot.status,
         " ".join(f"{name}={figures.number(value)}" for name, value in snapshot.metrics.items()),
     ]
 

@@ -13,12 +13,11 @@ from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.cli.reports import ReportFile
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tools import optimizer
 from ckptcodec.tools import stats as tool
 from ckptcodec.tools.inputs import opened
 from ckptcodec.tools.stats import TensorStats
+from ckptcodec.variables.table import Filter, Variables
 
 _Found: TypeAlias = Iterable[tuple[str, TensorStats]]
 
@@ -71,12 +70,14 @@ def stats(
     with opened(path) as tensors, progress.bar("Reading") as advance:
         read, run = tensors.path or path, RunOptions(progress=advance, executor=executor)
         totals = dict.fromkeys(["tensors", "elements", "nan_count", "inf_count"], 0)
-        found = _adding_up(tool.stats_of_each(tensors, include, exclude, run), totals)
-        objects = Objects(tensors)
-        variables = objects.names
+        found = _adding_up(
+            tool.stats_of(tensors, Filter(include, exclude).select(tensors), run), totals
+        )
+        known = Variables.of(tensors)
+        variables = known.names
         if html:
             found = list(found)
-            _write_page(html, str(read), found, totals, objects)
+            _write_page(html, str(read), found, totals, known)
         if as_json:
             fields = ({"name": n, **vars(s), "variable": variables.get(n)} for n, s in found)
             described = JsonList(map(figures.for_json, fields))
@@ -128,18 +129,18 @@ def _row(name: str, s: TensorStats) -> list[str]:
 
 
 def _write_page(
-    file: ReportFile, title: str, found: _Found, sums: dict[str, int], objects: Objects
+    file: ReportFile, title: str, found: _Found, sums: dict[str, int], known: Variables
 ) -> None:
     from ckptcodec.cli.html import charts, page
 
-    rows, sizes, variables, slots = [], [], objects.names, optimizer.state_of(objects)
+    rows, sizes, variables = [], [], known.names
     for name, s in found:
         size = math.prod(s.shape)
         keys = [None, None, size, s.min, s.max, s.mean, s.std, s.l2_norm, s.zero_fraction]
         keys += [s.nan_count, s.inf_count]
         pictures, is_flagged = [charts.histogram(s.histogram)], bool(s.nan_count or s.inf_count)
         rows.append(page.Row(_row(name, s), keys, variables.get(name), pictures, is_flagged))
-        if name not in slots:
+        if not known[name].is_optimizers:
             sizes.append((variables.get(name, name), size))
     layers = {layer: sum(each) for layer, each in charts.by_layer(sizes).items()}
     chart = charts.bars(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 import unicodedata
@@ -47,8 +48,13 @@ def echo(text: str, style: str | None = None) -> None:
 
 def say(sentence: str, style: str | None = None) -> None:
     """On a terminal it is wrapped between words, so that no number is broken."""
-    text = printable(sentence)
-    echo(_wrapped(text, width()) if is_in_use() else text, style)
+    echo(wrapped(printable(sentence)) if is_in_use() else printable(sentence), style)
+
+
+def wrapped(text: str) -> str:
+    """For a terminal. A command to copy, which ends a message, stays on one line."""
+    words, *command = re.split(r"(?<=(?: run| try|with|read):) (?=[a-z])", text, maxsplit=1)
+    return "\n  ".join([_wrapped(words, width()), *command])
 
 
 def _wrapped(text: str, room: int) -> str:

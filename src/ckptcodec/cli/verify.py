@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import click
 
 from ckptcodec.cli import options, output, progress, terminal
 from ckptcodec.engine.jobs import RunOptions
+from ckptcodec.errors import some_of
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import verify as tool
 from ckptcodec.tools.verify import Problem, VerifyReport
@@ -23,11 +25,14 @@ _NO_CHECKSUMS = "has no checksums, so only its structure and size are checked, n
     "--all",
     "is_of_all",
     is_flag=True,
-    help="Check every checkpoint in the folder PATH, and name the newest sound one.",
+    help="Check every checkpoint in the folder PATH, and name the one to resume from.",
 )
+@options.steps
 @options.scheduler
 @options.as_json
-def verify(path: StorePath, is_of_all: bool, executor: Any, as_json: bool) -> None:
+def verify(
+    path: StorePath, is_of_all: bool, steps: str | None, executor: Any, as_json: bool
+) -> None:
     """Check every checksum, and explain each fault. Exits with 1 if there is one.
 
     \b
@@ -35,7 +40,9 @@ def verify(path: StorePath, is_of_all: bool, executor: Any, as_json: bool) -> No
       ckpt-inspect verify model.ckpt
       ckpt-inspect verify runs/bert/ --all
     """
-    check = _verify_all if is_of_all else _verify_one
+    if steps and not is_of_all:
+        raise click.UsageError("--steps goes with --all")
+    check = partial(_verify_all, steps=steps) if is_of_all else _verify_one
     if not check(path, executor, as_json):
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 
@@ -60,26 +67,42 @@ def _verify_one(path: StorePath, executor: Any, as_json: bool) -> bool:
     return report.ok
 
 
-def _verify_all(folder: StorePath, executor: Any, as_json: bool) -> bool:
-    from ckptcodec.runs import checking
+def _verify_all(folder: StorePath, executor: Any, as_json: bool, steps: str | None) -> bool:
+    from ckptcodec.runs.health import Health
+    from ckptcodec.runs.scan import find_run
 
+    (run := find_run(folder, steps)).warn_of_the_order()
     with progress.bar("Verifying") as advance:
-        checked = checking.verify_all(folder, RunOptions(progress=advance, executor=executor))
-    newest = checking.newest_sound(checked)
+        health = Health(RunOptions(progress=advance, executor=executor))
+        checked = health.check_all(run)
+        others = [c.save for c in checked[len(run.saves) :] if c.report.ok]
+        newest = health.to_resume_from(run) or max(
+            others, key=lambda s: s.snapshot().time, default=None
+        )
     damaged = [each for each in checked if not each.report.ok]
     if as_json:
-        listed = [{"path": str(c.path), "step": c.step} | document(c.report) for c in checked]
+        listed = [
+            {"path": str(save.path), "step": None, "status": None}
+            | ({"step": save.step, "status": save.status} if number < len(run.saves) else {})
+            | document(report)
+            for number, (save, report, _) in enumerate(checked)
+        ]
         path = str(newest.path) if newest else None
         output.print_json({"ok": not damaged, "newest_sound": path, "checkpoints": listed})
     else:
         for each in damaged:
             print_problems(each.report.problems, with_places=False)
-        for each in checked:
-            terminal.say(f"{each.path}: {_summary(each.report)}", None if each.report.ok else "red")
-        verdict = f"The newest sound one is {newest.path}" if newest else "None is sound"
+        for save, report, _ in checked:
+            status = " (abandoned)" if save.status == "abandoned" else ""
+            terminal.say(f"{save.path}{status}: {_summary(report)}", None if report.ok else "red")
         print()
         terminal.say(f"{output.count(len(checked), 'checkpoint')}, {len(damaged):,} damaged.")
-        terminal.say(verdict)
+        later = run.saves[run.saves.index(newest) + 1 :] if newest in run.saves else []
+        if diverged := [s.name for s in later if s.status != "abandoned" and health.is_sound(s)]:
+            terminal.say(f"The weights have gone NaN or Inf in {some_of(diverged)}.", "red")
+            terminal.say(f"The newest sound one from before that is {newest and newest.path}")
+        else:
+            terminal.say(f"The newest sound one is {newest.path}" if newest else "None is sound")
     for name in sorted({c.unchecked_format for c in checked if c.unchecked_format}):
         output.note(f"note: {name} {_NO_CHECKSUMS}")
     return not damaged

@@ -11,12 +11,13 @@ from ckptcodec.core import dtypes
 from ckptcodec.discovery import state_file
 from ckptcodec.discovery.resolve import follow_state_file, locate
 from ckptcodec.engine.stored_set import StoredSet
-from ckptcodec.errors import CheckpointNotFoundError, warn
+from ckptcodec.errors import CheckpointNotFoundError, TensorNotFoundError, warn
 from ckptcodec.formats.base import DebugEntry
 from ckptcodec.proto import CheckpointState, DataType
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.layout import Layout
+from ckptcodec.variables.table import Variables
 
 
 class CheckpointReader:
@@ -39,8 +40,10 @@ class CheckpointReader:
         """As in TensorFlow, a scalar comes as a NumPy scalar or ``bytes``, not as an array."""
         try:
             array = self._set.read(_text(tensor_str))
-        except Exception:
+        except Exception as error:
             with translating():  # which would take as long as a small read, were it around that
+                if isinstance(error, TensorNotFoundError):
+                    raise Variables.of(self._set).not_found(_text(tensor_str)) from None
                 raise
         return array if array.ndim else array[()]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -40,11 +41,26 @@ def fold(names: Iterable[str]) -> list[str]:
     alike = defaultdict(list)
     for name in names:
         alike[outline(name)].append(_NUMBER.split(name))
-    folded = []
-    for group in alike.values():
-        columns = (list(dict.fromkeys(column)) for column in zip(*group, strict=True))
-        folded.append("".join(c[0] if len(c) == 1 else f"{{{_ranges(c)}}}" for c in columns))
-    return folded
+    return [name for group in alike.values() for name in _folded(group)]
+
+
+def _folded(group: list[list[str]]) -> list[str]:
+    """One folded name only if it stands for no name that the group lacks."""
+    columns = [list(dict.fromkeys(column)) for column in zip(*group, strict=True)]
+    if math.prod(map(len, columns)) == len(set(map(tuple, group))):
+        return ["".join(c[0] if len(c) == 1 else f"{{{_ranges(c)}}}" for c in columns)]
+    # Else the first number that varies is folded only where the same names follow it.
+    at = next(i for i, column in enumerate(columns) if len(column) > 1)
+    rests = defaultdict(set)
+    for parts in group:
+        rests[parts[at]].add(tuple(parts[at + 1 :]))
+    by_rest = defaultdict(list)
+    for parts in group:
+        by_rest[frozenset(rests[parts[at]])].append(parts)
+    if len(by_rest) > 1:
+        return [name for part in by_rest.values() for name in _folded(part)]
+    start = "".join(group[0][:at]) + f"{{{_ranges(columns[at])}}}"
+    return [start + rest for rest in _folded([p[at + 1 :] for p in group if p[at] == group[0][at]])]
 
 
 def scopes(names: Collection[str], among: Iterable[str]) -> list[str]:

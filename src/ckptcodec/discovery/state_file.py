@@ -7,12 +7,14 @@ tab, so we pick out the fields that we need and offer each reading of them.
 
 from __future__ import annotations
 
-import codecs
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.proto import CheckpointState
 from ckptcodec.storage.store import StorePath
+from ckptcodec.storage.text import decode
 
 NAME = "checkpoint"
 
@@ -113,9 +115,9 @@ def _read(path: StorePath, limit: int) -> bytes:
     """The text as UTF-8, or in whatever eight-bit encoding it has, with plain line ends."""
     with path.open() as source:
         data = source.read(0, min(limit, source.size))
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", errors="replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    with suppress(InvalidArgumentError):  # then it is no text, and has no field either
+        data = decode(data, str(path), "surrogateescape").encode(errors="surrogateescape")
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from ckptcodec.core import limits
 from ckptcodec.errors import CorruptCheckpointError
@@ -18,7 +19,7 @@ def graph_of(tensors: TensorSet) -> TrackableObjectGraph | None:
     if OBJECT_GRAPH not in tensors:
         return None
     with tensors.reading(OBJECT_GRAPH):
-        return parse(tensors[OBJECT_GRAPH], tensors[OBJECT_GRAPH].string)
+        return parse(tensors[OBJECT_GRAPH], partial(tensors.read_string, OBJECT_GRAPH))
 
 
 def parse(tensor: HasDtypeAndShape, read: Callable[[], bytes]) -> TrackableObjectGraph:
@@ -29,11 +30,3 @@ def parse(tensor: HasDtypeAndShape, read: Callable[[], bytes]) -> TrackableObjec
     # Every node but the root is some other's child or slot, and that takes bytes to say.
     limits.require_slices(len(graph.nodes), capacity=len(data) // 8)
     return graph
-
-
-def variable_names(tensors: TensorSet, graph: TrackableObjectGraph | None) -> dict[str, str]:
-    """By key, as the graph tells them, or else the format."""
-    if graph is None:
-        return {key: each.name for key, each in tensors.variables.items() if each.name}
-    named = {each.checkpoint_key: each.full_name for n in graph.nodes for each in n.attributes}
-    return {key: named[key] for key in tensors if named.get(key)}

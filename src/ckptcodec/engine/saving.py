@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from operator import itemgetter
 
 from ckptcodec.core import limits
+from ckptcodec.core.columns import pick
 from ckptcodec.core.regions import Region
 from ckptcodec.discovery.find import format_of, indexed_at, list_checkpoints, shard_sets
 from ckptcodec.engine import guard, shards
@@ -62,11 +63,11 @@ def plan(target: Target, tensors: Mapping[str, LazyTensor]) -> list[Piece]:
         total = sum(layout.nbytes for layout in layouts)
         max_bytes = min(max_bytes, total // (_BATCHES_A_SHARD * target.shards) + 1)
     pieces: list[Piece] = []
-    for run in batch.cut_up(batch.small_sizes(layouts), max_bytes):
-        if run.stop - run.start >= _MIN_BATCH:
-            pieces.append(SmallTensors(names[run], layouts[run], given))
+    for positions, _, _ in batch.plan_batches([layouts], max_bytes):
+        if len(positions) >= _MIN_BATCH:
+            pieces.append(SmallTensors(pick(names, positions), pick(layouts, positions), given))
         else:
-            for name in names[run]:
+            for name in pick(names, positions):
                 pieces += _slices_of(name, given[name], target.writer)
     limits.require_slices(sum(len(piece.names) for piece in pieces))
     if len(target.files) == 1:

@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from itertools import repeat
-from typing import Any, Self
+from typing import Any
 
 from ckptcodec.core import columns, tuning
 from ckptcodec.core.indexing import Index
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.discovery import names
-from ckptcodec.engine import loading, object_graph
+from ckptcodec.engine import loading
 from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.opening import explainer, open_checkpoint
-from ckptcodec.engine.suggestions import no_such_tensor
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
     InvalidArgumentError,
+    TensorNotFoundError,
     add_location,
     some_of,
     warn,
     with_advice,
     within_memory,
 )
-from ckptcodec.formats.catalog import Catalog
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.open_files import MAX_HELD
 from ckptcodec.storage.store import StorePath
@@ -37,7 +35,6 @@ from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.lazy import LazyTensor, Read
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.stored import ErrorContext, StoredTensor
-from ckptcodec.wire.crc import Bytes
 
 _MIN_ELEMENTS_TO_PRECHECK = 1 << 26
 
@@ -68,14 +65,6 @@ class CheckpointTensor(LazyTensor):
     def layout(self) -> Layout:
         return self._layout
 
-    def batch_key(self) -> Handle:
-        return self._handle
-
-    @classmethod
-    def read_together(cls, tensors: Sequence[Self]) -> Bytes:
-        catalog = tensors[0].batch_key().get().contents.tensors
-        return _read_batch(catalog, [tensor.name for tensor in tensors]).data
-
     def is_remote(self) -> bool:
         return self._handle.is_remote
 
@@ -86,26 +75,41 @@ class CheckpointTensor(LazyTensor):
                 with ErrorContext(stored, part):
                     part.decoder()
 
-    def string(self) -> bytes:
-        return reader.read_string(self.stored())
-
     def stored(self) -> StoredTensor:
         return self._handle.get().contents.tensors[self.name]
 
 
-def _read_batch(catalog: Catalog, names: list[str]) -> Batch:
-    """What the format's short cut passes over is read in the usual way."""
-    batch, is_read = loading.read_batch(catalog, columns.to_array(catalog.positions(names)))
-    if rest := np.flatnonzero(~is_read).tolist():
-        arrays = (reader.read(catalog[names[i]], ..., copy=True, threads=1) for i in rest)
-        batch.put(rest, b"".join([array.tobytes() for array in arrays]))
-    return batch
+class _InCheckpoint(TensorSet):
+    """Some or all of a checkpoint's tensors. A subset pickles as their names and layouts."""
+
+    is_stored = True
+
+    def __init__(self, handle: Handle, layouts: Mapping[str, Any]) -> None:
+        super().__init__(layouts)
+        self._handle = handle
+
+    def __getitem__(self, name: str) -> CheckpointTensor:
+        return CheckpointTensor(self._handle, name, self._tensors[name])
+
+    def read_batch(self, names: list[str]) -> Batch:
+        """What the format's short cut passes over is read in the usual way."""
+        catalog = self._handle.get().contents.tensors
+        batch, is_read = loading.read_batch(catalog, columns.to_array(catalog.positions(names)))
+        if rest := np.flatnonzero(~is_read).tolist():
+            arrays = (reader.read(catalog[names[i]], ..., copy=True, threads=1) for i in rest)
+            batch.put(rest, b"".join([array.tobytes() for array in arrays]))
+        return batch
+
+    def read_string(self, name: str) -> bytes:
+        return reader.read_string(self[name].stored())
+
+    def subset(self, names: list[str]) -> TensorSet:
+        return _InCheckpoint(self._handle, dict(zip(names, self.layouts(names), strict=True)))
 
 
-class StoredSet(TensorSet):
+class StoredSet(_InCheckpoint):
     path: StorePath
     threads: int
-    is_stored = True
 
     def __init__(
         self,
@@ -125,14 +129,13 @@ class StoredSet(TensorSet):
         self.path, self.files = self.opened.location
         self.default_target = self.opened.format.default_target
         self.metadata = self.opened.contents.metadata
-        self.variables = self.opened.contents.variables
+        self.keras = self.opened.contents.keras
         #: Opens this checkpoint and no other, from any folder.
         self.reopening_path = (self.path if self.files[1:] else self.files[0]).absolute()
         self.all_files = tuple(self.opened.files.sources)
-        self._handle = Handle.of(self.opened, verify=verify)
         self._is_closed = False
         self._catalog = self.opened.contents.tensors
-        super().__init__(self._catalog)
+        super().__init__(Handle.of(self.opened, verify=verify), self._catalog)
         if whole and (errors := self.opened.contents.unreadable_files):
             self.close()
             raise self._explain(errors[0])
@@ -144,14 +147,7 @@ class StoredSet(TensorSet):
     def layouts(self, names: list[str]) -> list[Layout]:
         return columns.pick(self._catalog.layouts, self._catalog.positions(names))
 
-    def read_batch(self, names: list[str]) -> Batch:
-        return _read_batch(self._catalog, names)
-
-    def tensors(self, names: list[str]) -> list[LazyTensor]:
-        return list(map(CheckpointTensor, repeat(self._handle), names, self.layouts(names)))
-
     def read(self, name: str, index: Index = ..., *, copy: bool = True) -> Array:
-        """For a name that a user has given."""
         is_plain = index is ... and copy and type(name) is str and not self._is_closed
         if is_plain and not hooks.is_on() and (small := self._catalog.read_small(name)) is not None:
             return small
@@ -159,21 +155,9 @@ class StoredSet(TensorSet):
             return reader.read(self.stored(name), index, copy=copy, threads=self.threads)
 
     def stored(self, name: str) -> StoredTensor:
-        """For a name that a user has given."""
-        return self._catalog[self.known(name)]
-
-    def known(self, name: str) -> str:
-        """A name that a user has given, if there is such a tensor."""
         if name not in self._catalog:
-            raise no_such_tensor(name, self, str(self.path), self.variable_names)
-        return name
-
-    @cached_property
-    def variable_names(self) -> dict[str, str]:
-        """For a hint, so there are none if they cannot be read."""
-        with suppress(CheckpointError):
-            return object_graph.variable_names(self, object_graph.graph_of(self))
-        return {}
+            raise TensorNotFoundError("no such tensor", file=str(self.path), tensor=name)
+        return self._catalog[name]
 
     def detached(self, name: str) -> CheckpointTensor:
         """The tensor with files of its own, which it opens where it is first read."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
 
 from ckptcodec.core.dtypes import DType
 from ckptcodec.engine import foreign_names, guard, replacing
@@ -15,6 +16,8 @@ from ckptcodec.formats.base import Format, FormatWriter, Obstacle, WriteOptions
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import TensorSet
+
+FormatName: TypeAlias = Literal["v3", "v3-stream", "bundle", "safetensors", "npz"]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Self
 from ckptcodec.core import columns
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
-from ckptcodec.tensors.batch import Batch, cut_up, small_sizes
+from ckptcodec.tensors.batch import Batch, plan_batches, small_sizes
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.stored import StoredTensor
 
@@ -114,7 +114,9 @@ class Catalog(Mapping[str, StoredTensor]):
         """The indexes in ``positions`` of the small tensors, neighbours in the files together."""
         indexes = np.flatnonzero(self.small_sizes[positions])
         indexes = indexes[self.order(positions[indexes])]
-        return (indexes[run] for run in cut_up(self.small_sizes[positions[indexes]], max_bytes))
+        layouts = columns.pick(self.layouts, columns.from_array(positions[indexes]))
+        runs = (group.positions for group in plan_batches([layouts], max_bytes))
+        return (indexes[run[0] : run[-1] + 1] for run in runs)
 
     def read_small(self, name: str) -> Array | None:
         """One tensor, if there is a short cut to it."""

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.core.variables import Variable
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler
 from ckptcodec.formats.catalog import Catalog, SmallReader
+from ckptcodec.tensors.sets import KerasFacts
 from ckptcodec.tensors.stored import HasDtypeAndShape, StoredTensor
 
 
@@ -22,7 +22,7 @@ class Contents:
         audit: Callable[[ErrorHandler], None] = lambda on_error: None,
         unreadable_files: Sequence[CheckpointError] = (),
         metadata: Mapping[str, str] = MappingProxyType({}),
-        variables: Mapping[str, Variable] = MappingProxyType({}),
+        keras: KerasFacts | None = None,
     ) -> None:
         """``tensors`` may be a ``dict``. A format that can have very many makes a ``Catalog``."""
         self.tensors = Catalog.of(tensors)
@@ -32,8 +32,7 @@ class Contents:
         self.unreadable_files = unreadable_files
         #: Text that goes with the tensors.
         self.metadata = metadata
-        #: For all the tensors or none. An object graph tells the same, but is itself a tensor.
-        self.variables = variables
+        self.keras = keras
 
 
 def merge(shards: Mapping[str, Contents], on_error: ErrorHandler) -> Contents:

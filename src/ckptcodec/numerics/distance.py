@@ -69,6 +69,8 @@ class Distance(NamedTuple):
 
 
 def join(runs: Sequence[Distance]) -> Distance:
+    if len(runs) == 1:
+        return runs[0]
     if any(run.unit != 1 for run in runs):
         runs = [run.in_larger_unit() for run in runs]
     old, new = math.hypot(*(r.old_norm for r in runs)), math.hypot(*(r.new_norm for r in runs))
@@ -96,9 +98,6 @@ class Comparison:
     new_type: DType
     atol: float
     rtol: float
-
-    def of(self, old: Array, new: Array) -> Distance:
-        return next(self.of_runs(old, new, np.array([old.size], np.int64)))
 
     def of_runs(self, old: Array, new: Array, counts: Array) -> Iterator[Distance]:
         """The arrays are flat, and have runs of ``counts`` values end to end. None is empty."""

@@ -43,10 +43,6 @@ class Summary(NamedTuple):
         return self.size - self.nans.total - self.infs.total
 
 
-def of(dtype: DType, values: Array) -> Summary:
-    return next(of_runs(dtype, values, np.array([values.size], np.int64)))
-
-
 def of_runs(dtype: DType, values: Array, counts: Array) -> Iterator[Summary]:
     """``values`` is flat, and has runs of ``counts`` values end to end. None is empty."""
     is_integer = dtype.kind not in ("float", "complex")
@@ -69,6 +65,8 @@ def of_runs(dtype: DType, values: Array, counts: Array) -> Iterator[Summary]:
 
 def join(runs: Sequence[Summary]) -> Summary:
     """Of runs that follow each other."""
+    if len(runs) == 1:
+        return runs[0]
     size = finite = 0
     mean = std = 0.0
     nans = infs = Sightings()

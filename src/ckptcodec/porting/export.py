@@ -21,8 +21,9 @@ from ckptcodec.storage.local import folder as folders
 from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tools.inputs import Globs, Tensors, opened
+from ckptcodec.tools.inputs import Tensors, opened
 from ckptcodec.tools.output import write
+from ckptcodec.variables.table import Globs
 
 _WEIGHTS = "model.safetensors"
 

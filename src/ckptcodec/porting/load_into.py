@@ -9,13 +9,11 @@ from dataclasses import dataclass
 
 from ckptcodec.core import dtypes, folding, parallel, tuning
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.engine.object_graph import graph_of
 from ckptcodec.errors import CheckpointError, add_location, refusal
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.live.base import LiveModel, Pairing, Weight
 from ckptcodec.porting.live.keras3 import KerasModel
 from ckptcodec.porting.live.pytorch import TorchModel
-from ckptcodec.rules import applying, reading
+from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
 from ckptcodec.rules.rule import RuleSet
 from ckptcodec.storage.address import StorageOptions
@@ -23,7 +21,8 @@ from ckptcodec.tensors import arrays
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.inputs import Tensors, opened
-from ckptcodec.tools.roles import weights_of
+from ckptcodec.transform.loading import planned
+from ckptcodec.variables.table import Variables
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,9 @@ def load_into(
     *,
     storage_options: StorageOptions = None,
 ) -> LoadReport:
-    """Fill a Keras 3 model or a ``torch.nn.Module``. docs/models.md says how weights are paired.
+    """Fill a Keras 3 model or a ``torch.nn.Module`` from a checkpoint or a mapping.
 
+    A module's weights are paired by name, after ``rules``, and a Keras model's by their places.
     With ``strict``, anything missing, unexpected or mismatched is an error. All values are read and
     checked before the first is assigned, so an error leaves the model as it was.
     """
@@ -91,12 +91,12 @@ def _after_rules(
     given: TensorSet, rules: RuleSet | None, *, keeps_graph: bool
 ) -> tuple[TensorSet, set[str]]:
     """The tensors, and those of their names that are not weights."""
-    others = given.keys() - weights_of(Objects(given))
+    others = given.keys() - Variables.of(given).weights()
     if rules is None:
         return given, others
-    applied = applying.apply(rules, given, graph_of(given), keeps_graph=keeps_graph)
-    made_of_others = (use for use in applied.uses if others.issuperset(use.sources))
-    return TensorSet(applied.tensors), {name for use in made_of_others for name in use.targets}
+    plan = planned(given, rules, keeps_graph=keeps_graph)
+    made = (each.targets for each in plan.applications if others.issuperset(each.sources))
+    return plan.tensors(), (others & plan.names.keys()).union(*made)
 
 
 def _report(pairing: Pairing, tensors: TensorSet, ignored: set[str]) -> LoadReport:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.matching import as_rules
 from ckptcodec.porting.matching.as_rules import Folded
 from ckptcodec.porting.matching.pairing import COPY, Pairer, TensorPair
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tools.inputs import Globs, Tensors, opened, select
-from ckptcodec.tools.roles import weights_of
+from ckptcodec.tools.inputs import Tensors, opened
 from ckptcodec.variables import keys
+from ckptcodec.variables.table import Filter, Globs, Variables
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,10 @@ def match(
     progress: Progress | None = None,
     storage_options: StorageOptions = None,
 ) -> MatchReport:
-    """Pair the weights of two checkpoints or mappings. docs/matching.md says how."""
+    """Pair the weights of two checkpoints or mappings: by value, by name, and then by shape.
+
+    ``exclude`` has globs of tensors to leave out. The report has the pairs, and rules for them.
+    """
     with opened(source, storage_options) as old, opened(target, storage_options) as new:
         return match_sets(old, new, exclude, progress)[0]
 
@@ -57,7 +58,7 @@ def match_sets(
     source: TensorSet, target: TensorSet, exclude: Globs, progress: Progress | None
 ) -> tuple[MatchReport, list[Folded]]:
     """With the pairs that each rule stands for."""
-    wanted = set(select([source, target], None, exclude))
+    wanted = set(Filter(exclude=exclude).select(source, target))
     (sources, source_labels), (targets, target_labels) = (
         _weights(side, wanted) for side in (source, target)
     )
@@ -81,17 +82,13 @@ def match_sets(
 
 
 def _weights(tensors: TensorSet, wanted: set[str]) -> tuple[dict[str, LazyTensor], dict[str, str]]:
-    """And the name to know each by: its variable's own, if that tells it from the others."""
-    objects = Objects(tensors)
-    weights = {key: tensors[key] for key in weights_of(objects) if key in wanted}
+    """And the name to know each by: its label, if that names its layer too."""
+    table = Variables.of(tensors)
+    weights = {key: tensors[key] for key in table.weights() if key in wanted}
     if not weights:
         file = str(tensors.path) if tensors.path else None
         raise InvalidArgumentError("there are no weights to match", file=file)
     for tensor in weights.values():
         tensor.require_available()
-    own = {key: objects.names[key] for key in weights if "/" in objects.names.get(key, "")}
-    counts = Counter(own.values())
-    return weights, {
-        key: own[key] if counts[own.get(key, "")] == 1 else keys.path_of(key).removesuffix(":0")
-        for key in weights
-    }
+    labels = table.labels_among(weights).items()
+    return weights, {k: (n if "/" in n else keys.path_of(k)).removesuffix(":0") for k, n in labels}

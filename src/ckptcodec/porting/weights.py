@@ -7,38 +7,37 @@ from collections.abc import Iterator
 
 from ckptcodec.core import folding
 from ckptcodec.errors import warn
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.config import misfit
 from ckptcodec.porting.families.base import Config, Family, Shapes
-from ckptcodec.rules import applying, reading
+from ckptcodec.rules import reading
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tools import moving_averages
-from ckptcodec.tools.inputs import Globs, select
-from ckptcodec.variables import by_names as slots
+from ckptcodec.transform.applying_rules import apply_rules
+from ckptcodec.transform.plan import Plan
+from ckptcodec.variables.table import Filter, Globs
 
 
 class Weights:
     def __init__(self, family: Family, source: TensorSet, exclude: Globs, *, ema: bool) -> None:
-        objects, found = Objects(source), slots.find(source)
-        filtered = source.keys() - select([source], None, exclude)
-        averages = moving_averages.by_variable(objects, filtered) if ema else {}
+        plan = Plan(source, keeps_graph=False)
+        plan.select(Filter(exclude=exclude))
+        if ema:
+            plan.use_averages()
         # No family has a scalar weight, so those are steps, loss scales and the like.
-        scalars = {key for key, tensor in source.items() if not tensor.shape}
+        weights = {key for key in plan.variables.weights() if source[key].shape}
+        plan.drop([key for key in source if key not in weights], "training")
+        plan.drop(plan.variables.doubtful_slots(), "unused")
         #: Why each of the source's keys that is left out is.
-        self.dropped = (
-            dict.fromkeys(found.doubtful, "unused")
-            | dict.fromkeys(found.state | moving_averages.find(objects) | scalars, "training")
-            | dict.fromkeys(filtered, "filtered")
-        )
+        self.dropped = {
+            k: "training" if why == "average" else why for k, why in plan.dropped.items()
+        }
+        self._family, self._kept = family, list(plan.names)
 
-        kept = {key: source[averages.get(key, key)] for key in source if key not in self.dropped}
-        left_out = {key: source[key] for key in self.dropped}
-        applied = applying.apply(reading.read(family.name), kept, left_out=left_out)
+        apply_rules(plan, reading.read(family.name))
+        tensors = plan.tensors()
         #: The new names, by the old.
-        self.written = {use.sources[0]: use.targets[0] for use in applied.uses if use.rule}
+        self.written = {each.sources[0]: each.targets[0] for each in plan.applications}
         #: By their new names.
-        self.tensors = {name: applied.tensors[name] for name in self.written.values()}
-        self._family, self._kept = family, sorted(kept)
+        self.tensors = {name: tensors[name] for name in self.written.values()}
 
     def shapes(self) -> Shapes:
         return {name: tensor.shape for name, tensor in self.tensors.items()}

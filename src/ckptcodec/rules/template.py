@@ -39,6 +39,11 @@ class Template:
     def fill(self, fields: Fields) -> str:
         return self.text.format_map(fields)
 
+    def pieces(self, length: int) -> set[str]:
+        """Texts of up to ``length`` characters, each of which is in every name that it matches."""
+        literals = (literal for literal, _, _ in self._pieces if literal)
+        return {s[at : at + length] for s in literals for at in range(max(1, len(s) - length + 1))}
+
     def example(self) -> str:
         """Something like the names that it matches."""
         return self.fill({field: 0 if field in self.numbers else "" for field in self.fields})

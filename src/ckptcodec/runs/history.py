@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import TypedDict, TypeVar
+from itertools import repeat
+from typing import NamedTuple, TypedDict, TypeVar
 
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Progress, part_of
 from ckptcodec.engine.stored_set import StoredSet
-from ckptcodec.errors import CheckpointError, UnavailableError, refusal
-from ckptcodec.object_graph.pairing import is_a_position, moved_keys
-from ckptcodec.object_graph.roles import Objects
-from ckptcodec.runs import counter, movement, run
-from ckptcodec.runs.movement import Reading
-from ckptcodec.runs.run import Saved
+from ckptcodec.errors import CheckpointError, InvalidArgumentError, UnavailableError, refusal
+from ckptcodec.numerics import distance, summary
+from ckptcodec.numerics.computing import SameName, for_each_name, of_tensors
+from ckptcodec.numerics.distance import Comparison, Distance
+from ckptcodec.numerics.summary import Summary
+from ckptcodec.runs.health import Health
+from ckptcodec.runs.scan import Save, find_run
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
-from ckptcodec.tools import roles
-from ckptcodec.tools.inputs import Globs, as_list, matches, select_among
-from ckptcodec.variables.keys import path_of
+from ckptcodec.tensors.layout import Layout
+from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.variables import keys as key_syntax
+from ckptcodec.variables.align import align, may_move
+from ckptcodec.variables.table import Filter, Globs, Variables, kernels_among
 
 Value = TypeVar("Value")
 
@@ -68,6 +74,8 @@ class History:
     moved_most: list[str]
     #: Those that hold numbers, sorted by name.
     tensors: dict[str, TensorHistory]
+    #: The newest checkpoint that is sound and from before any divergence.
+    resume_from: str | None = None
 
 
 def history(
@@ -78,96 +86,143 @@ def history(
     threads: int | None = None,
     progress: Progress | None = None,
     storage_options: StorageOptions = None,
+    steps: str | None = None,
 ) -> History:
     """Each tensor's norm, and how far it moved, in each of a folder's checkpoints by step.
 
-    Two checkpoints are open at a time, and are read a piece at a time. A damaged one is passed
-    over, and listed in ``damaged``.
+    It follows the attempt that is alive, and passes over a damaged checkpoint. ``include`` and
+    ``exclude`` are globs that pick tensors. ``steps`` is a pattern such as "fold1_epoch{step}",
+    for a folder whose names leave doubt. ``progress`` counts thousandths of a checkpoint.
     """
-    folder = resolve(directory, storage_options)
-    series, log = run.series_of(run.find(folder)), _Log(as_list(include), as_list(exclude))
+    run = find_run(resolve(directory, storage_options), steps)
+    saves, log = run.current(), _Log(Filter(include, exclude), Health(RunOptions(threads=threads)))
     damaged: dict[str, str] = {}
     with ExitStack() as holding:
-        for number, saved in enumerate(series):
-            options = RunOptions(threads=threads, progress=part_of(progress, number, len(series)))
+        for number, save in enumerate(saves):
+            options = RunOptions(threads=threads, progress=part_of(progress, number, len(saves)))
             try:
                 with ExitStack() as attempt:
-                    now = attempt.enter_context(closing(StoredSet(saved.path, whole=True)))
+                    now = attempt.enter_context(closing(StoredSet(save.path, whole=True)))
                     with now.reading():
-                        log.add(saved, now, options)
+                        log.add(save, now, options)
                     holding.close()  # the one before, which the log has now done with
                     holding.push(attempt.pop_all())
-            except UnavailableError:
+            except (UnavailableError, InvalidArgumentError):
                 raise
             except CheckpointError as error:
-                damaged[str(saved.path)] = str(error)
+                damaged[str(save.path)] = str(error)
     if not log.saves:
-        raise refusal("none of its checkpoints can be read", list(damaged.values()), str(folder))
-    return log.result(damaged)
+        raise refusal(
+            "none of its checkpoints can be read", list(damaged.values()), str(run.folder)
+        )
+    return log.result(damaged, log.health.to_resume_from(run))
+
+
+class Reading(NamedTuple):
+    norm: float
+    distance: float | None  # None if there was no tensor of its name and shape before
+    nans: int
+    infs: int
+
+
+class _Measuring:
+    """A tensor's norm, and its distance from the one in a second set, in one pass over both."""
+
+    def of_runs(
+        self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array
+    ) -> Iterable[tuple[Summary, Distance | None]]:
+        distances: Iterable[Distance | None] = repeat(None)
+        if values[1:]:
+            comparison = Comparison(dtypes[1], dtypes[0], atol=0, rtol=0)
+            distances = comparison.of_runs(values[1], values[0], counts)
+        return zip(summary.of_runs(dtypes[0], values[0], counts), distances, strict=False)
+
+    def result(
+        self, name: str, layouts: Sequence[Layout], parts: list[tuple[Summary, Distance | None]]
+    ) -> Reading:
+        found = summary.join([each for each, _ in parts])
+        nans, infs = found.nans.total, found.infs.total
+        norm = math.nan if nans else math.inf if infs else found.norm
+        if not (distances := [each for _, each in parts if each]):
+            return Reading(norm, None, nans, infs)
+        apart = distance.join(distances)
+        return Reading(
+            norm, math.nan if apart.changed and (nans or apart.nans) else apart.l2, nans, infs
+        )
+
+    def otherwise(self, name: str, tensors: SameName, threads: int) -> Reading:
+        return of_tensors(self, name, tensors[:1], threads)
 
 
 class _Log:
     """What has been read so far."""
 
-    def __init__(self, include: list[str], exclude: list[str]) -> None:
-        self._include, self._exclude = include, exclude
-        self.saves: list[Saved] = []
-        self._last: Objects | None = None
+    def __init__(self, wanted: Filter, health: Health) -> None:
+        self._wanted, self.health = wanted, health
+        self.saves: list[Save] = []
+        self._last: Variables | None = None
         self._readings: list[dict[str, Reading]] = []
-        self._counters: list[dict[str, int]] = []
         # Of all the tensors, chosen or not.
         self._layouts: dict[str, tuple[str, Shape]] = {}
         self._variables: dict[str, str] = {}
+        self._aliases: dict[str, list[str]] = {}
         self._weights: set[str] = set()
 
-    def add(self, saved: Saved, now: StoredSet, options: RunOptions) -> None:
+    def add(self, save: Save, now: StoredSet, options: RunOptions) -> None:
         """The last one added must still be open. If it raises, nothing has been added."""
-        objects, keys = Objects(now), list(now)
+        table, keys = Variables.of(now), list(now)
         layouts = dict(zip(keys, now.layouts(keys), strict=True))
-        weights, variables = roles.weights_of(objects), objects.names
-        chosen = {key for key in keys if self._is_chosen(key, variables.get(key))}
-        if any(map(is_a_position, keys)):  # then a weight may be chosen by a key that it gets later
-            chosen.update(weights)
+        weights = table.weights()
+        aliases = {key: table.aliases(key) for key in keys} if self._wanted else {}
+        chosen = {key for key in keys if not self._wanted or self._wanted.takes(aliases[key])}
+        if table.is_told:  # then a weight may be chosen by a key that it gets later
+            chosen.update(weights if any(map(may_move, keys)) else ())
         names = [key for key in keys if key in chosen and layouts[key].nbytes]
-        moved = moved_keys(self._last, objects) if self._last else {}
-        before = self._last.tensors.renamed(moved) if self._last else None
-        found = movement.measure(now, before, names, options)
-        readings = dict(zip(names, found, strict=True))
-        counters = counter.counters_in(now, saved.step)
+        sets: list[TensorSet] = [now]
+        moved: dict[str, str] = {}
+        if self._last:
+            moved, _ = alignment = align(self._last, table)
+            alignment.require_clear(
+                k for k in self._last.tensors if self._wanted.takes(self._aliases.get(k, [k]))
+            )
+            sets = [now, self._last.tensors.renamed(moved)]
+        readings = dict(zip(names, for_each_name(_Measuring(), sets, names, options), strict=True))
+        self.health.note(save, table, {name: r.nans + r.infs for name, r in readings.items()})
 
-        if renames := self._displaced_by(now) | moved:
+        if renames := self._displaced_by(table) | moved:
             self._rename(renames)
-        self._last = objects
+        self._last = table
         self._readings.append(readings)
-        self._counters.append(counters)
-        self.saves.append(saved)
+        self.saves.append(save)
         self._layouts |= {key: (each.dtype.name, each.shape) for key, each in layouts.items()}
-        self._variables |= variables
+        self._variables |= table.names
+        self._aliases |= aliases
         self._weights = self._weights.difference(keys).union(weights)
 
-    def result(self, damaged: dict[str, str]) -> History:
-        chosen = select_among(sorted(self._layouts), self._variables, self._include, self._exclude)
+    def result(self, damaged: dict[str, str], resume_from: Save | None) -> History:
+        chosen = self._wanted.among(sorted(self._layouts), lambda k: [k, *self._aliases[k]])
         measured = set[str]().union(*self._readings)
         tensors = {name: self._of(name) for name in chosen if name in measured}
         weights = {name: each for name, each in tensors.items() if each.is_weight}
-        kernels = roles.kernels_among({name: each.shape for name, each in weights.items()})
+        kernels = kernels_among({name: each.shape for name, each in weights.items()})
         moved = {name: share for name in kernels if (share := tensors[name].moved)}
         return History(
-            paths=[str(saved.path) for saved in self.saves],
-            steps=self._steps(),
+            paths=[str(save.path) for save in self.saves],
+            steps=[save.step for save in self.saves],
             damaged=damaged,
             first_non_finite=self._first(tensors, lambda reading: reading.nans + reading.infs),
             first_nan=self._first(tensors, lambda reading: reading.nans),
             never_moved=[name for name, each in weights.items() if _never_moved(each)],
             moved_most=sorted(moved, key=moved.__getitem__, reverse=True),
             tensors=tensors,
+            resume_from=str(resume_from.path) if resume_from else None,
         )
 
-    def _displaced_by(self, now: StoredSet) -> dict[str, str]:
+    def _displaced_by(self, now: Variables) -> dict[str, str]:
         """Names for the variables that went earlier, from positions that are now filled again."""
-        gone = self._layouts.keys() - self._last.tensors if self._last else ()
-        refilled = (key for key in gone if key in now and is_a_position(key))
-        return {key: self._variables.get(key) or path_of(key) for key in refilled}
+        gone = self._layouts.keys() - self._last.tensors if self._last and now.is_told else ()
+        refilled = (key for key in gone if key in now.tensors and may_move(key))
+        return {key: self._variables.get(key) or key_syntax.path_of(key) for key in refilled}
 
     def _rename(self, moved: dict[str, str]) -> None:
         """A variable goes by the last key that it had."""
@@ -178,14 +233,8 @@ class _Log:
 
         self._readings = list(map(renamed, self._readings))
         self._layouts, self._variables = renamed(self._layouts), renamed(self._variables)
+        self._aliases = renamed(self._aliases)
         self._weights = {moved.get(key, key) for key in self._weights}
-
-    def _steps(self) -> list[int]:
-        return counter.steps_by(self._counters) or [saved.step for saved in self.saves]
-
-    def _is_chosen(self, key: str, variable: str | None) -> bool:
-        is_included = not self._include or any(matches(g, key, variable) for g in self._include)
-        return is_included and not any(matches(g, key, variable) for g in self._exclude)
 
     def _of(self, name: str) -> TensorHistory:
         readings = [each.get(name) for each in self._readings]
@@ -204,9 +253,9 @@ class _Log:
         )
 
     def _first(self, among: Collection[str], count: Callable[[Reading], int]) -> Sighting | None:
-        for saved, step, readings in zip(self.saves, self._steps(), self._readings, strict=True):
+        for save, readings in zip(self.saves, self._readings, strict=True):
             if names := [name for name in among if name in readings and count(readings[name])]:
-                return Sighting(path=str(saved.path), step=step, tensors=names)
+                return Sighting(path=str(save.path), step=save.step, tensors=names)
         return None
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from ckptcodec.checkpoint import load
 from ckptcodec.core.lazy_numpy import Array, np
@@ -19,12 +19,12 @@ from ckptcodec.engine import saving
 from ckptcodec.engine.target import choose_target, require_can_hold_all
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats import registry
+from ckptcodec.runs import pins
 from ckptcodec.runs.background import Background
 from ckptcodec.runs.folder import Folder, NoSuchSnapshotError
 from ckptcodec.runs.manifest import Snapshot
-from ckptcodec.runs.pruning import Pruner
 from ckptcodec.runs.retention import Retention, ranked
-from ckptcodec.runs.survey import Survey, survey
+from ckptcodec.runs.scan import Run
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
@@ -43,8 +43,14 @@ class StateSnapshotStats:
 class SnapshotManager:
     """Keeps snapshots in ``directory``; all of them, unless told otherwise.
 
-    A snapshot stays if any ``keep_`` option wants it; then ``max_bytes`` trims the oldest. The
-    newest and the pinned always stay. Threads and processes may share a folder.
+    A snapshot stays if any option wants it: ``keep_last`` the newest, ``keep_best`` the best by
+    ``metric`` and ``mode``, ``keep_every`` the multiples of a step, and ``keep_interval`` one for
+    so many seconds. Then ``max_bytes`` trims the oldest. The newest and the pinned always stay,
+    and so does the newest from before the weights went NaN or Inf.
+
+    ``format`` is that of new snapshots. With ``background``, they are written on another thread.
+    ``steps`` is a pattern such as "fold1_epoch{step}", for a folder whose names leave doubt.
+    Threads and processes may share a folder.
     """
 
     def __init__(
@@ -58,15 +64,15 @@ class SnapshotManager:
         keep_every: int | None = None,
         keep_interval: float | timedelta | None = None,
         max_bytes: int | None = None,
-        format: str = "bundle",
+        format: Literal["bundle", "v3"] = "bundle",
         background: bool = False,
+        steps: str | None = None,
     ) -> None:
         if isinstance(keep_interval, timedelta):
             keep_interval = keep_interval.total_seconds()
         self._retention = Retention(
             keep_last, keep_best, metric, mode, keep_every, keep_interval, max_bytes
         )
-        self._pruner = Pruner(self._retention)
         restorable = {f.name: f for f in registry.formats() if f.tf_can_restore}
         if format not in restorable:
             known = " or ".join(f'"{name}"' for name in restorable)
@@ -77,8 +83,8 @@ class SnapshotManager:
             raise InvalidArgumentError("snapshots need a local folder, which can be locked")
         if path.is_file():
             raise InvalidArgumentError("this is a file, not a folder", file=str(path))
-        self._folder = Folder(path)
-        self._is_background = background
+        self._folder = Folder(path, steps, self._retention)
+        self._is_background, self._pattern = background, steps
         self._background = Background()
         self._list()  # a manifest that we can't read is refused now
 
@@ -101,6 +107,8 @@ class SnapshotManager:
         if not is_background:
             self._background.join()
         self._background.raise_failure()
+        if self._pattern:
+            raise InvalidArgumentError("a manager with a pattern of steps cannot name a capture")
         draft = _draft(step, metrics or {}, metadata or {}, pinned)
         with opened(tensors) as given:
             require_can_hold_all(self._format, given)
@@ -124,11 +132,11 @@ class SnapshotManager:
         return id
 
     def get(self, id: int) -> Snapshot:
-        return self._folder.find(id, self._survey())
+        return self._folder.find(id, self._scan()).snapshot()
 
     def latest(self) -> Snapshot | None:
-        """The newest, less any that TensorFlow has not yet named in its state file."""
-        return next(reversed(self._survey().committed()), None)
+        """The newest that is alive: neither abandoned by a restart nor still being saved."""
+        return next((save.snapshot() for save in reversed(self._scan().alive)), None)
 
     def best(self, metric: str | None = None, mode: str | None = None) -> Snapshot | None:
         """By the manager's metric and mode, unless others are given. None if none has it."""
@@ -141,17 +149,18 @@ class SnapshotManager:
         snapshot = self.latest() if id is None else self.get(id)
         if snapshot is None:
             raise NoSuchSnapshotError("there is no snapshot here", file=str(self._folder.path))
-        return load(snapshot.path)
+        return load(self._safest_path(snapshot))
 
     def diff(self, old_id: int, new_id: int, atol: float = 0.0, rtol: float = 0.0) -> Diff:
-        return diff(self.get(old_id).path, self.get(new_id).path, atol, rtol)
+        old, new = (self._safest_path(self.get(id)) for id in (old_id, new_id))
+        return diff(old, new, atol, rtol)
 
     def delete(self, id: int) -> None:
         """Delete a snapshot, even the newest or a pinned one."""
         self._folder.delete(self.get(id).id)
 
     def pin(self, id: int, pinned: bool = True) -> None:
-        """Keep a snapshot whatever the retention; or with False, no longer."""
+        """Keep a snapshot whatever the retention or TensorFlow does; or with False, no longer."""
         self._folder.pin(self.get(id).id, bool(pinned))
 
     def prune(self, *, dry_run: bool = False) -> list[Snapshot]:
@@ -160,8 +169,9 @@ class SnapshotManager:
         Nothing goes before the newest that stays has passed its checksums. A damaged snapshot is
         neither counted nor deleted.
         """
-        self._background.join()
-        return self._folder.prune(self._pruner, dry_run=dry_run).to_delete
+        before = {each.id: each for each in self._list()}
+        deleted = self._folder.prune(dry_run=dry_run).to_delete
+        return [before.get(save.id) or save.snapshot() for save in deleted]
 
     def stats(self) -> StateSnapshotStats:
         if not (found := self._list()):
@@ -175,7 +185,7 @@ class SnapshotManager:
         self._background.raise_failure()
 
     def close(self) -> None:
-        """The same as ``wait``, for a manager holds nothing else."""
+        """Wait for every capture. A manager holds nothing else that has to be closed."""
         self.wait()
 
     def __enter__(self) -> Self:
@@ -193,19 +203,25 @@ class SnapshotManager:
     def __bool__(self) -> bool:
         return True  # or `if manager:` would skip the first capture
 
-    def _survey(self) -> Survey:
+    def _scan(self) -> Run:
         self._background.join()
-        return survey(self._folder.path)
+        return self._folder.scan()
 
     def _list(self) -> list[Snapshot]:
-        return list(self._survey().snapshots.values())
+        return [save.snapshot() for save in self._scan().saves]
+
+    def _safest_path(self, snapshot: Snapshot) -> str:
+        """A pin's own files, since TensorFlow may replace the others at any moment."""
+        pin = pins.folder_of(self._folder.path, snapshot.id)
+        has_pin = snapshot.pinned and pin.is_folder()
+        return (pin / os.path.basename(snapshot.path)).key if has_pin else snapshot.path
 
     def _write(self, draft: Snapshot, path: StorePath, tensors: Mapping[str, LazyTensor]) -> None:
         target = choose_target(path, self._format.name)
         saving.save(target, tensors)
         files = tuple(file.key for file in target.files)
         size = sum(map(os.path.getsize, files))
-        self._folder.add(replace(draft, path=path.key, files=files, size=size), self._pruner)
+        self._folder.add(replace(draft, path=path.key, files=files, size=size))
 
 
 def _draft(

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ckptcodec.errors import CheckpointError, UnsupportedError
+from ckptcodec.runs.order import Status
+from ckptcodec.storage import text
 from ckptcodec.storage.store import StorePath
 
 NAME = "snapshots.json"
@@ -33,6 +35,8 @@ class Snapshot:
     metrics: Mapping[str, float] = field(default_factory=dict)
     metadata: Mapping[str, Any] = field(default_factory=dict)
     pinned: bool = False
+    #: "abandoned" if a restart went back to before it; "unfinished" if its save has not ended.
+    status: Status = "alive"
 
 
 @dataclass
@@ -41,11 +45,13 @@ class Manifest:
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
 
 
-def read(folder: StorePath) -> Manifest | None:
-    path = (folder / NAME).key
+def read(folder: StorePath) -> Manifest:
+    """It is empty if the folder has none."""
+    file, path = folder / NAME, str(folder / NAME)
+    if not file.is_file():
+        return Manifest()
     try:
-        with open(path, "rb") as file:
-            document = json.load(file)
+        document = json.loads(text.read_bytes(file))
         if _typed(document["version"], int) > VERSION:
             raise UnsupportedError(
                 f"this manifest is of version {document['version']}, and this ckptcodec reads up "
@@ -54,8 +60,6 @@ def read(folder: StorePath) -> Manifest | None:
             )
         snapshots = [_decode(folder.key, entry) for entry in document["snapshots"]]
         return Manifest(_typed(document["next_id"], int), {each.id: each for each in snapshots})
-    except (FileNotFoundError, NotADirectoryError):
-        return None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise CheckpointError(
             f"this manifest is damaged ({error!r}); mend it, or move it away to list the "
@@ -68,14 +72,13 @@ def read(folder: StorePath) -> Manifest | None:
 def write(folder: StorePath, manifest: Manifest) -> None:
     snapshots = [encode(manifest.snapshots[id]) for id in sorted(manifest.snapshots)]
     document = {"version": VERSION, "next_id": manifest.next_id, "snapshots": snapshots}
-    text = json.dumps(document, indent=1, allow_nan=False)
-    (folder / NAME).write(f"{text}\n".encode())
+    (folder / NAME).write(f"{json.dumps(document, indent=1, allow_nan=False)}\n".encode())
 
 
 def encode(snapshot: Snapshot) -> dict[str, Any]:
     """Names are relative, so that the folder can be moved."""
     metrics = snapshot.metrics.items()
-    return vars(snapshot) | {
+    return {key: value for key, value in vars(snapshot).items() if key != "status"} | {
         "path": os.path.basename(snapshot.path),
         "files": list(map(os.path.basename, snapshot.files)),
         "metrics": {k: v if math.isfinite(v) else _NOT_FINITE[str(v)] for k, v in metrics},

@@ -1,13 +1,24 @@
-"""Which snapshots to keep: small functions from the list, oldest first, to those that they want."""
+"""Choosing which snapshots to delete."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.runs.health import Health
 from ckptcodec.runs.manifest import Snapshot
+from ckptcodec.runs.scan import Run, Save
+
+
+class Pruning(NamedTuple):
+    to_delete: list[Save]
+    #: Those found to be incomplete or corrupt. They are neither counted nor deleted.
+    damaged: list[Save]
+    #: Those that stay only because the later ones have diverged.
+    spared: list[Save]
 
 
 @dataclass(frozen=True)
@@ -28,9 +39,48 @@ class Retention:
             raise InvalidArgumentError("keep_best needs a metric to go by")
         _require_mode(self.mode)
 
-    def surplus(self, snapshots: Sequence[Snapshot]) -> list[Snapshot]:
-        """Those that are not to be kept."""
-        protected = {each.id for each in snapshots if each.pinned or each is snapshots[-1]}
+    def plan(self, run: Run, health: Health, just_written: int | None = None) -> Pruning:
+        """What to delete, such that a sound snapshot stays, and one from before any divergence."""
+        # What nothing recorded, and only its files' times show to be abandoned, is left alone.
+        saves = [
+            save
+            for save in run.saves
+            if save.status == "alive"
+            or (save.status == "abandoned" and (save.record or save.listed_time is not None))
+        ]
+        if run.doubt:
+            saves = [save for save in saves if save.is_capture]
+        saves.sort(key=lambda save: save.status == "alive")  # so that the live ones count as newer
+        snapshots = {save.id: save.snapshot() for save in saves}
+        resumed = {save.id for save in saves if save.name == run.latest_name}
+
+        def surplus(among: list[Save], also_kept: Collection[Save] = ()) -> list[Save]:
+            protected = resumed | {save.id for save in also_kept}
+            unwanted = self._surplus(among, snapshots, protected)
+            return [save for save in among if save.id in unwanted]
+
+        if not surplus(saves):
+            return Pruning([], [], [])
+        counted = list(filter(health.is_complete, saves))
+        # The newest always stays, so it is the one that has to be sound.
+        while (
+            surplus(counted) and counted[-1].id != just_written and not health.is_sound(counted[-1])
+        ):
+            counted.pop()
+        alive = [save for save in counted if save.status == "alive"]
+        usual = {save.id for save in surplus(counted)}
+        good = health.before_divergence(alive) if usual else []
+        ids = {save.id for save in counted}
+        damaged = [save for save in saves if save.id not in ids]
+        return Pruning(surplus(counted, good), damaged, [s for s in good if s.id in usual])
+
+    def _surplus(
+        self, saves: list[Save], by_id: Mapping[int, Snapshot], also_kept: set[int]
+    ) -> set[int]:
+        snapshots = [by_id[save.id] for save in saves]
+        protected = also_kept | {
+            each.id for each in snapshots if each.pinned or each is snapshots[-1]
+        }
         kept = protected | {each.id for each in self._wanted(snapshots)}
 
         size = sum(each.size for each in snapshots if each.id in kept)
@@ -39,7 +89,7 @@ class Retention:
             if is_too_much and each.id in kept and each.id not in protected:
                 kept.remove(each.id)
                 size -= each.size
-        return [each for each in snapshots if each.id not in kept]
+        return {each.id for each in snapshots} - kept
 
     def _wanted(self, snapshots: Sequence[Snapshot]) -> Iterator[Snapshot]:
         if not (self.keep_last or self.keep_best or self.keep_every or self.keep_interval):

@@ -18,9 +18,17 @@ def read_bytes(path: StorePath) -> bytes:
 
 
 def read(path: StorePath) -> str:
+    return decode(read_bytes(path), str(path))
+
+
+def decode(data: bytes, file: str, errors: str = "strict") -> str:
+    """UTF-8, or UTF-16 by its byte order mark."""
+    import webencodings
+
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        text: str = webencodings.decode(data, "utf-8", errors)[0]
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         message = f"line {line} is not UTF-8 text; save the file as that"
-        raise InvalidArgumentError(message, file=str(path)) from None
+        raise InvalidArgumentError(message, file=file) from None
+    return text

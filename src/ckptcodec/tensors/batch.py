@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import NamedTuple, cast
 
+from ckptcodec.core import columns
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.tensors.layout import Layout
@@ -80,9 +82,45 @@ def small_sizes(layouts: list[Layout]) -> Array:
     return np.fromiter([layout.small_size for layout in layouts], np.int64, len(layouts))
 
 
-def cut_up(sizes: Array, max_bytes: int = MAX_BYTES) -> Iterator[slice]:
-    """Where to cut into batches, given ``small_sizes``. A tensor that is not small stands alone."""
-    totals, is_small = np.cumsum(np.maximum(sizes, _MIN_WEIGHT)), sizes > 0
-    is_cut = (np.diff((totals - 1) // max_bytes) > 0) | ~(is_small[1:] & is_small[:-1])
+class Group(NamedTuple):
+    """Small tensors to read together, or one tensor to read alone."""
+
+    positions: Sequence[int]
+    is_batch: bool
+    size: int  # in bytes, of all the sets
+
+
+def plan_batches(
+    by_set: Sequence[Sequence[Layout | None]], max_bytes: int = MAX_BYTES, *, by_type: bool = False
+) -> list[Group]:
+    """The one planner of batches. ``by_set`` has each set's layouts for the same names.
+
+    A name goes in a batch if it is small and of one shape in every set. Batches keep the order of
+    the names, unless each is to be of one type.
+    """
+    order: Sequence[int] = range(len(by_set[0]))
+    if by_type:
+        kinds = list(map(cache(_types_if_small), *by_set))
+        numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds))}
+        labels = np.fromiter(map(numbers.__getitem__, kinds), np.int64, len(kinds))
+        order = columns.from_array(np.argsort(labels, kind="stable"))
+        sizes = np.array([[e.nbytes if e else 0 for e in each] for each in by_set], float).sum(0)
+        is_small, labels, sizes = labels != numbers.get(None, -1), labels[order], sizes[order]
+        is_small, is_cut = is_small[order], np.diff(labels) != 0
+    else:
+        sizes = small_sizes(cast("list[Layout]", by_set[0]))
+        is_small, is_cut = sizes > 0, np.zeros(max(0, len(sizes) - 1), bool)
+    totals = np.cumsum(np.where(is_small, np.maximum(sizes // len(by_set), _MIN_WEIGHT), 0))
+    is_cut |= (np.diff((totals - 1) // max_bytes) > 0) | ~(is_small[1:] & is_small[:-1])
     bounds = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(sizes)] if len(sizes) else []
-    return itertools.starmap(slice, itertools.pairwise(bounds))
+    return [
+        Group(order[start:stop], bool(is_small[start]), int(sizes[start:stop].sum()))
+        for start, stop in itertools.pairwise(bounds)
+    ]
+
+
+def _types_if_small(*layouts: Layout | None) -> tuple[DType, ...] | None:
+    small = [layout for layout in layouts if layout and layout.is_small]
+    if len(small) < len(layouts) or len({layout.shape for layout in small}) > 1:
+        return None
+    return tuple(layout.dtype for layout in small)

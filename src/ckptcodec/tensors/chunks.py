@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from itertools import chain
+from itertools import chain, starmap
 from typing import TypeVar
 
 from ckptcodec.core import parallel
-from ckptcodec.core.lazy_numpy import Array
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
-from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.storage.source import CHUNK
+from ckptcodec.tensors.lazy import LazyTensor, elements_to_read, flat
 
 Result = TypeVar("Result")
 
@@ -24,7 +25,7 @@ def map_chunks(
     """
     if not tensors[0].size:
         return []
-    step = max(tensor.elements_to_read(max_elements) for tensor in tensors)
+    step = max(elements_to_read(tensor, max_elements) for tensor in tensors)
 
     def on_each_chunk(arrays: Iterable[Array]) -> list[Result]:
         arrays = list(arrays)
@@ -38,7 +39,7 @@ def map_chunks(
             def do(region: Region, threads: int) -> list[Result]:
                 parallel.stop_if_interrupted()
                 pairs = zip(tensors, filter(None, reads), strict=True)
-                return on_each_chunk(tensor.flat(read(region)) for tensor, read in pairs)
+                return on_each_chunk(flat(read(region), tensor.dtype) for tensor, read in pairs)
 
             regions = list(Region.whole(tensors[0].shape).chunks(step))
             sizes = [region.size * tensors[0].dtype.itemsize for region in regions]
@@ -47,3 +48,15 @@ def map_chunks(
         step = max(1, step // 2)
     streams = [tensor.chunks(step, threads) for tensor in tensors]
     return list(chain.from_iterable(map(on_each_chunk, zip(*streams, strict=True))))
+
+
+def have_same_bits(old: Array, new: Array) -> bool:
+    a, b = (values.view(np.uint8 if values.nbytes % 8 else np.uint64) for values in (old, new))
+    return bool(a[0] == b[0]) and np.array_equal(a, b)  # a changed run seldom starts alike
+
+
+def are_identical(old: LazyTensor, new: LazyTensor) -> bool:
+    """Of two tensors of one type and shape."""
+    max_elements = CHUNK // old.dtype.itemsize
+    pairs = zip(old.chunks(max_elements), new.chunks(max_elements), strict=True)
+    return all(starmap(have_same_bits, pairs))

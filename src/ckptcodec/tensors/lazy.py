@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 from ckptcodec.containers.record import Value
-from ckptcodec.core import columns, parallel
+from ckptcodec.core import parallel
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region, Shape, window
 from ckptcodec.storage.source import CHUNK, REMOTE_READ, SMALL
-from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.layout import Layout, layout_of
-from ckptcodec.wire.crc import Bytes
 
 #: Gives a region's values, in its shape and in any memory layout. They are not to be changed.
 Read: TypeAlias = Callable[[Region], Array]
@@ -54,15 +51,6 @@ class LazyTensor(ABC):
         """
         return nullcontext()
 
-    def batch_key(self) -> Hashable:
-        """Small tensors with equal keys can go to one call of ``read_together``."""
-        return None
-
-    @classmethod
-    def read_together(cls, tensors: Sequence[Self]) -> Bytes:
-        """The checked memory images of small tensors, end to end."""
-        return b"".join([chunk for t in tensors for chunk in Value.of(t.raw()).chunks()])
-
     def layout(self) -> Layout:
         return layout_of(self.dtype, self.shape)
 
@@ -78,12 +66,6 @@ class LazyTensor(ABC):
     def is_remote(self) -> bool:
         """Whether each read waits for a server, and so had better be large, and one of several."""
         return any(tensor.is_remote() for tensor in self.inputs())
-
-    def elements_to_read(self, max_elements: int) -> int:
-        """``max_elements``; or from a server, a multiple of that which is worth a request."""
-        if not self.dtype.itemsize or not self.is_remote():
-            return max_elements
-        return max_elements * max(1, REMOTE_READ // 2 // (max_elements * self.dtype.itemsize))
 
     def slices(self) -> list[tuple[Region, LazyTensor]] | None:
         """The slices that it is to be stored as, where a format has those; None for just one."""
@@ -112,33 +94,17 @@ class LazyTensor(ABC):
             return parallel.prefetch(self._chunks_on_threads(max_elements, threads))
         return self._chunks(max_elements, 1)
 
-    def flat(self, values: Array) -> Array:
-        """What was read, as a chunk is."""
-        return np.ascontiguousarray(values, self.dtype.numpy).reshape(-1)
-
     def string_lists(self) -> Iterator[list[bytes]]:
         """The elements of a type of varying size, some thousands at a time."""
         return (chunk.tolist() for chunk in self.chunks(_STRINGS_AT_A_TIME, threads=1))
-
-    def strings(self) -> Iterator[bytes]:
-        return itertools.chain.from_iterable(self.string_lists())
-
-    def string(self) -> bytes:
-        """The element of a scalar of such a type."""
-        value: bytes = self.read_all().item()
-        return value
 
     def raw(self) -> Value | bytes:
         """The memory image of a type of fixed size; if it is small, the bytes themselves."""
         numpy, size = self.dtype.numpy, self.nbytes
         if 0 < size <= SMALL:
             return self.read_all().astype(numpy, copy=False).tobytes()
-        max_elements = self.elements_to_read(CHUNK // numpy.itemsize)
+        max_elements = elements_to_read(self, CHUNK // numpy.itemsize)
         return Value(size, lambda: (c.view(np.uint8).data for c in self.chunks(max_elements)))
-
-    def payload_size(self) -> int:
-        """Like ``nbytes``, but strings are read, to be measured."""
-        return self.nbytes if self.dtype.itemsize else sum(map(len, self.strings()))
 
     def _chunks(self, max_elements: int, threads: int) -> Iterator[Array]:
         if 0 in self.shape:
@@ -146,7 +112,7 @@ class LazyTensor(ABC):
         with self.open(threads) as read:
             for region in Region.whole(self.shape).chunks(max_elements):
                 parallel.stop_if_interrupted()
-                yield self.flat(read(region))
+                yield flat(read(region), self.dtype)
 
     def _chunks_on_threads(self, max_elements: int, threads: int) -> Iterator[Array]:
         regions = Region.whole(self.shape).chunks(max_elements)
@@ -155,25 +121,31 @@ class LazyTensor(ABC):
                 parallel.stop_if_interrupted()
                 sizes = [region.size * self.dtype.itemsize for region in wave]
                 yield from parallel.parallel_map(
-                    lambda region, _: self.flat(read(region)), wave, sizes, threads
+                    lambda region, _: flat(read(region), self.dtype), wave, sizes, threads
                 )
         if read is None:
             yield from self._chunks(max_elements, threads)
 
 
-def read_batch(tensors: list[LazyTensor]) -> Batch:
-    """The checked values of small tensors, from wherever they are."""
-    groups: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for position, tensor in enumerate(tensors):
-        groups[type(tensor), tensor.batch_key()].append(position)
-    layouts = [tensor.layout() for tensor in tensors]
-    if len(groups) == 1:
-        return Batch(layouts, tensors[0].read_together(tensors))
-    batch = Batch(layouts)
-    for positions in groups.values():
-        group = columns.pick(tensors, positions)
-        batch.put(positions, group[0].read_together(group))
-    return batch
+def flat(values: Array, dtype: DType) -> Array:
+    """What a ``Read`` has given, as a flat, native array."""
+    return np.ascontiguousarray(values, dtype.numpy).reshape(-1)
+
+
+def elements_to_read(tensor: LazyTensor, max_elements: int) -> int:
+    """``max_elements``; or from a server, a multiple of that which is worth a request."""
+    if not tensor.dtype.itemsize or not tensor.is_remote():
+        return max_elements
+    return max_elements * max(1, REMOTE_READ // 2 // (max_elements * tensor.dtype.itemsize))
+
+
+def strings_of(tensor: LazyTensor) -> Iterator[bytes]:
+    return itertools.chain.from_iterable(tensor.string_lists())
+
+
+def payload_size(tensor: LazyTensor) -> int:
+    """Like ``nbytes``, but strings are read, to be measured."""
+    return tensor.nbytes if tensor.dtype.itemsize else sum(map(len, strings_of(tensor)))
 
 
 class ArrayTensor(LazyTensor):

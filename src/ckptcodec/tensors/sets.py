@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
+from ckptcodec.containers.record import Value
+from ckptcodec.core.columns import pick
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Shape
-from ckptcodec.core.variables import Variable
-from ckptcodec.errors import CheckpointError, add_location
+from ckptcodec.errors import CheckpointError, InvalidArgumentError, add_location
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors import arrays, lazy
+from ckptcodec.tensors import arrays
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
+
+
+class KerasFacts(NamedTuple):
+    """What a Keras file has beside its tensors."""
+
+    #: By each group's path, which ends in a slash: its attributes that are text, or lists of text.
+    attributes: Mapping[str, Mapping[str, Any]]
+    #: By key, in the model's order: the group of an .h5 file that lists a weight, and as what.
+    listed: Mapping[str, tuple[str, str]]
+    #: The config.json of a .keras file.
+    config: Any
+    #: Why some of the attributes could not be read.
+    faults: Sequence[CheckpointError]
 
 
 class TensorSet(Mapping[str, LazyTensor]):
@@ -37,8 +51,9 @@ class TensorSet(Mapping[str, LazyTensor]):
     default_target: str | None = None
     threads: int | None = None
     metadata: Mapping[str, str] = MappingProxyType({})
-    #: As the format tells them, where there is no object graph.
-    variables: Mapping[str, Variable] = MappingProxyType({})
+    keras: KerasFacts | None = None
+    #: Where ``Variables.of`` keeps the set's table of variables.
+    table: object = None
 
     def __init__(self, tensors: Mapping[str, Any]) -> None:
         """The values are lazy tensors, unless a subclass makes those of them."""
@@ -66,29 +81,83 @@ class TensorSet(Mapping[str, LazyTensor]):
 
     def read_batch(self, names: list[str]) -> Batch:
         """The checked values of tensors whose layouts are small."""
-        return lazy.read_batch(self.tensors(names))
+        images = (chunk for name in names for chunk in Value.of(self[name].raw()).chunks())
+        return Batch(self.layouts(names), b"".join(images))
 
-    def tensors(self, names: list[str]) -> list[LazyTensor]:
-        return [self[name] for name in names]
+    def read_string(self, name: str) -> bytes:
+        """The value of a scalar of a type of varying size."""
+        value: bytes = self[name].read_all().item()
+        return value
 
     def nbytes(self) -> int:
         return sum(layout.nbytes for layout in self.layouts(list(self)))
 
     def subset(self, names: list[str]) -> TensorSet:
         """It pickles if its tensors do."""
-        return TensorSet(dict(zip(names, self.tensors(names), strict=True)))
+        return TensorSet({name: self[name] for name in names})
 
     def renamed(self, new_names: Mapping[str, str]) -> TensorSet:
         """The other tensors keep their names."""
-        if not new_names:
-            return self
-        renamed = TensorSet({new_names.get(name, name): self[name] for name in self})
-        renamed.is_stored, renamed.threads = self.is_stored, self.threads
-        return renamed
+        return Gathered([(self, {new_names.get(n, n): n for n in self})]) if new_names else self
 
     def reading(self, tensor: str | None = None) -> AbstractContextManager[None]:
         """Goes around a job on the tensors, and makes its errors say where they are from."""
         return nullcontext()
+
+
+class Gathered(TensorSet):
+    """Tensors of other sets under new names. Small ones are still read together.
+
+    Each part is a set, and for each new name the name in that set.
+    """
+
+    def __init__(self, parts: Sequence[tuple[TensorSet, Mapping[str, str]]]) -> None:
+        self._parts = parts = [part for part in parts if part[1]] or parts[:1]
+        self._numbers: Mapping[str, int] = {}
+        if len(parts) > 1:
+            self._numbers = {name: i for i, (_, names) in enumerate(parts) for name in names}
+        super().__init__(self._numbers or parts[0][1])
+        self.is_stored, self.threads = parts[0][0].is_stored, parts[0][0].threads
+
+    def __getitem__(self, name: str) -> LazyTensor:
+        source, names = self._parts[self._numbers.get(name, 0)]
+        return source[names[name]]
+
+    def layouts(self, names: list[str]) -> list[Layout]:
+        found: list[Any] = [None] * len(names)
+        for source, old, positions in self._by_part(names):
+            for position, layout in zip(positions, source.layouts(old), strict=True):
+                found[position] = layout
+        return found
+
+    def read_batch(self, names: list[str]) -> Batch:
+        parts = self._by_part(names)
+        if len(parts) == 1:
+            return parts[0][0].read_batch(parts[0][1])
+        batch = Batch(self.layouts(names))
+        for source, old, positions in parts:
+            batch.put(positions, source.read_batch(old).data)
+        return batch
+
+    def subset(self, names: list[str]) -> TensorSet:
+        parts = [
+            (source.subset(old), dict(zip(pick(names, positions), old, strict=True)))
+            for source, old, positions in self._by_part(names)
+        ]
+        return Gathered(parts) if parts else TensorSet({})
+
+    def _by_part(self, names: list[str]) -> list[tuple[TensorSet, list[str], Sequence[int]]]:
+        """Each set that has some of ``names``: its own names for them, and their positions."""
+        if not self._numbers:
+            source, old = self._parts[0]
+            return [(source, list(map(old.__getitem__, names)), range(len(names)))]
+        groups: dict[int, list[int]] = {}
+        for position, name in enumerate(names):
+            groups.setdefault(self._numbers[name], []).append(position)
+        return [
+            (self._parts[i][0], [self._parts[i][1][names[p]] for p in positions], positions)
+            for i, positions in groups.items()
+        ]
 
 
 class _Arrays(TensorSet):
@@ -142,7 +211,24 @@ def as_tensor_set(given: object) -> TensorSet:
         return found
     if not hasattr(given, "items"):
         raise TypeError(f"tensors must map names to arrays, not be a {type(given).__name__}")
-    return _Arrays(given.copy() if type(given) is dict else dict(given.items()))
+    return _Arrays(flattened(given))
+
+
+def flattened(tree: Any) -> dict[str, Any]:
+    """A copy of a mapping, in which nested ones, as Flax has, are joined by slashes."""
+    values = tree.copy() if type(tree) is dict else dict(tree.items())
+    if not any(hasattr(kind, "items") for kind in set(map(type, values.values()))):
+        return values
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        is_nested = isinstance(value, Mapping)
+        inner = (
+            {f"{name}/{k}": v for k, v in flattened(value).items()} if is_nested else {name: value}
+        )
+        if twice := flat.keys() & inner.keys():
+            raise InvalidArgumentError("two paths in the mapping give this name", tensor=min(twice))
+        flat |= inner
+    return flat
 
 
 def as_lazy_tensor(name: str, value: object, dtype: object = None) -> LazyTensor:

@@ -13,7 +13,7 @@ from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region, Shape
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.layout import Layout
-from ckptcodec.tensors.lazy import LazyTensor, Read
+from ckptcodec.tensors.lazy import LazyTensor, Read, payload_size
 from ckptcodec.tensors.sets import TensorSet
 
 
@@ -72,7 +72,7 @@ class TensorSlice:
         return self.values.nbytes
 
     def payload_sizes(self) -> list[int]:
-        return [self.values.payload_size()]
+        return [payload_size(self.values)]
 
     def part(self, region: Region) -> TensorSlice:
         values = Window(self.values, region.relative_to(self.region))

@@ -15,7 +15,7 @@ from ckptcodec.storage.source import SMALL
 from ckptcodec.storage.spool import Spool
 from ckptcodec.tensors.decoders import Decoder
 from ckptcodec.tensors.layout import Layout, layout_of
-from ckptcodec.tensors.lazy import LazyTensor, Read
+from ckptcodec.tensors.lazy import LazyTensor, Read, payload_size, strings_of
 from ckptcodec.tensors.reader import TensorReader
 from ckptcodec.tensors.stored import StoredSlice, StoredTensor
 
@@ -39,7 +39,7 @@ class PendingTensor:
             message = f"slices {old} and {region} overlap at {old.intersect(region)}"
             raise InvalidArgumentError(message, tensor=self._name)
         offset = _append(spool, values)
-        self._slices.append(_SpooledSlice(spool, offset, values.payload_size(), region))
+        self._slices.append(_SpooledSlice(spool, offset, payload_size(values), region))
         self._occupied.add(region)
 
     def finish(self) -> LazyTensor:
@@ -87,8 +87,8 @@ def _append(spool: Spool, values: LazyTensor) -> int:
     """Returns the offset of the memory image; of strings, that of a table of their offsets."""
     if values.dtype.itemsize:
         return spool.append(Value.of(values.raw()).chunks())
-    start = spool.append(values.strings())
-    offsets = itertools.accumulate(map(len, values.strings()), initial=start)
+    start = spool.append(strings_of(values))
+    offsets = itertools.accumulate(map(len, strings_of(values)), initial=start)
     return spool.append(offset.to_bytes(8, "little") for offset in offsets)
 
 

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.progress import Progress
+from ckptcodec.engine.target import FormatName
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.numerics import numbers
 from ckptcodec.numerics.means import Means, Term
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
-from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.layout import Layout
-from ckptcodec.tools import state_files
-from ckptcodec.tools.inputs import Tensors
-from ckptcodec.tools.output import target_for, unsupported, write
-from ckptcodec.tools.sources import label_of, open_each_once, without_respellings
+from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.tools import output
+from ckptcodec.tools.inputs import Tensors, deduplicate_sources, label_of, open_each_once
+from ckptcodec.variables.align import align
+from ckptcodec.variables.table import Variables
 
 
 def average(
@@ -27,7 +28,7 @@ def average(
     target: AnyPath,
     weights: Iterable[float] | None = None,
     *,
-    format: str | None = None,
+    format: FormatName | None = None,
     skip_unsupported: bool = False,
     overwrite: Overwrite = None,
     progress: Progress | None = None,
@@ -36,63 +37,65 @@ def average(
 ) -> str:
     """Write the mean of the floating tensors, and the last source's others; return its path.
 
-    Sums are taken in float64, and each tensor keeps its type. Weights need not add up to 1.
+    ``weights`` has one for each source, and they need not add up to 1. Sums are taken in float64,
+    and each tensor keeps its type. The other arguments are those of ``convert``.
     """
-    with opened_sources(sources, weights, storage_options) as terms:
-        return write_mean(
-            terms,
-            resolve(target, storage_options),
-            format=format,
-            skip_unsupported=skip_unsupported,
-            overwrite=overwrite,
-            progress=progress,
-            state_file=state_file,
-        )
+    return average_and_count(
+        sources,
+        target,
+        weights,
+        format,
+        skip_unsupported,
+        overwrite,
+        progress,
+        storage_options,
+        state_file,
+    )[0]
 
 
-@contextmanager
-def opened_sources(
-    sources: Iterable[Tensors], weights: Iterable[float] | None, storage_options: StorageOptions
-) -> Iterator[list[Term]]:
-    """A checkpoint that is named in several ways, as by a glob of its files, counts once.
+def average_and_count(
+    sources: Iterable[Tensors],
+    target: AnyPath,
+    weights: Iterable[float] | None,
+    format: FormatName | None,
+    skip_unsupported: bool,
+    overwrite: Overwrite,
+    progress: Progress | None,
+    storage_options: StorageOptions,
+    state_file: bool,
+) -> tuple[str, int]:
+    """Also returns how many checkpoints count.
 
-    To repeat the very same name is to ask for it to count again.
+    One that is named in several ways, as by a glob of its files, counts once. To repeat the very
+    same name is to ask for it to count again.
     """
     with ExitStack() as stack:
         mentions = open_each_once(sources, storage_options, stack)
         weights = None if weights is None else list(weights)
         if weights is None or len(weights) != len(mentions):  # else each has a weight of its own
-            mentions = without_respellings(mentions)
-        shares = _checked(weights, len(mentions))
-        yield [
-            Term(label_of(each.tensors, number), each.tensors, share)
-            for number, (each, share) in enumerate(zip(mentions, shares, strict=True), 1)
+            mentions = deduplicate_sources(mentions)
+        shares, given = _checked(weights, len(mentions)), [each.tensors for each in mentions]
+        terms = [
+            Term(label_of(tensors, number), _beside(tensors, given[-1]), share)
+            for number, (tensors, share) in enumerate(zip(given, shares, strict=True), 1)
         ]
-
-
-def write_mean(
-    terms: Sequence[Term],
-    target: StorePath,
-    *,
-    format: str | None,
-    skip_unsupported: bool,
-    overwrite: Overwrite,
-    progress: Progress | None,
-    state_file: bool,
-) -> str:
-    _require_alike(terms)
-    last = terms[-1].tensors
-    chosen = target_for(last, target, format, overwrite=overwrite)
+        _require_alike(terms)
+        chosen = output.target_for(
+            given[-1],
+            resolve(target, storage_options),
+            format,
+            overwrite=overwrite,
+            state_file=state_file,
+        )
+        chosen.require_source_kept(
+            (f for each in given for f in each.all_files), ["its own values"]
+        )
+        weighted = [term for term in terms if term.weight]
+        means = Means(weighted, given[-1], output.unsupported(chosen, given[-1], skip_unsupported))
+        path = output.write(chosen, means, progress)
     if state_file:
-        state_files.require_can_name(chosen)
-    left_out = unsupported(chosen, last, skip_unsupported)
-    weighted = [term for term in terms if term.weight]
-    sources = (file for term in terms for file in term.tensors.all_files)
-    chosen.require_source_kept(sources, ["its own values"])
-    means = Means(weighted, last, left_out)
-    path = write(chosen, means, progress)
-    if state_file:
-        state_files.name_as_latest(chosen)
+        output.name_as_latest(chosen)
+
     if len(weighted) == 1:
         warn(f"only {weighted[0].label} counts, so the mean is a copy of it")
     spoiled = defaultdict(list)
@@ -100,7 +103,16 @@ def write_mean(
         spoiled[finding].append(repr(name))
     for finding, listed in spoiled.items():
         warn(f"{finding}, which reaches the mean, in {some_of(sorted(listed))}")
-    return path
+    return path, len(terms)
+
+
+def _beside(tensors: TensorSet, last: TensorSet) -> TensorSet:
+    """The tensors under the keys that the same variables have in ``last``."""
+    if tensors is last:
+        return tensors
+    alignment = align(Variables.of(tensors), Variables.of(last))
+    alignment.require_clear()
+    return tensors.renamed(alignment.renames)
 
 
 def _checked(weights: Iterable[float] | None, count: int) -> list[float]:

@@ -3,39 +3,46 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from ckptcodec.core import text
-from ckptcodec.core.dtypes import BY_NAME, DType
+from ckptcodec.core.dtypes import BY_NAME, STRING, DType
+from ckptcodec.core.regions import Shape
 from ckptcodec.discovery.names import is_saved_model_prefix
 from ckptcodec.engine import jobs, saving
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
 from ckptcodec.engine.shards import on_executor
-from ckptcodec.engine.target import Target
+from ckptcodec.engine.target import FormatName, Target, obstacle_to
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.numerics import numbers
-from ckptcodec.object_graph import roles
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors import arrays
-from ckptcodec.tensors.cast import Cast
-from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.cast import Casts
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.slices import SmallTensors
 from ckptcodec.tensors.tally import Tally
-from ckptcodec.tools import moving_averages, optimizer, renaming, state_files
-from ckptcodec.tools.diff import are_identical
-from ckptcodec.tools.draft import Change, Draft
-from ckptcodec.tools.inputs import Globs, Tensors, as_list, matches, opened, select
-from ckptcodec.tools.output import target_for, write
+from ckptcodec.tools import output
+from ckptcodec.tools.inputs import Tensors, opened
+from ckptcodec.transform import renaming
+from ckptcodec.transform.applying_rules import apply_rules, loses_values
+from ckptcodec.transform.plan import Plan
+from ckptcodec.variables.table import Filter, Globs
+
+
+class Change(TypedDict):
+    #: The rule's number in its file, or None for a tensor that no rule took.
+    rule: int | None
+    old: dict[str, Shape]
+    new: dict[str, Shape]
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ class ConvertReport:
 def convert(
     source: Tensors,
     target: AnyPath,
-    format: str | None = None,
+    format: FormatName | None = None,
     include: Globs = None,
     exclude: Globs = None,
     rename: renaming.Rename | None = None,
@@ -82,111 +89,136 @@ def convert(
     state_file: bool = False,
     allow_overflow: bool = False,
 ) -> ConvertReport:
-    """Copy ``source`` to ``target``, a piece at a time. docs/converting.md has the options.
+    """Copy ``source`` to ``target`` a piece at a time, and report what became of each tensor.
 
-    Whatever can be refused is refused before anything is written.
+    The steps come in this order. ``include`` and ``exclude`` are globs that pick tensors.
+    ``strip_optimizer`` drops an optimizer's state, and ``ema`` gives each weight its moving
+    average. ``readable_names`` replaces keys with the variables' own names. ``rename`` is a
+    mapping, a function, a ``(pattern, replacement)`` or a list of those. ``rules`` rename and
+    reshape, backwards with ``reverse``. ``cast`` is a type for the floating tensors, and is refused
+    if a finite value would overflow it, unless ``allow_overflow``.
+
+    ``format``, ``shards`` and ``overwrite`` are as in ``save``, but the format defaults to the
+    source's. A conversion in place that loses something needs ``overwrite=True``.
+    ``skip_unsupported`` leaves out what the format cannot hold. ``metadata`` is added to a
+    safetensors target, and ``state_file`` names the result in its folder's ``checkpoint`` file.
+    ``dry_run`` makes every check, and writes nothing.
     """
     wanted = _floating_type(cast)
     rule_set = reading.read_if_given(rules, reverse, storage_options)
     with opened(source, storage_options) as given:
-        path, objects = resolve(target, storage_options), Objects(given)
-        chosen = target_for(
-            given, path, format, shards=shards, overwrite=overwrite, metadata=metadata
+        path = resolve(target, storage_options)
+        chosen = output.target_for(
+            given,
+            path,
+            format,
+            shards=shards,
+            overwrite=overwrite,
+            metadata=metadata,
+            state_file=state_file,
         )
-        if state_file:
-            state_files.require_can_name(chosen)
-        draft = Draft(objects, chosen)
-
-        dropped = _unwanted(objects, include, exclude, strip_optimizer, ema)
+        plan = Plan(given, keeps_graph=not obstacle_to(chosen.format, OBJECT_GRAPH, STRING))
+        plan.select(Filter(include, exclude))
+        if strip_optimizer:
+            plan.strip_optimizer(uses_averages=ema)
         if ema:
-            for variable, average in moving_averages.by_variable(objects, dropped).items():
-                draft.tensors[variable] = given[average]
-                dropped[average] = "average"
+            plan.use_averages()
         if readable_names:
-            dropped |= _without_readable_names(objects, dropped)
-        kept = sorted(key for key in given if key not in dropped)
-        draft.rename(_new_names(objects, kept, rename, readable_names), dropped)
+            plan.use_labels()
+        if rename is not None:
+            renaming.rename(plan, rename)
         if rule_set:
-            draft.apply(rule_set)
+            apply_rules(plan, rule_set)
 
         overflows: Tally[str] = Tally()
-        if wanted:
-            draft.tensors = {n: _cast(t, wanted, overflows, n) for n, t in draft.tensors.items()}
-        draft.drop_unsupported(skip_unsupported)
-        if (draft.has_new_graph or wanted) and is_saved_model_prefix(chosen.path):
+
+        def result() -> TensorSet:
+            return Casts(plan.tensors(), wanted, overflows) if wanted else plan.tensors()
+
+        tensors = result()
+        if unsupported := output.unsupported(chosen, tensors, skip_unsupported):
+            plan.drop_results(unsupported, "unsupported")
+            tensors = result()
+        is_cast = isinstance(tensors, Casts) and tensors.changes_any()
+        chosen.require_source_kept(given.all_files, _losses(plan, chosen, is_cast))
+        if is_saved_model_prefix(chosen.path) and (plan.changes_the_graph or is_cast):
             warn("the SavedModel's graph still expects the old variables, and may no longer load")
 
-        chosen.require_source_kept(given.all_files, _losses(given, draft, chosen))
-
-        def require_no_overflow() -> None:
-            if not allow_overflow and (found := _overflows_by_old_name(overflows, draft)):
-                raise InvalidArgumentError(
-                    f"{_overflow_message(found, wanted)}, so nothing was written",
-                    advice="cast to a type with a wider range, such as bfloat16, or pass "
-                    "--allow-overflow (allow_overflow=True)",
-                )
+        def check_overflows() -> None:
+            if found := _by_old_name(overflows, plan):
+                where = some_of([f"{count} in {key!r}" for key, count in found.items()])
+                message = f"some values overflow {wanted and wanted.name}: {where}"
+                if not allow_overflow:
+                    raise InvalidArgumentError(
+                        f"{message}, so nothing was written",
+                        advice="cast to a type with a wider range, such as bfloat16, or pass "
+                        "--allow-overflow (allow_overflow=True)",
+                    )
+                warn(message)
 
         if dry_run:
-            written = _dry_run(chosen, draft.tensors)
-            require_no_overflow()
+            written = _dry_run(chosen, tensors, is_cast)
+            check_overflows()
         elif executor:
             jobs.require_stored([given])
             workers = on_executor(executor, progress, overflows)
-            written = saving.save(chosen, draft.tensors, workers, require_no_overflow)
+            written = saving.save(chosen, tensors, workers, check_overflows)
         else:
-            written = write(chosen, draft.tensors, progress, require_no_overflow)
-        if overflowed := _overflows_by_old_name(overflows, draft):
-            warn(_overflow_message(overflowed, wanted))
+            written = output.write(chosen, tensors, progress, check_overflows)
         if state_file and not dry_run:
-            state_files.name_as_latest(chosen)
+            output.name_as_latest(chosen)
 
-        stripped = [given[key] for key, why in dropped.items() if why == "optimizer"]
+        stripped = [key for key, why in plan.dropped.items() if why == "optimizer"]
         return ConvertReport(
             path=written,
             format=chosen.format.name,
-            written=draft.written(),
-            dropped=dict(sorted(draft.dropped.items())),
-            nbytes=TensorSet(draft.tensors).nbytes(),
-            stripped_bytes=sum(tensor.nbytes for tensor in stripped),
-            overflows=overflowed,
-            changes=draft.changes() if rule_set else [],
+            written=plan.written(),
+            dropped=dict(sorted(plan.dropped.items())),
+            nbytes=tensors.nbytes(),
+            stripped_bytes=sum(layout.nbytes for layout in given.layouts(stripped)),
+            overflows=_by_old_name(overflows, plan),
+            changes=_changes(plan, tensors) if rule_set else [],
         )
 
 
-def _losses(source: TensorSet, draft: Draft, target: Target) -> list[str]:
+def _losses(plan: Plan, target: Target, is_cast: bool) -> list[str]:
     """What the result lacks of the source."""
-    losses = [text.count(len(draft.dropped), "tensor")] if draft.dropped else []
-    if draft.has_lost_values:
-        losses.append("values that the rules replace")
-    if any(isinstance(tensor, Cast) for tensor in draft.tensors.values()):
-        losses.append("precision in the cast")
-    if source.metadata and not target.writer.has_metadata:
-        losses.append("its metadata")
-    return losses
+    losses = {
+        text.count(len(plan.dropped), "tensor"): plan.dropped,
+        "values that the rules replace": loses_values(plan),
+        "precision in the cast": is_cast,
+        "its metadata": plan.source.metadata and not target.writer.has_metadata,
+    }
+    return [loss for loss, applies in losses.items() if applies]
 
 
-def _overflows_by_old_name(overflows: Tally[str], draft: Draft) -> dict[str, int]:
+def _by_old_name(overflows: Tally[str], plan: Plan) -> dict[str, int]:
+    if not (totals := overflows.totals()):
+        return {}
+    old = {name: key for key, name in plan.names.items()}
+    old |= {name: each.sources[0] for each in plan.applications for name in each.targets}
     counts: Counter[str] = Counter()
-    for name, count in overflows.totals().items():
-        counts[draft.origin(name)[0]] += count
+    for name, count in totals.items():
+        counts[old[name]] += count
     return dict(sorted(counts.items()))
 
 
-def _overflow_message(counts: Mapping[str, int], dtype: DType | None) -> str:
-    where = some_of([f"{count} in {key!r}" for key, count in counts.items()])
-    return f"some values overflow {dtype and dtype.name}: {where}"
+def _changes(plan: Plan, result: TensorSet) -> list[Change]:
+    def shapes(tensors: TensorSet, names: tuple[str, ...]) -> dict[str, Shape]:
+        return {name: tensors[name].shape for name in names}
+
+    made = [(a.sources, a.targets, a.rule.number if a.rule else None) for a in plan.applications]
+    made += (((key,), (name,), None) for key, name in plan.names.items())
+    return [
+        Change(rule=number, old=shapes(plan.source, sources), new=shapes(result, targets))
+        for sources, targets, number in sorted(made)
+    ]
 
 
-def _cast(tensor: LazyTensor, dtype: DType, overflows: Tally[str], key: str) -> LazyTensor:
-    if tensor.dtype is dtype or tensor.dtype.kind != "float":
-        return tensor
-    return Cast(tensor, dtype, overflows, key)
-
-
-def _dry_run(target: Target, tensors: dict[str, LazyTensor]) -> str:
-    """Make a save's checks, and read what is cast, to find any overflow."""
+def _dry_run(target: Target, tensors: TensorSet, is_cast: bool) -> str:
+    """Make a save's checks, and read the floats that are cast, to find any overflow."""
     for piece in saving.plan(target, tensors):
-        if not any(isinstance(tensors[name], Cast) for name in piece.names):
+        if not is_cast or all(layout.dtype.kind != "float" for layout in piece.layouts):
             continue
         if isinstance(piece, SmallTensors):
             piece.read()
@@ -204,64 +236,3 @@ def _floating_type(cast: object) -> DType | None:
             return dtype
     floats = ", ".join(name for name, dtype in BY_NAME.items() if dtype.kind == "float")
     raise InvalidArgumentError(f"cannot cast to {cast!r}; choose a floating type: {floats}")
-
-
-def _unwanted(
-    objects: Objects, include: Globs, exclude: Globs, strip: bool, ema: bool
-) -> dict[str, str]:
-    exclude = as_list(exclude)
-    selected = set(select([objects.tensors], include, exclude))
-    dropped = {key: "filtered" for key in objects.tensors if key not in selected}
-    if not any(matches(glob, OBJECT_GRAPH) for glob in exclude):
-        dropped.pop(OBJECT_GRAPH, None)  # TensorFlow needs it to restore what is included
-    if strip:
-        dropped = (
-            dict.fromkeys(optimizer.to_strip(objects, uses_averages=ema), "optimizer") | dropped
-        )
-    if exclude and (weights := sorted(optimizer.weights_keyed_as_state(objects) & dropped.keys())):
-        warn(
-            f"{len(weights)} of the excluded keys, such as {weights[0]!r}, hold the model's own "
-            "weights; --strip-optimizer drops only the optimizer's"
-        )
-    return dropped
-
-
-def _without_readable_names(objects: Objects, dropped: Container[str]) -> dict[str, str]:
-    """What else has to go: the object graph, and the second copies of weights."""
-    more = dict.fromkeys(_duplicates(objects, dropped), "duplicate")
-    if OBJECT_GRAPH in objects.tensors and OBJECT_GRAPH not in dropped:
-        warn("the object graph is left out, as it does not go with readable names")
-        more[OBJECT_GRAPH] = "unsupported"
-    return more
-
-
-def _duplicates(objects: Objects, dropped: Container[str]) -> Iterator[str]:
-    """The keys of weights that are kept under another key too, with the same name and values."""
-    if not objects.names or objects.graph is None:
-        return
-    tensors = objects.tensors
-    for firsts, seconds in roles.duplicate_groups(objects.graph, objects.variables, tensors):
-        unpaired = [key for key in firsts if key not in dropped and tensors[key].dtype.itemsize]
-        for second in seconds:
-            same = (key for key in unpaired if are_identical(tensors[key], tensors[second]))
-            if second not in dropped and (first := next(same, None)):
-                unpaired.remove(first)
-                yield second
-
-
-def _new_names(
-    objects: Objects, keys: list[str], rename: renaming.Rename | None, is_readable: bool
-) -> dict[str, str]:
-    if rename in (None, []) and not is_readable:
-        return {key: key for key in keys}
-    names = {key: key for key in keys if key != OBJECT_GRAPH}
-    known = {key for key in objects.tensors if key not in names}
-    if is_readable:
-        names = renaming.readable(objects, list(names))
-        known.update(objects.names.values())
-    if rename is not None:
-        names = renaming.apply(rename, names, known)
-        optimizer.warn_of_slots_left_behind(objects, names)
-    names = {key: names.get(key, key) for key in keys}
-    renaming.require_distinct(names)
-    return names

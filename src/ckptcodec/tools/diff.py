@@ -4,36 +4,36 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from itertools import repeat, starmap
+from itertools import chain, repeat
 from typing import Literal
 
 from ckptcodec.core import tuning
 from ckptcodec.core.dtypes import DType
-from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
-from ckptcodec.engine.object_graph import OBJECT_GRAPH, graph_of
+from ckptcodec.core.lazy_numpy import Array
+from ckptcodec.engine.jobs import RunOptions
+from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.numerics import distance, numbers
+from ckptcodec.numerics.computing import SameName, for_each_name, of_tensors
 from ckptcodec.numerics.distance import Comparison, Distance
-from ckptcodec.object_graph.pairing import moved_keys
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.rules import reading
-from ckptcodec.rules.applying import apply
 from ckptcodec.rules.reading import Rules
 from ckptcodec.rules.rule import RuleSet
 from ckptcodec.storage.address import StorageOptions
-from ckptcodec.storage.source import CHUNK
-from ckptcodec.tensors.batch import Batch
-from ckptcodec.tensors.chunks import map_chunks
+from ckptcodec.tensors.chunks import have_same_bits
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.stored import HasDtypeAndShape
-from ckptcodec.tools.inputs import Globs, Tensors, opened, select
+from ckptcodec.tools.inputs import Tensors, opened
+from ckptcodec.transform.applying_rules import max_threads
+from ckptcodec.transform.loading import planned
+from ckptcodec.variables.align import align
+from ckptcodec.variables.table import Filter, Globs, Variables
 
 Status = Literal["added", "removed", "shape_changed", "value_changed", "unchanged"]
 
@@ -122,24 +122,37 @@ def diff_of_each(
     rules: RuleSet | None,
     options: RunOptions,
 ) -> Iterator[TensorDiff]:
-    """The same, for a caller that need not hold them all. With no tolerance, only shapes count."""
+    """``diff`` of one tensor after another. With no ``tolerance``, only the shapes count."""
     atol, rtol = tolerance or (0, 0)
     if not (atol >= 0 and rtol >= 0):
         raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
     if rules:
-        applied = apply(rules, old, graph_of(old), keeps_graph=OBJECT_GRAPH in new)
-        threads = options.threads or applied.max_threads(tuning.thread_count(old.threads))
-        options, is_stored = replace(options, threads=threads), old.is_stored
-        old = TensorSet(applied.tensors)
-        old.is_stored = is_stored
+        plan = planned(old, rules, keeps_graph=OBJECT_GRAPH in new)
+        old = plan.tensors()
+        threads = options.threads or max_threads(plan, tuning.thread_count(old.threads))
+        options, names = (
+            replace(options, threads=threads),
+            Filter(include, exclude).select(old, new),
+        )
     else:
-        old = old.renamed(moved_keys(Objects(old), Objects(new)))
-    names = select([old, new], include, exclude)
+        before, after = Variables.of(old), Variables.of(new)
+        alignment = align(before, after)
+        old, old_keys = old.renamed(alignment.renames), {b: a for a, b in alignment.renames.items()}
+
+        def names_of(name: str) -> list[str]:
+            return (
+                after.aliases(name)
+                if name in new
+                else [name, *before.aliases(old_keys.get(name, name))]
+            )
+
+        names = Filter(include, exclude).among(sorted(dict.fromkeys(chain(old, new))), names_of)
+        alignment.require_clear(names)
     if tolerance is None:
         return (_by_shape(name, old.get(name), new.get(name)) for name in names)
     # An array can't say that it is quantized, so that is no change.
     judge = _Judge(float(atol), float(rtol), is_typed=old.is_stored and new.is_stored)
-    return for_each_name(judge.compare, judge.compare_batch, [old, new], names, options)
+    return for_each_name(judge, [old, new], names, options)
 
 
 class Summing:
@@ -164,63 +177,40 @@ class _Judge:
     rtol: float
     is_typed: bool  # whether both sides know their stored types
 
-    def compare(self, name: str, tensors: SameName, threads: int) -> TensorDiff:
+    #: Bits are much cheaper to compare than numbers, so a run that has the same is passed over.
+    skips_equal_runs: bool = True
+
+    def of_runs(
+        self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array
+    ) -> Iterable[Distance | None]:
+        (old_type, new_type), (old, new) = dtypes, values
+        may_skip = self.skips_equal_runs and not self._is_retyped(old_type, new_type)
+        if may_skip and have_same_bits(old, new):
+            return repeat(None, len(counts))
+        return Comparison(old_type, new_type, self.atol, self.rtol).of_runs(old, new, counts)
+
+    def result(
+        self, name: str, layouts: Sequence[Layout], parts: list[Distance | None]
+    ) -> TensorDiff | None:
+        (old, new), measured = layouts, list(filter(None, parts))
+        if 0 < len(measured) < len(parts):  # the equal runs count towards the norms too
+            return None
+        apart = distance.join(measured) if measured else None
+        return _result(name, old, new, apart, self._is_retyped(old.dtype, new.dtype))
+
+    def otherwise(self, name: str, tensors: SameName, threads: int) -> TensorDiff:
         old, new = tensors
         if old is None or new is None or old.shape != new.shape:
             return _by_shape(name, old, new)
+        if old.nbytes and new.nbytes:
+            return of_tensors(replace(self, skips_equal_runs=False), name, tensors, threads)
         is_retyped = self._is_retyped(old.dtype, new.dtype)
-        if "bytes" in (old.dtype.kind, new.dtype.kind):
-            changed = _changed_strings(old, new) if old.dtype.kind == new.dtype.kind else old.size
-            found = _described(
-                name, "value_changed" if changed or is_retyped else "unchanged", old, new
-            )
-            return replace(found, changed_elements=changed)
-        apart = self._measure(old, new, is_retyped, threads)
-        return _result(name, old.layout(), new.layout(), apart, is_retyped)
-
-    def compare_batch(self, names: list[str], batches: list[Batch]) -> list[TensorDiff]:
-        old, new = batches
-        dtypes = old.layouts[0].dtype, new.layouts[0].dtype
-        is_retyped = self._is_retyped(*dtypes)
-        apart: Iterable[Distance | None] = repeat(None)
-        if is_retyped or not _have_same_bits(old.values(), new.values()):
-            comparison = Comparison(*dtypes, self.atol, self.rtol)
-            apart = comparison.of_runs(old.values(), new.values(), old.counts())
-        return list(map(_result, names, old.layouts, new.layouts, apart, repeat(is_retyped)))
+        changed = _changed_strings(old, new) if old.dtype.kind == new.dtype.kind else old.size
+        status: Status = "value_changed" if changed or is_retyped else "unchanged"
+        return replace(_described(name, status, old, new), changed_elements=changed)
 
     def _is_retyped(self, old: DType, new: DType) -> bool:
         return old is not new if self.is_typed else old.numpy != new.numpy
-
-    def _measure(
-        self, old: LazyTensor, new: LazyTensor, is_retyped: bool, threads: int
-    ) -> Distance | None:
-        """None if they are identical. Bits are much cheaper to compare than numbers."""
-        comparison = Comparison(old.dtype, new.dtype, self.atol, self.rtol)
-        step = numbers.chunk_elements(old.dtype, new.dtype)
-
-        def measure_if_changed(a: Array, b: Array) -> Distance | None:
-            return None if _have_same_bits(a, b) else comparison.of(a, b)
-
-        if not is_retyped:
-            chunks = map_chunks(measure_if_changed, [old, new], step, threads)
-            changed = list(filter(None, chunks))
-            if not changed:
-                return None
-            if len(changed) == len(chunks):
-                return distance.join(changed)
-        # The chunks that are alike count too, towards the norms and the histogram.
-        return distance.join(map_chunks(comparison.of, [old, new], step, threads))
-
-
-def are_identical(old: LazyTensor, new: LazyTensor) -> bool:
-    max_elements = CHUNK // old.dtype.itemsize
-    pairs = zip(old.chunks(max_elements), new.chunks(max_elements), strict=True)
-    return all(starmap(_have_same_bits, pairs))
-
-
-def _have_same_bits(old: Array, new: Array) -> bool:
-    a, b = (values.view(np.uint8 if values.nbytes % 8 else np.uint64) for values in (old, new))
-    return bool(a[0] == b[0]) and np.array_equal(a, b)  # a changed run seldom starts alike
 
 
 def _changed_strings(old: LazyTensor, new: LazyTensor) -> int:

@@ -1,22 +1,19 @@
-"""What a tool works on: a tensor set from any source, and the names that are chosen of it."""
+"""Opening what a tool works on: paths, open checkpoints and mappings of arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from fnmatch import fnmatchcase
-from itertools import chain
-from typing import TypeAlias
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple, TypeAlias
 
 from ckptcodec.engine.stored_set import StoredSet
-from ckptcodec.errors import TensorNotFoundError, warn
-from ckptcodec.object_graph.roles import Objects
+from ckptcodec.errors import some_of, warn
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, is_path, resolve
 from ckptcodec.tensors.sets import TensorSet, as_tensor_set
 
 Tensors: TypeAlias = AnyPath | Mapping[str, object]
-Globs: TypeAlias = str | Iterable[str] | None
 
 
 @contextmanager
@@ -32,41 +29,46 @@ def opened(given: Tensors, storage_options: StorageOptions = None) -> Iterator[T
         raise TypeError(f"give a path or a mapping of tensors, not a {type(given).__name__}")
 
 
-def as_list(globs: Globs) -> list[str]:
-    return [globs] if isinstance(globs, str) else list(globs or ())
+class Mention(NamedTuple):
+    spelling: str | None  # None if it is no path
+    tensors: TensorSet  # the same object for all the paths to one checkpoint
 
 
-def matches(glob: str, *names: str | None) -> bool:
-    return any(name is not None and (name == glob or fnmatchcase(name, glob)) for name in names)
+def open_each_once(
+    sources: Iterable[Tensors], storage_options: StorageOptions, stack: ExitStack
+) -> list[Mention]:
+    """A shell's glob may name one checkpoint by all of its files."""
+    if is_path(sources) or isinstance(sources, Mapping):
+        raise TypeError("sources must be a list of checkpoints, not one")
+    mentions = []
+    known: dict[object, TensorSet] = {}
+    for source in sources:
+        if not is_path(source):
+            mentions.append(Mention(None, stack.enter_context(opened(source))))
+            continue
+        path = resolve(source, storage_options)
+        with ExitStack() as attempt:
+            tensors = attempt.enter_context(opened(path))
+            identity = tensors.files[0].canonical()
+            if identity not in known:
+                known[identity] = tensors
+                stack.push(attempt.pop_all())
+        mentions.append(Mention(str(path), known[identity]))
+    return mentions
 
 
-def select(sets: Sequence[TensorSet], include: Globs, exclude: Globs) -> list[str]:
-    """The sorted names that match an ``include``, if there is one, and no ``exclude``.
-
-    A glob is tried against the key and against the variable's own name.
-    """
-    names = sorted(dict.fromkeys(chain(*sets)))
-    include, exclude = as_list(include), as_list(exclude)
-    if not include and not exclude:
-        return names
-    variables: dict[str, str] = {}
-    for each in sets:
-        variables |= Objects(each).names
-    return select_among(names, variables, include, exclude)
+def deduplicate_sources(mentions: list[Mention]) -> list[Mention]:
+    """Of a checkpoint that is named in several ways, only the last mention stays."""
+    spellings, last = defaultdict(set), {}
+    for each in mentions:
+        spellings[id(each.tensors)].add(each.spelling)
+        last[id(each.tensors)] = each
+    merged = {key: last[key] for key, given in spellings.items() if len(given) > 1}
+    if merged:
+        paths = some_of([str(each.tensors.path) for each in merged.values()])
+        warn(f"several of the paths lead to one checkpoint, which counts once: {paths}")
+    return [each for each in mentions if merged.get(id(each.tensors), each) is each]
 
 
-def select_among(
-    names: list[str], variables: Mapping[str, str], include: list[str], exclude: list[str]
-) -> list[str]:
-    """The same, given the names and the variables' own."""
-    found = {g: {n for n in names if matches(g, n, variables.get(n))} for g in include + exclude}
-    if include and not any(found[glob] for glob in include):
-        wanted = " or ".join(map(repr, include))
-        raise TensorNotFoundError(f"no tensor matches {wanted}; `ckpt-inspect ls` lists the names")
-    for glob in (glob for glob, matching in found.items() if not matching):
-        warn(f"no tensor matches {glob!r}")
-    chosen = set().union(*(found[glob] for glob in include)) if include else set(names)
-    chosen = chosen.difference(*(found[glob] for glob in exclude))
-    if names and not chosen:
-        raise TensorNotFoundError("every tensor is excluded")
-    return sorted(chosen)
+def label_of(tensors: TensorSet, number: int) -> str:
+    return str(tensors.path or f"source {number}")

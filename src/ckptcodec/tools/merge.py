@@ -5,25 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from ckptcodec.core import folding, text
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
-from ckptcodec.errors import InvalidArgumentError, refusal
-from ckptcodec.object_graph.merging import MergedGraph
-from ckptcodec.object_graph.places import Places
-from ckptcodec.object_graph.roles import Objects
+from ckptcodec.engine.target import FormatName
+from ckptcodec.errors import InvalidArgumentError, refusal, warn
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
-from ckptcodec.tensors.lazy import LazyTensor
-from ckptcodec.tensors.sets import TensorSet, as_lazy_tensor
-from ckptcodec.tools import output, state_files
-from ckptcodec.tools.draft import Draft
-from ckptcodec.tools.inputs import Tensors
-from ckptcodec.tools.sources import label_of, open_each_once, without_respellings
+from ckptcodec.tensors.sets import Gathered, TensorSet, as_tensor_set
+from ckptcodec.tools import output
+from ckptcodec.tools.inputs import Tensors, deduplicate_sources, label_of, open_each_once
+from ckptcodec.transform.graph_merging import MergedGraph
+from ckptcodec.transform.plan import Plan
 from ckptcodec.variables import keys
+from ckptcodec.variables.align import align
+from ckptcodec.variables.table import Variables
 
 OnConflict = Literal["error", "first", "last"]
 
@@ -31,17 +30,12 @@ OnConflict = Literal["error", "first", "last"]
 _SAVE_COUNTER = f"save_counter{keys.VALUE}"
 
 
-class _Source(NamedTuple):
-    label: str
-    tensors: TensorSet
-
-
 def merge(
     sources: Iterable[Tensors],
     target: AnyPath,
     on_conflict: OnConflict = "error",
     *,
-    format: str | None = None,
+    format: FormatName | None = None,
     skip_unsupported: bool = False,
     metadata: Mapping[str, str] | None = None,
     state_file: bool = False,
@@ -51,80 +45,102 @@ def merge(
 ) -> str:
     """Write the tensors of all the sources, a piece at a time, and return the path.
 
-    A name that is in several is refused, unless ``on_conflict`` says that the first or last wins.
+    A variable that is in several sources is refused, unless ``on_conflict`` says that the "first"
+    or the "last" wins. The slots and averages of a weight that loses are left out with it. The
+    other arguments are those of ``convert``.
     """
     if on_conflict not in get_args(OnConflict):
         message = f'on_conflict must be "error", "first" or "last", not {on_conflict!r}'
         raise InvalidArgumentError(message)
     with ExitStack() as stack:
-        mentions = without_respellings(open_each_once(sources, storage_options, stack))
-        given = [_Source(label_of(m.tensors, i), m.tensors) for i, m in enumerate(mentions, 1)]
+        given = [
+            m.tensors for m in deduplicate_sources(open_each_once(sources, storage_options, stack))
+        ]
         if not given:
             raise InvalidArgumentError("there are no checkpoints to merge")
-        ordered = given[::-1] if on_conflict == "last" else given
-        merged, overridden = _merged(ordered, on_conflict == "error")
-        merged.default_target = given[0].tensors.default_target
-
-        path = resolve(target, storage_options)
-        chosen = output.target_for(merged, path, format, overwrite=overwrite, metadata=metadata)
-        if state_file:
-            state_files.require_can_name(chosen)
+        merger = _Merger(given, on_conflict)
+        merged, path = merger.result(), resolve(target, storage_options)
+        chosen = output.target_for(
+            merged, path, format, overwrite=overwrite, metadata=metadata, state_file=state_file
+        )
         if unsupported := output.unsupported(chosen, merged, skip_unsupported):
-            draft = Draft(Objects(merged), chosen)
-            draft.drop(dict.fromkeys(unsupported, "unsupported"))
-            merged = TensorSet(draft.tensors)
-        for (_, source), lost in zip(ordered, overridden, strict=True):
-            count = len(lost.union(filter(source.__contains__, unsupported)))
+            plan = Plan(merged, keeps_graph=True)
+            plan.drop(unsupported, "unsupported")
+            merged = plan.tensors()
+        for source, kept in zip(given, merger.kept, strict=True):
+            lost = source.keys() - {key for name, key in kept.items() if name in merged}
+            count = len(lost - {OBJECT_GRAPH, _SAVE_COUNTER})
             chosen.require_source_kept(source.all_files, [text.count(count, "tensor")][:count])
         written = output.write(chosen, merged, progress)
     if state_file:
-        state_files.name_as_latest(chosen)
+        output.name_as_latest(chosen)
     return written
 
 
-def _keys_by_other_names(sources: Sequence[Objects]) -> dict[str, str]:
-    """A source without a graph may call a variable by its path or its own name, as a rule may."""
-    found = defaultdict(set)
-    for source in sources:
-        if source.graph is not None:
-            paths = Places(source.graph).paths_of_variables()
-            for key in paths.keys() & source.tensors.keys():
-                for name in filter(None, [*paths[key], source.names.get(key)]):
-                    found[name].add(key)
-    return {name: min(candidates) for name, candidates in found.items() if len(candidates) == 1}
+class _Merger:
+    """A variable has the key and the place that the first source to have it gives it."""
 
+    def __init__(self, sources: Sequence[TensorSet], on_conflict: OnConflict) -> None:
+        self._sources, self._on_conflict = sources, on_conflict
+        self._tables, self._graph = list(map(Variables.of, sources)), MergedGraph()
+        #: For each source, the merged name of each of its keys.
+        self._names: list[dict[str, str]] = []
+        for table in self._tables:
+            self._names.append(self._merged_names(table))
+        #: For each source, its keys that are written, by their merged names.
+        self.kept: list[dict[str, str]] = [{} for _ in sources]
+        self._choose()
 
-def _merged(sources: Sequence[_Source], refuses_clashes: bool) -> tuple[TensorSet, list[set[str]]]:
-    """Earlier sources win. Also returns, for each source, the names with which it lost."""
-    overridden: list[set[str]] = []
-    tensors: dict[str, LazyTensor] = {}
-    homes: dict[str, str] = {}  # only for a refusal
-    clashes = defaultdict(list)
-    graphs, objects = MergedGraph(), [Objects(source.tensors) for source in sources]
-    other_names = _keys_by_other_names(objects)
-    for (label, source), each in zip(sources, objects, strict=True):
-        new_keys = graphs.add(each.graph) if each.graph else other_names
-        overridden.append(set())
-        for name in sorted(source):
-            key = new_keys.get(name, name)
-            if key not in tensors:
-                tensors[key] = source[name]
-                if refuses_clashes:
-                    homes[key] = label
-            elif name not in (OBJECT_GRAPH, _SAVE_COUNTER):
-                overridden[-1].add(name)
-                if refuses_clashes:
-                    clashes[homes[key], label].append(name)
-    if clashes:
-        reasons = [f"{a} and {b} both have {folding.listed(n)}" for (a, b), n in clashes.items()]
-        summary = (
-            "the sources clash; say which wins with --on-conflict first or last (on_conflict=)"
-        )
-        raise refusal(summary, reasons)
+    def result(self) -> TensorSet:
+        parts = list(zip(self._sources, self.kept, strict=True))
+        if len(parts) > 1 and any(table.graph for table in self._tables):
+            for kept in self.kept:
+                kept.pop(OBJECT_GRAPH, None)
+            graph = self._graph.finish(name for kept in self.kept for name in kept)
+            parts.append((as_tensor_set({OBJECT_GRAPH: graph}), {OBJECT_GRAPH: OBJECT_GRAPH}))
+        merged = Gathered(parts)
+        merged.default_target = self._sources[0].default_target
+        merged.all_files = tuple(file for source in self._sources for file in source.all_files)
+        ranked = self._sources if self._on_conflict == "last" else self._sources[::-1]
+        merged.metadata = {key: value for each in ranked for key, value in each.metadata.items()}
+        return merged
 
-    if OBJECT_GRAPH in tensors and len(sources) > 1:
-        graphs.add_variables(tensors)
-        tensors[OBJECT_GRAPH] = as_lazy_tensor(OBJECT_GRAPH, graphs.graph.SerializeToString())
-    merged = TensorSet(tensors)
-    merged.metadata = {k: v for _, each in reversed(sources) for k, v in each.metadata.items()}
-    return merged, overridden
+    def _merged_names(self, table: Variables) -> dict[str, str]:
+        known: dict[str, str] = {}
+        for earlier, names in zip(self._tables, self._names, strict=False):
+            if table.is_told or earlier.is_told:
+                alignment = align(table, earlier)
+                alignment.require_clear()
+                paired = ((key, alignment.renames.get(key, key)) for key in table.tensors)
+                known = {key: names[other] for key, other in paired if other in names} | known
+        if table.graph:
+            known = self._graph.add(table.graph, known)
+        return {key: known.get(key, key) for key in table.tensors}
+
+    def _choose(self) -> None:
+        order = list(range(len(self._sources)))
+        winners: dict[str, int] = {}
+        clashes = defaultdict(list)
+        stale: list[str] = []
+        for number in order[::-1] if self._on_conflict == "last" else order:
+            names = self._names[number]
+            lost = [key for key, name in names.items() if name in winners]
+            for key in (key for key in lost if key not in (OBJECT_GRAPH, _SAVE_COUNTER)):
+                clashes[winners[names[key]], number].append(key)
+            state = {each for key in lost for each in self._tables[number].state.get(key, ())}
+            stale += (key for key in state if names[key] not in winners)
+            self.kept[number] = {
+                n: k for k, n in names.items() if n not in winners and k not in state
+            }
+            winners |= dict.fromkeys(self.kept[number], number)
+        if clashes and self._on_conflict == "error":
+            labels = [label_of(source, number) for number, source in enumerate(self._sources, 1)]
+            faults = [
+                f"{labels[a]} and {labels[b]} both have {folding.listed(shared)}"
+                for (a, b), shared in clashes.items()
+            ]
+            advice = "say which wins with --on-conflict first or last (on_conflict=)"
+            raise refusal(f"the sources clash; {advice}", faults)
+        if stale:
+            listed = folding.listed(sorted(stale))
+            warn(f"these belong to weights that were replaced, and are left out: {listed}")

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 
 from ckptcodec.core import tuning
+from ckptcodec.discovery import state_file as state_files
 from ckptcodec.engine import foreign_names, guard, saving
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
@@ -18,6 +19,7 @@ from ckptcodec.engine.target import (
     obstacles_among,
 )
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, some_of, warn
+from ckptcodec.formats import shard_names
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
@@ -33,6 +35,7 @@ def target_for(
     shards: int = 1,
     overwrite: Overwrite,
     metadata: Mapping[str, str] | None = None,
+    state_file: bool = False,
 ) -> Target:
     """The target of a tool that reads ``source``. ``metadata`` adds to the source's own."""
     suffix = os.path.splitext(path.name)[1].lower()
@@ -44,6 +47,8 @@ def target_for(
     guard.require_source_kept([path], source.all_files, (), overwrite)
     path, default = expand_shard(path, source), source.default_target
     target = choose_target(path, format, shards=shards, overwrite=overwrite, default_format=default)
+    if state_file:
+        _require_state_file_can_name(target)
     if metadata:
         if not isinstance(metadata, Mapping):
             raise TypeError(f"metadata must be a mapping, not a {type(metadata).__name__}")
@@ -88,3 +93,26 @@ def write(
     meter = Meter(progress, given.nbytes() if progress else 0)
     watched = meter.watch_all(given, threads=max(2, tuning.thread_count(None)))
     return saving.save(target, watched, before_commit=before_commit)
+
+
+def _require_state_file_can_name(target: Target) -> None:
+    path = target.path.with_name(state_files.NAME)
+    if not target.format.tf_can_restore:
+        message = (
+            f'TensorFlow cannot restore format "{target.format.name}", so it has no state file'
+        )
+        raise InvalidArgumentError(message)
+    if path in target.files or not is_utf8(target.path.name):
+        message = "a state file cannot name this; give the checkpoint another name"
+        raise InvalidArgumentError(message, file=str(target.path))
+    guard.require_state_file(path)
+
+
+def name_as_latest(target: Target) -> None:
+    """It does not join a list that is there, since TensorFlow deletes from that in time."""
+    path, name = target.path.with_name(state_files.NAME), target.path.name
+    state = state_files.read(path)
+    is_set = target.shards > 1 and not target.format.has_index
+    state.latest = shard_names.pattern(name, target.shards) if is_set else name
+    state.managed = state.managed or {state.latest: 0.0}
+    state_files.write(path, state)

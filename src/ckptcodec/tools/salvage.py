@@ -14,7 +14,7 @@ from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.opening import Opened, open_damaged
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.stored_set import CheckpointTensor
-from ckptcodec.engine.target import Target, choose_target, is_utf8
+from ckptcodec.engine.target import FormatName, Target, choose_target, is_utf8
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
@@ -41,7 +41,7 @@ class SalvageReport(VerifyReport):
 def salvage(
     source: AnyPath | Checkpoint,
     target: AnyPath,
-    format: str | None = None,
+    format: FormatName | None = None,
     *,
     overwrite: Overwrite = None,
     threads: int | None = None,

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
 
-from ckptcodec.core.lazy_numpy import np
+from ckptcodec.core.dtypes import DType
+from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Shape
-from ckptcodec.engine.jobs import RunOptions, SameName, for_each_name
+from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Progress
-from ckptcodec.numerics import numbers, summary
+from ckptcodec.numerics import summary
+from ckptcodec.numerics.computing import SameName, for_each_name
 from ckptcodec.numerics.numbers import Histogram
 from ckptcodec.numerics.summary import Summary
 from ckptcodec.storage.address import StorageOptions
-from ckptcodec.tensors.batch import Batch
-from ckptcodec.tensors.chunks import map_chunks
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tools.inputs import Globs, Tensors, opened, select
+from ckptcodec.tools.inputs import Tensors, opened
+from ckptcodec.variables.table import Filter, Globs
 
 
 @dataclass(frozen=True)
@@ -56,40 +56,37 @@ def stats(
     executor: Executor | None = None,
     storage_options: StorageOptions = None,
 ) -> dict[str, TensorStats]:
-    """Describe the values of each tensor of a checkpoint or a mapping, sorted by name."""
+    """Describe the values of each tensor of a checkpoint or a mapping, sorted by name.
+
+    ``include`` and ``exclude`` are globs that pick tensors. ``threads`` caps the threads, and an
+    ``executor`` does the work in their place. ``progress`` gets the bytes done and in all.
+    """
     options = RunOptions(threads=threads, progress=progress, executor=executor)
     with opened(source, storage_options) as given:
-        return dict(stats_of_each(given, include, exclude, options))
+        return dict(stats_of(given, Filter(include, exclude).select(given), options))
 
 
-def stats_of_each(
-    tensors: TensorSet, include: Globs, exclude: Globs, options: RunOptions
+def stats_of(
+    tensors: TensorSet, names: list[str], options: RunOptions
 ) -> Iterator[tuple[str, TensorStats]]:
-    """The same, for a caller that need not hold them all."""
-    names = select([tensors], include, exclude)
-    found = for_each_name(_describe, _describe_batch, [tensors], names, options)
-    return zip(names, found, strict=True)
+    """``stats`` of one tensor after another, for a caller that need not hold them all."""
+    return zip(names, for_each_name(_Describing(), [tensors], names, options), strict=True)
 
 
-def _describe(name: str, tensors: SameName, threads: int) -> TensorStats:
-    (tensor,) = tensors
-    assert tensor is not None
-    dtype = tensor.dtype
-    if dtype.kind == "bytes" or not tensor.size:
+class _Describing:
+    def of_runs(
+        self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array
+    ) -> Iterable[Summary]:
+        return summary.of_runs(dtypes[0], values[0], counts)
+
+    def result(self, name: str, layouts: Sequence[Layout], parts: list[Summary]) -> TensorStats:
+        return _stats(layouts[0], summary.join(parts))
+
+    def otherwise(self, name: str, tensors: SameName, threads: int) -> TensorStats:
+        (tensor,) = filter(None, tensors)
         for _ in tensor.string_lists():  # there is nothing to say of them, but damage must show
             pass
-        return TensorStats(dtype.name, tensor.shape)
-
-    chunks = map_chunks(
-        partial(summary.of, dtype), [tensor], numbers.chunk_elements(dtype), threads
-    )
-    return _stats(tensor.layout(), summary.join(chunks))
-
-
-def _describe_batch(names: list[str], batches: list[Batch]) -> list[TensorStats]:
-    (batch,) = batches
-    found = summary.of_runs(batch.layouts[0].dtype, batch.values(), batch.counts())
-    return list(map(_stats, batch.layouts, found))
+        return TensorStats(tensor.dtype.name, tensor.shape)
 
 
 def _stats(layout: Layout, found: Summary) -> TensorStats:

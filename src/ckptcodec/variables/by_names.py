@@ -1,24 +1,24 @@
-"""Recognising an optimizer's state by its names, in a checkpoint that has no object graph.
+"""Recognising slots and moving averages by their names, where the files say nothing else.
 
-A slot is known by the way that its name is made from its variable's, and by its shape:
+Each is known by the way that its name is made from its variable's, and by its shape:
 
     VARIABLE/Adam_1, SCOPE/VARIABLE/adam_m     TF1: an optimizer's name below the variable
+    VARIABLE/ExponentialMovingAverage          TF1's averages, which no optimizer keeps
     VARIABLE_slot_vr                           Mesh TensorFlow
-    Adam/VARIABLE/m, Adam/m/VARIABLE           Keras's optimizers, written by a Saver
+    Adam/VARIABLE/m, Adam/m/VARIABLE           Keras 2's optimizers
+    adam/dense_kernel_momentum                 Keras 3's
     training/Adam/Variable_3                   Keras on TF1, which names no variable
-
-Moving averages are no slots: they are the weights that many models are served with.
 """
 
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from ckptcodec.core.regions import Shape
 from ckptcodec.tensors.stored import HasDtypeAndShape
+from ckptcodec.variables.variable import Variable, could_be_weights
 
 _FAMILIES = (
     "[nr]?adam(?:ax|w)?|amsgrad|ada(?:grad|delta|factor|belief|bound)|momentumw?|rmsprop|ftrl|"
@@ -27,6 +27,9 @@ _FAMILIES = (
 # As a word of a longer name too: AdamWeightDecayOptimizer and adam_m, but not Adamant or lambda.
 _OPTIMIZER = re.compile(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{_FAMILIES})(?![a-z])")
 _AVERAGE = re.compile(r"(?i)average|shadow|(?<![a-z])(?:ema|avg|biased|local_step)(?![a-z])")
+_TF1_AVERAGE = re.compile(
+    r"(?P<variable>.+)/(?P<slot>(?:ExponentialMovingAverage|EMA|ema)(?:_[0-9]+)?)"
+)
 _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]+")
 _NUMBER = re.compile(r"_[0-9]+$")  # by which TensorFlow makes a name unique
 # Each part of a variable has its own slots. A scope cuts off the start of "/part_3", or adds to it.
@@ -42,27 +45,86 @@ _KERAS_UNNAMED = re.compile(
 _COUNTER = re.compile(r"(?:.*/)?beta_?[12]_power(?:_[0-9]+)?")
 _KERAS_COUNTERS = ("iter", "iteration", "iterations")
 _NUMBER_OF_A_LAYER = re.compile(r"[0-9]{2,}")
-_ANY_SIGN = re.compile(rf"(?i:{_FAMILIES}|_slot)|training|/[A-Z]\w*_1$", re.MULTILINE)
-
-
-class Findings(NamedTuple):
-    #: Slots and counters.
-    state: set[str]
-    #: What looks like a slot, but might be a weight.
-    doubtful: set[str]
+_ANY_SIGN = re.compile(
+    rf"(?i:{_FAMILIES}|_slot)|training|/(?:Exponential|EMA|ema)|/[A-Z]\w*_1$", re.MULTILINE
+)
 
 
 def may_have_state(names: Iterable[str]) -> bool:
-    """Much quicker than ``find``, which finds no state where this is false."""
+    """Much quicker than ``describe``, which finds nothing where this is false."""
     outlines = "\n".join(set(_NUMBER_OF_A_LAYER.sub("", "\n".join(names)).split("\n")))
     return bool(_ANY_SIGN.search(outlines))
 
 
-def find(tensors: Mapping[str, HasDtypeAndShape]) -> Findings:
+def describe(tensors: Mapping[str, HasDtypeAndShape]) -> dict[str, Variable]:
+    """The rows of the slots, the optimizer's counters and the moving averages."""
     finder = _Finder({name: tensor.shape for name, tensor in tensors.items()})
-    slots = set(filter(finder.is_slot, tensors))
-    state = slots | finder.counters(slots)
-    return Findings(state, set(filter(finder.looks_like_slot, tensors.keys() - state)))
+    found = {}
+    for name in tensors:
+        if (owner := finder.owner_of_slot(name)) is not None:
+            found[name] = Variable("slot", None, True, (owner,) if owner in tensors else ())
+    found |= dict.fromkeys(finder.counters(set(found)), Variable("counter", None, True))
+    weights = Weights({key: key for key in tensors if key not in found}, tensors)
+    return weights.averages_among({key: key for key in tensors}) | found
+
+
+def doubtful_slots(tensors: Mapping[str, HasDtypeAndShape], among: Iterable[str]) -> list[str]:
+    """Those that look like slots, but that ``describe`` had too little evidence for."""
+    finder = _Finder({name: tensor.shape for name, tensor in tensors.items()})
+    return list(filter(finder.looks_like_slot, among))
+
+
+class Weights:
+    """Finds the weight that a slot's or an average's own name was made from.
+
+    ``names`` has the own name of each weight, by its key.
+    """
+
+    def __init__(self, names: Mapping[str, str], tensors: Mapping[str, HasDtypeAndShape]) -> None:
+        self._tensors = tensors
+        self._keys = defaultdict(list)
+        for key, name in names.items():
+            self._keys[name].append(key)
+        self._joined = {name.replace("/", "_"): name for name in self._keys}
+
+    def averages_among(self, names: Mapping[str, str]) -> dict[str, Variable]:
+        """The rows of TF1's moving averages, given some tensors' own names by their keys.
+
+        One of no stored variable is a weight: old batch normalization kept its statistics so.
+        """
+        found = {}
+        for key, name in names.items():
+            if (match := _TF1_AVERAGE.fullmatch(name)) and could_be_weights(self._tensors[key]):
+                parts = match["variable"].split("/")  # a scope may stand in front
+                tails = (self._fitting(key, "/".join(parts[i:])) for i in range(len(parts)))
+                owners = next(filter(None, tails), ())
+                if owners or not self._tensors[key].shape:
+                    own = None if name is key else name
+                    found[key] = Variable("average", own, False, owners, match["slot"])
+        return found
+
+    def owners_of_keras_slot(self, key: str, name: str) -> tuple[tuple[str, ...], str]:
+        """The weights that the slot may belong to, and its label, such as "m"."""
+        parts = name.split("/")
+        for at in range(1, len(parts)):
+            if owners := self._fitting(key, "/".join(parts[at:])):
+                return owners, parts[at - 1]
+            if owners := self._fitting(key, "/".join(parts[at:-1])):
+                return owners, parts[-1]
+        words = parts[-1].split("_")
+        for at in range(len(words) - 1, 0, -1):
+            if owners := self._fitting(key, self._joined.get("_".join(words[:at]), "")):
+                return owners, "_".join(words[at:])
+        is_average = "average" in parts[:2] or words[-1] == "average"
+        return (), "average" if is_average else ""
+
+    def _fitting(self, key: str, name: str) -> tuple[str, ...]:
+        shape = self._tensors[key].shape
+        return tuple(k for k in self._keys.get(name, ()) if self._tensors[k].shape == shape)
+
+
+def is_optimizers_name(name: str) -> bool:
+    return bool(_OPTIMIZER.search(name))
 
 
 class _Finder:
@@ -71,14 +133,14 @@ class _Finder:
         self._weight_shapes = {s for n, s in shapes.items() if not _KERAS_UNNAMED.fullmatch(n)}
         self._unheard_of = self._optimizers_unheard_of()
 
-    def is_slot(self, name: str) -> bool:
-        return (
-            "/.OPTIMIZER_SLOT/" in name
-            or self._is_tf1_slot(name)
-            or self._is_mesh_slot(name)
-            or self._is_keras_slot(name)
-            or self._is_unnamed_keras_slot(name)
-        )
+    def owner_of_slot(self, name: str) -> str | None:
+        """The name of its variable, or "" if that is not known. None if it is no slot."""
+        if "/.OPTIMIZER_SLOT/" in name:
+            return name.partition("/.OPTIMIZER_SLOT/")[0] + "/.ATTRIBUTES/VARIABLE_VALUE"
+        for find in (self._of_tf1_slot, self._of_mesh_slot, self._of_keras_slot):
+            if (owner := find(name)) is not None:
+                return owner
+        return "" if self._is_unnamed_keras_slot(name) else None
 
     def counters(self, slots: set[str]) -> set[str]:
         """Powers of beta, and the scalars in the scope of a Keras optimizer."""
@@ -87,7 +149,7 @@ class _Finder:
         scalars = [name for name in others - trained if not self._shapes[name]]
         found = set(filter(_COUNTER.fullmatch, scalars)) if slots else set()
 
-        keras_slots = (s for s in slots if self._is_keras_slot(s) or _KERAS_UNNAMED.fullmatch(s))
+        keras_slots = (s for s in slots if self._of_keras_slot(s) or _KERAS_UNNAMED.fullmatch(s))
         with_slots = {label for slot in keras_slots for label in slot.split("/")[:-1]}
         with_weights = {part for n in others if self._shapes[n] for part in n.split("/")[:-1]}
         for name in scalars:
@@ -107,16 +169,17 @@ class _Finder:
             return True
         return parent in self._shapes and _fits(shape, self._shapes[parent])
 
-    def _is_tf1_slot(self, name: str) -> bool:
+    def _of_tf1_slot(self, name: str) -> str | None:
         variable, _, label = name.rpartition("/")
         if not variable or _AVERAGE.search(label):
-            return False
+            return None
         if not _OPTIMIZER.search(label):
-            optimizer = _NUMBER.sub("", label)
-            return optimizer in self._unheard_of and self._has_its_shape(name, variable)
+            is_known = _NUMBER.sub("", label) in self._unheard_of
+            return variable if is_known and self._has_its_shape(name, variable) else None
         if variable in self._shapes:  # a lower-case "momentum" may well be a layer's own setting
-            return bool(_CLASS_NAME.match(label)) or self._has_its_shape(name, variable)
-        return bool(_CUDNN.fullmatch(variable)) or self._belongs_to(name, variable)
+            is_slot = _CLASS_NAME.match(label) or self._has_its_shape(name, variable)
+            return variable if is_slot else None
+        return "" if _CUDNN.fullmatch(variable) else self._stored_name(name, variable)
 
     def _has_its_shape(self, slot: str, variable: str) -> bool:
         return variable in self._shapes and self._shapes.get(slot) == self._shapes[variable]
@@ -133,20 +196,20 @@ class _Finder:
                 pairs[label] += all(self._has_its_shape(s, variable) for s in (name, f"{name}_1"))
         return {label for label, count in pairs.items() if count > max(1, weights / 2)}
 
-    def _is_mesh_slot(self, name: str) -> bool:
-        match = _MESH.fullmatch(name)
-        shape = self._shapes.get(match["variable"]) if match else None
-        return shape is not None and _fits(self._shapes[name], shape)
+    def _of_mesh_slot(self, name: str) -> str | None:
+        variable = match["variable"] if (match := _MESH.fullmatch(name)) else ""
+        is_slot = variable in self._shapes and _fits(self._shapes[name], self._shapes[variable])
+        return variable if match and is_slot else None
 
-    def _is_keras_slot(self, name: str) -> bool:
+    def _of_keras_slot(self, name: str) -> str | None:
         parts = name.split("/")
-        for at, label in enumerate(parts[:-2]):
-            if _is_optimizer_class(label):
-                below = parts[at + 1 :]
-                for slot, variable in ((below[-1], below[:-1]), (below[0], below[1:])):
-                    if _KERAS_SLOT.fullmatch(slot) and self._belongs_to(name, "/".join(variable)):
-                        return True
-        return False
+        for at in (at for at, label in enumerate(parts[:-2]) if _is_optimizer_class(label)):
+            below = parts[at + 1 :]
+            for slot, variable in ((below[-1], below[:-1]), (below[0], below[1:])):
+                owner = self._stored_name(name, "/".join(variable))
+                if owner and _KERAS_SLOT.fullmatch(slot):
+                    return owner
+        return None
 
     def _is_unnamed_keras_slot(self, name: str) -> bool:
         if not _KERAS_UNNAMED.fullmatch(name):
@@ -156,17 +219,20 @@ class _Finder:
         is_optimizer = _is_optimizer_class(label) or self._counts_steps(label)
         return is_optimizer and (is_placeholder or shape in self._weight_shapes)
 
-    def _belongs_to(self, slot: str, variable: str) -> bool:
-        """An optimizer made inside a scope puts that in front, so the shapes must agree too."""
+    def _stored_name(self, slot: str, variable: str) -> str | None:
+        """The stored variable that a slot's name calls ``variable``.
+
+        An optimizer made inside a scope puts that in front, so then the shapes must agree too.
+        """
         whole = _PARTITION.sub("", variable)
         if variable in self._shapes or whole in self._shapes:
-            return True
+            return variable if variable in self._shapes else whole
         parts = whole.split("/")
-        heads = ("/".join(parts[:i]) for i in range(1, len(parts))) if whole != variable else ()
-        if any(self._has_its_shape(slot, head) for head in heads):
-            return True
-        tails = ("/".join(parts[i:]) for i in range(1, len(parts)))
-        return any(t in self._shapes and _fits(self._shapes[slot], self._shapes[t]) for t in tails)
+        others = ["/".join(parts[i:]) for i in range(1, len(parts))]
+        if whole != variable:
+            others += ("/".join(parts[:i]) for i in range(1, len(parts)))
+        stored = (name for name in others if name in self._shapes)
+        return next((n for n in stored if _fits(self._shapes[slot], self._shapes[n])), None)
 
     def _counts_steps(self, scope: str) -> bool:
         return any(self._shapes.get(f"{scope}/{name}") == () for name in _KERAS_COUNTERS)

@@ -40,6 +40,11 @@ def path_of(key: str) -> str:
     return f"/{key}".partition(MARK)[0][1:]
 
 
+def unmarked(key: str) -> str:
+    """The key without TensorFlow's marks, as in "dense/kernel/optimizer/m"."""
+    return key.removesuffix(VALUE).replace(MARK, "/").replace(_SLOT, "/")
+
+
 def with_ending(name: str, key: str) -> str:
     """``name`` as a key that ends as ``key`` does, without which TensorFlow can't restore it."""
     _, mark, own = key.partition(MARK)

@@ -29,7 +29,7 @@ from ckptcodec.proto import BundleEntryProto
 from ckptcodec.storage.sink import Sink
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.layout import Layout, layout_of
-from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.lazy import LazyTensor, strings_of
 from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
 from ckptcodec.wire import crc, fields, slice_keys
 
@@ -118,7 +118,7 @@ def _write_slice(sink: Sink, shard: int, values: LazyTensor) -> bytes:
     if values.dtype is STRING:
         running = strings.write_strings(sink, values.string_lists)
     elif values.dtype is VARIANT:
-        running = strings.write_variants(sink, values.strings())
+        running = strings.write_variants(sink, strings_of(values))
     else:
         raw = Value.of(values.raw())
         running = sink.write_summed(raw.chunks(), raw.size)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import posixpath
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from typing import Any
 
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.dtypes import DType
+from ckptcodec.core.folding import natural_key
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
 from ckptcodec.errors import (
@@ -32,7 +34,6 @@ from ckptcodec.formats.common import messages
 from ckptcodec.formats.common.weight_map import WeightMap, mismatch
 from ckptcodec.formats.contents import Contents, merge
 from ckptcodec.formats.keras import HDF5_SIGNATURE, WEIGHTS, hdf5
-from ckptcodec.formats.keras.names import Attributes, Variables, listed_weights
 from ckptcodec.storage import members
 from ckptcodec.storage.as_file import SourceFile
 from ckptcodec.storage.open_files import OpenFiles
@@ -40,6 +41,7 @@ from ckptcodec.storage.source import CHUNK, Source
 from ckptcodec.storage.store import StorePath
 from ckptcodec.storage.zip_directory import require_whole_directory
 from ckptcodec.tensors.decoders import Decoder
+from ckptcodec.tensors.sets import KerasFacts
 from ckptcodec.tensors.stored import DecodedSlice, RawSlice, StoredSlice, StoredTensor
 
 _MAX_CONFIG = 64 << 20
@@ -54,18 +56,34 @@ class _Listing:
     """What one HDF5 file holds, or several shards together."""
 
     tensors: dict[str, StoredTensor] = field(default_factory=dict)
-    attributes: Attributes = field(default_factory=dict)
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
     #: Why some of the attributes are not known. The values can be read without them.
     faults: list[CheckpointError] = field(default_factory=list)
 
     def contents(self, config: Any = None) -> Contents:
-        variables = Variables(self.attributes, config, list(self.tensors), self.faults)
-        return Contents(self.tensors, audit=self.audit, variables=variables)
+        facts = KerasFacts(self.attributes, self.listed_weights(), config, self.faults)
+        return Contents(self.tensors, audit=self.audit, keras=facts)
+
+    def listed_weights(self) -> dict[str, tuple[str, str]]:
+        """By key and in the model's order: the group that lists a weight, and its name there."""
+        top = "model_weights/" if "model_weights/" in self.attributes else ""
+        layers = (f"{top}{name}/" for name in self._list_in(top, "layer_names"))
+        return {
+            posixpath.normpath(f"/{group}{name}").lstrip("/"): (group, name)
+            for group in dict.fromkeys([*layers, *self.attributes])
+            for name in self._list_in(group, "weight_names")
+        }
+
+    def _list_in(self, group: str, attribute: str) -> list[str]:
+        """A long list is cut into weight_names0, weight_names1 and so on."""
+        found = self.attributes.get(group, {})
+        parts = sorted((key for key in found if key.startswith(attribute)), key=natural_key)
+        return [str(name) for key in parts if isinstance(found[key], list) for name in found[key]]
 
     def audit(self, on_error: ErrorHandler) -> None:
         for fault in self.faults:
             on_error(fault)
-        for key in sorted(listed_weights(self.attributes).keys() - self.tensors.keys()):
+        for key in sorted(self.listed_weights().keys() - self.tensors.keys()):
             on_error(CorruptCheckpointError("its layer lists it, but it is not there", tensor=key))
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.live.base import Pairing, Weight
 from ckptcodec.porting.live.keras_graph import OLDER_NAMES, GraphWalk, attributes_of
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.variables import keys
+from ckptcodec.variables.table import Variables
 
 _STATE = "rnn_state"  # of a stateful layer, which is no weight in Keras 2
 
@@ -32,15 +32,15 @@ class KerasModel:
             self._variables[variable.path + number] = variable
 
     def pair(self, source: TensorSet, *, has_rules: bool) -> Pairing:
-        objects, found = Objects(source), dict[int, str]()
+        table, found = Variables.of(source), dict[int, str]()
         spare = {key for key in source if "/states/" in key}  # which a SavedModel keeps
-        if objects.graph is not None:
-            walk = GraphWalk(objects, self._keras, trusts_names=not has_rules)
+        if table.graph is not None:
+            walk = GraphWalk(table, self._keras, trusts_names=not has_rules)
             found, is_root = walk.keys_of(self._model)
             spare |= walk.of_metrics
             if not is_root:  # a number beside the model is a best loss or the like
                 spare |= {key for key in source if not source[key].shape}
-        found = found or self._by_path(objects)
+        found = found or self._by_path(table)
         weights = {
             name: Weight(tuple(each.shape), each.dtype, found.get(id(each)), each.name == _STATE)
             for name, each in self._variables.items()
@@ -54,13 +54,12 @@ class KerasModel:
             if hasattr(layer, "finalize_state"):  # Normalization works from copies of its weights
                 layer.finalize_state()
 
-    def _by_path(self, objects: Objects) -> dict[int, str]:
+    def _by_path(self, table: Variables) -> dict[int, str]:
         """Either side may have more scopes in front, so the longest common ending decides."""
         theirs, ours = defaultdict(set), defaultdict(set)
-        for key in objects.tensors:
-            variable = objects.variables.get(key)
-            if variable is None or variable.role == "model":
-                for name in filter(None, (keys.path_of(key), variable and variable.name)):
+        for key in table.tensors:
+            if table[key].kind == "weight" or not table.is_told:
+                for name in filter(None, (keys.path_of(key), table[key].name)):
                     for ending in _endings(name.removesuffix(":0")):
                         theirs[ending].add(key)
                         for new, old in OLDER_NAMES.items():

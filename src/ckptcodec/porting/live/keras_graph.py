@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ckptcodec.errors import InvalidArgumentError, some_of
-from ckptcodec.object_graph.places import Places
-from ckptcodec.object_graph.roles import Objects
 from ckptcodec.porting.live import layer_names
+from ckptcodec.variables.table import Variables
 
 #: Keras 2's names for the variables that Keras 3 calls something else.
 OLDER_NAMES = {"kernel": "depthwise_kernel"}
@@ -19,20 +18,12 @@ _MAX_DEPTH = 3  # at which the model is looked for, as in Checkpoint(model=...)
 class GraphWalk:
     """With ``trusts_names``, a layer that its author named goes by that, and not by position."""
 
-    def __init__(self, objects: Objects, keras: Any, *, trusts_names: bool) -> None:
-        assert objects.graph is not None
-        self._objects, self._keras, self._trusts_names = objects, keras, trusts_names
-        self._places = Places(objects.graph)
-        self._children = {
-            number: {child.local_name: child.node_id for child in node.children}
-            for number, node in enumerate(objects.graph.nodes)
-        }
-        self._keys = {
-            number: attribute.checkpoint_key
-            for number, node in enumerate(objects.graph.nodes)
-            for attribute in node.attributes
-            if attribute.name == "VARIABLE_VALUE" and attribute.checkpoint_key in objects.tensors
-        }
+    def __init__(self, table: Variables, keras: Any, *, trusts_names: bool) -> None:
+        assert table.graph is not None
+        self._table, self._keras, self._trusts_names = table, keras, trusts_names
+        self._graph = table.graph
+        self._children = table.graph.children
+        self._keys = {n: key for n, key in table.graph.keys.items() if key in table.tensors}
         #: The keys of the variables of the metrics that the walk has met.
         self.of_metrics: set[str] = set()
 
@@ -44,18 +35,18 @@ class GraphWalk:
             if found:
                 best = self._best(model, found)
                 return found[best], best == 0
-            nodes = [edge.child for edge in self._places.edges.values() if edge.parent in nodes]
+            nodes = [edge.child for edge in self._graph.edges.values() if edge.parent in nodes]
         return {}, True
 
     def _best(self, model: Any, found: Mapping[int, dict[int, str]]) -> int:
         def fit(keys: dict[int, str]) -> int:
-            shapes = {variable: self._objects.tensors[key].shape for variable, key in keys.items()}
+            shapes = {variable: self._table.tensors[key].shape for variable, key in keys.items()}
             return sum(shapes.get(id(each)) == tuple(each.shape) for each in model.weights)
 
         fits = {node: fit(keys) for node, keys in found.items()}
         best = [node for node in found if fits[node] == max(fits.values())]
         if any(found[node] != found[best[0]] for node in best):
-            paths = [self._places.path(node) for node in best]
+            paths = [self._graph.path(node) for node in best]
             rule = {"from": paths[0] + "/{rest}", "to": "{rest}"}
             raise InvalidArgumentError(
                 f"the model fits {some_of(list(map(repr, paths)))} alike; choose one with "
@@ -72,7 +63,7 @@ class GraphWalk:
                     keys.setdefault(id(value), self._keys[node])
             elif isinstance(value, self._keras.Metric):
                 self.of_metrics.update(self._keys_under(node))
-            elif (id(value), node) not in seen and node in self._children:
+            elif (id(value), node) not in seen and node < len(self._children):
                 seen.add((id(value), node))
                 pairs += self._parts(value, self._children[node])
         return keys
@@ -120,26 +111,21 @@ class GraphWalk:
         return [(layers[position], node) for position, node in pairs.items() if node]
 
     def _is_only_a_table(self, node: int) -> bool:
-        assert self._objects.graph is not None
-        nodes = self._objects.graph.nodes
-        kinds = {each.name for number in self._under(node) for each in nodes[number].attributes}
+        nodes = self._graph.nodes
+        kinds = {
+            each.name
+            for number in self._graph.reachable([node])
+            for each in nodes[number].attributes
+        }
         return bool(kinds - {"OBJECT_CONFIG_JSON"}) and "VARIABLE_VALUE" not in kinds
 
     def _scopes(self, node: int) -> set[str]:
         """The parts that the names of all its variables share, of which one is the layer's name."""
-        names = [self._objects.names.get(key, "") for key in self._keys_under(node)]
+        names = [self._table.names.get(key, "") for key in self._keys_under(node)]
         return set.intersection(*(set(name.split("/")[:-1]) for name in names)) if names else set()
 
     def _keys_under(self, node: int) -> list[str]:
-        return [self._keys[each] for each in self._under(node) if each in self._keys]
-
-    def _under(self, node: int) -> list[int]:
-        nodes, seen = [node] if node in self._children else [], {node}
-        for parent in nodes:
-            new = {child for child in self._children[parent].values() if child in self._children}
-            nodes += new - seen
-            seen |= new
-        return nodes
+        return [self._keys[each] for each in self._graph.reachable([node]) if each in self._keys]
 
 
 def attributes_of(layer: Any) -> dict[str, Any]:

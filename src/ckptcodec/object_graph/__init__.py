@@ -1,1 +1,0 @@
-"""The objects that a TF2 or Keras checkpoint was saved from."""
