@@ -50,3 +50,28 @@ def test_checkpoints_saved_without_a_manager_stay_its_to_keep(tmp_path):
     cc.SnapshotManager(tmp_path).capture(cc.load(tmp_path))
     tf.train.CheckpointManager(root, tmp_path, 1).save(10)
     assert steps(tmp_path) == {1, 2, 10}
+
+
+def test_a_pin_outlives_a_manager_that_is_running(tmp_path):
+    root = tf.train.Checkpoint(v=tf.Variable(1))
+    manager = tf.train.CheckpointManager(root, tmp_path, 1)
+    manager.save()
+    cc.SnapshotManager(tmp_path).pin(1)
+    root.v.assign(2)
+    manager.save()
+
+    assert steps(tmp_path) == {2}
+    root.restore(cc.SnapshotManager(tmp_path).get(1).path).assert_consumed()
+    assert root.v == 1
+
+
+def test_a_pin_outlives_a_save_under_its_own_name(tmp_path):
+    root = tf.train.Checkpoint(v=tf.Variable(1))
+    tf.train.CheckpointManager(root, tmp_path, 2).save(5)
+    cc.SnapshotManager(tmp_path).pin(5)
+    other = tf.train.Checkpoint(v=tf.Variable(2), more=tf.Variable([3.0]))
+    tf.train.CheckpointManager(other, tmp_path, 2).save(5)
+
+    root.v.assign(0)
+    root.restore(cc.SnapshotManager(tmp_path).get(5).path).assert_consumed()
+    assert root.v == 1

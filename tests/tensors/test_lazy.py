@@ -174,7 +174,7 @@ def test_workers_verify_the_checkpoint_that_the_folder_first_led_to(tmp_path):
             return super().submit(*pickle.loads(pickle.dumps(call)))
 
     manager = cc.SnapshotManager(tmp_path)
-    flip(manager.get(manager.capture({"w": np.ones(4)})).files[0], 0)
+    flip(min(manager.get(manager.capture({"w": np.ones(4)})).files), 0)
     with Overtaken() as executor:
         assert cc.verify(tmp_path, executor=executor).lost == ["w"]
 

@@ -2,8 +2,9 @@
 
     FOLDER/snapshots.pinned/ID/NAME.index, ...
 
-TensorFlow deletes and replaces a checkpoint's files, but never writes into them, so hard links do,
-and take no room. Keras does write into a file that is there, so its files are copied.
+TensorFlow deletes and replaces the files that hold the values, but never writes into them, so hard
+links do, and take no room. It does write into an .index that is there, and Keras into any file, so
+those are copied.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ckptcodec.discovery.names import owner_of_data
+from ckptcodec.formats.bundle.names import INDEX
 from ckptcodec.storage import temporary
 from ckptcodec.storage.local.atomic import sync_folder
 from ckptcodec.storage.store import StorePath
@@ -35,7 +37,7 @@ def make(folder: StorePath, id: int, files: Sequence[StorePath], *, may_link: bo
             copy = os.path.join(new, os.path.relpath(file.key, folder.key))
             os.makedirs(os.path.dirname(copy), exist_ok=True)
             with suppress(OSError):  # not every file system has links
-                if may_link:
+                if may_link and not file.name.endswith(INDEX):
                     os.link(os.path.realpath(file.key), copy)
             if not os.path.exists(copy):
                 with open(shutil.copy2(file.key, copy), "rb+") as written:
