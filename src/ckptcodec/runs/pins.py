@@ -15,8 +15,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ckptcodec.discovery.names import owner_of_data
-from ckptcodec.formats.bundle.names import INDEX
+from ckptcodec.discovery.names import owner_of, owner_of_data
 from ckptcodec.storage import temporary
 from ckptcodec.storage.local.atomic import sync_folder
 from ckptcodec.storage.store import StorePath
@@ -36,8 +35,9 @@ def make(folder: StorePath, id: int, files: Sequence[StorePath], *, may_link: bo
         for file in files:
             copy = os.path.join(new, os.path.relpath(file.key, folder.key))
             os.makedirs(os.path.dirname(copy), exist_ok=True)
+            is_index = owner_of(file.name) and not owner_of_data(file.name)
             with suppress(OSError):  # not every file system has links
-                if may_link and not file.name.endswith(INDEX):
+                if may_link and not is_index:
                     os.link(os.path.realpath(file.key), copy)
             if not os.path.exists(copy):
                 with open(shutil.copy2(file.key, copy), "rb+") as written:
