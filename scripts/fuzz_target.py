@@ -21,12 +21,12 @@ from unittest import mock
 import numpy as np
 
 import ckptcodec as cc
-from ckptcodec.containers import stream, table, table_walk
+from ckptcodec.containers import stream, table
 from ckptcodec.containers.record import Value
 from ckptcodec.containers.table_writer import Handle, TableWriter
 from ckptcodec.core.dtypes import BY_NAME
 from ckptcodec.engine.target import is_utf8
-from ckptcodec.errors import MissingExtraError, ignore_error
+from ckptcodec.errors import DamageLog, MissingExtraError
 from ckptcodec.formats.bundle import reader as bundle_reader
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.formats.keras import hdf5
@@ -84,7 +84,7 @@ def _bundle(body: bytes) -> Files:
 
 def _repaired_table(body: bytes) -> bytes:
     source, data = MemorySource("", body), bytearray(body)
-    handles: list[Handle] = [handle for _, handle in table_walk.rebuild_index(source, ignore_error)]
+    handles: list[Handle] = [handle for _, handle in table.rebuild_index(source, DamageLog())]
     with suppress(cc.CheckpointError):
         handles += table.read_footer(source)
         handles += table.Table(source, verify=False).handles

@@ -154,10 +154,6 @@ def raise_error(error: CheckpointError) -> NoReturn:
     raise error
 
 
-def ignore_error(error: CheckpointError) -> None:
-    """For faults that are reported some other way."""
-
-
 class DamageLog(list[CheckpointError]):
     """Collects what is wrong with the files. A failure of anything else ends the job."""
 

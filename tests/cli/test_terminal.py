@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ckptcodec as cc
-from ckptcodec.cli import shortening, terminal
+from ckptcodec.cli import fitting, terminal
 from scripts import authors
 from tests.helpers import GOLDEN, ROOT, object_based
 
@@ -133,12 +133,12 @@ def test_colour_honours_no_color(command, run, monkeypatch, no_color, is_coloure
 
 def test_a_shortened_name_keeps_its_layer_and_its_end():
     name = "bert/encoder/layer_10/attention/self/query/kernel"
-    assert shortening.shorten(name, 30) == "bert/…/layer_10/…/query/kernel"
+    assert fitting.shorten(name, 30) == "bert/…/layer_10/…/query/kernel"
 
 
 @given(st.text("ab/.19層 ", max_size=80), st.integers(8, 40))
 def test_shortening_fits_and_breaks_no_number(text, width):
-    short = shortening.shorten(text, width)
+    short = fitting.shorten(text, width)
     assert terminal.width_of(short) <= width
     assert set(re.findall("[0-9]+", short)) <= set(re.findall("[0-9]+", text))
 

@@ -13,7 +13,7 @@ from ckptcodec.core import dtypes
 from ckptcodec.core.regions import Region, whole_extents
 from ckptcodec.formats.v3 import data, writer
 from ckptcodec.storage.source import FileSource, MemorySource
-from ckptcodec.tensors import varint_decoder
+from ckptcodec.tensors import decoders
 from ckptcodec.tensors.lazy import ArrayTensor
 from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.wire import slice_keys, varint
@@ -56,7 +56,7 @@ def sized(number, payload):
 
 @given(strategies.typed_arrays(NUMBERS, st.tuples(st.integers(1, 30))), st.integers(1, 20))
 def test_the_direct_path_agrees_with_the_bindings(monkeypatch, typed, chunk):
-    monkeypatch.setattr(varint_decoder, "_BYTES_AT_A_TIME", chunk)
+    monkeypatch.setattr(decoders, "_BYTES_AT_A_TIME", chunk)
     array, dtype = typed[0], dtypes.BY_NAME[typed[1]]
     part = TensorSlice("w", array.shape, Region.whole(array.shape), ArrayTensor(array, dtype))
     record = b"".join(Value.of(data.encode(part, whole_extents(array.ndim))).chunks())

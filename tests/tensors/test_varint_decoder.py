@@ -3,7 +3,7 @@ import pytest
 
 import ckptcodec as cc
 from ckptcodec.core import parallel
-from ckptcodec.tensors import varint_decoder
+from ckptcodec.tensors import decoders
 from ckptcodec.wire import slice_keys
 from tests.helpers import assert_same, contents, data_record, extents, flip, write_table
 from tests.samples import noise
@@ -46,7 +46,7 @@ def test_and_one_of_floats_is_summed_on_several(path, format, shared, copy):
 
 @pytest.mark.parametrize(("stored", "word"), [(990, "fewer"), (1010, "more")])
 def test_threads_notice_a_wrong_count(path, monkeypatch, stored, word):
-    monkeypatch.setattr(varint_decoder, "_BYTES_A_THREAD", 100)
+    monkeypatch.setattr(decoders, "_BYTES_A_THREAD", 100)
     record = data_record(extents(None), int64_val=np.full(stored, 300))
     key = slice_keys.encode(b"w", ((0, -1),))
     write_table(path, {b"": contents([1000], [extents(None)], 9), key: record})

@@ -103,7 +103,7 @@ def test_history_follows_a_variable_from_key_to_key(tmp_path):
 def test_history_keeps_a_slot_whose_position_is_filled_again(tmp_path):
     first = keras3(START, "bc") | {f"optimizer/_variables/1{VALUE}": np.full((2, 2), np.nan)}
     found = history_of(tmp_path, [first, keras3(START, "b"), keras3(START, "ab")])
-    assert (found.first_nan["step"], found.first_nan["tensors"]) == (1, ["adam_2/net_c_momentum"])
+    assert (found.first_nan["step"], found.first_nan["tensors"]) == (1, ["adam_2/net_c_kernel_momentum"])
     assert found.tensors[f"optimizer/_variables/1{VALUE}"].l2_norms == [40, 40, 40]
 
 

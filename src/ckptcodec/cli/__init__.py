@@ -8,7 +8,10 @@ import glob
 import importlib
 import io
 import os
+import signal
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -17,7 +20,7 @@ from typing import NoReturn
 import click
 
 from ckptcodec import __version__
-from ckptcodec.cli import inspect_checkpoint, interrupt, options, output, profiling
+from ckptcodec.cli import inspect_checkpoint, options, output, profiling
 from ckptcodec.cli.output import note
 from ckptcodec.errors import CheckpointError, CheckpointWarning, RefusalError
 from ckptcodec.storage.address import secrets_in
@@ -36,6 +39,9 @@ _BY_JOB = {
     "Read faster": ("tune",),
 }
 _COMMANDS = [name for names in _BY_JOB.values() for name in names]
+STATUS = 130  # as a shell reports SIGINT
+
+_DEADLINE = 1.5  # seconds
 
 
 class _Commands(click.Group):
@@ -86,7 +92,7 @@ def commands() -> None:
 
 def program() -> NoReturn:
     """``ckpt-inspect`` as a process of its own, which Ctrl-C may therefore end outright."""
-    interrupt.set_deadline()
+    set_deadline()
     main()
 
 
@@ -116,7 +122,7 @@ def _run(args: list[str]) -> int:
         for line in usage.getvalue().splitlines():
             note(line)
     except KeyboardInterrupt:
-        return interrupt.STATUS
+        return STATUS
     except RefusalError as error:
         for line in f"error: {error}".split("\n"):
             note(line)
@@ -182,3 +188,24 @@ def _is_mistyped_command(args: list[str]) -> bool:
         and not (os.path.exists(word) or glob.glob(f"{word}[.-]*"))
         and any(arg[:1] != "-" for arg in rest[:1])
     )
+
+
+def set_deadline() -> None:
+    """End this process soon after Ctrl-C, whatever it is doing. Saves are safe against a kill.
+
+    KeyboardInterrupt lets a command tidy up, but that can stall: on a server that does not answer,
+    or behind one long call into C.
+    """
+    if os.name != "posix":
+        return
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)  # is written to at once, though the main thread be busy
+
+    def watch() -> None:
+        while os.read(signals, 1)[0] != signal.SIGINT:
+            pass
+        time.sleep(_DEADLINE)
+        os._exit(STATUS)
+
+    threading.Thread(target=watch, daemon=True).start()

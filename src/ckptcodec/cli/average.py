@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ckptcodec.cli import options, output, progress, terminal
+from ckptcodec.cli import options, output, terminal
 from ckptcodec.engine.target import FormatName
 from ckptcodec.errors import some_of, warn
 from ckptcodec.runs.scan import find_run
@@ -59,7 +59,7 @@ def average(
         raise click.UsageError("--steps goes with --last")
     elif not force:
         options.require_new_target(target, "average")
-    with progress.bar("Averaging") as advance:
+    with output.bar("Averaging") as advance:
         path, count = tool.average_and_count(
             sources, target, shares, format, skip_unsupported, force, advance, None, state_file
         )

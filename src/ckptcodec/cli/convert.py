@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ckptcodec.cli import options, output, progress, rename_map, terminal
+from ckptcodec.cli import options, output, rename_map, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 from ckptcodec.core.regions import Shape
@@ -62,7 +62,7 @@ def convert(
       ckpt-inspect convert model.ckpt model.safetensors --rules port.toml --dry-run
     """
     steps = list(map(rename_map.parse_argument, rename))
-    with progress.bar("Converting") as advance:
+    with output.bar("Converting") as advance:
         report = tool.convert(
             source, target, rename=steps, overwrite=force, progress=advance, **rest
         )

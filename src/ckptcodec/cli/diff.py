@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from ckptcodec.cli import figures, options, output, progress, terminal
+from ckptcodec.cli import figures, options, output, terminal
 from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
-from ckptcodec.cli.reports import ReportFile
+from ckptcodec.cli.options import ReportFile
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.errors import shell_word
 from ckptcodec.rules import reading
@@ -88,7 +88,7 @@ def diff(
       ckpt-inspect diff model.ckpt model.safetensors --atol 1e-6 --html diff.html
       ckpt-inspect diff bert_model.ckpt bert-for-pytorch/ --rules bert
     """
-    with opened(old) as before, opened(new) as after, progress.bar("Comparing") as advance:
+    with opened(old) as before, opened(new) as after, output.bar("Comparing") as advance:
         rule_set, summing = reading.read_if_given(rules, reverse, None), tool.Summing()
         run = RunOptions(progress=advance, executor=executor)
         tolerance = None if shapes_only else (atol, rtol)
@@ -173,7 +173,7 @@ def _row(tensor: TensorDiff) -> list[str]:
 
 
 def _charts(found: list[TensorDiff], new: Variables) -> list[str]:
-    from ckptcodec.cli.html import charts
+    from ckptcodec.cli.html import page
 
     weights = set(new.weights())
     compared = {t.name: t for t in found if t.name in weights and t.old_shape == t.new_shape}
@@ -190,11 +190,11 @@ def _charts(found: list[TensorDiff], new: Variables) -> list[str]:
         "The relative L2 distance of each layer's kernel or embedding. Biases and the like are "
         "left to the table: they start near zero, so any change to them looks large."
     )
-    layers = {layer: figures.largest(each) for layer, each in charts.by_layer(moved).items()}
+    layers = {layer: figures.largest(each) for layer, each in page.by_layer(moved).items()}
     return [
-        charts.bars("Layers that moved most", caption, layers, figures.number),
-        charts.names("Kernels that did not move", frozen),
-        charts.names("Kernels that were all zeros, and moved", from_zero),
+        page.bars("Layers that moved most", caption, layers, figures.number),
+        page.names("Kernels that did not move", frozen),
+        page.names("Kernels that were all zeros, and moved", from_zero),
     ]
 
 
@@ -206,14 +206,14 @@ def _write_page(
     found: list[TensorDiff],
     variables: dict[str, str],
 ) -> None:
-    from ckptcodec.cli.html import charts, page
+    from ckptcodec.cli.html import page
 
     rows = []
     for t in found:
         size = math.prod(t.new_shape or t.old_shape or ())
         distances = [t.max_abs_diff, t.mean_abs_diff, t.relative_l2, t.cosine_similarity]
         keys = [None, None, None, size, t.changed_elements, *distances]
-        pictures, is_flagged = [charts.histogram(t.histogram)], bool(t.changed_nans)
+        pictures, is_flagged = [page.histogram(t.histogram)], bool(t.changed_nans)
         rows.append(page.Row(_row(t), keys, variables.get(t.name), pictures, is_flagged))
     titles = [*(column.title for column in _COLUMNS), "New \N{MINUS SIGN} old"]
     page.write(file, title, totals, sections, titles, rows)

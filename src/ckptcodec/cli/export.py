@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from ckptcodec.cli import options, output, progress
+from ckptcodec.cli import options, output
 from ckptcodec.porting import export as tool
+from ckptcodec.porting.config import Settings
 from ckptcodec.porting.families import FAMILIES
-from ckptcodec.porting.settings import Settings
 from ckptcodec.storage.store import StorePath
 
 
@@ -55,7 +55,7 @@ def export(
       ckpt-inspect export runs/gpt2/model-1000 tuned/ --config n_head=12
     """
     settings = list(map(_settings, config))
-    with progress.bar("Exporting") as advance:
+    with output.bar("Exporting") as advance:
         report = tool.export(
             source,
             folder,

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from ckptcodec.cli import figures, options, output, progress, terminal
+from ckptcodec.cli import figures, options, output, terminal
 from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
-from ckptcodec.cli.reports import ReportFile
+from ckptcodec.cli.options import ReportFile
 from ckptcodec.core import folding
 from ckptcodec.errors import some_of
 from ckptcodec.runs import history as tool
@@ -55,7 +55,7 @@ def history(
       ckpt-inspect history runs/bert/ --html history.html
       ckpt-inspect history runs/bert/ --include '*/kernel'
     """
-    with progress.bar("Reading") as advance:
+    with output.bar("Reading") as advance:
         found = tool.history(
             directory, include=include, exclude=exclude, progress=advance, steps=steps
         )
@@ -163,25 +163,25 @@ def _sparklines(tensor: TensorHistory) -> list[str]:
 
 
 def _write_page(file: ReportFile, title: str, found: History) -> None:
-    from ckptcodec.cli.html import charts, page
+    from ckptcodec.cli.html import page
 
     rows = []
     for name, tensor in found.tensors.items():
         keys = [None, math.prod(tensor.shape), *_norms(tensor), tensor.moved]
-        pictures = [charts.trend(tensor.l2_norms), charts.trend(tensor.distances[1:])]
+        pictures = [page.trend(tensor.l2_norms), page.trend(tensor.distances[1:])]
         is_flagged = any(tensor.nan_counts) or any(tensor.inf_counts)
         rows.append(page.Row(_row(name, tensor), keys, tensor.variable, pictures, is_flagged))
 
     weights = _weights(found)
-    layers = charts.by_layer(zip(_labels(found, weights), weights, strict=True))
+    layers = page.by_layer(zip(_labels(found, weights), weights, strict=True))
     shares = {
         layer: [_share([found.tensors[key] for key in keys], i) for i in range(len(found.steps))]
         for layer, keys in layers.items()
     }
     caption = "How far a layer's weights moved since the checkpoint before, over their norm."
     sections = [
-        charts.findings([*_alarms(found), *_findings(found)]),
-        charts.heat_map("Layers by step", caption, found.steps, shares),
+        page.findings([*_alarms(found), *_findings(found)]),
+        page.heat_map("Layers by step", caption, found.steps, shares),
     ]
     counts = {"checkpoints": found.steps, "damaged": found.damaged, "tensors": found.tensors}
     totals = {label: f"{len(items):,}" for label, items in counts.items()}

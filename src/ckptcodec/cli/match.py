@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 import click
 
-from ckptcodec.cli import options, output, progress, reports, terminal
+from ckptcodec.cli import options, output, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 from ckptcodec.core import folding
@@ -45,8 +45,8 @@ def match(
       ckpt-inspect match bert_model.ckpt model.safetensors
       ckpt-inspect match trained.ckpt fresh.safetensors --write-rules port.toml
     """
-    file = reports.checked(guard.RULES, write_rules, default=False) if write_rules else None
-    with opened(source) as old, opened(target) as new, progress.bar("Matching") as advance:
+    file = options.checked(guard.RULES, write_rules, default=False) if write_rules else None
+    with opened(source) as old, opened(target) as new, output.bar("Matching") as advance:
         report, folded = tool.match_sets(old, new, exclude, advance)
     if file:
         remarks = [f"From {source} to {target}.", *_leftovers(report), *_copies(report)]

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import click
 
-from ckptcodec.cli import options, output, progress
+from ckptcodec.cli import options, output
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import merge as tool
 
@@ -37,7 +37,7 @@ def merge(
     """
     if not force:
         options.require_new_target(target, "merge")
-    with progress.bar("Merging") as advance:
+    with output.bar("Merging") as advance:
         path = tool.merge(sources, target, overwrite=force, progress=advance, **rest)
     if as_json:
         output.print_json({"path": path})

@@ -1,24 +1,61 @@
-"""Options that several commands take."""
+"""Options that several commands take, and the pages, traces and rules files that they name."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from ckptcodec.cli import reports
 from ckptcodec.discovery.find import find_by_prefix
-from ckptcodec.errors import CheckpointError, UnsupportedError
+from ckptcodec.errors import CheckpointError, InvalidArgumentError, UnsupportedError
 from ckptcodec.formats import registry
 from ckptcodec.storage.paths import resolve
 from ckptcodec.storage.store import StorePath
 
+if TYPE_CHECKING:
+    from ckptcodec.engine.guard import Overwrite, Report
+
+_FORCE = "ckptcodec.force"
 Decorator = Callable[[Any], Any]
 
 _STORAGE_OPTIONS = "ckptcodec.storage_options"
+
+
+class ReportFile(NamedTuple):
+    kind: Report
+    path: StorePath
+    overwrite: Overwrite
+
+    def write(self, content: bytes) -> None:
+        self.kind.write(self.path, content, self.overwrite)
+
+
+def note_force(context: click.Context, _: click.Parameter, is_given: bool) -> bool:
+    """The callback of ``--force``, which holds for every file that the command writes."""
+    context.meta[_FORCE] = is_given
+    return is_given
+
+
+def checked(kind: Report, given: str, default: Overwrite = None) -> ReportFile:
+    """Refuse a path before the work is done, and not after. ``default`` is for no ``--force``."""
+    path = resolve(given)
+    if not path.store.is_local:
+        raise InvalidArgumentError(f"{kind.noun} is written to a local file", file=str(path))
+    file = ReportFile(kind, path, click.get_current_context().meta.get(_FORCE) or default)
+    kind.require_writable(path, file.overwrite)
+    return file
+
+
+def page(context: click.Context, _: click.Parameter, given: str | None) -> ReportFile | None:
+    """The callback of ``--html``."""
+    if given is None or context.resilient_parsing:
+        return None
+    from ckptcodec.engine import guard  # only a command that writes has to wait for it
+
+    return checked(guard.PAGE, given)
 
 
 def resolved(path: str) -> StorePath:
@@ -45,7 +82,7 @@ force = click.option(
     "--force",
     is_flag=True,
     is_eager=True,  # the paths of reports need it
-    callback=reports.note_force,
+    callback=note_force,
     help="Replace the files to be written, if they exist.",
 )
 skip_unsupported = click.option(
@@ -54,7 +91,7 @@ skip_unsupported = click.option(
 html = click.option(
     "--html",
     metavar="FILE",
-    callback=reports.page,
+    callback=page,
     help="Also write a page to open in a browser.",
 )
 

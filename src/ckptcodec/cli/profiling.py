@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ckptcodec.cli import figures, output, reports
+from ckptcodec.cli import figures, options, output
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 
@@ -28,7 +28,7 @@ def add_options(command: click.Command) -> click.Command:
         from ckptcodec.engine import guard
         from ckptcodec.engine.profile import profile
 
-        file = None if trace is None else reports.checked(guard.TRACE, trace)
+        file = None if trace is None else options.checked(guard.TRACE, trace)
         with profile() as found:
             try:
                 return run(**arguments)
@@ -50,7 +50,7 @@ def add_options(command: click.Command) -> click.Command:
         text = "Let a page or a trace replace a file of another kind."
         details: dict[str, Any] = {"is_flag": True, "is_eager": True, "expose_value": False}
         command.params.append(
-            click.Option(["--force"], callback=reports.note_force, help=text, **details)
+            click.Option(["--force"], callback=options.note_force, help=text, **details)
         )
     return command
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ckptcodec.cli import options, output, progress
+from ckptcodec.cli import options, output
 from ckptcodec.cli.verify import document, print_problems
 from ckptcodec.engine.target import FormatName
 from ckptcodec.storage.store import StorePath
@@ -28,7 +28,7 @@ def salvage(
     Example:
       ckpt-inspect salvage half-downloaded.ckpt rescued.ckpt
     """
-    with progress.bar("Salvaging") as advance:
+    with output.bar("Salvaging") as advance:
         report = tool.salvage(source, target, format, overwrite=force, progress=advance)
     if as_json:
         output.print_json({"path": report.path} | document(report))

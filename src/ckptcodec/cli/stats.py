@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import click
 
-from ckptcodec.cli import figures, options, output, progress, terminal
+from ckptcodec.cli import figures, options, output, terminal
 from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
-from ckptcodec.cli.reports import ReportFile
+from ckptcodec.cli.options import ReportFile
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import stats as tool
@@ -67,7 +67,7 @@ def stats(
       ckpt-inspect stats model.ckpt --include '*/kernel' --html stats.html
       ckpt-inspect stats runs/bert/ --check
     """
-    with opened(path) as tensors, progress.bar("Reading") as advance:
+    with opened(path) as tensors, output.bar("Reading") as advance:
         read, run = tensors.path or path, RunOptions(progress=advance, executor=executor)
         totals = dict.fromkeys(["tensors", "elements", "nan_count", "inf_count"], 0)
         found = _adding_up(
@@ -131,19 +131,19 @@ def _row(name: str, s: TensorStats) -> list[str]:
 def _write_page(
     file: ReportFile, title: str, found: _Found, sums: dict[str, int], known: Variables
 ) -> None:
-    from ckptcodec.cli.html import charts, page
+    from ckptcodec.cli.html import page
 
     rows, sizes, variables = [], [], known.names
     for name, s in found:
         size = math.prod(s.shape)
         keys = [None, None, size, s.min, s.max, s.mean, s.std, s.l2_norm, s.zero_fraction]
         keys += [s.nan_count, s.inf_count]
-        pictures, is_flagged = [charts.histogram(s.histogram)], bool(s.nan_count or s.inf_count)
+        pictures, is_flagged = [page.histogram(s.histogram)], bool(s.nan_count or s.inf_count)
         rows.append(page.Row(_row(name, s), keys, variables.get(name), pictures, is_flagged))
         if not known[name].is_optimizers:
             sizes.append((variables.get(name, name), size))
-    layers = {layer: sum(each) for layer, each in charts.by_layer(sizes).items()}
-    chart = charts.bars(
+    layers = {layer: sum(each) for layer, each in page.by_layer(sizes).items()}
+    chart = page.bars(
         "Largest layers", "The elements in each, optimizer state aside.", layers, "{:,}".format
     )
     labels = ("tensors", "elements", "NaN", "Inf")

@@ -6,10 +6,10 @@ from dataclasses import asdict
 
 import click
 
-from ckptcodec.cli import options, output, profiling, progress
+from ckptcodec.cli import options, output, profiling
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
-from ckptcodec.core import tuning
+from ckptcodec.core import parallel
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import tune as tool
 
@@ -39,7 +39,7 @@ def tune(path: StorePath, mebibytes: int, warm: bool, as_json: bool) -> None:
     Example:
       ckpt-inspect tune /mnt/nfs/model.ckpt
     """
-    with progress.bar("Trying") as advance:
+    with output.bar("Trying") as advance:
         report = tool.tune(path, max_bytes=mebibytes << 20, cold=not warm, progress=advance)
     if as_json:
         output.print_json(asdict(report))
@@ -55,4 +55,4 @@ def tune(path: StorePath, mebibytes: int, warm: bool, as_json: bool) -> None:
     Table(_COLUMNS, rows).print()
     arguments = ", ".join(f"{name}={value}" for name, value in report.options.items())
     print(f"\nReading is bound by {'I/O' if report.bound == 'io' else 'the CPU'}. Best:")
-    print(f"  ckptcodec.open(path, {arguments})\n  export {tuning.VARIABLE}={report.environment}")
+    print(f"  ckptcodec.open(path, {arguments})\n  export {parallel.VARIABLE}={report.environment}")

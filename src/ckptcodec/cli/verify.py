@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ckptcodec.cli import options, output, progress, terminal
+from ckptcodec.cli import options, output, terminal
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.errors import some_of
 from ckptcodec.storage.store import StorePath
@@ -48,7 +48,7 @@ def verify(
 
 
 def _verify_one(path: StorePath, executor: Any, as_json: bool) -> bool:
-    with progress.bar("Verifying") as advance:
+    with output.bar("Verifying") as advance:
         opened, report = tool.verify_at(path, RunOptions(progress=advance, executor=executor))
     checked, format = opened.location.path, opened.format
     if as_json:
@@ -72,7 +72,7 @@ def _verify_all(folder: StorePath, executor: Any, as_json: bool, steps: str | No
     from ckptcodec.runs.scan import find_run
 
     (run := find_run(folder, steps)).warn_of_the_order()
-    with progress.bar("Verifying") as advance:
+    with output.bar("Verifying") as advance:
         health = Health(RunOptions(progress=advance, executor=executor))
         checked = health.check_all(run)
         others = [c.save for c in checked[len(run.saves) :] if c.report.ok]

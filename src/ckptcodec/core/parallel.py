@@ -1,7 +1,9 @@
-"""Sharing a number of threads among jobs of unequal size."""
+"""How many threads a job gets, and sharing them among parts of unequal size."""
 
 from __future__ import annotations
 
+import operator
+import os
 import threading
 import time
 from collections import deque
@@ -9,6 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Self, TypeVar
+
+from ckptcodec.errors import InvalidArgumentError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,6 +22,10 @@ WORTH_A_THREAD = 256 << 10  # smaller jobs are mostly Python, and would only fig
 _GRACE = 0.3  # seconds for which helpers are waited for after Ctrl-C
 
 _interruptions: ContextVar[tuple[threading.Event, ...]] = ContextVar("interruptions", default=())
+VARIABLE = "CKPTCODEC_TUNING"
+
+_MAX_THREADS = 8  # memory bandwidth runs out before cores do, and each thread has buffers
+_MINIMUMS = {"threads": 1, "read_size": 4096}
 
 
 def stop_if_interrupted() -> None:
@@ -174,3 +182,37 @@ def prefetch(items: Iterator[Item]) -> Iterator[Item]:
                 yield reply
         finally:
             requests.put(False)
+
+
+def usable_cores() -> int:
+    return (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    ) or 1
+
+
+def thread_count(wanted: int | None, *, is_remote: bool = False) -> int:
+    """Threads that wait for a server need no cores."""
+    default = _MAX_THREADS if is_remote else min(usable_cores(), _MAX_THREADS)
+    return _option("threads", wanted) or default
+
+
+def read_size(wanted: int | None) -> int | None:
+    """None leaves it to the kind of storage."""
+    return _option("read_size", wanted)
+
+
+def _option(name: str, wanted: int | None) -> int | None:
+    value = _from_environment().get(name) if wanted is None else operator.index(wanted)
+    if value is not None and value < _MINIMUMS[name]:
+        raise InvalidArgumentError(f"{name} must be at least {_MINIMUMS[name]}, not {value}")
+    return value
+
+
+def _from_environment() -> dict[str, int]:
+    text = os.environ.get(VARIABLE, "")
+    pairs = [item.partition("=")[::2] for item in text.replace(" ", "").split(",") if item]
+    if not all(name in _MINIMUMS and value.isdecimal() for name, value in pairs):
+        raise InvalidArgumentError(
+            f"{VARIABLE} must be like threads=8,read_size=4194304, not {text!r}"
+        )
+    return {name: int(value) for name, value in pairs}

@@ -1,11 +1,13 @@
-"""From a path to an open checkpoint, allowing for saves that are under way or have failed."""
+"""Opening a checkpoint, allowing for unfinished saves, and opening it again on a worker."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
-from ckptcodec.core import tuning
+from ckptcodec.core import parallel
 from ckptcodec.discovery import unfinished
 from ckptcodec.discovery.contents import read_contents
 from ckptcodec.discovery.names import Location
@@ -13,14 +15,16 @@ from ckptcodec.discovery.resolve import locate, state_file_target
 from ckptcodec.errors import (
     CheckpointError,
     CheckpointNotFoundError,
+    DamageLog,
     ErrorHandler,
+    FileChangedError,
     UnknownFormatError,
     raise_error,
 )
 from ckptcodec.formats.base import Format
 from ckptcodec.formats.contents import Contents
 from ckptcodec.metrics import hooks
-from ckptcodec.storage.open_files import MAX_HELD, OpenFiles
+from ckptcodec.storage.open_files import MAX_HELD, OpenFiles, Stamp
 from ckptcodec.storage.pipe import Readable
 from ckptcodec.storage.store import StorePath
 
@@ -44,7 +48,7 @@ def open_checkpoint(
     path: StorePath, *, verify: bool, read_size: int | None = None, max_held: int = MAX_HELD
 ) -> Opened:
     """Open a checkpoint, or say why not."""
-    read_size = tuning.read_size(read_size)
+    read_size = parallel.read_size(read_size)
 
     def attempt() -> Opened:
         return _open(locate(path), OpenFiles(max_held, read_size), verify, raise_error)
@@ -64,7 +68,7 @@ def open_damaged(path: StorePath, on_error: ErrorHandler) -> Opened:
     except CheckpointError as error:
         raise explainer(path)(error) from None
     with hooks.operation("open", path=str(location.path)):
-        return _open(location, OpenFiles(read_size=tuning.read_size(None)), True, on_error)
+        return _open(location, OpenFiles(read_size=parallel.read_size(None)), True, on_error)
 
 
 def explainer(path: StorePath) -> Callable[[CheckpointError], CheckpointError]:
@@ -132,3 +136,53 @@ def _unfinished(path: StorePath, error: CheckpointError) -> unfinished.Unfinishe
     if not isinstance(error, CheckpointNotFoundError) or error.kind == "ambiguous":
         return None
     return unfinished.near(path, is_partly_there=error.kind == "missing")
+
+
+@dataclass(frozen=True)
+class _Reference:
+    location: Location
+    stamps: list[Stamp]
+    verify: bool
+    read_size: int | None
+
+    def open(self) -> Opened:
+        """Whatever is wrong with these very files was dealt with when they were first opened."""
+        name, files = str(self.location.path), OpenFiles(read_size=self.read_size)
+        with hooks.operation("open", path=name):
+            found = read_contents(self.location, files, verify=self.verify, on_error=DamageLog())
+        if files.stamps != self.stamps:
+            files.close()
+            message = "the checkpoint was replaced or removed after it was opened; open it again"
+            raise FileChangedError(message, file=name)
+        return Opened(self.location, *found, files)
+
+
+class Handle:
+    """An open checkpoint that pickles as a reference to its files, and to no later ones."""
+
+    def __init__(self, reference: _Reference, opened: Opened | None = None) -> None:
+        self._reference = reference
+        self._opened = opened
+        self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, opened: Opened, *, verify: bool = True) -> Handle:
+        path, files = opened.location
+        location = Location(path.absolute(), tuple(file.absolute() for file in files))
+        return cls(
+            _Reference(location, opened.files.stamps, verify, opened.files.read_size), opened
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handle, (self._reference,)
+
+    @property
+    def is_remote(self) -> bool:
+        return not self._reference.location.path.store.is_local
+
+    def get(self) -> Opened:
+        """A copy opens the files when it is first asked, and closes them when it is dropped."""
+        with self._lock:
+            if self._opened is None:
+                self._opened = self._reference.open()
+            return self._opened

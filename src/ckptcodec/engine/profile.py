@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Self
 
-from ckptcodec.core.tuning import usable_cores
+from ckptcodec.core.parallel import usable_cores
 from ckptcodec.engine import guard
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.errors import InvalidArgumentError

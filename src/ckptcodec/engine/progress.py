@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
-from ckptcodec.core import tuning
+from ckptcodec.core import parallel
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region
 from ckptcodec.tensors.batch import Batch
@@ -84,7 +84,7 @@ class _WatchedSet(TensorSet):
     def __getitem__(self, name: str) -> LazyTensor:
         tensor = self._set[name]
         is_remote = self._threads > 1 and tensor.is_remote()
-        threads = tuning.thread_count(None, is_remote=True) if is_remote else self._threads
+        threads = parallel.thread_count(None, is_remote=True) if is_remote else self._threads
         return _Watched(tensor, self._meter, threads)
 
     def layouts(self, names: list[str]) -> list[Layout]:

@@ -8,13 +8,12 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
-from ckptcodec.core import columns, tuning
+from ckptcodec.core import columns, parallel
 from ckptcodec.core.indexing import Index
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.discovery import names
 from ckptcodec.engine import loading
-from ckptcodec.engine.handle import Handle
-from ckptcodec.engine.opening import explainer, open_checkpoint
+from ckptcodec.engine.opening import Handle, explainer, open_checkpoint
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
@@ -122,7 +121,7 @@ class StoredSet(_InCheckpoint):
         whole: bool = False,
     ) -> None:
         """With ``whole``, a file that is missing or cut short is an error, and not a warning."""
-        self.threads = tuning.thread_count(threads, is_remote=not path.store.is_local)
+        self.threads = parallel.thread_count(threads, is_remote=not path.store.is_local)
         self.opened = open_checkpoint(path, verify=verify, read_size=read_size, max_held=max_held)
         for source in self.opened.files.sources.values():
             source.threads = min(source.threads, self.threads)

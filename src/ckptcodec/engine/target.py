@@ -5,10 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Literal, TypeAlias
 
 from ckptcodec.core.dtypes import DType
-from ckptcodec.engine import foreign_names, guard, replacing
+from ckptcodec.engine import guard
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
 from ckptcodec.formats import registry, shard_names
@@ -18,6 +19,31 @@ from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import TensorSet
 
 FormatName: TypeAlias = Literal["v3", "v3-stream", "bundle", "safetensors", "npz"]
+#: A tool takes a target with one of these for a request to convert to that, and refuses it.
+MODEL_SUFFIXES = (".h5", ".hdf5", ".keras", ".pt", ".pth", ".onnx", ".npy", ".gguf", ".tflite")
+
+_KINDS = {
+    "a PyTorch file": (
+        "pytorch_model*.bin",
+        "*_pytorch_model*.bin",
+        "adapter_model.bin",
+        "*.pt",
+        "*.pth",
+    ),
+    "a SavedModel or a frozen graph": ("*.pb", "*.pbtxt"),
+    "a Keras or HDF5 file": ("*.h5", "*.hdf5", "*.keras"),
+    "an ONNX model": ("*.onnx",),
+    "a TensorFlow Lite model": ("*.tflite",),
+    "a GGUF or GGML model": ("*.gguf", "*.ggml", "ggml-*.bin"),
+    "a Flax file": ("*.msgpack",),
+    "a pickle": ("*.pkl", "*.pickle", "*.joblib"),
+    "a Core ML model": ("*.mlmodel", "*.mlpackage"),
+    "a PaddlePaddle file": ("*.pdparams",),
+    "a MATLAB file": ("*.mat",),
+    "a NumPy array": ("*.npy",),
+    "an archive": ("*.zip", "*.tar", "*.tar.gz", "*.tgz"),
+    "JSON": ("*.json",),
+}
 
 
 @dataclass(frozen=True)
@@ -60,8 +86,8 @@ class Target:
     def superseded(self) -> list[StorePath]:
         """The files that the save deletes, beside those that it replaces."""
         if self.format.has_index:
-            return replacing.superseded_data(self.path, self.format, set(self.files))
-        return replacing.superseded_shards(self.path, set(self.files))
+            return guard.superseded_data(self.path, self.format, set(self.files))
+        return guard.superseded_shards(self.path, set(self.files))
 
     def require_replaceable(self) -> None:
         guard.require_replaceable(self.files, self.superseded, self.overwrite)
@@ -75,7 +101,7 @@ class Target:
     def with_old_metadata(self) -> Target:
         """For arrays, which cannot carry the metadata of the file that they were loaded from."""
         has_some = self.writer.has_metadata and self.path.is_file()
-        return replace(self, metadata=replacing.metadata_at(self.path)) if has_some else self
+        return replace(self, metadata=guard.metadata_at(self.path)) if has_some else self
 
     def with_metadata(self, metadata: Mapping[str, str]) -> Target:
         if metadata and not self.writer.has_metadata:
@@ -108,13 +134,13 @@ def choose_target(
         raise InvalidArgumentError(f"shards must be 1 to {shard_names.MAX_SHARDS}, not {shards}")
 
     if format is None and not registry.by_suffix(path.name):
-        format = old.name if (old := replacing.format_at(path)) else default_format
+        format = old.name if (old := guard.format_at(path)) else default_format
         if old and not compression:
-            compression = replacing.compression_at(path, old)
+            compression = guard.compression_at(path, old)
     chosen, writer = choose_format(path.name, format)
     _require_compression(chosen, writer, compression)
     compression = compression or writer.default_compression(path.name)
-    prefix = replacing.prefix_to_replace(path, chosen)
+    prefix = guard.prefix_to_replace(path, chosen)
     target = Target(prefix, chosen, compression, shards, durable, overwrite)
     if not target.path.name:
         raise InvalidArgumentError(f"give the checkpoint a name, not just a folder: {str(path)!r}")
@@ -230,10 +256,17 @@ def _warn_of_the_name(target: Target) -> None:
         prefix = path.with_name(shard[0])
         warn(f"{path} is one shard, and the others stay; to replace all, save to {prefix}")
     by_suffix = registry.by_suffix(path.name)
-    if expected := foreign_names.expected_of(path.name):
+    if expected := expected_of(path.name):
         warn(
             f'{path} will be a checkpoint in format "{format.name}", and not {expected}, '
             "whatever its name says; most other programs read .safetensors"
         )
     elif by_suffix and by_suffix is not format and not by_suffix.is_tf_format:
         warn(f'{path} will be in format "{format.name}", and not "{by_suffix.name}"')
+
+
+def expected_of(name: str) -> str | None:
+    """What a file of this name would be taken for."""
+    name = name.lower()
+    matching = (kind for kind, globs in _KINDS.items() if any(fnmatchcase(name, g) for g in globs))
+    return next(matching, None)

@@ -26,7 +26,7 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats.base import Format
 from ckptcodec.formats.common import messages, strings
-from ckptcodec.formats.common.message_walk import HAS_SIZE, HAS_VARINT, Field, MessageFile, framed
+from ckptcodec.formats.common.messages import HAS_SIZE, HAS_VARINT, Field, MessageFile, framed
 from ckptcodec.formats.contents import Contents
 from ckptcodec.proto import TensorProto
 from ckptcodec.storage.open_files import OpenFiles

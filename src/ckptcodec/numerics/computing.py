@@ -20,9 +20,8 @@ from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Meter
 from ckptcodec.numerics import numbers
 from ckptcodec.tensors.batch import Group, plan_batches
-from ckptcodec.tensors.chunks import map_chunks
 from ckptcodec.tensors.layout import Layout
-from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.lazy import LazyTensor, map_chunks
 from ckptcodec.tensors.sets import TensorSet
 
 Part = TypeVar("Part")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ckptcodec.core import dtypes, folding, parallel, tuning
+from ckptcodec.core import dtypes, folding, parallel
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CheckpointError, add_location, refusal
 from ckptcodec.porting.live.base import LiveModel, Pairing, Weight
@@ -70,7 +70,7 @@ def load_into(
             return _values(key, tensors[key], pairing.weights[name].dtype)
 
         sizes = [tensors[key].nbytes for key in report.loaded.values()]
-        threads = tuning.thread_count(given.threads)
+        threads = parallel.thread_count(given.threads)
         values = parallel.parallel_map(read, list(report.loaded), sizes, threads)
     live.assign(dict(zip(report.loaded, values, strict=True)))
     return report

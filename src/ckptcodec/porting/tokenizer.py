@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from ckptcodec.discovery.names import is_saved_model_prefix
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError, warn
-from ckptcodec.porting.config import encode
+from ckptcodec.porting.config import encode, read_json
 from ckptcodec.porting.families.base import Config, Family
-from ckptcodec.porting.settings import read_json
 from ckptcodec.storage import text
 from ckptcodec.storage.store import StorePath
 

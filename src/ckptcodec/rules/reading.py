@@ -10,8 +10,7 @@ from typing import Any, TypeAlias, get_args
 
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError, refusal
 from ckptcodec.rules import steps
-from ckptcodec.rules.rule import Rule, RuleSet, Unmatched
-from ckptcodec.rules.template import Template
+from ckptcodec.rules.rule import Rule, RuleSet, Template, Unmatched
 from ckptcodec.storage import text
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, is_path, resolve

@@ -25,7 +25,7 @@ from ckptcodec.runs.manifest import Manifest, Snapshot
 from ckptcodec.runs.retention import Pruning, Retention
 from ckptcodec.runs.scan import CLAIM, Run, Save, name_of, scan
 from ckptcodec.storage import temporary
-from ckptcodec.storage.local import leftovers, lock
+from ckptcodec.storage.local import atomic, lock
 from ckptcodec.storage.store import StorePath
 
 _LOCK = f"snapshots{temporary.LOCK}"
@@ -158,7 +158,7 @@ class Folder:
                 pins.make(self.path, save.id, save.files, may_link=save.is_tensorflows)
             records[save.id] = save.record
         manifest.write(self.path, Manifest(next_id, records))
-        leftovers.remove(*map(self._claim_on, stale))
+        atomic.remove(*map(self._claim_on, stale))
 
     def _update_state_file(
         self,
@@ -216,7 +216,7 @@ class Folder:
         if state != old or resume_from:
             guard.require_state_file(path)
             if latest is None:
-                leftovers.remove(path.key)
+                atomic.remove(path.key)
             else:
                 state_file.write(path, state)
 
@@ -263,7 +263,7 @@ class Folder:
             if save.record:
                 pins.remove(self.path, save.id)
             if not self._is_displaced(save):
-                leftovers.remove(self._claim_on(save.name))
+                atomic.remove(self._claim_on(save.name))
             self.health.forget(save)
 
     def _sweep(self, run: Run, names: Sequence[str]) -> None:
@@ -271,8 +271,8 @@ class Folder:
         unwanted = set(names) - {save.name for save in run.saves + run.others}
         if unwanted:
             files = (name for name in self.path.names() if prefix_of(name) in unwanted)
-            leftovers.remove(*((self.path / name).key for name in files))
-        leftovers.remove_all(self.path.key, [*names, manifest.NAME, state_file.NAME])
+            atomic.remove(*((self.path / name).key for name in files))
+        atomic.remove_all(self.path.key, [*names, manifest.NAME, state_file.NAME])
 
     def _is_displaced(self, save: Save) -> bool:
         """Whether only its pin is left, and its own name may be another checkpoint's."""

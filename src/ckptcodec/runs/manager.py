@@ -1,12 +1,16 @@
-"""``SnapshotManager``: numbered checkpoints of a training run."""
+"""``SnapshotManager``: numbered checkpoints of a training run, saved now or in the background."""
 
 from __future__ import annotations
 
+import contextvars
 import json
 import operator
 import os
 import platform
+import threading
 import time
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -17,10 +21,9 @@ from ckptcodec.checkpoint import load
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.engine import saving
 from ckptcodec.engine.target import choose_target, require_can_hold_all
-from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.errors import InvalidArgumentError, warn
 from ckptcodec.formats import registry
 from ckptcodec.runs import pins
-from ckptcodec.runs.background import Background
 from ckptcodec.runs.folder import Folder, NoSuchSnapshotError
 from ckptcodec.runs.manifest import Snapshot
 from ckptcodec.runs.retention import Retention, ranked
@@ -30,6 +33,8 @@ from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
 from ckptcodec.tools.diff import Diff, diff
 from ckptcodec.tools.inputs import Tensors, opened
+
+_MAX_PENDING = 2  # each holds a copy of the arrays
 
 
 @dataclass(frozen=True)
@@ -246,3 +251,56 @@ def _plain(value: object) -> object:
 def _copied(tensor: LazyTensor) -> LazyTensor:
     values = tensor.read_all()  # of the caller's array, that is a view
     return ArrayTensor(values if values.flags.owndata else values.copy(), tensor.dtype)
+
+
+class Background:
+    """The threads are no daemons, so the interpreter finishes them before it exits."""
+
+    def __init__(self) -> None:
+        self._room = threading.Semaphore(_MAX_PENDING)
+        self._lock = threading.Lock()
+        self._last: threading.Thread | None = None
+        self._failures: deque[BaseException] = deque()
+        weakref.finalize(self, _warn_of, self._failures)
+
+    def submit(self, prepare: Callable[[], Callable[[], None]]) -> None:
+        """Wait for room, call ``prepare`` here, and call what it returns there."""
+        self._room.acquire()
+        try:
+            job = prepare()
+            with self._lock:
+                arguments = (self._run, job, self._last)
+                self._last = threading.Thread(target=contextvars.copy_context().run, args=arguments)
+                self._last.start()
+        except BaseException:
+            self._room.release()
+            raise
+
+    def join(self) -> None:
+        with self._lock:
+            last = self._last
+        if last:
+            last.join()
+
+    def raise_failure(self) -> None:
+        """Raise the first failure since the last call, noting any others on it."""
+        if self._failures:
+            first = self._failures.popleft()
+            while self._failures:
+                first.add_note(f"A later capture failed too: {self._failures.popleft()}")
+            raise first
+
+    def _run(self, job: Callable[[], None], before: threading.Thread | None) -> None:
+        try:
+            if before:
+                before.join()
+            job()
+        except BaseException as failure:
+            self._failures.append(failure)
+        finally:
+            self._room.release()
+
+
+def _warn_of(failures: deque[BaseException]) -> None:
+    for failure in failures:
+        warn(f"a background capture failed, and nobody waited for it: {failure}")

@@ -11,16 +11,16 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from ckptcodec.core import folding
-from ckptcodec.discovery import archives, contents, names, state_file, unfinished
+from ckptcodec.discovery import contents, names, resolve, state_file, unfinished
 from ckptcodec.discovery.find import (
     find_by_prefix,
     format_of,
     list_checkpoints,
     list_exports,
     members_of,
+    none_or_several,
 )
 from ckptcodec.discovery.names import Location
-from ckptcodec.discovery.not_found import none_or_several
 from ckptcodec.errors import (
     CheckpointError,
     CheckpointNotFoundError,
@@ -31,8 +31,7 @@ from ckptcodec.errors import (
 from ckptcodec.runs import manifest, pins, series
 from ckptcodec.runs.manifest import Manifest, Snapshot
 from ckptcodec.runs.order import Evidence, Status, in_order
-from ckptcodec.runs.series import Series
-from ckptcodec.runs.stored_steps import stored_steps
+from ckptcodec.runs.series import Series, stored_steps
 from ckptcodec.storage import temporary
 from ckptcodec.storage.store import StorePath
 
@@ -142,7 +141,7 @@ class Run:
 
 def find_run(path: StorePath, pattern: str | None = None) -> Run:
     """``scan`` for a folder that a user has given, which has to hold a checkpoint."""
-    folder = archives.folder_in(path, may_be_above=True) or path
+    folder = resolve.folder_in(path, may_be_above=True) or path
     if not folder.is_folder():
         raise folder.refusal() or CheckpointNotFoundError(
             "this is no folder; give the one that holds the run's checkpoints", file=str(folder)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Literal
 
-from ckptcodec.core import tuning
+from ckptcodec.core import parallel
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.engine.jobs import RunOptions
@@ -24,9 +24,8 @@ from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
 from ckptcodec.rules.rule import RuleSet
 from ckptcodec.storage.address import StorageOptions
-from ckptcodec.tensors.chunks import have_same_bits
 from ckptcodec.tensors.layout import Layout
-from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.lazy import LazyTensor, have_same_bits
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tensors.stored import HasDtypeAndShape
 from ckptcodec.tools.inputs import Tensors, opened
@@ -129,7 +128,7 @@ def diff_of_each(
     if rules:
         plan = planned(old, rules, keeps_graph=OBJECT_GRAPH in new)
         old = plan.tensors()
-        threads = options.threads or max_threads(plan, tuning.thread_count(old.threads))
+        threads = options.threads or max_threads(plan, parallel.thread_count(old.threads))
         options, names = (
             replace(options, threads=threads),
             Filter(include, exclude).select(old, new),

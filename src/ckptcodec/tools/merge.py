@@ -18,7 +18,7 @@ from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors.sets import Gathered, TensorSet, as_tensor_set
 from ckptcodec.tools import output
 from ckptcodec.tools.inputs import Tensors, deduplicate_sources, label_of, open_each_once
-from ckptcodec.transform.graph_merging import MergedGraph
+from ckptcodec.transform.graph_editing import MergedGraph
 from ckptcodec.transform.plan import Plan
 from ckptcodec.variables import keys
 from ckptcodec.variables.align import align

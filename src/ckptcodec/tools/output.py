@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 
-from ckptcodec.core import tuning
+from ckptcodec.core import parallel
 from ckptcodec.discovery import state_file as state_files
-from ckptcodec.engine import foreign_names, guard, saving
+from ckptcodec.engine import guard, saving
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.target import (
+    MODEL_SUFFIXES,
     Target,
     choose_target,
     expand_shard,
@@ -39,7 +40,7 @@ def target_for(
 ) -> Target:
     """The target of a tool that reads ``source``. ``metadata`` adds to the source's own."""
     suffix = os.path.splitext(path.name)[1].lower()
-    if format is None and suffix in foreign_names.MODEL_SUFFIXES:
+    if format is None and suffix in MODEL_SUFFIXES:
         raise InvalidArgumentError(
             f"we do not write {suffix} files; name it .safetensors or .npz, or give a format",
             file=str(path),
@@ -91,7 +92,7 @@ def write(
     """Other threads read a large tensor while this one writes it."""
     given = tensors if isinstance(tensors, TensorSet) else TensorSet(tensors)
     meter = Meter(progress, given.nbytes() if progress else 0)
-    watched = meter.watch_all(given, threads=max(2, tuning.thread_count(None)))
+    watched = meter.watch_all(given, threads=max(2, parallel.thread_count(None)))
     return saving.save(target, watched, before_commit=before_commit)
 
 

@@ -9,9 +9,8 @@ from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.discovery import names
 from ckptcodec.engine import saving
 from ckptcodec.engine.guard import Overwrite
-from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.engine.opening import Opened, open_damaged
+from ckptcodec.engine.opening import Handle, Opened, open_damaged
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.engine.stored_set import CheckpointTensor
 from ckptcodec.engine.target import FormatName, Target, choose_target, is_utf8

@@ -11,14 +11,13 @@ from functools import partial
 from typing import NamedTuple
 
 from ckptcodec.checkpoint import Checkpoint
-from ckptcodec.core import tuning
+from ckptcodec.core import parallel
 from ckptcodec.core.dtypes import BY_NAME
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
 from ckptcodec.engine import jobs, loading, object_graph
-from ckptcodec.engine.handle import Handle
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.engine.opening import Opened, explainer, open_damaged
+from ckptcodec.engine.opening import Handle, Opened, explainer, open_damaged
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import (
     CheckpointError,
@@ -152,7 +151,7 @@ def _check_all_values(
         errors += _check_layout(opened, tensor)
         items += (_Slice(position, number) for number in range(len(tensor.slices)))
         sizes += (part.region.size * tensor.dtype.itemsize for part in tensor.slices)
-    threads = tuning.thread_count(options.threads, is_remote=not path.store.is_local)
+    threads = parallel.thread_count(options.threads, is_remote=not path.store.is_local)
     check = partial(_check_item, Handle.of(opened))
     for found in jobs.run(check, items, sizes, replace(options, threads=threads)):
         errors += found

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 from ckptcodec.core import folding
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
-from ckptcodec.rules.matching import Match, Matcher, Spelling
-from ckptcodec.rules.rule import Rule, RuleSet
+from ckptcodec.rules.rule import Match, Matcher, Rule, RuleSet, Spelling
 from ckptcodec.rules.steps import Rearrange, Resize, Value
 from ckptcodec.transform.plan import Plan, RuleApplication, name_like
 from ckptcodec.variables import keys

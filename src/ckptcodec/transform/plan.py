@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ckptcodec.core import folding
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.errors import InvalidArgumentError, refusal, some_of, warn
-from ckptcodec.tensors.chunks import are_identical
-from ckptcodec.tensors.lazy import LazyTensor
+from ckptcodec.tensors.lazy import LazyTensor, are_identical
 from ckptcodec.tensors.sets import Gathered, TensorSet, as_lazy_tensor
 from ckptcodec.transform import graph_editing
 from ckptcodec.variables import keys

@@ -23,7 +23,7 @@ def test_the_bytes_are_those_of_a_local_save(bucket, tmp_path, format, shards):
 
 
 def test_an_upload_in_several_parts(bucket, monkeypatch):
-    monkeypatch.setattr("ckptcodec.storage.remote.objects._PART", 5 << 20)
+    monkeypatch.setattr("ckptcodec.storage.remote.upload._PART", 5 << 20)
     cc.save(f"{bucket.url}/m", large(names="abcdefghij"), **bucket.via)
     assert_same(cc.load(bucket.folder / "m"), large(names="abcdefghij"))
 
@@ -82,7 +82,7 @@ def test_a_failure_at_any_request_leaves_no_partial_checkpoint(bucket, monkeypat
 
 
 def test_an_upload_that_fails_between_parts_leaves_nothing(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr("ckptcodec.storage.remote.objects._PART", 5 << 20)
+    monkeypatch.setattr("ckptcodec.storage.remote.upload._PART", 5 << 20)
     source = cc.save(tmp_path / "m", large(names="abcdefghij"), "bundle")
     with open(f"{source}.data-00000-of-00001", "r+b") as file:
         file.seek(-1, os.SEEK_END)

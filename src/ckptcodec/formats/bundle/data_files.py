@@ -1,8 +1,9 @@
-"""A bundle's data files, any of which may be missing, cut short or not the index's own."""
+"""The names of a bundle's files, and its data files, which may be missing, short or foreign."""
 
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 
 from ckptcodec.core import limits
@@ -14,8 +15,7 @@ from ckptcodec.errors import (
     UnknownFormatError,
     some_of,
 )
-from ckptcodec.formats import foreign
-from ckptcodec.formats.bundle import names
+from ckptcodec.formats import foreign, shard_names
 from ckptcodec.formats.bundle.index import Entry, Index, key_of, name_of
 from ckptcodec.storage.cursor import Checksum, Cursor
 from ckptcodec.storage.open_files import OpenFiles
@@ -23,6 +23,8 @@ from ckptcodec.storage.source import Source
 from ckptcodec.storage.store import StorePath
 from ckptcodec.wire import pieces, slice_keys
 
+INDEX = ".index"
+_DATA = ".data"
 # How the index is tried against a data file, once one checksum has failed.
 _SAMPLE = 16
 _CHEAP = 16 << 20
@@ -31,11 +33,26 @@ _NEARLY_ALL = 0.75
 _WIDEST_ALIGNMENT = 1 << 16
 
 
+def data_files(prefix: str, count: int) -> tuple[str, ...]:
+    return shard_names.shards(prefix + _DATA, count)
+
+
+def prefix_of_data(name: str) -> str | None:
+    """If ``name`` is like a data file's, or is the pattern of several."""
+    split = shard_names.split_shard(name) or shard_names.split_pattern(name)
+    return split[0].removesuffix(_DATA) if split and split[0].endswith(_DATA) else None
+
+
+def prefix_of_index(name: str) -> str:
+    """Of a file that is known to be an index, whatever its suffix."""
+    return name.removesuffix(INDEX) if name.endswith(INDEX) else os.path.splitext(name)[0]
+
+
 class DataFiles:
     """Opened along with the index, so that a save over the bundle does not pull them away."""
 
     def __init__(self, prefix: StorePath, count: int, entries: Index, files: OpenFiles) -> None:
-        self._paths = list(map(prefix.with_key, names.data_files(prefix.key, count)))
+        self._paths = list(map(prefix.with_key, data_files(prefix.key, count)))
         self._entries = entries
         self._sources = {
             shard: files.open(path) for shard, path in enumerate(self._paths) if path.is_file()

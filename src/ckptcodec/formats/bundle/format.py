@@ -7,7 +7,7 @@ from functools import cached_property
 from ckptcodec.containers.table import Table, has_footer
 from ckptcodec.errors import CorruptCheckpointError, ErrorHandler, LimitExceededError
 from ckptcodec.formats.base import DebugEntry, FormatWriter, IndexedName
-from ckptcodec.formats.bundle import names, reader
+from ckptcodec.formats.bundle import data_files, reader
 from ckptcodec.formats.common.table_file import TableFormat
 from ckptcodec.formats.contents import Contents
 from ckptcodec.storage.open_files import OpenFiles
@@ -32,17 +32,17 @@ class Bundle(TableFormat):
 
     def locate(self, name: str) -> list[IndexedName]:
         prefixes = [name]
-        if name.endswith(names.INDEX):
-            prefixes.insert(0, name.removesuffix(names.INDEX))
-        elif (prefix := names.prefix_of_data(name)) is not None:
+        if name.endswith(data_files.INDEX):
+            prefixes.insert(0, name.removesuffix(data_files.INDEX))
+        elif (prefix := data_files.prefix_of_data(name)) is not None:
             prefixes.insert(0, prefix)
-        return [IndexedName(prefix, prefix + names.INDEX) for prefix in prefixes]
+        return [IndexedName(prefix, prefix + data_files.INDEX) for prefix in prefixes]
 
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
     ) -> Contents:
         index = self.open_table(files.open(path), verify=verify, on_error=on_error)
-        prefix = path.with_name(names.prefix_of_index(path.name))
+        prefix = path.with_name(data_files.prefix_of_index(path.name))
         return reader.read(index, prefix, files, verify=verify, on_error=on_error)
 
     @cached_property

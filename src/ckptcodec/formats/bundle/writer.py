@@ -22,7 +22,7 @@ from ckptcodec.core.dtypes import BY_NAME, OF_TENSORFLOW, RESOURCE, STRING, VARI
 from ckptcodec.core.lazy_numpy import np
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.formats.base import FormatWriter, Obstacle, WriteOptions
-from ckptcodec.formats.bundle import names
+from ckptcodec.formats.bundle import data_files
 from ckptcodec.formats.bundle.index import TAGS, encode_header
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.proto import BundleEntryProto
@@ -57,7 +57,7 @@ class BundleWriter(FormatWriter):
         return None if name else Obstacle("an empty name", 'use format="v3"')
 
     def shard_files(self, prefix: str, shards: int) -> tuple[str, ...]:
-        return names.data_files(prefix, shards)
+        return data_files.data_files(prefix, shards)
 
     def write_shard(
         self, sink: Sink, number: int, pieces: Sequence[Piece], options: WriteOptions

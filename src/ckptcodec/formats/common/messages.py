@@ -1,10 +1,14 @@
-"""Between our tuples and the protobuf messages that both formats use."""
+"""Protobuf messages: to and from our tuples, and walked in a file without reading large fields.
+
+field = tag (varint: number << 3 | wire type) | value
+value = a varint, 8 bytes, a size (varint) and so many bytes, or 4 bytes: wire types 0, 1, 2, 5
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -12,11 +16,16 @@ from ckptcodec.core import limits
 from ckptcodec.core.regions import WHOLE, Extents, Region, Shape
 from ckptcodec.errors import CorruptCheckpointError, UnsupportedError
 from ckptcodec.proto import TensorShapeProto, TensorSliceProto, VersionDef
+from ckptcodec.storage.source import Source
+from ckptcodec.wire import varint
 from ckptcodec.wire.crc import Bytes
 
 VERSION = 1  # of either format, as its producer and as its consumer
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
+HAS_VARINT, HAS_SIZE = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_READ_AHEAD = 256 << 10
 
 
 def parse(kind: type[AnyMessage], data: Bytes) -> AnyMessage:
@@ -74,3 +83,64 @@ def read_region(extents: Extents, shape: Shape) -> Region:
         return Region.from_extents(extents, shape)
     except ValueError as error:
         raise CorruptCheckpointError(str(error)) from None
+
+
+class Field(NamedTuple):
+    number: int
+    wire_type: int
+    #: Offsets in the file: of the tag, of the value (after its size), and of the next field.
+    start: int
+    value_start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.value_start
+
+
+class MessageFile:
+    """Reads through a window, since most fields are tiny."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._base, self._window = 0, b""
+
+    def read(self, start: int, stop: int) -> bytes:
+        if not self._base <= start <= stop <= self._base + len(self._window):
+            if stop - start > _READ_AHEAD:
+                return self.source.read(start, stop - start)
+            size = min(_READ_AHEAD, self.source.size - start)
+            self._base, self._window = start, self.source.read(start, size)
+        return self._window[start - self._base : stop - self._base]
+
+    def fields(self, start: int, stop: int) -> Iterator[Field]:
+        """The fields of the message between two offsets. Raises where it stops making sense."""
+        at = start
+        while at < stop:
+            head = self.read(at, min(stop, at + 2 * varint.MAX_SIZE))
+            try:
+                tag, used = varint.decode(head, 0)
+                number, after = varint.decode(head, used) if tag & 7 in (0, 2) else (0, used)
+            except CorruptCheckpointError:
+                raise self._fault(at, stop, is_cut=len(head) < 2 * varint.MAX_SIZE) from None
+            if tag < 8 or tag & 7 not in (HAS_VARINT, HAS_SIZE, *_FIXED_SIZES):
+                raise self._fault(at, stop, is_cut=False)
+            size = number if tag & 7 == HAS_SIZE else _FIXED_SIZES.get(tag & 7, 0)
+            if at + after + size > stop:
+                raise self._fault(at, stop, is_cut=True)
+            value_start = at + (used if tag & 7 == HAS_VARINT else after)
+            yield Field(tag >> 3, tag & 7, at, value_start, at + after + size)
+            at += after + size
+
+    def _fault(self, at: int, stop: int, *, is_cut: bool) -> CorruptCheckpointError:
+        if is_cut and stop == self.source.size:
+            message = "the file is truncated, and ends within the field that starts here"
+            return CorruptCheckpointError(
+                message, file=self.source.name, offset=at, kind="truncated"
+            )
+        return CorruptCheckpointError("this is no protobuf field", file=self.source.name, offset=at)
+
+
+def framed(number: int, value: bytes) -> bytes:
+    """``value`` as the field ``number``, with its size."""
+    return varint.encode(number << 3 | HAS_SIZE) + varint.encode(len(value)) + value

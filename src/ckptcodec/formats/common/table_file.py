@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ckptcodec.containers import snappy, table_walk
+from ckptcodec.containers import snappy
 from ckptcodec.containers.record import Record
-from ckptcodec.containers.table import Table, has_footer
+from ckptcodec.containers.table import Table, has_footer, rebuild_index, true_size, unchecked_first
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -75,7 +75,7 @@ class TableFormat(Format):
         if first is None and (header_error or table.is_rebuilt):
             lost = CorruptCheckpointError("the first block is lost", file=source.name)
             header_error = header_error or truncation_error or lost
-            first = table_walk.unchecked_first(source)
+            first = unchecked_first(source)
             if first is None or not self.detect(source):
                 raise truncation_error or header_error
         if first is None:
@@ -96,8 +96,8 @@ def _with_an_index(
     except CorruptCheckpointError as error:
         cause = error
     lost_blocks: list[CheckpointError] = []
-    index = table_walk.rebuild_index(source, lost_blocks.append)
-    size = table_walk.true_size(source, index[-1][1]) if index else None
+    index = rebuild_index(source, lost_blocks.append)
+    size = true_size(source, index[-1][1]) if index else None
     if size is not None and size < source.size:
         cause = _appended(source, size)
     truncation_error = cause if cause.kind == "truncated" else None

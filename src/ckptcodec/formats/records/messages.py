@@ -20,7 +20,7 @@ from ckptcodec.errors import (
 )
 from ckptcodec.formats.base import Format
 from ckptcodec.formats.common import messages
-from ckptcodec.formats.records.scan import scan
+from ckptcodec.formats.records.listing import scan
 from ckptcodec.formats.v3 import contents, writer
 from ckptcodec.proto import SavedTensorSlices, TensorProto
 from ckptcodec.storage.pipe import Readable

@@ -13,7 +13,7 @@ from ckptcodec.formats.base import Format, FormatWriter
 from ckptcodec.formats.common.table_file import TableFormat, other_table
 from ckptcodec.formats.contents import Contents
 from ckptcodec.formats.v3 import contents, reader
-from ckptcodec.formats.v3.stream_file import open_stream
+from ckptcodec.formats.v3.stream_index import open_stream
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.pipe import Pipe
 from ckptcodec.storage.source import Source

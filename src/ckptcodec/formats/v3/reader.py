@@ -1,11 +1,11 @@
-"""Listing the tensors of a v3 file."""
+"""Listing the tensors of a v3 file, sound or damaged."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ckptcodec.containers.record import Record
 from ckptcodec.containers.table import Table
@@ -13,19 +13,28 @@ from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Extents, Region
 from ckptcodec.errors import (
     CheckpointError,
+    CorruptCheckpointError,
     ErrorHandler,
     add_location,
+    some_of,
 )
 from ckptcodec.formats.catalog import Catalog
 from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.formats.contents import Contents
-from ckptcodec.formats.v3 import contents, damage, data
+from ckptcodec.formats.v3 import contents, data
 from ckptcodec.formats.v3.batch import RecordReader, Records
 from ckptcodec.formats.v3.contents import Listing
 from ckptcodec.formats.v3.stream_index import StreamIndex
+from ckptcodec.storage.source import Source
 from ckptcodec.tensors.decoders import Decoder
 from ckptcodec.tensors.stored import StoredTensor
 from ckptcodec.wire import slice_keys
+
+# The types that a record's field gives away. The narrower integers share one, as do 16-bit floats.
+_SELF_EVIDENT = {
+    *("float32", "float64", "complex64", "complex128"),
+    *("int64", "uint32", "uint64", "bool", "string"),
+}
 
 
 class _File(NamedTuple):
@@ -53,7 +62,7 @@ class _Slice(NamedTuple):
     def decoder(self) -> Decoder:
         record = self.record()
         if self.owner.has_damaged_header:
-            damage.require_corroboration(record, self.dtype, self.region, self.extents)
+            require_corroboration(record, self.dtype, self.region, self.extents)
         return data.decoder(record, self.dtype, self.region.size)
 
     def explain(self, error: CheckpointError) -> CheckpointError:
@@ -68,7 +77,7 @@ class _Slice(NamedTuple):
     def record(self) -> Record:
         record = self.owner.find(self.key)
         if record is None:
-            raise damage.no_record(self.owner.name, self.name, self.region, self.owner.is_truncated)
+            raise no_record(self.owner.name, self.name, self.region, self.owner.is_truncated)
         return record
 
 
@@ -118,12 +127,12 @@ def _read(file: RecordFile, verify: bool, on_error: ErrorHandler) -> Contents:
         lost = [part for part in all_slices() if part.region.size and _is_gone(part)]
         if truncation_error or lost:
             on_error(
-                damage.truncated(
+                truncated(
                     file.source, truncation_error, lost, all_slices(), is_stream=not file.table
                 )
             )
     if file.header_error and file.header_error is not truncation_error:
-        on_error(damage.damaged_contents(file.header_error))
+        on_error(damaged_contents(file.header_error))
 
     if file.table:
         file.table.hold_checksums()
@@ -162,3 +171,71 @@ def _is_gone(part: _Slice) -> bool:
         return part.owner.find(part.key) is None
     except CheckpointError:
         return False  # damaged, which is another matter
+
+
+class ListedSlice(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def region(self) -> Region: ...
+
+
+def truncated(
+    source: Source,
+    truncation_error: CheckpointError | None,
+    lost: Sequence[ListedSlice],
+    listed: Iterable[ListedSlice],
+    *,
+    is_stream: bool,
+) -> CorruptCheckpointError:
+    message = (
+        truncation_error.args[0]
+        if truncation_error
+        else f"the stream ends at {source.size} bytes, as if truncated"
+    )
+    least = sum(data.min_size(part.dtype, part.region.size) for part in listed)
+    if least > source.size:
+        message += (
+            f"; its values take at least {least} bytes{'' if is_stream else ', uncompressed'}"
+        )
+    names = list(dict.fromkeys(part.name for part in lost))
+    if len(names) == 1:
+        message += f"; tensor {names[0]!r} is lost, as its record is missing"
+    elif names:
+        message += f"; {len(names)} tensors are lost: {some_of(list(map(repr, names)))}"
+    return CorruptCheckpointError(
+        message if names else f"{message}; no tensor is lost",
+        file=source.name,
+        offset=truncation_error.offset if truncation_error else source.size,
+        kind="truncated",
+    )
+
+
+def no_record(file: str, tensor: str, region: Region, is_truncated: bool) -> CorruptCheckpointError:
+    if is_truncated:
+        message = "its record is missing from the truncated file"
+        return CorruptCheckpointError(message, file=file, tensor=tensor, kind="truncated")
+    message = f"slice {region} is listed, but its record is missing"
+    return CorruptCheckpointError(message, file=file, tensor=tensor)
+
+
+def damaged_contents(header_error: CheckpointError) -> CorruptCheckpointError:
+    return CorruptCheckpointError(
+        "the table of contents is in damaged bytes, so a tensor counts as intact only if its own "
+        "records bear out its name, type, rank and size; the order of its dimensions is unchecked",
+        file=header_error.file,
+        offset=header_error.offset,
+        kind=header_error.kind,
+    )
+
+
+def require_corroboration(record: Record, dtype: DType, region: Region, extents: Extents) -> None:
+    """The key has confirmed the name, and the decoder will confirm the number of values."""
+    is_evident = dtype.name in _SELF_EVIDENT and data.starts_with_field(record, dtype.field)
+    if not is_evident or len(extents) != len(region.shape):
+        record.check()
+        raise CorruptCheckpointError(
+            "only the damaged table of contents tells its type", kind="checksum"
+        )

@@ -1,4 +1,4 @@
-"""Where the records of a stream are. It has no index of its own, so it is walked."""
+"""Opening a stream of records, perhaps compressed. It has no index of its own, so it is walked."""
 
 from __future__ import annotations
 
@@ -13,15 +13,59 @@ from ckptcodec.core.lazy_numpy import np
 from ckptcodec.core.regions import show_extents
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, add_location
 from ckptcodec.formats.common.raw_reader import RawReader
-from ckptcodec.formats.common.table_file import RecordFile
-from ckptcodec.formats.v3 import data
+from ckptcodec.formats.common.table_file import MIN_RECORD, RecordFile
+from ckptcodec.formats.v3 import contents, data
 from ckptcodec.formats.v3.batch import Records
 from ckptcodec.formats.v3.contents import Listing
 from ckptcodec.storage.cursor import Checksum
-from ckptcodec.storage.source import SMALL
+from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.pipe import Pipe
+from ckptcodec.storage.source import SMALL, Source, spooled
 from ckptcodec.wire import pieces, slice_keys, varint
+from ckptcodec.wire.crc import Bytes
 
 _MAX_SMALL_RECORD = varint.MAX_SIZE * SMALL
+
+
+def open_stream(
+    source: Source, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
+) -> RecordFile:
+    pipe = Pipe.from_source(source)
+    if stream.unwrap(pipe) in (pipe, None):  # the latter if its first header is damaged
+        return _open_plain(source, verify, on_error)
+
+    truncation_error = None
+
+    def hold_back_truncation(error: CheckpointError) -> None:
+        nonlocal truncation_error
+        if error.kind == "truncated":
+            truncation_error = error
+        else:
+            on_error(error)
+
+    with source as compressed:
+        plain = files.enter_context(spooled(source.name, _unpack(compressed, hold_back_truncation)))
+    return _open_plain(plain, verify, on_error)._replace(truncation_error=truncation_error)
+
+
+def _open_plain(source: Source, verify: bool, on_error: ErrorHandler) -> RecordFile:
+    first = next(stream.walk(source, verify=verify, on_error=on_error))
+    try:
+        first.check()
+        return RecordFile(source, None, contents.require_contents(first))
+    except CorruptCheckpointError as error:
+        return RecordFile(source, None, first._replace(checksum=None), header_error=error)
+
+
+def _unpack(source: Source, on_error: ErrorHandler) -> Iterator[Bytes]:
+    """As much of a compressed stream as makes sense, and as its contents account for."""
+    first = contents.require_contents(next(stream.receive(Pipe.from_source(source).inflated())))
+    pipe = Pipe.from_source(source).inflated()
+    pipe.limit, max_records = contents.bounds(first, capacity=source.size // MIN_RECORD)
+    try:
+        yield from stream.relay(pipe, max_records)
+    except CheckpointError as error:
+        on_error(error)
 
 
 class StreamIndex:

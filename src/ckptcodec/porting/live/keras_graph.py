@@ -1,18 +1,24 @@
-"""Walking a Keras 3 model and an object graph together, attribute by attribute."""
+"""Walking a Keras 3 model and an object graph together, attribute by attribute.
+
+The functions that go by layers' names return nodes by the positions of the layers. Their
+``scopes`` has, for each node, the names that its layer may have had.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ckptcodec.errors import InvalidArgumentError, some_of
-from ckptcodec.porting.live import layer_names
+from ckptcodec.core import folding
+from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.variables.table import Variables
 
 #: Keras 2's names for the variables that Keras 3 calls something else.
 OLDER_NAMES = {"kernel": "depthwise_kernel"}
 _MAX_DEPTH = 3  # at which the model is looked for, as in Checkpoint(model=...)
+_NUMBERED = re.compile(r"(?P<kind>.*?)(?:_(?P<number>[0-9]{1,9}))?", re.DOTALL)
 
 
 class GraphWalk:
@@ -101,10 +107,10 @@ class GraphWalk:
         chosen: dict[int, int] = {}  # nodes, by the positions of the layers
         if self._trusts_names:
             scopes = {node: self._scopes(node) for node in nodes if node}
-            chosen = layer_names.by_own_name(layers, scopes)
+            chosen = by_own_name(layers, scopes)
             operations = sum(name.startswith("layer-") for name in children)
             if operations != len(getattr(model, "operations", range(operations))):
-                chosen |= layer_names.by_creation(layers, scopes, nodes)
+                chosen |= by_creation(layers, scopes, nodes)
         taken = set(chosen.values())
         others = (position for position in range(len(layers)) if position not in chosen)
         pairs = chosen | dict(zip(others, (n for n in nodes if n not in taken), strict=False))
@@ -131,3 +137,56 @@ class GraphWalk:
 def attributes_of(layer: Any) -> dict[str, Any]:
     """On the PyTorch back end, some of a layer's parts are kept apart, as a module's are."""
     return {**vars(layer).get("_modules", {}), **vars(layer)}
+
+
+def by_own_name(layers: Sequence[Any], scopes: Mapping[int, set[str]]) -> dict[int, int]:
+    """Not by a name such as dense_3, whose number depends on what else the process has made."""
+    holders = defaultdict(list)
+    for node, names in scopes.items():
+        for name in names:
+            holders[name].append(node)
+    return {
+        position: holders[layer.name][0]
+        for position, layer in enumerate(layers)
+        if len(holders[layer.name]) == 1 and not _has_default_name(layer)
+    }
+
+
+def by_creation(
+    layers: Sequence[Any], scopes: Mapping[int, set[str]], in_order: Sequence[int | None]
+) -> dict[int, int]:
+    """Those numbers do tell the order in which the layers of one class were made.
+
+    That outlasts a rewrite of the operations between them, which changes their depths, and so the
+    order in which Keras lists parallel branches.
+    """
+    ours, theirs = defaultdict(list), defaultdict(list)
+    for position, layer in enumerate(layers):
+        if _has_default_name(layer):
+            kind, number = _parsed(layer.name)
+            ours[kind].append((number, position))
+    for node, names in scopes.items():
+        for kind, number in map(_parsed, names):
+            theirs[kind].append((number, node))
+    found = {
+        position: node
+        for kind in ours
+        if len(ours[kind]) == len(dict(theirs[kind])) == len(theirs[kind])
+        for (_, position), (_, node) in zip(sorted(ours[kind]), sorted(theirs[kind]), strict=True)
+    }
+    if moved := [layers[i].name for i, node in found.items() if in_order[i : i + 1] != [node]]:
+        warn(
+            f"{folding.listed(moved)} are paired by the order in which they were made, as the two "
+            "models' graphs differ; check the outputs"
+        )
+    return found
+
+
+def _parsed(name: str) -> tuple[str, int]:
+    match = _NUMBERED.fullmatch(name)
+    assert match is not None
+    return match["kind"].replace("_", ""), int(match["number"] or 0)
+
+
+def _has_default_name(layer: Any) -> bool:
+    return _parsed(layer.name)[0] == type(layer).__name__.lower().replace("_", "")

@@ -9,11 +9,9 @@ from typing import Literal
 
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.porting.matching import axes
-from ckptcodec.porting.matching.axes import Order
-from ckptcodec.porting.matching.choosing import Chooser, Group
-from ckptcodec.porting.matching.names import Names
-from ckptcodec.porting.matching.values import Candidates, Side, Values
+from ckptcodec.porting.matching import values
+from ckptcodec.porting.matching.choosing import Chooser, Group, Names
+from ckptcodec.porting.matching.values import Candidates, Order, Side, Values
 from ckptcodec.tensors.lazy import LazyTensor
 
 COPY = "one of several copies"
@@ -61,7 +59,7 @@ class Pairer:
                 contested.append(lot)
 
         for sources, targets in self._by_shape(contested):
-            if len(axes.lengths(self._sources[sources[0]].shape)) > 1:
+            if len(values.lengths(self._sources[sources[0]].shape)) > 1:
                 self._add_alike(sources, targets)
         contested = self._without_misplaced_constants(contested)
         for lot in contested * _PASSES:
@@ -85,10 +83,10 @@ class Pairer:
         """Zeros are no evidence where a tensor's own layer has only a partner that has no equal."""
 
         def old(key: str) -> object:
-            return self._chooser.source.neighbours(key), axes.lengths(self._sources[key].shape)
+            return self._chooser.source.neighbours(key), values.lengths(self._sources[key].shape)
 
         def new(key: str) -> object:
-            return self._chooser.target.neighbours(key), axes.lengths(self._targets[key].shape)
+            return self._chooser.target.neighbours(key), values.lengths(self._targets[key].shape)
 
         lone_sources = set(self.free_sources).difference(*(lot.sources for lot in lots))
         lone_targets = set(self.free_targets).difference(*(lot.targets for lot in lots))
@@ -136,7 +134,7 @@ class Pairer:
             with_equals = {name for lot in reserved for name in (lot.sources, lot.targets)[side]}
             for name in free:
                 if name not in with_equals:
-                    groups[axes.lengths(tensors[name].shape)][side].append(name)
+                    groups[values.lengths(tensors[name].shape)][side].append(name)
         return [group for group in groups.values() if all(group)]
 
     def _add_equal(self, source: str, target: str, lot: Candidates, notes: list[str]) -> None:
@@ -186,16 +184,16 @@ class Pairer:
     def _likeliest_order(self, source: str, target: str) -> tuple[Order, list[str]]:
         """Where no values tell it, with a note if the shapes don't either."""
         old, new = self._sources[source].shape, self._targets[target].shape
-        first, *others = axes.orders(old, new)
+        first, *others = values.orders(old, new)
         if not others:
             return first, []
         ours, theirs = self._labels[0][source], self._labels[1][target]
         order = None
         if ours.endswith(_KERNELS) and theirs.endswith("weight"):
-            order = axes.conventional(old, new)
+            order = values.conventional(old, new)
         elif ours.endswith("weight") and theirs.endswith(_KERNELS):
-            order = (back := axes.conventional(new, old)) and axes.inverse(back)
+            order = (back := values.conventional(new, old)) and values.inverse(back)
         return order or first, ["the order of its equal axes is assumed"]
 
     def _pattern(self, source: str, target: str, order: Order) -> str | None:
-        return axes.pattern(self._sources[source].shape, self._targets[target].shape, order)
+        return values.pattern(self._sources[source].shape, self._targets[target].shape, order)

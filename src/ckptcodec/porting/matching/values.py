@@ -3,26 +3,83 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ckptcodec.core import dtypes
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Shape
 from ckptcodec.engine import jobs
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Meter
 from ckptcodec.numerics import numbers
-from ckptcodec.porting.matching import axes
-from ckptcodec.porting.matching.axes import Order
 from ckptcodec.tensors import floats
 from ckptcodec.tensors.lazy import LazyTensor
 
+#: For each of the target's long axes, which of the source's it is.
+Order: TypeAlias = tuple[int, ...]
+
+_MAX_ORDERS = 720  # all those of six equal axes
+#: From a kernel of TensorFlow's to a weight of PyTorch's, by rank.
+_KERNEL_TO_WEIGHT = {2: (1, 0), 3: (2, 1, 0), 4: (3, 2, 0, 1), 5: (4, 3, 0, 1, 2)}
 #: Weights often pass through these on their way into a file of another type.
 _HALVES = (dtypes.BY_NAME["float16"], dtypes.BY_NAME["bfloat16"])
 _PROBES = 64  # elements that are compared first, to rule out an order cheaply
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length != 1)
+
+
+def lengths(shape: Shape) -> Shape:
+    """Equal for the shapes that can be rearranged into each other."""
+    return tuple(sorted(squeezed(shape)))
+
+
+def orders(source: Shape, target: Shape) -> Iterator[Order]:
+    """The one that moves the least comes first."""
+    source, target = squeezed(source), squeezed(target)
+
+    def completions(start: Order) -> Iterator[Order]:
+        if len(start) == len(target):
+            yield start
+            return
+        for axis, length in enumerate(source):
+            if length == target[len(start)] and axis not in start:
+                yield from completions((*start, axis))
+
+    return itertools.islice(completions(()), _MAX_ORDERS)
+
+
+def conventional(kernel: Shape, weight: Shape) -> Order | None:
+    """The order that PyTorch's dense layers and convolutions have, if it fits."""
+    full = _KERNEL_TO_WEIGHT.get(len(kernel), ())
+    if not full or tuple(kernel[axis] for axis in full) != weight:
+        return None
+    long = [axis for axis, length in enumerate(kernel) if length != 1]
+    return tuple(long.index(axis) for axis in full if axis in long)
+
+
+def inverse(order: Order) -> Order:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def pattern(source: Shape, target: Shape, order: Order) -> str | None:
+    """For einops. None if nothing changes."""
+
+    def side(shape: Shape, axes: Iterator[int]) -> str:
+        return " ".join("1" if length == 1 else _letter(next(axes)) for length in shape)
+
+    before, after = side(source, itertools.count()), side(target, iter(order))
+    return None if before == after else f"{before} -> {after}".strip()
+
+
+def _letter(axis: int) -> str:
+    return chr(ord("a") + axis) if axis < 26 else f"a{axis}"
 
 
 class Rounding(NamedTuple):
@@ -70,7 +127,7 @@ class Side:
     def values(self, name: str, to: DType | None) -> Array:
         """Without the axes of length 1."""
         tensor = self.tensors[name]
-        return _rounded(tensor.read_all(), tensor.dtype, to).reshape(axes.squeezed(tensor.shape))
+        return _rounded(tensor.read_all(), tensor.dtype, to).reshape(squeezed(tensor.shape))
 
     def _fingerprint(self, to: DType | None, name: str, threads: int, meter: Meter) -> Fingerprint:
         tensor = self.tensors[name]
@@ -84,7 +141,7 @@ class Side:
             bits ^= bits >> np.uint64(29)
             total += int(bits.sum())
         is_float = tensor.dtype.kind in ("float", "complex")
-        return Fingerprint(is_float, axes.lengths(tensor.shape), total % 2**64, is_constant)
+        return Fingerprint(is_float, lengths(tensor.shape), total % 2**64, is_constant)
 
 
 class Values:
@@ -106,9 +163,9 @@ class Values:
         old = self._source.values(source, rounding.source)
         new = self._target.values(target, rounding.target)
         if not new.size:
-            return next(axes.orders(old.shape, new.shape))
+            return next(orders(old.shape, new.shape))
         probe = np.unravel_index(np.arange(_PROBES) * 2654435761 % new.size, new.shape or (1,))
-        for order in axes.orders(old.shape, new.shape):
+        for order in orders(old.shape, new.shape):
             moved = old.transpose(order)
             is_hopeful = new.ndim < 2 or _are_equal(moved[probe], new[probe])
             if is_hopeful and _are_equal(moved, new):
@@ -158,13 +215,13 @@ def _worth_trying(
     side: Side, names: list[str], to: DType | None, other: Side, others: list[str]
 ) -> list[str]:
     """Those that have a shape's counterpart, and that the rounding could change."""
-    present = {axes.lengths(other.tensors[name].shape) for name in others}
+    present = {lengths(other.tensors[name].shape) for name in others}
 
     def is_worth_it(tensor: LazyTensor) -> bool:
         is_narrowed = to is None or (
             tensor.dtype.kind == "float" and tensor.dtype is not to and tensor.dtype.bits >= to.bits
         )
-        return is_narrowed and axes.lengths(tensor.shape) in present
+        return is_narrowed and lengths(tensor.shape) in present
 
     return [name for name in names if is_worth_it(side.tensors[name])]
 
@@ -192,5 +249,5 @@ def _are_equal(old: Array, new: Array) -> bool:
 
 def _digest(values: Array) -> bytes:
     """The same for any order of the axes, and otherwise as good as unique."""
-    orders = axes.orders(values.shape, axes.lengths(values.shape))
-    return min(hashlib.blake2b(_bits(values.transpose(order)).data).digest() for order in orders)
+    each = orders(values.shape, lengths(values.shape))
+    return min(hashlib.blake2b(_bits(values.transpose(order)).data).digest() for order in each)

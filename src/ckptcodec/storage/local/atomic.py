@@ -1,4 +1,4 @@
-"""Replacing a file so that, whatever happens, it is the old one or the new."""
+"""Replacing a file so that it is always the old or the new one, and removing what saves left."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError
 from ckptcodec.metrics import hooks
-from ckptcodec.storage.local import leftovers, lock
+from ckptcodec.storage import temporary
+from ckptcodec.storage.local import lock
 from ckptcodec.storage.sink import FileSink, Sink
-from ckptcodec.storage.temporary import OLD, lock_of, new_name
+from ckptcodec.storage.temporary import OLD, Leftover, lock_of, new_name
 
 _BUFFER = 256 << 10
 
@@ -52,7 +53,7 @@ class FileTransaction:
                     self._commit()
                     self._clean_up()
                     if is_alone:
-                        leftovers.remove_interrupted(self._name)
+                        remove_interrupted(self._name)
         finally:
             self._clean_up()
 
@@ -95,12 +96,12 @@ class FileTransaction:
                         os.replace(backup, self._name)
             raise
         finally:
-            leftovers.remove(backup)
+            remove(backup)
         for number, path in enumerate(superseded):
             if sys.platform == "win32":  # where a deleted file may keep its name while it is open
                 with suppress(OSError):
                     os.rename(path, f"{self.temporary}.gone{number}")
-            leftovers.remove(path)
+            remove(path)
 
     def _replace(self) -> None:
         """Windows will not rename a file over an open one, but it will rename that aside."""
@@ -121,8 +122,8 @@ class FileTransaction:
     def _clean_up(self) -> None:
         if self._has_the_only_copy:
             return
-        leftovers.remove(self.temporary)
-        leftovers.remove_save(self.temporary)  # the rest of a set, and what was not adopted
+        remove(self.temporary)
+        remove_save(self.temporary)  # the rest of a set, and what was not adopted
 
     def _sync(self) -> None:
         if self._durable:
@@ -186,3 +187,47 @@ def sync_folder(folder: str) -> None:
 
 def folder_of(path: str) -> str:
     return os.path.dirname(path) or os.curdir
+
+
+def remove_interrupted(target: str) -> None:
+    """Having saved, and still holding the lock, remove what those who died holding it left.
+
+    A save that has not begun to commit may still be running.
+    """
+    folder, name = os.path.split(target)
+    found = _leftovers(folder)
+    committing = {each.save for each in found.values() if each.is_of_a_commit}
+    dead = {save for save in committing if temporary.belongs_to(save, name)}
+    remove(*(path for path, each in found.items() if each.save in dead))
+
+
+def remove_save(save: str) -> None:
+    folder, name = os.path.split(save)
+    remove(*(path for path, each in _leftovers(folder).items() if each.save == name))
+
+
+def remove_all(folder: str, targets: Iterable[str]) -> None:
+    """Remove the leftovers of every save to these names, none of which may still be running."""
+    stems = set(map(temporary.stem, targets))
+    remove(*(os.path.join(folder, stem + temporary.LOCK) for stem in stems))
+    for path, each in _leftovers(folder).items():
+        if each.save.rpartition(temporary.MARK)[0] in stems:
+            remove(path)
+
+
+def remove(*paths: str) -> None:
+    for path in paths:
+        with suppress(OSError):
+            os.unlink(path)
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder or os.curdir)
+    except (OSError, ValueError):  # the latter for a NUL in the path
+        return []
+
+
+def _leftovers(folder: str) -> dict[str, Leftover]:
+    parsed = ((name, temporary.parse(name)) for name in names_in(folder))
+    return {os.path.join(folder, name): leftover for name, leftover in parsed if leftover}

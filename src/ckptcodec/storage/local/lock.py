@@ -12,7 +12,7 @@ import time
 from contextlib import AbstractContextManager
 
 if sys.platform == "win32":
-    from ckptcodec.storage.local import windows_lock as _system
+    from ckptcodec.storage.local import windows as _system
 else:
     from ckptcodec.storage.local import posix_lock as _system
 

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 
 from ckptcodec.errors import FileChangedError
 from ckptcodec.storage import temporary
-from ckptcodec.storage.local import atomic, leftovers, lock
+from ckptcodec.storage.local import atomic, lock
 from ckptcodec.storage.local.file_set import FileSetTransaction
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import CHUNK, FileSource, Source, spooled
@@ -35,7 +35,7 @@ class LocalStore(Store):
             return None
 
     def names(self, key: str) -> list[str]:
-        return sorted(leftovers.names_in(key))
+        return sorted(atomic.names_in(key))
 
     def open(self, key: str, *, hold: bool = True) -> Source:
         """A pipe is read to its end, into a temporary file."""

@@ -1,4 +1,4 @@
-"""Opening files on Windows, where whoever has one open says what others may do to it."""
+"""Opening and locking files on Windows, where whoever has one open says what others may do."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import ctypes
 import msvcrt
 import os
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from ctypes import wintypes
 
 assert sys.platform == "win32"
@@ -24,6 +27,10 @@ _create_file.argtypes = [
     *(wintypes.LPCWSTR, wintypes.DWORD, wintypes.DWORD, wintypes.LPVOID),
     *(wintypes.DWORD, wintypes.DWORD, wintypes.HANDLE),
 ]
+
+
+_PAUSE = 0.002  # seconds
+_DELETING = 2.0  # for which a deleted file may linger, and refuse to be opened
 
 
 def open_to_read(path: str, flags: int = 0) -> int:
@@ -45,3 +52,32 @@ def _open(path: str, access: int, sharing: int, disposition: int) -> int:
         error.filename = path
         raise error
     return msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT)
+
+
+@contextmanager
+def exclusive(path: str) -> Iterator[bool]:
+    """To have the file open is to hold the lock, as nobody else can then open it."""
+    descriptor, deadline = None, time.monotonic() + _DELETING
+    while descriptor is None:
+        try:
+            descriptor = open_alone(path)
+        except PermissionError as error:
+            if error.winerror == SHARING_VIOLATION:
+                deadline = time.monotonic() + _DELETING
+            elif time.monotonic() > deadline:
+                raise
+            time.sleep(_PAUSE)
+    try:
+        yield True
+    finally:
+        with suppress(OSError):
+            os.unlink(path)
+        os.close(descriptor)
+
+
+def is_held(path: str) -> bool | None:
+    try:
+        os.close(open_to_read(path))
+    except OSError as error:
+        return True if error.winerror == SHARING_VIOLATION else None
+    return False

@@ -15,7 +15,7 @@ from fsspec.implementations.http import HTTPFileSystem
 from yarl import URL
 
 from ckptcodec.storage.address import Address
-from ckptcodec.storage.remote import options
+from ckptcodec.storage.remote import connection
 from ckptcodec.storage.remote.connection import Connection
 
 Result = TypeVar("Result")
@@ -62,7 +62,7 @@ def _with_defaults(given: dict[str, Any], address: Address) -> dict[str, Any]:
 class WebClient:
     def __init__(self, address: Address) -> None:
         self._address = address
-        given = options.for_protocol(address.scheme, address.options)
+        given = connection.for_protocol(address.scheme, address.options)
         if "get_client" not in given:
             given = _with_defaults(given, address)
         self._connection = Connection(lambda: HTTPFileSystem(**given), is_thread_safe=True)
