@@ -49,7 +49,11 @@ def sftp(tmp_path, monkeypatch):
     server = asyncio.run_coroutine_threadsafe(start(), loop).result(30)
     port = server.get_port()
     yield SimpleNamespace(
-        folder=folder, port=port, url=f"sftp://me:hunter2@127.0.0.1:{port}", via={}
+        folder=folder,
+        port=port,
+        connections=connections,
+        url=f"sftp://me:hunter2@127.0.0.1:{port}",
+        via={},
     )
     asyncio.run_coroutine_threadsafe(stop(), loop).result(30)
     loop.call_soon_threadsafe(loop.stop)

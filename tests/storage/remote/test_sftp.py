@@ -25,12 +25,14 @@ def test_a_wrong_password_is_called_that_and_is_not_shown(sftp):
     with pytest.raises(PermissionError, match="refuses the login") as caught:
         cc.load(sftp.url.replace("hunter2", "hunter3") + "/m")
     assert "hunter" not in str(caught.value)
+    assert len(sftp.connections) == 1
 
 
-def test_a_server_whose_key_has_changed_is_not_logged_in_to(sftp, tmp_path):
+@pytest.mark.parametrize("kind", ["ssh-ed25519", "ecdsa-sha2-nistp256"])
+def test_a_server_whose_key_has_changed_is_not_logged_in_to(sftp, tmp_path, kind):
     import asyncssh
 
-    other = asyncssh.generate_private_key("ssh-ed25519").export_public_key().decode()
+    other = asyncssh.generate_private_key(kind).export_public_key().decode()
     (tmp_path / ".ssh").mkdir()
     (tmp_path / ".ssh" / "known_hosts").write_text(f"[127.0.0.1]:{sftp.port} {other}")
     with pytest.raises(PermissionError, match="known_hosts"):

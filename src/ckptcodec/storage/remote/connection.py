@@ -30,6 +30,7 @@ class Connection:
         # By process. A child keeps its parent's too: to close those would disturb the parent.
         self._file_systems: dict[int, Any] = {}
         self._threads: dict[int, ThreadPoolExecutor] = {}
+        self._refusal: Exception | None = None
 
     def call(self, name: str, job: Callable[[Any], Result], *, retry: bool = True) -> Result:
         """``job`` gets the file system. Its failures are told as those of the file ``name``."""
@@ -42,8 +43,14 @@ class Connection:
 
     def _run(self, job: Callable[[Any], Result]) -> Result:
         process = os.getpid()
+        if self._refusal:  # to try a wrong password again might lock the account
+            raise self._refusal
         if process not in self._file_systems:
-            self._file_systems.setdefault(process, self._connect())
+            try:
+                self._file_systems.setdefault(process, self._connect())
+            except Exception as error:
+                self._refusal = error if is_denial(error) else None
+                raise
         try:
             return job(self._file_systems[process])
         except (FileNotFoundError, NotImplementedError):
@@ -96,7 +103,7 @@ def _for_sftp(given: dict[str, Any]) -> dict[str, Any]:
             known = paramiko.HostKeys()
             with suppress(OSError):
                 known.load(os.path.expanduser("~/.ssh/known_hosts"))
-            if (listed := (known.lookup(hostname) or {}).get(key.get_name())) and listed != key:
+            if known.lookup(hostname) and not known.check(hostname, key):
                 message = "the server's key is not the one in ~/.ssh/known_hosts"
                 raise AccessError(message, file=hostname, advice="see whether `ssh` connects")
 

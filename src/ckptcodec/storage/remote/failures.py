@@ -80,6 +80,10 @@ def with_retries(name: str, request: Callable[[], Result], *, retry: bool = True
         time.sleep(max(pause, asked))
 
 
+def is_denial(error: Exception) -> bool:
+    return isinstance(error, AccessError) or isinstance(_explain("", error)[0], AccessError)
+
+
 def _explain(name: str, error: Exception) -> tuple[Exception, bool]:
     """What to raise, and whether another attempt may succeed."""
     kind, status = type(error).__name__, _status(error)
