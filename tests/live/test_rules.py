@@ -226,7 +226,7 @@ def test_keras_3s_short_cut_misleads_no_merge(tmp_path):
     def saved(name, model, place="model"):
         (optimizer := keras.optimizers.SGD()).build(model.trainable_variables)
         source = write(tmp_path / name, **{place: model}, optimizer=optimizer)
-        return cc.convert(source, source, strip_optimizer=True).path
+        return cc.convert(source, source, strip_optimizer=True, overwrite=True).path
 
     base, tuned, other, fresh, fresh_other = (stack(keras, 3, 3) for _ in range(5))
     tuned.layers[0].trainable = False

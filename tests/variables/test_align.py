@@ -103,7 +103,10 @@ def test_history_follows_a_variable_from_key_to_key(tmp_path):
 def test_history_keeps_a_slot_whose_position_is_filled_again(tmp_path):
     first = keras3(START, "bc") | {f"optimizer/_variables/1{VALUE}": np.full((2, 2), np.nan)}
     found = history_of(tmp_path, [first, keras3(START, "b"), keras3(START, "ab")])
-    assert (found.first_nan["step"], found.first_nan["tensors"]) == (1, ["adam_2/net_c_kernel_momentum"])
+    assert (found.first_nan["step"], found.first_nan["tensors"]) == (
+        1,
+        ["adam_2/net_c_kernel_momentum"],
+    )
     assert found.tensors[f"optimizer/_variables/1{VALUE}"].l2_norms == [40, 40, 40]
 
 
@@ -113,3 +116,24 @@ def test_a_filter_on_keys_takes_the_whole_of_a_weights_history(tmp_path):
     found = history_of(tmp_path, run, exclude="optimizer/*")
     assert found.tensors[f"model/layers/0/kernel{VALUE}"].distances == [None, 8, 0, 0]
     assert found.never_moved == [f"model/layers/2/kernel{VALUE}"]
+
+
+def two_models(**roots):
+    """By each model's attribute: the default name of its one layer, and its kernel's value."""
+    return object_based(
+        {
+            f"{root}/layer_with_weights-0/kernel": (f"{layer}/kernel", np.full(2, value))
+            for root, (layer, value) in roots.items()
+        }
+    )
+
+
+def test_a_default_name_does_not_pair_the_layers_of_two_models():
+    old = two_models(generator=("dense", 1.0), critic=("dense_1", 2.0))
+    assert changes(old, two_models(generator=("dense_1", 1.0), critic=("dense", 2.0))) == {}
+
+
+def test_a_model_under_another_attribute_is_the_same_to_diff_and_another_to_merge(path):
+    old, new = two_models(a=("dense", 1.0)), two_models(b=("dense", 3.0))
+    assert changes(old, new) == {"b/layer_with_weights-0/kernel": 2}
+    assert len(cc.load(cc.merge([old, new], path))) == 3

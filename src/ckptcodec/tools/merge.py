@@ -109,7 +109,7 @@ class _Merger:
         known: dict[str, str] = {}
         for earlier, names in zip(self._tables, self._names, strict=False):
             if table.is_told or earlier.is_told:
-                alignment = align(table, earlier)
+                alignment = align(table, earlier, across_roots=False)
                 alignment.require_clear()
                 paired = ((key, alignment.renames.get(key, key)) for key in table.tensors)
                 known = {key: names[other] for key, other in paired if other in names} | known

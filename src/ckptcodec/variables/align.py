@@ -29,6 +29,9 @@ _KERAS_POSITION = re.compile(
     r"layer_with_weights-[0-9]|(?:^|/)(?:_operations|_layers|vars|_?(?:all_|trainable_)?variables)/[0-9]"
 )
 _POSITION = re.compile(r"[-/][0-9]+(?:/|$)")
+_INSIDE_A_MODEL = re.compile(
+    r"(?:^|/)(?:layer_with_weights-|(?:_functional|_operations|_?layers|optimizer)/|[0-9]).*", re.S
+)
 _DEFAULT_NUMBER = re.compile(r"_[0-9]+(?=/|$)")
 
 
@@ -50,10 +53,15 @@ class Alignment(NamedTuple):
             )
 
 
-def align(old: Variables, new: Variables) -> Alignment:
+def align(old: Variables, new: Variables, *, across_roots: bool = True) -> Alignment:
+    """Pair the variables of two checkpoints.
+
+    A root is the attribute that holds a model, as in ``Checkpoint(generator=model)``. With
+    ``across_roots``, a model whose root only one file has may be the other's under another root.
+    """
     try:
         if old.is_told and new.is_told:
-            return _Aligner(old, new).run()
+            return _Aligner(old, new, across_roots).run()
         return Alignment(_by_aliases(old, new), [])
     except CheckpointError:  # a damaged graph leaves only the keys to go by
         return Alignment({}, [key for key in old.tensors if _IN_A_LIST.search(key)])
@@ -79,8 +87,11 @@ def _by_aliases(old: Variables, new: Variables) -> dict[str, str]:
 
 
 class _Aligner:
-    def __init__(self, old: Variables, new: Variables) -> None:
+    def __init__(self, old: Variables, new: Variables, across_roots: bool) -> None:
         self._old, self._new = old, new
+        roots = [{_root(table, key) for key in table.weights()} for table in (old, new)]
+        #: The roots that keep their variables to themselves.
+        self._roots = roots[0] & roots[1] if across_roots else roots[0] | roots[1]
         self._pairs: dict[str, str] = {}
         self._partners: set[str] = set()
 
@@ -109,11 +120,11 @@ class _Aligner:
             renumbered = set(map(_stem, before - after)) & set(map(_stem, after - before))
             self._pair(ours, theirs, partial(_name, depth=depth, unless=renumbered))
         self._pair(ours, theirs, _stem_of_name, in_order=True)
-        is_same_model = {_place(old, k) for k in ours} == {_place(new, k) for k in theirs}
+        alike = self._roots_of_one_structure(ours, theirs)
 
         def place(table: Variables, key: str) -> Hashable:
             found = _place(table, key)
-            if not found or (_KERAS_POSITION.search(found) and not is_same_model):
+            if not found or (_KERAS_POSITION.search(found) and self._root(table, key) not in alike):
                 return None
             # In an .h5 file a layer's name is all that tells what it is.
             return found if table.graph or "vars/" in found else (found, _stem_of_name(table, key))
@@ -123,9 +134,26 @@ class _Aligner:
 
         self._pair(ours, theirs, place)
         left = (key for key in theirs if key not in self._partners and is_vague(new, key))
-        stems = {_stem_of_name(new, key) for key in left}
+        stems = {(self._root(new, key), _stem_of_name(new, key)) for key in left}
         unpaired = (key for key in ours if key not in self._pairs and is_vague(old, key))
-        return [key for key in unpaired if _stem_of_name(old, key) in stems]
+        return [key for key in unpaired if (self._root(old, key), _stem_of_name(old, key)) in stems]
+
+    def _roots_of_one_structure(self, ours: list[str], theirs: list[str]) -> set[str | None]:
+        """Those with the same places in both files, or of which one file has the last layers."""
+        places: defaultdict[str | None, list[set[str]]] = defaultdict(lambda: [set(), set()])
+        for side, (table, found) in enumerate(((self._old, ours), (self._new, theirs))):
+            for key in found:
+                places[self._root(table, key)][side].add(_place(table, key) or "")
+
+        def is_end_of(part: set[str], whole: set[str]) -> bool:
+            is_ordered = bool(self._old.graph and whole)
+            return is_ordered and part < whole and max(whole, key=folding.natural_key) in part
+
+        return {r for r, (a, b) in places.items() if a == b or is_end_of(a, b) or is_end_of(b, a)}
+
+    def _root(self, table: Variables, key: str) -> str | None:
+        is_weight = table[key].kind == "weight"
+        return root if is_weight and (root := _root(table, key)) in self._roots else None
 
     def _pair_the_rest(self) -> None:
         old, new = self._old, self._new
@@ -173,8 +201,8 @@ class _Aligner:
         sides = ((self._old, ours, self._pairs), (self._new, theirs, self._partners))
         for side, (table, found, taken) in enumerate(sides):
             for key in (key for key in found if key not in taken):
-                groups[identity(table, key) or None][side].append(key)
-        groups.pop(None, None)
+                if same := identity(table, key):
+                    groups[same, self._root(table, key)][side].append(key)
         for before, after in groups.values():
             if len(before) == len(after) > 1 and in_order:
                 before, after = _in_order(self._old, before), _in_order(self._new, after)
@@ -189,6 +217,12 @@ def _place(table: Variables, key: str) -> str | None:
     """None if the only way to the variable is through an optimizer's list."""
     place = table.places.get(key, [keys.path_of(key)])[0]
     return None if THROUGH_OPTIMIZER in place.split("/") else place
+
+
+def _root(table: Variables, key: str) -> str | None:
+    if table.graph is None or _fixed_place(table, key):
+        return None
+    return _INSIDE_A_MODEL.sub("", _place(table, key) or key)
 
 
 def _fixed_place(table: Variables, key: str) -> str | None:
