@@ -148,3 +148,23 @@ def test_the_help_has_groups_and_cuts_nothing_short(command):
     assert "Follow a training run:\n  history" in out
     assert not any(line.endswith("...") for line in out.splitlines()[1:])
     assert max(map(len, out.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("sn", "snapshots"), ("diff a b --sh", "--shapes-only")]
+)
+def test_a_shell_gets_completions(command, monkeypatch, typed, offered):
+    monkeypatch.setenv("_CKPT_INSPECT_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", f"ckpt-inspect {typed}")
+    monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
+    assert command().out.split() == [f"plain,{offered}"]
+
+
+def test_a_warning_wraps_between_words(command, path, monkeypatch):
+    cc.save(path, {"w": 1.0})
+    whole = command("ls", path, "encoder/*", "decoder/*").err
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "30")
+    wrapped = command("ls", path, "encoder/*", "decoder/*").err
+    assert max(map(len, wrapped.splitlines())) <= 30 < len(whole)
+    assert wrapped.split() == whole.split()

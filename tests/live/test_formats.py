@@ -186,3 +186,37 @@ def test_what_a_failed_save_of_tensorflows_leaves_is_explained(path):
             tf.compat.v1.train.Saver(sharded=True).save(session, str(path))
     with pytest.raises(FileNotFoundError, match="unfinished save"):
         cc.open(path)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint16", "uint32", "uint64", "object"])
+def test_it_restores_slices_that_it_cannot_join_itself(path, dtype):
+    values = np.array([b"a", b"b", b"c", b"d"], object) if dtype == "object" else np.arange(4)
+    values = values.astype(dtype)
+    with cc.Writer(path, "bundle") as writer:
+        writer.add_slice("w", values[:1], [4], [0])
+        writer.add_slice("w", values[1:], [4], [1])
+    assert tf.train.load_variable(str(path), "w").tolist() == values.tolist()
+
+
+def test_an_iterator_resumes_after_load_edit_and_save(path):
+    root = tf.train.Checkpoint(items=iter(tf.data.Dataset.range(9)), w=tf.Variable(1.0))
+    next(root.items)
+    root.write(str(path))
+    tensors = cc.load(path)
+    tensors["w/.ATTRIBUTES/VARIABLE_VALUE"] += 1
+    cc.save(path, tensors)
+
+    next(root.items)
+    root.read(str(path)).assert_consumed()
+    assert next(root.items) == 1
+    assert root.w == 2
+
+
+def test_the_slots_of_a_partitioned_variable_are_sound(path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        weight = v1.get_variable("w", [4, 2], partitioner=v1.fixed_size_partitioner(2))
+        v1.train.AdagradOptimizer(0.1).minimize(tf.reduce_sum(weight))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(path))
+    assert cc.verify(path).problems == []

@@ -106,3 +106,11 @@ def test_the_line_for_a_pytorch_file_does_the_job(tmp_path, monkeypatch, is_zip)
         cc.open("it's.pt")
     exec(re.search("import torch.*", str(caught.value))[0], {})
     assert cc.load("model.safetensors")["w"].tolist() == [1, 1]
+
+
+def test_keras_3s_sharded_weights_are_one_checkpoint(tmp_path):
+    model = keras.Sequential([keras.Input((16,)), *(keras.layers.Dense(16) for _ in range(4))])
+    model.save_weights(tmp_path / "m.weights.h5", max_shard_size=2e-6)
+    assert len(list(tmp_path.glob("*.h5"))) > 1
+    for path in (tmp_path, tmp_path / "m.weights.json"):
+        np.testing.assert_equal(list(cc.load(path).values()), model.get_weights())

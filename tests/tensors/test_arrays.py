@@ -93,3 +93,19 @@ def test_a_named_dtype_casts(path, value, dtype, wanted):
 def test_a_cast_that_would_change_values_is_refused(path, value, dtype):
     with pytest.raises(ValueError, match="tensor 'w'"):
         write_typed(path, {"w": (value, dtype)}, "bundle")
+
+
+def test_a_nested_mapping_is_joined_by_slashes(path):
+    tree = {"params": {"dense": {"kernel": np.ones(2), "bias": 0.5}}, "step": 3}
+    assert list(cc.load(cc.save(path, tree))) == [
+        "params/dense/bias",
+        "params/dense/kernel",
+        "step",
+    ]
+    assert not cc.diff(path, tree).summary.has_changes()
+    assert cc.stats(tree)["params/dense/kernel"].max == 1
+
+
+def test_two_paths_of_a_mapping_may_not_give_one_name(path):
+    with pytest.raises(ValueError, match=r"'a/b'.*two paths"):
+        cc.save(path, {"a": {"b": 1}, "a/b": 2})

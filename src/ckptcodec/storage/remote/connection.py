@@ -14,7 +14,7 @@ import fsspec
 from fsspec.registry import known_implementations
 
 from ckptcodec.storage.address import Address
-from ckptcodec.storage.remote.failures import AccessError, with_retries
+from ckptcodec.storage.remote.failures import AccessError, is_denial, with_retries
 
 Result = TypeVar("Result")
 
