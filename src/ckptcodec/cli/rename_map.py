@@ -28,6 +28,8 @@ _SEPARATORS = (*_ARROWS, *_OF_SPREADSHEETS, "=", "|", ": ", " ")
 _QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]|"")*"')  # a note may have line breaks
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 _NUMBERS = re.compile(r"\W*\d+(?:\W+\d+|x\d+)*\W*|\W+")
+_FRAMEWORK = re.compile(r"^(?:(?:torch|tf|np|numpy|jnp)\.(?:Size)?|<dtype: '|TensorShape)")
+_WORD = re.compile(r"\w+")
 
 _Rows = dict[int, list[str]]  # the cells of each line, by its number
 
@@ -78,13 +80,20 @@ class _Table:
         def is_heading(number: int) -> bool:
             """A name that is only mistyped is no heading, and has to be refused."""
             cell = _at(rows[number], old)
-            is_like_a_name = ("/" in cell and " " not in cell) or difflib.get_close_matches(
-                cell, names, 1, 0.8
-            )
+            is_like_a_name = _is_path(cell) or difflib.get_close_matches(cell, names, 1, 0.8)
             return not (is_known(cell) or is_like_a_name)
 
         body = {number: rows[number] for number in list(dropwhile(is_heading, rows)) or rows}
         new = self._column_of_new_names(body, old)
+        above = {n: (_at(row, old), _at(row, new)) for n, row in rows.items() if n not in body}
+        like_pairs = [n for n, (a, b) in above.items() if _WORD.fullmatch(a) and b]
+        for number in like_pairs:  # only the first can be the header
+            if number != like_pairs[0] or _is_path(above[number][1]):
+                body[number] = rows[number]
+            else:
+                warn(
+                    f"line {number} of the rename map is taken for a header: {self._lines[number]}"
+                )
         for number, row in body.items():
             is_overlong = separator not in _OF_SPREADSHEETS and len(row) > 2 and separator != "|"
             if is_overlong or not (_at(row, old) and _at(row, new)):
@@ -103,26 +112,32 @@ class _Table:
         return found
 
     def _column_of_new_names(self, body: _Rows, old: int) -> int:
-        """The nearest column of text after the old names, unless one before them is likelier."""
+        """The one after the old names that could hold new ones, unless only one before them can."""
         width = max(map(len, body.values()), default=0)
-        columns = {i: [_at(row, i) for row in body.values()] for i in range(width) if i != old}
-        of_text = [i for i, cells in columns.items() if not any(cells) or any(map(_is_text, cells))]
+        columns = {i: [_at(row, i) for row in body.values()] for i in range(width)}
+        olds = columns.pop(old, [])
 
-        def likeness(column: int) -> tuple[int, ...]:
+        def fitness(column: int) -> tuple[bool, ...]:
             cells = columns[column]
-            dotted = sum(" " not in cell and bool(re.search("[/.].", cell)) for cell in cells)
-            return all(cells), dotted, sum(" " not in cell for cell in set(cells))
+            is_of_layers = all(a.startswith(f"{b}/") for a, b in zip(olds, cells, strict=True))
+            are_distinct = len(set(cells)) + cells.count("") >= len(set(olds))
+            return are_distinct, not is_of_layers, not all(" " in cell for cell in cells)
 
-        after, before = [i for i in of_text if i > old], [i for i in of_text if i < old][::-1]
-        new = max(after[:1] + before[:1], key=lambda i: likeness(i)[:2], default=old + 1)
-        rivals = [
-            i for i in of_text if i != new and all(columns[new]) and likeness(i) >= likeness(new)
-        ]
-        if any((rival > old) == (new > old) for rival in rivals):
+        of_text = [i for i, cells in columns.items() if not any(cells) or any(map(_is_text, cells))]
+        fit = [i for i in of_text if fitness(i) == max(map(fitness, of_text))]
+        nearest = [i for i in fit if i > old][:1] + [i for i in fit if i < old][-1:]
+        new = max(nearest, key=lambda i: all(columns[i]), default=old + 1)
+
+        def likeness(column: int) -> tuple[int, int]:
+            cells = columns[column]
+            return sum(map(_is_path, cells)), sum(" " not in cell for cell in cells)
+
+        whole = [i for i in fit if i != new and all(columns[i]) and all(columns[new])]
+        rivals = [i for i in whole if likeness(i) >= likeness(new)]
+        if any((i > old) == (new > old) or likeness(i)[0] > likeness(new)[0] for i in rivals):
             which = " or ".join(str(i + 1) for i in sorted([new, *rivals]))
-            raise _bad(
-                f"the new names may be in column {which}; keep only one of those", self._file
-            )
+            message = f"the new names may be in column {which}; keep only one of those"
+            raise _bad(message, self._file)
         if rivals:
             warn(f"column {new + 1} of the rename map is taken for the new names")
         return new
@@ -144,12 +159,18 @@ def _cells(line: str, separator: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     else:
         cells = line.split(separator)
-    return [cell.strip().strip(_QUOTES) for cell in cells]
+    return [cell.strip().removesuffix(",").strip(_QUOTES) for cell in cells]
 
 
 def _is_text(cell: str) -> bool:
-    """Whether it could be a name, unlike a number, a shape or a type."""
-    return bool(cell) and cell not in BY_NAME and not _NUMBERS.fullmatch(cell)
+    """Whether it could be a name, unlike a number, a shape, a flag or a type."""
+    bare = _FRAMEWORK.sub("", cell).strip("'>")
+    is_value = bare in BY_NAME or bare.lower() in ("true", "false") or _NUMBERS.fullmatch(bare)
+    return bool(cell) and not is_value
+
+
+def _is_path(cell: str) -> bool:
+    return " " not in cell and bool(re.search(r"\w[/.]\w", cell))
 
 
 def _at(row: list[str], column: int) -> str:
