@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,9 @@ Kind: TypeAlias = Literal[
 
 SALVAGE_ADVICE = ". Copy or download it again, or save what is left with `ckpt-inspect salvage`."
 
+# A login or a query, in a URL that was given as some other argument and is repeated.
+_URL_SECRET = re.compile(r"""(?<=://)[^/\s'"]*:[^/\s'"]*@|\?[^?\s'"=]+=[^\s'"]*""")
+
 # A bad sector, and what file systems say when their own checks of a file fail.
 _BAD_MEDIUM = {
     getattr(errno, name)
@@ -55,7 +59,7 @@ class CheckpointError(Exception):
         kind: Kind | None = None,
         advice: str | None = None,
     ) -> None:
-        super().__init__(message)
+        super().__init__(_URL_SECRET.sub("", message) if "://" in message else message)
         if advice is not None:
             self._advice = f"; {advice}"
         self.file = file

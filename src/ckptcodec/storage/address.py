@@ -21,6 +21,7 @@ from ckptcodec.errors import InvalidArgumentError
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _IS_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://|\w+::.*://|(?:zip|tar)::")
+_ONE_SLASH = re.compile(r"(?:https?|s3|gs|s?ftp|smb|hf):[/\\](?![/\\])")
 _CHAINED = re.compile(r"(?P<kind>zip|tar)://(?P<member>.*?)::(?P<archive>.+)", re.DOTALL)
 _PUBLIC = re.compile(r"(?P<kind>zip|tar)::(?P<archive>.+)!(?:/(?P<member>.*))?", re.DOTALL)
 _PLAIN = re.compile(r"([^:]+)://(?:([^/?#]*)@)?([^/?#]*)/?(.*)", re.DOTALL)
@@ -32,8 +33,6 @@ _OTHER_CHAIN = re.compile(r"\w+(?:://[^:]*)?::.*://|(?:zip|tar)://", re.DOTALL)
 
 @dataclass(frozen=True)
 class Address:
-    """Pickled checkpoints hold one, so its place and its fields have to stay as they are."""
-
     scheme: str
     host: str  # or the bucket
     key: str
@@ -60,6 +59,8 @@ def parse(given: Any, options: StorageOptions = None) -> Address | None:
     """None if ``given`` is a local path."""
     if isinstance(given, Address):
         return given
+    if isinstance(given, str | os.PathLike) and _ONE_SLASH.match(os.fsdecode(given)):
+        raise InvalidArgumentError('a URL needs "://", and pathlib drops a slash; give it as a str')
     if not isinstance(given, str) or not _IS_URL.match(given) or given.startswith("file://"):
         return None
     options = dict(options or {})
@@ -89,7 +90,7 @@ def secrets_in(text: str) -> list[str]:
     logins = re.findall(r"://([^/]*@|[^/]*:[^/0-9].*@)", text, re.DOTALL)
     _, _, rest = text.partition("://")
     query = rest[found.end() :] if (found := _QUERY.match(rest)) else ""
-    return [*logins, query] if "=" in query else logins
+    return [*logins, query] if query[1:] else logins
 
 
 def without_file_scheme(path: str) -> str:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import fsspec
 from fsspec.registry import known_implementations
@@ -78,15 +79,18 @@ def for_file_system(kind: Any, url: str, options: Mapping[str, Any]) -> dict[str
     chosen = {"use_listings_cache": False, "skip_instance_cache": not kind.async_impl}
     if speaks(kind, "s3"):
         chosen["local_expiry_check"] = True  # or s3fs trusts a server to heed If-Match
-    given = dict(options)
+    given = dict(kind._get_kwargs_from_urls(url))
+    for key in given.keys() & {"username", "password"}:  # which fsspec leaves as the URL has them
+        given[key] = given[key] and unquote(given[key])
+    given |= options
     if speaks(kind, "sftp"):
-        return _for_sftp(dict(kind._get_kwargs_from_urls(url)) | given)
+        return _for_sftp(given)
     if speaks(kind, "gs"):
         if given.pop("anon", False):  # s3fs's spelling, which gcsfs would ignore
             given.setdefault("token", "anon")
         if not (logger := logging.getLogger("gcsfs")).handlers:
             logger.addHandler(logging.NullHandler())  # or each refusal prints a traceback
-    return chosen | dict(kind._get_kwargs_from_urls(url)) | given
+    return chosen | given
 
 
 def path_for(kind: Any, address: Address, key: str) -> str:

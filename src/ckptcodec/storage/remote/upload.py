@@ -43,8 +43,11 @@ class Objects:
         return path_for(self._kind, self._address, key)
 
     @contextmanager
-    def put(self, key: str) -> Iterator[Sink]:
-        """In an object store it appears on a clean exit. The library repeats a part that fails."""
+    def put(self, key: str, replaced: str | None = None) -> Iterator[Sink]:
+        """In an object store it appears on a clean exit. The library repeats a part that fails.
+
+        Over SFTP it gets the permissions of the file that it is to replace.
+        """
         request, is_atomic = self._request, self.is_object_store
         is_sftp = speaks(self._kind, "sftp")  # which takes only bytes, and is slow with a buffer
         part = None if is_sftp else _PART
@@ -59,6 +62,9 @@ class Objects:
             key, lambda fs, url: fs.open(url, "wb", block_size=part, autocommit=not is_atomic)
         )
         try:
+            with suppress(CheckpointError):
+                if is_sftp and replaced:
+                    request(replaced, lambda fs, url: file.chmod(fs.ftp.stat(url).st_mode & 0o777))
             yield Sink(Uploading())
             with hooks.transfer(0):
                 request(key, lambda fs, url: file.close(), retry=False)
@@ -137,7 +143,7 @@ class Upload:
     def create(self, key: str) -> Iterator[Sink]:
         if not self._is_direct:
             self._staged[key] = self._aside(key, NEW)
-        with self._objects.put(self._staged.get(key, key)) as sink:
+        with self._objects.put(self._staged.get(key, key), key) as sink:
             yield sink
 
     def adopt(self, key: str, written: str) -> None:
