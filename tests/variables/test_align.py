@@ -137,3 +137,23 @@ def test_a_model_under_another_attribute_is_the_same_to_diff_and_another_to_merg
     old, new = two_models(a=("dense", 1.0)), two_models(b=("dense", 3.0))
     assert changes(old, new) == {"b/layer_with_weights-0/kernel": 2}
     assert len(cc.load(cc.merge([old, new], path))) == 3
+
+
+def test_merge_refuses_a_layer_whose_place_is_anothers(path):
+    inserted = {"a": 1.0, "new": 9.0, "b": 20.0, "c": 300.0}
+    with pytest.raises(ValueError, match=r"in the places of 'net/new/kernel'"):
+        cc.merge([keras3(START, ""), keras3(inserted, "")], path, "last")
+
+
+@pytest.mark.parametrize(("winner", "trained"), [("first", "c"), ("last", "abc")])
+def test_merge_takes_a_list_of_slots_whole(path, winner, trained):
+    with pytest.warns(cc.CheckpointWarning, match="in another order"):
+        merged = cc.load(cc.merge([keras3(START, "c"), keras3(START, "abc")], path, winner))
+    slots = [value[0, 0] for key, value in merged.items() if "/_variables/" in key]
+    assert slots == [-START[layer] for layer in trained]
+
+
+def test_what_no_rule_takes_is_paired_as_without_rules():
+    old, new = keras3(START, "c") | {"x": 1}, keras3(START, "abc") | {"y": 1}
+    found = cc.diff(old, new, rules=[{"from": "x", "to": "y"}], include="net/*/kernel")
+    assert [each.status for each in found.tensors] == ["unchanged"] * 3

@@ -99,3 +99,9 @@ def test_a_slot_follows_its_weight_through_a_rename(path):
     cc.convert(tensors, path, rename={"w": "kernel"})
     assert list(cc.load(path)) == ["kernel", "kernel/Adam", "kernel/Adam_1"]
     assert "kernel/Adam" in cc.convert(tensors, path, rename=("^w", "kernel")).written.values()
+
+
+def test_an_excluded_weight_takes_its_slots_along_whatever_is_included(path):
+    tensors = dict.fromkeys(["v", "w", "w/Adam", "w/Adam_1"], np.ones(2))
+    assert list(cc.convert(tensors, path, include="*", exclude="w").written) == ["v"]
+    assert list(cc.convert(tensors, path, include="*/Adam").written) == ["w/Adam"]

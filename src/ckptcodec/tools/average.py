@@ -146,5 +146,6 @@ def _require_alike(terms: Sequence[Term]) -> None:
         pairs = ((name, described(first, name), described(other, name)) for name in names)
         if errors := [f"{name!r} ({a} against {b})" for name, a, b in pairs if a != b]:
             raise InvalidArgumentError(
-                f"{first.label} and {other.label} differ in name, type or shape: {some_of(errors)}"
+                f"{first.label} and {other.label} differ in name, type or shape: {some_of(errors)}",
+                advice="`convert` with --strip-optimizer or --exclude makes copies without those",
             )

@@ -98,8 +98,8 @@ def convert(
     reshape, backwards with ``reverse``. ``cast`` is a type for the floating tensors, and is refused
     if a finite value would overflow it, unless ``allow_overflow``.
 
-    ``format``, ``shards`` and ``overwrite`` are as in ``save``, but the format defaults to the
-    source's. A conversion in place that loses something needs ``overwrite=True``.
+    ``format``, ``shards`` and ``overwrite`` are as in ``save``, but a TensorFlow source keeps
+    its format by default. A conversion in place that loses something needs ``overwrite=True``.
     ``skip_unsupported`` leaves out what the format cannot hold. ``metadata`` is added to a
     safetensors target, and ``state_file`` names the result in its folder's ``checkpoint`` file.
     ``dry_run`` makes every check, and writes nothing.
@@ -187,6 +187,8 @@ def _losses(plan: Plan, target: Target, is_cast: bool) -> list[str]:
         text.count(len(plan.dropped), "tensor"): plan.dropped,
         "values that the rules replace": loses_values(plan),
         "precision in the cast": is_cast,
+        "quantized types": not target.format.is_tf_format
+        and any(each.dtype.is_quantized for each in set(plan.source.layouts(list(plan.names)))),
         "its metadata": plan.source.metadata and not target.writer.has_metadata,
     }
     return [loss for loss, applies in losses.items() if applies]

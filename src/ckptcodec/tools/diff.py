@@ -31,7 +31,7 @@ from ckptcodec.tensors.stored import HasDtypeAndShape
 from ckptcodec.tools.inputs import Tensors, opened
 from ckptcodec.transform.applying_rules import max_threads
 from ckptcodec.transform.loading import planned
-from ckptcodec.variables.align import align
+from ckptcodec.variables.align import Alignment, align
 from ckptcodec.variables.table import Filter, Globs, Variables
 
 Status = Literal["added", "removed", "shape_changed", "value_changed", "unchanged"]
@@ -125,28 +125,25 @@ def diff_of_each(
     atol, rtol = tolerance or (0, 0)
     if not (atol >= 0 and rtol >= 0):
         raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
-    if rules:
+    before, after = Variables.of(old), Variables.of(new)
+    alignment = align(before, after)
+    if rules:  # what they take goes by its new name, and the rest is paired as usual
         plan = planned(old, rules, keeps_graph=OBJECT_GRAPH in new)
-        old = plan.tensors()
+        old, made = plan.tensors(), {name for each in plan.applications for name in each.targets}
+        kept = {key for key, name in plan.names.items() if key == name}
+        renames = {a: b for a, b in alignment.renames.items() if a in kept and b not in made}
+        alignment = Alignment(renames, [key for key in alignment.unclear if key in kept])
         threads = options.threads or max_threads(plan, parallel.thread_count(old.threads))
-        options, names = (
-            replace(options, threads=threads),
-            Filter(include, exclude).select(old, new),
-        )
-    else:
-        before, after = Variables.of(old), Variables.of(new)
-        alignment = align(before, after)
-        old, old_keys = old.renamed(alignment.renames), {b: a for a, b in alignment.renames.items()}
+        options, before = replace(options, threads=threads), Variables.of(old)
+    old, old_keys = old.renamed(alignment.renames), {b: a for a, b in alignment.renames.items()}
 
-        def names_of(name: str) -> list[str]:
-            return (
-                after.aliases(name)
-                if name in new
-                else [name, *before.aliases(old_keys.get(name, name))]
-            )
+    def names_of(name: str) -> list[str]:
+        if name in new:
+            return after.aliases(name)
+        return [name, *before.aliases(old_keys.get(name, name))]
 
-        names = Filter(include, exclude).among(sorted(dict.fromkeys(chain(old, new))), names_of)
-        alignment.require_clear(names)
+    names = Filter(include, exclude).among(sorted(dict.fromkeys(chain(old, new))), names_of)
+    alignment.require_clear(names)
     if tolerance is None:
         return (_by_shape(name, old.get(name), new.get(name)) for name in names)
     # An array can't say that it is quantized, so that is no change.

@@ -21,7 +21,7 @@ from ckptcodec.tools.inputs import Tensors, deduplicate_sources, label_of, open_
 from ckptcodec.transform.graph_editing import MergedGraph
 from ckptcodec.transform.plan import Plan
 from ckptcodec.variables import keys
-from ckptcodec.variables.align import align
+from ckptcodec.variables.align import align, is_listed_slot
 from ckptcodec.variables.table import Variables
 
 OnConflict = Literal["error", "first", "last"]
@@ -83,10 +83,12 @@ class _Merger:
     def __init__(self, sources: Sequence[TensorSet], on_conflict: OnConflict) -> None:
         self._sources, self._on_conflict = sources, on_conflict
         self._tables, self._graph = list(map(Variables.of, sources)), MergedGraph()
+        #: The sources' numbers, the winner's first.
+        self._ranked = sorted(range(len(sources)), reverse=on_conflict == "last")
         #: For each source, the merged name of each of its keys.
         self._names: list[dict[str, str]] = []
-        for table in self._tables:
-            self._names.append(self._merged_names(table))
+        for number, table in enumerate(self._tables):
+            self._names.append(self._merged_names(table, self._misfit_slots(number)))
         #: For each source, its keys that are written, by their merged names.
         self.kept: list[dict[str, str]] = [{} for _ in sources]
         self._choose()
@@ -105,30 +107,48 @@ class _Merger:
         merged.metadata = {key: value for each in ranked for key, value in each.metadata.items()}
         return merged
 
-    def _merged_names(self, table: Variables) -> dict[str, str]:
-        known: dict[str, str] = {}
+    def _misfit_slots(self, number: int) -> set[str]:
+        """Keras restores slots by their positions in a list, so unlike lists cannot be mixed."""
+        table = self._tables[number]
+        listed = {key for key in table.rows if table.is_told and is_listed_slot(table, key)}
+        for winner in self._ranked[: self._ranked.index(number)] if listed else ():
+            other = self._tables[winner]
+            if listed & other.tensors.keys() and listed & align(table, other).renames.keys():
+                warn(f"the slots of source {number + 1} are in another order, and are left out")
+                return listed
+        return set()
+
+    def _merged_names(self, table: Variables, left_out: set[str]) -> dict[str, str]:
+        known = {key: key for key in left_out}
+        taken: set[str] = set()
         for earlier, names in zip(self._tables, self._names, strict=False):
             if table.is_told or earlier.is_told:
                 alignment = align(table, earlier, across_roots=False)
                 alignment.require_clear()
                 paired = ((key, alignment.renames.get(key, key)) for key in table.tensors)
                 known = {key: names[other] for key, other in paired if other in names} | known
-        if table.graph:
-            known = self._graph.add(table.graph, known)
-        return {key: known.get(key, key) for key in table.tensors}
+                taken.update(names.values())
+        changed = self._graph.add(table.graph, known) if table.graph else known
+        merged = {key: changed.get(key, key) for key in table.tensors if key not in left_out}
+        if displaced := [table.label(k) for k in merged if k not in known and merged[k] in taken]:
+            raise InvalidArgumentError(
+                "the models differ, and an earlier source has other variables in the places of "
+                f"{folding.listed(displaced)}",
+                advice="merge copies that were converted with --readable-names",
+            )
+        return merged
 
     def _choose(self) -> None:
-        order = list(range(len(self._sources)))
         winners: dict[str, int] = {}
         clashes = defaultdict(list)
         stale: list[str] = []
-        for number in order[::-1] if self._on_conflict == "last" else order:
+        for number in self._ranked:
             names = self._names[number]
             lost = [key for key, name in names.items() if name in winners]
             for key in (key for key in lost if key not in (OBJECT_GRAPH, _SAVE_COUNTER)):
                 clashes[winners[names[key]], number].append(key)
             state = {each for key in lost for each in self._tables[number].state.get(key, ())}
-            stale += (key for key in state if names[key] not in winners)
+            stale += (key for key in state & names.keys() if names[key] not in winners)
             self.kept[number] = {
                 n: k for k, n in names.items() if n not in winners and k not in state
             }

@@ -86,8 +86,9 @@ class Plan:
             chosen.add(OBJECT_GRAPH)  # TensorFlow needs it to restore what is included
         left_out = [key for key in self.names if key not in chosen]
         self.drop(left_out, "filtered")
-        if not wanted.include:
-            self.drop((each for key in left_out for each in table.state.get(key, ())), "filtered")
+        including = Filter(wanted.include)
+        excluded = (k for k in left_out if k in table.state and including.takes(table.aliases(k)))
+        self.drop((each for key in excluded for each in table.state[key]), "filtered")
         keyed_so = (k for k in left_out if f"/{THROUGH_OPTIMIZER}/" in k and wanted.exclude)
         if weights := [key for key in keyed_so if table[key].kind == "weight"]:
             warn(
@@ -126,7 +127,10 @@ class Plan:
             if row.owner:
                 by_weight[row.owner].append(key)
         if not by_weight:
-            raise InvalidArgumentError("there are no moving averages of its variables")
+            message = "there are no moving averages of its variables"
+            if self.source.keras and not (self.source.keras.config or self.source.keras.listed):
+                message = "unlike a .keras file, a .weights.h5 does not tell averages from slots"
+            raise InvalidArgumentError(message)
         self._require_a_step_taken(averages)
         if strays := [key for key, row in averages.items() if not row.owner]:
             warn(f"these averages are of no stored variable, and stay: {folding.listed(strays)}")

@@ -49,7 +49,8 @@ class Alignment(NamedTuple):
             raise InvalidArgumentError(
                 "the files do not tell which variable is which: these have only positions or "
                 f"default names, and the two models differ: {folding.listed(unclear)}",
-                advice="leave them out with --exclude, or give them matching names with rules",
+                advice="leave them out with --exclude, or give them matching names with rules; "
+                "`convert` takes both",
             )
 
 
@@ -72,6 +73,11 @@ def may_move(key: str) -> bool:
     return bool(
         _IN_A_LIST.search(key) or _DEFAULT_NUMBER.search(key) or _KERAS_POSITION.search(key)
     )
+
+
+def is_listed_slot(table: Variables, key: str) -> bool:
+    """Whether it is a slot or an average whose key is only a position in its optimizer's list."""
+    return table[key].kind in ("slot", "average") and bool(_IN_A_LIST.search(key) or "vars/" in key)
 
 
 def _by_aliases(old: Variables, new: Variables) -> dict[str, str]:
@@ -159,24 +165,28 @@ class _Aligner:
         old, new = self._old, self._new
         ours, theirs = ([k for k in t.tensors if t[k].kind != "weight"] for t in (old, new))
         counts = {sum(t[key].kind == "slot" for key in k) for t, k in ((old, ours), (new, theirs))}
-        has_moved = any(a != b and _IN_A_LIST.search(a + b) for a, b in self._pairs.items())
+        moves = [a + b for a, b in self._pairs.items() if a != b]
+        has_moved = any(_IN_A_LIST.search(move) or "vars/" in move for move in moves)
         are_lists_alike = len(counts) == 1 and not has_moved
 
+        def owner_of(table: Variables, key: str) -> str | None:
+            """By its key in the new checkpoint."""
+            return self._pairs.get(old[key].owner or "") if table is old else new[key].owner
+
         def by_owner(table: Variables, key: str) -> Hashable:
-            owner = self._pairs.get(old[key].owner or "") if table is old else new[key].owner
-            return owner and (owner, table[key].slot)
+            return owner_of(table, key) and (owner_of(table, key), table[key].slot)
 
         def by_name(table: Variables, key: str) -> Hashable:
             """A slot's name starts with its optimizer's, which is another after each compile."""
-            if table[key].owner or key not in table.names or "vars/" in key:
+            if key not in table.names or "vars/" in key or not table[key].is_optimizers:
                 return None
             optimizer = key.partition("_variables/")[0] if table.graph else ""
-            return table[key].is_optimizers and (optimizer, table.names[key].split("/", 1)[-1])
+            return optimizer, owner_of(table, key), table.names[key].split("/", 1)[-1]
 
         def by_key(table: Variables, key: str) -> Hashable:
             if table[key].kind not in ("slot", "average"):
                 return key
-            if _IN_A_LIST.search(key) or "vars/" in key:
+            if is_listed_slot(table, key):
                 is_named = key in table.names and "vars/" not in key
                 return are_lists_alike and not is_named and key
             owner = old[key].owner if key in old.tensors else None
