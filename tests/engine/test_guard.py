@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -227,3 +228,27 @@ def test_a_flipped_bit_does_not_make_a_checkpoint_foreign(path):
         flip(path, offset)
         cc.save(path, W, durable=False)
         assert cc.verify(path).ok
+
+
+@pytest.mark.parametrize("name", ["m.npz", "m.safetensors"])
+@pytest.mark.parametrize("zeroed", [16, None])
+def test_our_own_file_is_replaced_though_its_start_is_lost(tmp_path, name, zeroed):
+    content = bytearray(Path(cc.save(tmp_path / name, {"w": np.arange(9.0)})).read_bytes())
+    content[:zeroed] = bytes(len(content[:zeroed]))
+    (tmp_path / name).write_bytes(content)
+    assert list(cc.load(cc.save(tmp_path / name, {"v": 1}))) == ["v"]
+
+
+def test_an_npz_with_other_members_is_read_but_not_replaced(tmp_path):
+    path = cc.save(tmp_path / "m.npz", {"w": 1.0})
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("README", "notes")
+    with pytest.warns(cc.CheckpointWarning, match="'README', which is no array"):
+        assert cc.verify(path).ok
+    with pytest.raises(ValueError, match="with other files in it"):
+        cc.save(path, {"w": 2.0})
+
+
+def test_a_set_that_the_state_file_names_keeps_its_number_of_shards(path):
+    pattern = cc.convert({"a": 1.0, "b": 2.0}, path, shards=2, state_file=True).path
+    assert cc.save(path, cc.load(path)) == pattern == cc.compat.latest_checkpoint(path.parent)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ckptcodec as cc
-from tests.helpers import flip
+from tests.helpers import flip, needs_posix
 
 
 def save_run(folder, values, **others):
@@ -63,3 +63,27 @@ def test_every_tool_resumes_from_before_both_damage_and_divergence(tmp_path, com
     assert json.loads(command("verify", tmp_path, "--all", "--json").out)["newest_sound"] == wanted
     assert command("snapshots", tmp_path, "--repair").status == 0
     assert cc.compat.latest_checkpoint(tmp_path) == wanted
+
+
+def test_a_restart_that_went_nan_at_once_keeps_the_attempt_before_it(tmp_path):
+    manager = cc.SnapshotManager(tmp_path, keep_last=1)
+    manager.capture({"w": np.ones(2)}, step=300)
+    with pytest.warns(cc.CheckpointWarning, match="ckpt-1 stays"):
+        manager.capture({"w": np.float32([np.nan, 1])}, step=10)
+    manager.capture({"w": np.float32([np.nan, 1])}, step=20)
+    assert ids(tmp_path) == [1, 3]
+
+
+def test_there_is_nothing_to_resume_from_if_all_that_is_left_is_nan(tmp_path, command):
+    save_run(tmp_path, [np.nan, np.nan])
+    assert cc.history(tmp_path).resume_from is None
+    assert "None from before that is sound" in command("verify", tmp_path, "--all").out
+
+
+@needs_posix("symbolic links for everyone")
+def test_what_a_link_in_the_folder_points_to_is_kept(tmp_path):
+    for step in (1, 2, 3):
+        cc.save(tmp_path / f"ckpt-{step}", {"w": 1.0})
+    (tmp_path / "best").symlink_to("ckpt-1")
+    cc.SnapshotManager(tmp_path, keep_last=1).prune()
+    assert ids(tmp_path) == [1, 3]

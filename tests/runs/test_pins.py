@@ -72,3 +72,13 @@ def test_it_is_made_by_copying_where_there_are_no_links(run, monkeypatch):
 def test_unpinning_frees_its_files(run):
     cc.SnapshotManager(run).pin(1, False)
     assert not (run / "snapshots.pinned").exists()
+
+
+@pytest.mark.parametrize("words", [["--repair"], ["--prune", "--keep-last", 9]])
+def test_a_pin_that_only_the_manifest_has_is_warned_of_and_mended(run, command, words):
+    shutil.rmtree(run / "snapshots.pinned")
+    assert "can still delete ckpt-1" in command("snapshots", run).err
+    assert "can still delete" not in command("snapshots", run, *words).err
+    for file in run.glob("ckpt-1.*"):
+        file.unlink()
+    assert pinned_value(run) == 1

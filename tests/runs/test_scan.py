@@ -1,4 +1,5 @@
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ import ckptcodec as cc
 from ckptcodec.runs import series
 from ckptcodec.runs.scan import find_run
 from ckptcodec.storage.paths import resolve
+from ckptcodec.variables.keys import VALUE
+from tests.formats import read_only
 from tests.helpers import cut, flip
 
 
@@ -180,3 +183,78 @@ def test_snapshots_shows_the_step_in_a_name(tmp_path, command):
     assert command("snapshots", tmp_path, "--json").json["snapshots"][0]["step"] == 1700
     row = command("snapshots", tmp_path).out.splitlines()[1]
     assert row.split()[:3] == ["1700", "model.ckpt-1700", "1700"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["model_dim_64.npz", "model_dim_128.npz"],
+        ["ensemble-1.npz", "ensemble-2.npz"],
+        ["seed-1", "seed-2"],
+        ["fold1_epoch3", "fold2_epoch4"],
+        [f"drop0.{rate}_epoch{epoch}" for rate, epoch in ((1, 10), (1, 20), (5, 25), (5, 30))],
+    ],
+    ids=lambda names: names[0],
+)
+def test_numbers_that_may_be_no_steps_are_not_pruned(tmp_path, command, names):
+    save_all(tmp_path, names)
+    result = command("snapshots", tmp_path, "--prune", "--keep-last", 1)
+    assert result.status == 2
+    assert "--steps" in result.err
+    assert all((tmp_path / name).exists() for name in names)
+
+
+def test_a_pattern_picks_one_fold(tmp_path, command):
+    save_all(tmp_path, [f"fold{fold}_epoch{epoch}" for fold in (1, 2) for epoch in (1, 2)])
+    command("snapshots", tmp_path, "--prune", "--keep-last", 1, "--steps", "fold1_epoch{step}")
+    assert not (tmp_path / "fold1_epoch1").exists()
+    assert len(list(tmp_path.glob("fold*"))) == 3
+
+
+def test_a_second_savers_lone_best_does_not_displace_the_run(tmp_path):
+    save_all(tmp_path, ["m-10", "m-20", "m-30", "best-20"])
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "best-20"')
+    run = find_run(resolve(tmp_path))
+    assert [save.step for save in run.saves] == [10, 20, 30]
+    assert "best-20" in run.doubt
+
+
+def test_a_final_save_without_a_number_is_the_one_to_resume_from(tmp_path, command):
+    save_all(tmp_path, ["m-10", "m-20", "final"])
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "final"')
+    assert "needs no repair" in command("snapshots", tmp_path, "--repair").out
+    assert command("average", tmp_path, tmp_path / "mean.npz", "--last", 2).status == 0
+    assert cc.load(tmp_path / "mean.npz")["w"][0] == 0.5
+
+
+def test_a_rollback_shows_in_the_stored_steps_though_the_saves_count_on(tmp_path):
+    for number, step in enumerate([100, 200, 300, 400, 250, 350], 1):
+        counters = {f"save_counter{VALUE}": number, f"step{VALUE}": step}
+        cc.save(tmp_path / f"ckpt-{number}", counters, "bundle", durable=False)
+    assert [save.step for save in find_run(resolve(tmp_path)).alive] == [100, 200, 250, 350]
+
+
+def test_shards_of_safetensors_without_an_index_are_no_run(tmp_path, command):
+    for number in (1, 2):
+        cc.save(tmp_path / f"model-0000{number}-of-00002.safetensors", {f"w{number}": 1.0})
+    assert "1 checkpoint, 0 damaged" in command("verify", tmp_path, "--all").out
+
+
+def test_a_copy_of_kerass_archives_is_ordered_by_the_dates_in_them(tmp_path):
+    read_only.save_keras(weights := tmp_path / "weights", {"vars/0": [1.0]})
+    for epoch, minute in {1: 1, 2: 8, 3: 3, 4: 4}.items():
+        with zipfile.ZipFile(tmp_path / f"epoch{epoch}.keras", "w") as archive:
+            date = f"2025-01-01@10:0{minute}:00"
+            archive.writestr("metadata.json", f'{{"keras_version": "3", "date_saved": "{date}"}}')
+            archive.write(weights, "model.weights.h5")
+    assert [save.step for save in find_run(resolve(tmp_path)).alive] == [1, 2]
+
+
+def test_kerass_shards_without_their_index_are_incomplete_and_no_run(tmp_path, command):
+    read_only.save_keras(tmp_path / "model_00000.weights.h5", {"vars/0": [1.0]})
+    for number in (1, 2):
+        shard = tmp_path / f"model_0000{number}.weights.h5"
+        read_only.save_keras(shard, {f"layers/dense_{number}/vars/0": [1.0]})
+    assert "3 checkpoints, 3 damaged" in command("verify", tmp_path, "--all").out
+    command("snapshots", tmp_path, "--prune", "--keep-last", 1)
+    assert len(list(tmp_path.glob("*.h5"))) == 3

@@ -15,7 +15,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -25,6 +25,9 @@ from ckptcodec.cli.output import note
 from ckptcodec.errors import CheckpointError, CheckpointWarning, RefusalError
 from ckptcodec.storage.address import secrets_in
 from ckptcodec.wire import native
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 _FAILED = 2
 _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
@@ -52,6 +55,12 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _command(cmd_name) if cmd_name in _COMMANDS else None
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """What is no command is a path to list."""
+        return super().shell_complete(ctx, incomplete) or options.files(
+            ctx, self.params[0], incomplete
+        )
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _COMMANDS))

@@ -25,6 +25,7 @@ from ckptcodec.tools.convert import ConvertReport
 @options.filters
 @click.option(
     "--rename",
+    shell_complete=options.files,
     metavar="REGEX=NEW|FILE",
     multiple=True,
     help="Substitute in every name, or follow a file of old and new names; may be repeated.",

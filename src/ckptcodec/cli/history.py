@@ -123,7 +123,7 @@ def _findings(found: History) -> Iterator[str]:
     if names := found.moved_most[:_MAX_MOVERS]:
         shares = (figures.change(found.tensors[name].moved) for name in names)
         yield "Moved most: " + ", ".join(map("{} ({})".format, _labels(found, names), shares))
-    yield f"Resume from: {found.resume_from}" if found.resume_from else "No checkpoint is sound."
+    yield f"Resume from: {found.resume_from or 'none, as each is damaged or has diverged'}"
 
 
 def _labels(found: History, keys: Sequence[str]) -> list[str]:

@@ -74,6 +74,8 @@ def path(name: str, **details: Any) -> Decorator:
     return click.argument(name, type=click.Path(readable=False), callback=convert, **details)
 
 
+#: Has a shell complete the names of files.
+files = click.Path().shell_complete
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 verify = click.option(
     "--verify/--no-verify", default=True, help="Check the checksums of what is read (default)."
@@ -91,6 +93,7 @@ skip_unsupported = click.option(
 html = click.option(
     "--html",
     metavar="FILE",
+    shell_complete=files,
     callback=page,
     help="Also write a page to open in a browser.",
 )
@@ -113,7 +116,9 @@ def rules(command: Any) -> Any:
 
     command = click.option("--reverse", is_flag=True, help="Run the rules backwards.")(command)
     text = "A TOML file of rules, or a built-in set: bert, gpt2 or t5."
-    return click.option("--rules", metavar="FILE|NAME", callback=convert, help=text)(command)
+    return click.option(
+        "--rules", metavar="FILE|NAME", shell_complete=files, callback=convert, help=text
+    )(command)
 
 
 def _pairs(items: tuple[str, ...]) -> dict[str, str]:
@@ -157,7 +162,7 @@ def format(default: str) -> Decorator:
     return click.option(
         "--format",
         type=click.Choice(registry.writable()),
-        help=f"Of the target. By default its suffix decides, or else it is {default}.",
+        help=f"Of the target. By default that of its suffix or of what is there, or {default}.",
     )
 
 

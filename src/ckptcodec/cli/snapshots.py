@@ -83,10 +83,13 @@ def snapshots(
     run, stats = folder.scan(), manager.stats()
     if not repair:
         current = (save for save in reversed(run.saves) if save.status != "abandoned")
-        best = next(filter(Save.is_complete, current), None)
+        best = run.final or next(filter(Save.is_complete, current), None)
+        best = folder.health.to_resume_from(run) if folder.misses(best) else best
     found, is_stale = [save.snapshot() for save in run.saves], folder.misses(best) and not run.doubt
     if run.doubt:
         warn(f"the order is a guess, since {run.doubt}; --steps gives a pattern")
+    if bare := folder.bare_pins(run):
+        warn(f"TensorFlow can still delete {_names(bare)}; --repair makes the pin hold")
     if not damaged and (broken := [save for save in run.alive[-1:] if not save.is_complete()]):
         warn(f"the latest, {_names(broken)}, is damaged; `ckpt-inspect verify` says how")
     if unfinished := [save for save in run.saves if save.status == "unfinished"]:
@@ -126,9 +129,10 @@ def snapshots(
 def _repair(folder: Folder, dry_run: bool) -> tuple[Save | None, bool]:
     """The save to resume from, and whether the state file named another."""
     (run := folder.scan()).require_certain()
+    for save in () if dry_run else folder.bare_pins(run):
+        folder.pin(save.id, True)
     best = folder.health.to_resume_from(run)
-    later = run.saves[run.saves.index(best) + 1 :] if best else run.saves
-    if passed_over := [save for save in later if save.status != "abandoned"]:
+    if passed_over := run.after(best):
         warn(f"damaged, or NaN or Inf, and so not to be resumed from: {_names(passed_over)}")
     is_stale = folder.misses(best)
     if best and is_stale and not dry_run:

@@ -75,7 +75,7 @@ def _verify_all(folder: StorePath, executor: Any, as_json: bool, steps: str | No
     with output.bar("Verifying") as advance:
         health = Health(RunOptions(progress=advance, executor=executor))
         checked = health.check_all(run)
-        others = [c.save for c in checked[len(run.saves) :] if c.report.ok]
+        others = [each.save for each in checked[len(run.saves) :] if each.report.ok]
         newest = health.to_resume_from(run) or max(
             others, key=lambda s: s.snapshot().time, default=None
         )
@@ -97,12 +97,12 @@ def _verify_all(folder: StorePath, executor: Any, as_json: bool, steps: str | No
             terminal.say(f"{save.path}{status}: {_summary(report)}", None if report.ok else "red")
         print()
         terminal.say(f"{output.count(len(checked), 'checkpoint')}, {len(damaged):,} damaged.")
-        later = run.saves[run.saves.index(newest) + 1 :] if newest in run.saves else []
-        if diverged := [s.name for s in later if s.status != "abandoned" and health.is_sound(s)]:
+        if diverged := [s.name for s in run.after(newest) if health.is_sound(s)]:
             terminal.say(f"The weights have gone NaN or Inf in {some_of(diverged)}.", "red")
-            terminal.say(f"The newest sound one from before that is {newest and newest.path}")
-        else:
-            terminal.say(f"The newest sound one is {newest.path}" if newest else "None is sound")
+        which = " from before that" if diverged else ""
+        terminal.say(
+            f"The newest sound one{which} is {newest.path}" if newest else f"None{which} is sound"
+        )
     for name in sorted({c.unchecked_format for c in checked if c.unchecked_format}):
         output.note(f"note: {name} {_NO_CHECKSUMS}")
     return not damaged

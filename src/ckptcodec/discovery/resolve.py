@@ -105,7 +105,8 @@ def _is_within(path: StorePath, folder: StorePath) -> bool:
 def _has_kin_of(named: Location, folder: StorePath, nearby: Location | None) -> bool:
     """Whether the folder has files of a checkpoint with that name, but for its numbers."""
     wanted = folding.outline(names.prefix_of(named.path.name))
-    others = (name for name in folder.names() if name != state_file.NAME)
+    below = (folder / named.path.parent.name).names()
+    others = (name for name in (*folder.names(), *below) if name != state_file.NAME)
     return bool(nearby) or any(folding.outline(names.prefix_of(n)) == wanted for n in others)
 
 

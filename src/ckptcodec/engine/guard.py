@@ -22,10 +22,11 @@ from ckptcodec.discovery.contents import is_complete, read_contents
 from ckptcodec.discovery.find import format_of, members_of, shard_sets, with_other_shards
 from ckptcodec.discovery.names import Location
 from ckptcodec.errors import CheckpointError, DamageLog, InvalidArgumentError, some_of
-from ckptcodec.formats import foreign, shard_names
+from ckptcodec.formats import foreign, registry, shard_names
 from ckptcodec.formats.base import Format
 from ckptcodec.storage.local.file_set import require_can_fill
 from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.source import CHUNK
 from ckptcodec.storage.store import StorePath
 from ckptcodec.storage.temporary import NEW, OLD
 
@@ -223,16 +224,30 @@ def _is_our_checkpoint(file: StorePath) -> bool:
     """Whether it is in a format that we write, or is what damage has left of such a file."""
     before = file.stat()
     if format := format_of(file):
-        return format.writer is not None
+        with suppress(FileNotFoundError), file.open() as source:
+            return format.writer is not None and not format.holds_other_files(source)
+        return True
     owner = names.owner_of(file.name)
     has_data = owner and names.data_files(file.with_name(owner.prefix))
     is_being_saved = file.stat() != before
-    return bool(before is None or not before.size or has_data or is_being_saved)
+    return bool(before is None or has_data or is_being_saved or _is_wreck(file))
+
+
+def _is_wreck(file: StorePath) -> bool:
+    """Whether it is all zeros, as after a power cut, or only its suffix still tells what it was."""
+    with suppress(PermissionError), file.open() as source:
+        sizes = ((at, min(CHUNK, source.size - at)) for at in range(0, source.size, CHUNK))
+        if not any(source.read(*each).strip(b"\0") for each in sizes):
+            return True
+        head = source.read(0, min(_SAMPLE, source.size))
+        is_binary = b"\0" in head and not foreign.identify(source)
+        return bool(registry.by_suffix(file.name)) and is_binary
+    return False
 
 
 def _what_is(file: StorePath) -> str:
     if format := format_of(file):
-        return "a checkpoint" if format.writer else format.noun
+        return "a checkpoint with other files in it" if format.writer else format.noun
     try:
         with file.open() as source:
             known = foreign.identify(source)

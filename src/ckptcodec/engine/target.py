@@ -9,6 +9,8 @@ from fnmatch import fnmatchcase
 from typing import Literal, TypeAlias
 
 from ckptcodec.core.dtypes import DType
+from ckptcodec.discovery import state_file
+from ckptcodec.discovery.find import shard_sets
 from ckptcodec.engine import guard
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, warn
@@ -137,6 +139,8 @@ def choose_target(
         format = old.name if (old := guard.format_at(path)) else default_format
         if old and not compression:
             compression = guard.compression_at(path, old)
+        if old and shards == 1:
+            shards = _shards_in_state_file(path)
     chosen, writer = choose_format(path.name, format)
     _require_compression(chosen, writer, compression)
     compression = compression or writer.default_compression(path.name)
@@ -149,6 +153,15 @@ def choose_target(
     target.require_replaceable()
     _warn_of_the_name(target)
     return target
+
+
+def _shards_in_state_file(prefix: StorePath) -> int:
+    """A state file names a set of v3 shards with their number, and would not find another."""
+    for set_ in shard_sets(prefix):
+        named = state_file.read(prefix.with_name(state_file.NAME)).latest or ""
+        if state_file.base_name(named) == set_.path.name:
+            return len(set_.files)
+    return 1
 
 
 def choose_format(name: str, format: str | None) -> tuple[Format, FormatWriter]:

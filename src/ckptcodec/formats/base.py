@@ -82,6 +82,14 @@ class Format(ABC):
         """The compression of a detected file, if other programs have to be told of it to read."""
         return None
 
+    def holds_other_files(self, source: Source) -> bool:
+        """Whether a detected file is an archive with members that are no tensors."""
+        return False
+
+    def saved_at(self, source: Source) -> float | None:
+        """When a detected file says that it was saved, in seconds since 1970."""
+        return None
+
     @abstractmethod
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler

@@ -113,13 +113,20 @@ class Folder:
         self.health = Health()  # bytes can rot while a file's time and size stay the same
         (run := self.scan()).require_certain()
         pruning = self._retention.plan(run, self.health)  # so that no slow check holds the lock
-        if pruning.to_delete and not dry_run:
+        if (pruning.to_delete or self.bare_pins(run)) and not dry_run:
             with self._locked() as run:
                 run.require_certain()
+                if self.bare_pins(run):
+                    self._write_manifest(run)
                 pruning = self._retention.plan(run, self.health)
                 self._unlist(run, pruning.to_delete)
         self._finish(pruning._replace(to_delete=[]) if dry_run else pruning)
         return pruning
+
+    def bare_pins(self, run: Run) -> list[Save]:
+        """Those that the manifest calls pinned, but that have no files of their own yet."""
+        pinned = (save for save in run.saves if save.record and save.record.pinned)
+        return [save for save in pinned if not pins.folder_of(self.path, save.id).is_folder()]
 
     def misses(self, save: Save | None) -> bool:
         """Whether TensorFlow, which takes the state file at its word, would not resume from it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -36,6 +36,13 @@ class _Known:
     watched: dict[str, bool] | None = None
     #: How many NaNs and Infs each has, as far as they have been read.
     non_finite: dict[str, int] = field(default_factory=dict)
+    with_nan: set[str] = field(default_factory=set)
+
+    def add(self, counts: Iterable[tuple[str, int, int]]) -> None:
+        """Each item is a key, and its numbers of NaNs and of Infs."""
+        for key, nans, infs in counts:
+            self.non_finite[key] = nans + infs
+            self.with_nan.update([key] if nans else ())
 
 
 class Health:
@@ -78,17 +85,16 @@ class Health:
             for number, save in enumerate(saves)
         ]
 
-    def note(self, save: Save, table: Variables, non_finite: Mapping[str, int]) -> None:
+    def note(self, save: Save, table: Variables, counts: Iterable[tuple[str, int, int]]) -> None:
         """Take counts from a caller that has read the tensors anyway."""
         known = self._of(save)
         known.watched = _watched(table)
-        known.non_finite.update(non_finite)
+        known.add(counts)
 
     def to_resume_from(self, run: Run) -> Save | None:
         """The newest save that is not abandoned, is sound, and is from before any divergence."""
         saves = [save for save in run.saves if save.status != "abandoned"]
-        sound = (save for save in reversed(saves) if self.is_sound(save))
-        return self._newest_before_divergence(saves) or next(sound, None)
+        return self._newest_before_divergence([*saves, run.final] if run.final else saves)
 
     def before_divergence(self, saves: Sequence[Save]) -> list[Save]:
         """What retention has to keep beside the last of ``saves``, if that one has diverged.
@@ -105,11 +111,14 @@ class Health:
     ) -> list[str]:
         """The tensors in which it has more NaNs and Infs than an earlier save has.
 
-        So a value that was never finite, as in a mask, is no divergence. With ``only_main``,
-        scalars and slots do not count.
+        So a value that was never finite, as in a mask, is no divergence; but NaN in most of the
+        weights always is. With ``only_main``, scalars and slots do not count.
         """
         found, is_main = self._non_finite(save, None), self._of(save).watched or {}
         suspects = {key: n for key, n in found.items() if n and (is_main[key] or not only_main)}
+        with_nan = [key for key in suspects if is_main[key] and key in self._of(save).with_nan]
+        if 2 * len(with_nan) > sum(is_main.values()):
+            return with_nan
         for other in earlier if suspects else ():
             before = self._non_finite(other, suspects)
             if worse := [key for key, count in before.items() if count < suspects[key]]:
@@ -138,7 +147,7 @@ class Health:
                     known.watched = _watched(Variables.of(tensors))
                     unread = sorted(set(chosen()) - known.non_finite.keys())
                     found = stats_of(tensors, unread, replace(self._options, progress=None))
-                    known.non_finite |= {name: s.nan_count + s.inf_count for name, s in found}
+                    known.add((name, s.nan_count, s.inf_count) for name, s in found)
         except UnavailableError:
             raise
         except CheckpointError:

@@ -187,7 +187,7 @@ class _Log:
             )
             sets = [now, self._last.tensors.renamed(moved)]
         readings = dict(zip(names, for_each_name(_Measuring(), sets, names, options), strict=True))
-        self.health.note(save, table, {name: r.nans + r.infs for name, r in readings.items()})
+        self.health.note(save, table, ((name, r.nans, r.infs) for name, r in readings.items()))
 
         if renames := self._displaced_by(table) | moved:
             self._rename(renames)

@@ -8,8 +8,8 @@ A save is abandoned if a later one has the same step or a lower one.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from itertools import pairwise, takewhile
 from typing import Literal, NamedTuple
 
 Status = Literal["alive", "abandoned", "unfinished"]
@@ -25,6 +25,8 @@ class Evidence(NamedTuple):
     number: tuple[int, ...]  # from its name
     modified: float
     size: int
+    #: Reads the time of the save from the file itself, if it has that. A copy keeps it.
+    recorded: Callable[[], float | None]
     #: Its position in the state file's list, in which the latest comes last.
     listed: int | None = None
     is_capture: bool = False
@@ -54,6 +56,10 @@ def in_order(saves: Sequence[Evidence], *, trusts_numbers: bool) -> Order:
         made, doubt = by_number, None
     else:
         made, doubt = _by_times(saves, by_number, slack)
+        times = list(takewhile(bool, (save.recorded() for save in saves if made == by_number)))
+        if len(times) == len(saves):
+            by_record = sorted(by_number, key=lambda i: times[i] or 0)
+            made, doubt = (made, doubt) if by_record == by_number else (by_record, None)
         if trusts_numbers and len({save.number for save in saves}) == len(saves):
             doubt = None
 

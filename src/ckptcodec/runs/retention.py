@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.runs.health import Health
 from ckptcodec.runs.manifest import Snapshot
 from ckptcodec.runs.scan import Run, Save
+from ckptcodec.storage.store import StorePath
 
 
 class Pruning(NamedTuple):
@@ -52,7 +54,14 @@ class Retention:
             saves = [save for save in saves if save.is_capture]
         saves.sort(key=lambda save: save.status == "alive")  # so that the live ones count as newer
         snapshots = {save.id: save.snapshot() for save in saves}
-        resumed = {save.id for save in saves if save.name == run.latest_name}
+        links = (path for path in run.folder.children() if os.path.islink(path.key))
+        linked = {os.path.realpath(path.key) for path in links}  # as by a link called "best"
+        resumed = {
+            save.id
+            for save in saves
+            if save.name == run.latest_name
+            or any(_own_place(path) in linked for path in (save.path, *save.files) if linked)
+        }
 
         def surplus(among: list[Save], also_kept: Collection[Save] = ()) -> list[Save]:
             protected = resumed | {save.id for save in also_kept}
@@ -67,9 +76,8 @@ class Retention:
             surplus(counted) and counted[-1].id != just_written and not health.is_sound(counted[-1])
         ):
             counted.pop()
-        alive = [save for save in counted if save.status == "alive"]
         usual = {save.id for save in surplus(counted)}
-        good = health.before_divergence(alive) if usual else []
+        good = health.before_divergence(counted) if usual else []
         ids = {save.id for save in counted}
         damaged = [save for save in saves if save.id not in ids]
         return Pruning(surplus(counted, good), damaged, [s for s in good if s.id in usual])
@@ -102,6 +110,11 @@ class Retention:
             yield from _every(snapshots, self.keep_every)
         if self.keep_interval:
             yield from _spaced(snapshots, self.keep_interval)
+
+
+def _own_place(path: StorePath) -> str:
+    """Where it really is; but for a link, where the link is."""
+    return os.path.join(os.path.realpath(path.parent.key), path.name)
 
 
 def ranked(snapshots: Sequence[Snapshot], metric: str, mode: str) -> list[Snapshot]:

@@ -5,10 +5,12 @@ It writes nothing. ``series`` reads the names, and ``order`` weighs the evidence
 
 from __future__ import annotations
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ckptcodec.core import folding
 from ckptcodec.discovery import contents, names, resolve, state_file, unfinished
@@ -106,13 +108,27 @@ class Run:
     def alive(self) -> list[Save]:
         return [save for save in self.saves if save.status == "alive"]
 
+    @property
+    def final(self) -> Save | None:
+        """A checkpoint without a number that the state file names, and that was saved last."""
+        named = (save for save in self.others if save.name == self.latest_name)
+        final = next((save for save in named if not series.all_among([save.name])), None)
+        times = [save.snapshot().time for save in (*self.alive[-1:], final) if save]
+        return final if times == sorted(times) else None
+
+    def after(self, save: Save | None) -> list[Save]:
+        """The later saves that are not abandoned; after None, all of those."""
+        start = self.saves.index(save) + 1 if save in self.saves else len(self.saves) * bool(save)
+        return [each for each in self.saves[start:] if each.status != "abandoned"]
+
     def require_certain(self) -> None:
         """For whatever would delete, average or redirect."""
         if self.doubt:
             raise InvalidArgumentError(
                 f"the order of these checkpoints is in doubt: {self.doubt}",
                 file=str(self.folder),
-                advice="give a pattern of the names with --steps (steps=), such as 'epoch{step}'",
+                advice="pick one checkpoint for each step with --steps (steps=), such as "
+                "'epoch{step}', or move the others away",
             )
 
     def current(self) -> list[Save]:
@@ -131,7 +147,8 @@ class Run:
         if self.doubt:
             warn(f"the order is a guess, since {self.doubt}; --steps (steps=) gives a pattern")
         if abandoned := [save.name for save in self.saves if save.status == "abandoned"]:
-            warn(f"these are left from before a restart, and are abandoned: {some_of(abandoned)}")
+            evidence = "" if self.latest_name else "by the times at which they were saved, "
+            warn(f"{evidence}these are from before a restart, and abandoned: {some_of(abandoned)}")
         if self.latest_name not in (None, *(save.name for save in self.saves + self.others)):
             warn(f"the state file names {self.latest_name} as the latest, which is not here")
         elif self.latest_name and self.saves and self.saves[-1].status == "unfinished":
@@ -284,17 +301,22 @@ def _series_of(
         chosen = series.by_pattern(pattern, by_name)
         return chosen, chosen.doubt
 
+    def has_rival(each: Series) -> bool:
+        return any(len(c.steps) > len(each.steps) and is_tensorflows(c) for c in candidates)
+
     def is_vouched_for(each: Series) -> tuple[bool, ...]:
         """A state file that lists several steps is not outvoted by a "best" that it names last."""
         known = sum(name in each.steps for name in listed)
-        is_latest = bool(listed) and listed[-1] in each.steps and (known > 1 or len(listed) == 1)
+        is_latest = bool(listed) and listed[-1] in each.steps and (known > 1 or not has_rival(each))
         return is_latest, any(by_name[name].is_capture for name in each.steps), known > 1
 
     def is_tensorflows(each: Series) -> bool:
         return len(each.steps) > 1 and by_name[next(iter(each.steps))].is_tensorflows
 
     candidates = series.all_among(by_name)
-    candidates.sort(key=lambda s: (is_vouched_for(s), is_tensorflows(s), len(s.steps)))
+    candidates = sorted(
+        candidates, key=lambda s: (is_vouched_for(s), is_tensorflows(s), len(s.steps))
+    )
     if not candidates:
         return Series({}, {}), None
     chosen = candidates.pop()
@@ -302,7 +324,11 @@ def _series_of(
     if any(is_vouched_for(chosen)):  # then a lone number is a step, whatever word is before it
         is_clear = chosen.varying <= 1 or chosen.steps.keys() <= set(listed)
         return chosen, None if is_clear else chosen.doubt
-    if listed and listed[-1] in by_name:
+    if (
+        listed
+        and listed[-1] in by_name
+        and (len(chosen.steps) == 1 or series.all_among(listed[-1:]))
+    ):
         return chosen, f"the state file names {listed[-1]}, which is not named like {example}"
     for rival in candidates:
         if len(rival.steps) > 1 and is_tensorflows(rival) == is_tensorflows(chosen):
@@ -323,11 +349,19 @@ def _evidence(save: Save, chosen: Series, positions: dict[str, int]) -> Evidence
         chosen.order.get(save.name, (_number(save, chosen),)),
         modified=max((stat.modified for stat in found), default=0) / 1e9,
         size=sum(stat.size for stat in found),
+        recorded=partial(_recorded_time, save),
         listed=None if save.listed_time is None else positions[save.name],
         is_capture=save.is_capture,
         is_pinned=bool(save.record and save.record.pinned),
         step=save.record.step if save.record and save.is_capture else None,
     )
+
+
+def _recorded_time(save: Save) -> float | None:
+    if not (format := save.location and format_of(save.location.files[0])) or not save.location:
+        return None
+    with save.location.files[0].open() as source:
+        return format.saved_at(source)
 
 
 def _with_steps(saves: list[Save]) -> list[Save]:
@@ -342,7 +376,14 @@ def _with_steps(saves: list[Save]) -> list[Save]:
         given = save.record.step if save.record and save.is_capture else steps.get(save.path)
         return save.number if given is None else given
 
-    return [replace(save, step=step_of(save)) for save in saves]
+    saves, lowest = [replace(save, step=step_of(save)) for save in saves], math.inf
+    for position, save in reversed(
+        list(enumerate(saves))
+    ):  # the saves may count on past a rollback
+        if save.status == "alive" and steps.get(save.path) is not None:
+            saves[position] = replace(save, status="abandoned") if save.step > lowest else save
+            lowest = min(lowest, save.step)
+    return saves
 
 
 def _with_ids(saves: list[Save]) -> list[Save]:

@@ -10,10 +10,11 @@ The step is then one that the checkpoint holds.
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from ckptcodec.discovery import names
@@ -32,10 +33,11 @@ _WITH_A_DIGIT = re.compile(r"\.h(?:df)?5$|-\?{5}-of-[0-9]{5}")  # whose digits a
 _STEP_WORDS = "step|iter|iteration|batch|ckpt|checkpoint"
 _CALLED_A_STEP = re.compile(rf"(?i)(?:{_STEP_WORDS})s?[-_=.]?$")
 _COUNTS_PROGRESS = re.compile(rf"(?i)(?:{_STEP_WORDS}|epoch|stage|phase|(?<![a-z])ep?)s?[-_=.]?$")
-_MAY_BE_A_STEP = re.compile(r"(?i)(?:^|[^a-z]|model|weights|snapshot|cp)$")
-_COUNTS_RUNS = re.compile(r"(?i)(?:fold|seed|trial|run|exp|experiment|rank|worker|split)[-_=.]?$")
+_MAY_BE_A_STEP = re.compile(r"(?i)(?:^[a-z]?|model|weights|snapshot|cp|net|version)[\W_]*$")
+_AS_TENSORFLOWS = re.compile(r"(?i)(?<!fold)(?<!seed)(?<!trial)(?<!rank)(?<!run)-[0-9]+$")
 _SAVES = f"save_counter{VALUE}"
-_STEPS = ("global_step", "step", "iter", "iterations", "_iterations")  # the surest first
+_STEPS = ("global_step", "step", "iter", "iterations", "_iterations", "epoch")  # the surest first
+_TOTALS = (f"global_step{VALUE}", f"step{VALUE}")
 
 
 class Series(NamedTuple):
@@ -94,6 +96,13 @@ def _parts(name: str) -> list[str]:
     return _NUMBER.split(_METRIC.sub("/", _WITH_A_DIGIT.sub("", name)))
 
 
+def _differ_in_a_setting(names: list[str]) -> bool:
+    """A decimal before the step that several names share, as in drop0.1_epoch3, is no loss."""
+    found = (re.match(rf"\D*({_DECIMAL})\D+[0-9]", name) for name in names)
+    uses = Counter(match[1] for match in found if match)
+    return len(uses) > 1 and min(uses.values()) > 1
+
+
 def _series(names: list[str]) -> Series | None:
     texts = outline(names[0])
     numbers = {name: list(map(int, _parts(name)[1::2])) for name in names}
@@ -103,7 +112,7 @@ def _series(names: list[str]) -> Series | None:
         if names[1:] and _METRIC.search(names[0]):  # a loss does not tell which came first
             return None
         labelled = [i for i in range(len(columns)) if _COUNTS_PROGRESS.search(texts[i])]
-        is_at_the_end = next_name(names[0]) or (columns and texts == ("", ""))
+        is_at_the_end = columns and (next_name(names[0]) or texts == ("", ""))
         first = [0] if columns and _METRIC.search(names[0]) else []
         if not (varying := labelled or ([len(columns) - 1] if is_at_the_end else first)):
             return None
@@ -116,10 +125,12 @@ def _series(names: list[str]) -> Series | None:
     if varying[1:] and progress != varying:
         doubt = f"several numbers vary, as in {names[0]} and {names[-1]}"
         ordering = [position] if len(set(steps.values())) == len(steps) else [position, *varying]
-    elif not progress and (
-        _COUNTS_RUNS.search(texts[position]) or not _MAY_BE_A_STEP.search(texts[position])
+    elif not (
+        progress or _MAY_BE_A_STEP.search(texts[position]) or _AS_TENSORFLOWS.search(names[0])
     ):
         doubt = f"the number in {names[-1]} may not be a step"
+    elif _differ_in_a_setting(names):
+        doubt = f"{names[0]} and {names[-1]} may be of runs with other settings"
     order = {name: tuple(numbers[name][i] for i in ordering) for name in names}
     return Series(steps, order, doubt, bool(progress) or texts == ("", ""), len(varying))
 
@@ -127,7 +138,8 @@ def _series(names: list[str]) -> Series | None:
 def stored_steps(saves: Sequence[tuple[Location, int, bool]]) -> list[int | None]:
     """Given each save's files, its number and whether it is alive. Empty if the numbers stand.
 
-    The step is the counter that goes up most often through the live saves, and never down.
+    The step is the counter that goes up most often through the live saves. Only a rollback
+    takes it down.
     """
 
     def counters_of(location: Location, number: int) -> dict[str, int] | None:
@@ -143,11 +155,16 @@ def stored_steps(saves: Sequence[tuple[Location, int, bool]]) -> list[int | None
         each for each, save in zip(counters, saves, strict=True) if save[2] and each is not None
     ]
     rising = {}
-    for key in (key for key in (alive or [{}])[-1] if key != _SAVES):
+    for key in (key for key in (alive or [{}])[-1] if key != _SAVES and "epoch" not in key):
         if all(key in each for each in alive[1:]):
             # An optimizer may have no counter until it has taken a step.
             steps = [each.get(key, 0) for each in alive]
-            if steps == sorted(steps) and steps[-1] > (steps[0] if alive[1:] else 0):
+            # An optimizer's count starts again with a new one, and a step may with each epoch.
+            is_total = key in _TOTALS and not any("epoch" in other for other in alive[-1])
+            may_fall = is_total and sum(a > b for a, b in pairwise(steps)) * 3 < len(steps)
+            if (may_fall or steps == sorted(steps)) and max(steps) > (
+                min(steps) if alive[1:] else 0
+            ):
                 rising[key] = len(set(steps))
     best = max(rising, key=rising.__getitem__, default=None)
     return [None if each is None else each.get(best, 0) for each in counters] if best else []

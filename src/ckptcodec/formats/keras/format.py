@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import time
+from contextlib import suppress
+
 from ckptcodec.errors import ErrorHandler
 from ckptcodec.formats.base import Format
 from ckptcodec.formats.common.weight_map import WeightMap
@@ -13,6 +17,7 @@ from ckptcodec.storage.store import StorePath
 
 _ZIP = b"PK\x03\x04"
 _MAP = WeightMap(".weights.json", ".weights.h5")
+_DATE = re.compile(rb'"date_saved": "([-0-9@:]+)"')
 _HEAD = 128
 _TAIL = 64 << 10  # a zip archive lists its members at its end
 
@@ -33,6 +38,13 @@ class Keras(Format):
     def members(self, source: Source) -> dict[str, set[str]]:
         return _MAP.read(source) if _MAP.detect(source) else {}
 
+    def saved_at(self, source: Source) -> float | None:
+        """Keras starts an archive with its metadata.json, which it does not compress."""
+        with suppress(ValueError):
+            if date := _DATE.search(source.read(0, min(2 * _HEAD, source.size))):
+                return time.mktime(time.strptime(date[1].decode(), "%Y-%m-%d@%H:%M:%S"))
+        return None
+
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
     ) -> Contents:
@@ -43,7 +55,7 @@ class Keras(Format):
             return reader.read_archive(source, files, on_error)
         if _MAP.detect(source):
             return reader.read_shards(_MAP, path, files, on_error)
-        return reader.read(source, on_error)
+        return reader.read(path, files, on_error)
 
 
 FORMAT = Keras()

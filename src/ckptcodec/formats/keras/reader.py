@@ -9,6 +9,7 @@ import itertools
 import json
 import math
 import posixpath
+import re
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -24,7 +25,9 @@ from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
 from ckptcodec.errors import (
     CheckpointError,
+    CheckpointNotFoundError,
     CorruptCheckpointError,
+    DamageLog,
     ErrorHandler,
     UnsupportedError,
     add_location,
@@ -34,7 +37,7 @@ from ckptcodec.formats.common import messages
 from ckptcodec.formats.common.weight_map import WeightMap, mismatch
 from ckptcodec.formats.contents import Contents, merge
 from ckptcodec.formats.keras import HDF5_SIGNATURE, WEIGHTS, hdf5
-from ckptcodec.storage import members
+from ckptcodec.storage import members, text
 from ckptcodec.storage.as_file import SourceFile
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.source import CHUNK, Source
@@ -45,6 +48,8 @@ from ckptcodec.tensors.sets import KerasFacts
 from ckptcodec.tensors.stored import DecodedSlice, RawSlice, StoredSlice, StoredTensor
 
 _MAX_CONFIG = 64 << 20
+_SHARD = re.compile(r"(.*)_([0-9]{5})\.weights\.h5")
+_AFTER_A_SHARDS_NAME = (".weights.json", "_00001.weights.h5")
 _EXTERNAL = {
     "link": "it is an external link, to another file, and is never followed",
     "storage": "its values are in external storage, which is never read",
@@ -87,8 +92,27 @@ class _Listing:
             on_error(CorruptCheckpointError("its layer lists it, but it is not there", tensor=key))
 
 
-def read(source: Source, on_error: ErrorHandler) -> Contents:
-    return _list(source, on_error).contents()
+def read(path: StorePath, files: OpenFiles, on_error: ErrorHandler) -> Contents:
+    listing = _list(files.open(path), on_error)
+    contents = listing.contents()
+    if (shard := _SHARD.fullmatch(path.name)) and listing.tensors:
+        weight_map, second = (path.with_name(shard[1] + end) for end in _AFTER_A_SHARDS_NAME)
+        if not int(shard[2]) and second.is_file():
+            with second.open() as source:
+                listing = _list(source, DamageLog())
+        # Each epoch's weights may be named so too, but of shards only the first has this group.
+        if "vars/" not in listing.attributes and not listing.faults and not _is_json(weight_map):
+            message = f"{path.name} is one shard of a model, whose index is missing or damaged"
+            contents.unreadable_files = [
+                CheckpointNotFoundError(message, file=str(weight_map), kind="missing")
+            ]
+    return contents
+
+
+def _is_json(path: StorePath) -> bool:
+    with suppress(CheckpointError, OSError, ValueError, RecursionError):
+        return bool(json.loads(text.read_bytes(path)))
+    return False
 
 
 def read_shards(

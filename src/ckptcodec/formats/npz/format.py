@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 
-from ckptcodec.errors import ErrorHandler
+from ckptcodec.errors import CheckpointError, ErrorHandler
 from ckptcodec.formats.base import Format, FormatWriter
 from ckptcodec.formats.contents import Contents
 from ckptcodec.formats.npz import MEMBER_SUFFIX
@@ -27,6 +28,17 @@ class Npz(Format):
             return head == _EMPTY_ARCHIVE
         name_end = min(source.size, _MEMBER_HEADER + int.from_bytes(head[26:28], "little"))
         return source.read(name_end - 4, 4) == MEMBER_SUFFIX.encode()
+
+    def holds_other_files(self, source: Source) -> bool:
+        import zipfile
+
+        from ckptcodec.storage.as_file import SourceFile
+        from ckptcodec.storage.members import zip_faults
+
+        with suppress(CheckpointError), zip_faults():
+            names = zipfile.ZipFile(SourceFile(source)).namelist()
+            return not all(name.endswith(MEMBER_SUFFIX) for name in names)
+        return False
 
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler

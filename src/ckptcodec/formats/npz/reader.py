@@ -18,6 +18,7 @@ from ckptcodec.errors import (
     ErrorHandler,
     UnsupportedError,
     add_location,
+    warn,
 )
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.contents import Contents
@@ -111,8 +112,11 @@ def read(source: Source, *, verify: bool, on_error: ErrorHandler) -> Contents:
         try:
             if name in tensors:
                 raise CorruptCheckpointError("two members have this name")
-            if info.file_size or not info.orig_filename.endswith("/"):  # else it is a folder
+            if info.filename.endswith(MEMBER_SUFFIX):
                 tensors[name] = _list(archive, source.name, name, info, verify)
+            elif info.file_size or not info.orig_filename.endswith("/"):  # else it is a folder
+                with zip_faults(), archive.open(info):  # which checks the name
+                    warn(f"{source.name} also holds {name!r}, which is no array, and is left out")
         except CheckpointError as error:
             on_error(add_location(error, file=source.name, offset=info.header_offset, tensor=name))
     return Contents(tensors)
