@@ -104,9 +104,10 @@ def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
     catalog, entries = checkpoint.__tensor_set__().opened.contents.tensors, []
     for position, (name, layout) in enumerate(zip(catalog.names, catalog.layouts, strict=True)):
         nbytes = layout.nbytes if layout.dtype.itemsize else checkpoint.info(name).nbytes
-        regions = [part.region for part in catalog.at(position).slices]
-        if regions == whole(layout):
-            regions = whole(layout)
+        regions = whole(layout)
+        if not catalog.are_whole:
+            stored = [part.region for part in catalog.at(position).slices]
+            regions = regions if stored == regions else stored
         role = table[name].role if has_roles else None
         entries.append(_Entry(name, layout, nbytes, regions, names.get(name), role))
     return [e for e in entries if wanted.takes(table.aliases(e.name))] if wanted else entries

@@ -10,7 +10,7 @@ from typing import Self
 from ckptcodec.core import columns
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
-from ckptcodec.tensors.batch import Batch, plan_batches, small_sizes
+from ckptcodec.tensors.batch import Batch, batches_of, small_sizes
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.stored import StoredTensor
 
@@ -47,6 +47,8 @@ class Catalog(Mapping[str, StoredTensor]):
         make: Callable[[str, int], StoredTensor],
         small: SmallReader | None = None,
         rows: Sequence[int] | None = None,
+        *,
+        are_whole: bool = False,
     ) -> None:
         """``make`` takes a name and its row. By default, the rows are counted from 0."""
         rows = range(len(names)) if rows is None else rows
@@ -55,6 +57,8 @@ class Catalog(Mapping[str, StoredTensor]):
             rows = [rows[position] for position in order]
         self.names, self.layouts = names, layouts
         self._rows = rows if isinstance(rows, range) else columns.column(rows)
+        #: Whether each tensor is known to be one slice, without making it.
+        self.are_whole = are_whole
         self._make, self._small = make, small or SmallReader()
         self._partitioned: dict[int, StoredTensor] = {}
 
@@ -114,8 +118,9 @@ class Catalog(Mapping[str, StoredTensor]):
         """The indexes in ``positions`` of the small tensors, neighbours in the files together."""
         indexes = np.flatnonzero(self.small_sizes[positions])
         indexes = indexes[self.order(positions[indexes])]
-        layouts = columns.pick(self.layouts, columns.from_array(positions[indexes]))
-        runs = (group.positions for group in plan_batches([layouts], max_bytes))
+        runs = (
+            each.positions for each in batches_of(self.small_sizes[positions[indexes]], max_bytes)
+        )
         return (indexes[run[0] : run[-1] + 1] for run in runs)
 
     def read_small(self, name: str) -> Array | None:

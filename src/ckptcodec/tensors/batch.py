@@ -98,23 +98,31 @@ def plan_batches(
     A name goes in a batch if it is small and of one shape in every set. Batches keep the order of
     the names, unless each is to be of one type.
     """
-    order: Sequence[int] = range(len(by_set[0]))
-    if by_type:
-        kinds = list(map(cache(_types_if_small), *by_set))
-        numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds))}
-        labels = np.fromiter(map(numbers.__getitem__, kinds), np.int64, len(kinds))
-        order = columns.from_array(np.argsort(labels, kind="stable"))
-        sizes = np.array([[e.nbytes if e else 0 for e in each] for each in by_set], float).sum(0)
-        is_small, labels, sizes = labels != numbers.get(None, -1), labels[order], sizes[order]
-        is_small, is_cut = is_small[order], np.diff(labels) != 0
-    else:
-        sizes = small_sizes(cast("list[Layout]", by_set[0]))
-        is_small, is_cut = sizes > 0, np.zeros(max(0, len(sizes) - 1), bool)
-    totals = np.cumsum(np.where(is_small, np.maximum(sizes // len(by_set), _MIN_WEIGHT), 0))
-    is_cut |= (np.diff((totals - 1) // max_bytes) > 0) | ~(is_small[1:] & is_small[:-1])
+    if not by_type:
+        return batches_of(small_sizes(cast("list[Layout]", by_set[0])), max_bytes)
+    kinds = list(map(cache(_types_if_small), *by_set))
+    numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds))}
+    labels = np.fromiter(map(numbers.__getitem__, kinds), np.int64, len(kinds))
+    order = np.argsort(labels, kind="stable")
+    sizes = np.array([[e.nbytes if e else 0 for e in each] for each in by_set], float).sum(0)[order]
+    weights = np.where(labels[order] != numbers.get(None, -1), sizes // len(by_set), 0)
+    groups = batches_of(weights, max_bytes, np.diff(labels[order]) != 0)
+    return [
+        Group(columns.from_array(order[at]), is_batch, int(sizes[at].sum()))
+        for at, is_batch in (
+            (slice(g.positions[0], g.positions[-1] + 1), g.is_batch) for g in groups
+        )
+    ]
+
+
+def batches_of(sizes: Array, max_bytes: int, is_cut: Array | bool = False) -> list[Group]:
+    """``plan_batches`` by the sizes alone, in which 0 stands for a tensor that is not small."""
+    is_small = sizes > 0
+    totals = np.cumsum(np.where(is_small, np.maximum(sizes, _MIN_WEIGHT), 0))
+    is_cut = is_cut | (np.diff((totals - 1) // max_bytes) > 0) | ~(is_small[1:] & is_small[:-1])
     bounds = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(sizes)] if len(sizes) else []
     return [
-        Group(order[start:stop], bool(is_small[start]), int(sizes[start:stop].sum()))
+        Group(range(start, stop), bool(is_small[start]), int(sizes[start:stop].sum()))
         for start, stop in itertools.pairwise(bounds)
     ]
 

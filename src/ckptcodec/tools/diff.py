@@ -188,11 +188,14 @@ class _Judge:
     def result(
         self, name: str, layouts: Sequence[Layout], parts: list[Distance | None]
     ) -> TensorDiff | None:
-        (old, new), measured = layouts, list(filter(None, parts))
-        if 0 < len(measured) < len(parts):  # the equal runs count towards the norms too
-            return None
-        apart = distance.join(measured) if measured else None
-        return _result(name, old, new, apart, self._is_retyped(old.dtype, new.dtype))
+        (old, new), apart = layouts, parts[0]
+        if len(parts) > 1 and (measured := list(filter(None, parts))):
+            if len(measured) < len(parts):  # the equal runs count towards the norms too
+                return None
+            apart = distance.join(measured)
+        if apart is None or not (apart.changed or self._is_retyped(old.dtype, new.dtype)):
+            return _described(name, "unchanged", old, new)
+        return _changed(name, old, new, apart)
 
     def otherwise(self, name: str, tensors: SameName, threads: int) -> TensorDiff:
         old, new = tensors
@@ -228,11 +231,7 @@ def _described(
     return TensorDiff(name, status, old_dtype, new_dtype, old_shape, new_shape)
 
 
-def _result(
-    name: str, old: Layout, new: Layout, apart: Distance | None, is_retyped: bool
-) -> TensorDiff:
-    if apart is None or not (apart.changed or is_retyped):
-        return _described(name, "unchanged", old, new)
+def _changed(name: str, old: Layout, new: Layout, apart: Distance) -> TensorDiff:
     return TensorDiff(
         name,
         "value_changed",

@@ -68,7 +68,7 @@ def merge(
             plan.drop(unsupported, "unsupported")
             merged = plan.tensors()
         for source, kept in zip(given, merger.kept, strict=True):
-            lost = source.keys() - {key for name, key in kept.items() if name in merged}
+            lost = set(source).difference(key for n, key in kept.items() if n not in unsupported)
             count = len(lost - {OBJECT_GRAPH, _SAVE_COUNTER})
             chosen.require_source_kept(source.all_files, [text.count(count, "tensor")][:count])
         written = output.write(chosen, merged, progress)
@@ -128,6 +128,8 @@ class _Merger:
                 paired = ((key, alignment.renames.get(key, key)) for key in table.tensors)
                 known = {key: names[other] for key, other in paired if other in names} | known
                 taken.update(names.values())
+        if not table.graph and not taken:
+            return {key: key for key in table.tensors if key not in left_out}
         changed = self._graph.add(table.graph, known) if table.graph else known
         merged = {key: changed.get(key, key) for key in table.tensors if key not in left_out}
         if displaced := [table.label(k) for k in merged if k not in known and merged[k] in taken]:
@@ -147,7 +149,8 @@ class _Merger:
             lost = [key for key, name in names.items() if name in winners]
             for key in (key for key in lost if key not in (OBJECT_GRAPH, _SAVE_COUNTER)):
                 clashes[winners[names[key]], number].append(key)
-            state = {each for key in lost for each in self._tables[number].state.get(key, ())}
+            owned = self._tables[number].state
+            state = {each for key in owned.keys() & lost for each in owned[key]}
             stale += (key for key in state & names.keys() if names[key] not in winners)
             self.kept[number] = {
                 n: k for k, n in names.items() if n not in winners and k not in state

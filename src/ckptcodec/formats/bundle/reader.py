@@ -143,8 +143,9 @@ def read(
         names, layouts = columns.pick(names, rows), columns.pick(layouts, rows)
     checksums = entries.checksums if verify else None
     small = RawReader(data.usable, entries.offsets, entries.sizes, entries.shards, checksums)
+    short_cut = small if order == "little" else None
     return Contents(
-        Catalog(names, layouts, tensor, small if order == "little" else None, rows),
+        Catalog(names, layouts, tensor, short_cut, rows, are_whole=not partitioned),
         audit=audit,
         unreadable_files=list(data.unreadable_files()),
     )
