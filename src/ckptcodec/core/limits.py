@@ -19,6 +19,9 @@ MAX_GZIPPED_CONTENTS = 256 << 20
 SPARE_BYTES = 64 << 20  # unpacked or read, beyond what a file's contents or size account for
 MAX_IMPLIED_BYTES = 256 << 20  # of values that a file repeats or leaves out, beyond its own size
 BEST_DEFLATE_RATIO = 1032
+MAX_CALL_DEPTH = 64  # of a graph's functions and loops, one within another
+SPARE_NODES = 100_000  # that inlining may make, beyond MAX_INLINING for each node of the file
+MAX_INLINING = 10
 MAX_SHARING = 16  # times that a bundle's tensors may use the bytes of its data
 
 

@@ -86,6 +86,10 @@ class Format(ABC):
         """Whether a detected file is an archive with members that are no tensors."""
         return False
 
+    def graph_in(self, source: Source) -> bytes | None:
+        """If a detected file is a graph: its GraphDef, less the values of its large constants."""
+        return None
+
     def saved_at(self, source: Source) -> float | None:
         """When a detected file says that it was saved, in seconds since 1970."""
         return None

@@ -14,8 +14,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ckptcodec.core import dtypes, limits
-from ckptcodec.core.dtypes import DType
-from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
 from ckptcodec.errors import (
     CheckpointError,
@@ -25,7 +23,8 @@ from ckptcodec.errors import (
     warn,
 )
 from ckptcodec.formats.base import Format
-from ckptcodec.formats.common import messages, strings
+from ckptcodec.formats.common import messages
+from ckptcodec.formats.common.constants import values_of
 from ckptcodec.formats.common.messages import HAS_SIZE, HAS_VARINT, Field, MessageFile, framed
 from ckptcodec.formats.contents import Contents
 from ckptcodec.proto import TensorProto
@@ -55,6 +54,15 @@ class FrozenGraph(Format):
 
     def detect(self, source: Source) -> bool:
         return bool(_START.match(source.read(0, min(_HEAD, source.size))))
+
+    def graph_in(self, source: Source) -> bytes:
+        file, parts = MessageFile(source), []
+        for field in file.fields(0, source.size):
+            if (field.number, field.wire_type) == (_NODE, HAS_SIZE) and field.size > SMALL:
+                parts.append(framed(_NODE, _without_values(file, field, _TO_THE_TENSOR, [])))
+            else:
+                parts.append(file.read(field.start, field.stop))
+        return b"".join(parts)
 
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
@@ -162,38 +170,10 @@ def _list(
     last_size = left_out[-1].size if left_out else last_size
     stored = field.size if left_out else len(values)  # at most: a value takes a byte or more
     refusal = implied.excess((region.size - stored) * (dtype.itemsize or 8 + last_size))
-    decoder = partial(_decoder, source, offset, field.size, dtype, region.size)
+    decoder = partial(_decoder, source, offset, field.size, region.size)
     decoded = DecodedSlice(source.name, region, field.size, decoder, offset, refusal)
     return StoredTensor(node.name, dtype, region.shape, [decoded])
 
 
-def _decoder(source: Source, offset: int, size: int, dtype: DType, count: int) -> Decoder:
-    """A short list repeats its last value, and an empty one stands for zeros."""
-    dtype.require_known()
-    tensor = _tensor_of(_parse(source.read(offset, size)))
-    if dtype is dtypes.STRING and tensor.tensor_content:
-        return MemoryDecoder(strings.from_tensor_content(tensor.tensor_content, count), count)
-    if dtype.kind == "bytes":
-        listed = list(getattr(tensor, dtype.field))
-        return MemoryDecoder(listed + (listed[-1:] or [b""]) * (count - len(listed)), count)
-    values = _numbers(tensor, dtype)
-    if values.size <= min(1, count):  # which takes no memory, however often it is repeated
-        one = values if values.size else np.zeros(1, dtype.numpy)
-        return MemoryDecoder(np.broadcast_to(one, count), count)
-    return MemoryDecoder(np.pad(values, (0, max(0, count - values.size)), "edge"), count)
-
-
-def _numbers(tensor: TensorProto, dtype: DType) -> Array:
-    listed = getattr(tensor, dtype.field)
-    if len(content := tensor.tensor_content) % dtype.itemsize == 0 and content:
-        return np.frombuffer(content, dtype.numpy)
-    if dtype.field == "float8_val":
-        return np.frombuffer(listed, dtype.numpy)
-    if dtype.field == "half_val":  # bit patterns
-        return np.array(listed, np.int32).astype(np.uint16).view(dtype.numpy)
-    if dtype.field == "int_val":
-        return np.array(listed, np.int32).astype(dtype.numpy)
-    if dtype.kind == "complex":
-        parts = np.array(listed, f"float{dtype.bits // 2}")
-        return parts[: parts.size // 2 * 2].view(dtype.numpy)
-    return np.array(listed, dtype.numpy)
+def _decoder(source: Source, offset: int, size: int, count: int) -> Decoder:
+    return MemoryDecoder(values_of(_tensor_of(_parse(source.read(offset, size))), count), count)

@@ -15,17 +15,35 @@ _sym_db = _symbol_database.Default()
 from ckptcodec.proto import tensor_pb2 as ckptcodec_dot_proto_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63kptcodec/proto/graph.proto\x12\tckptcodec\x1a\x1c\x63kptcodec/proto/tensor.proto\"\xc3\x01\n\x07NodeDef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12*\n\x04\x61ttr\x18\x05 \x03(\x0b\x32\x1c.ckptcodec.NodeDef.Attribute\x1a/\n\x05Value\x12&\n\x06tensor\x18\x08 \x01(\x0b\x32\x16.ckptcodec.TensorProto\x1a\x41\n\tAttribute\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.ckptcodec.NodeDef.Valueb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63kptcodec/proto/graph.proto\x12\tckptcodec\x1a\x1c\x63kptcodec/proto/tensor.proto\"\xb8\x01\n\x08GraphDef\x12 \n\x04node\x18\x01 \x03(\x0b\x32\x12.ckptcodec.NodeDef\x12,\n\x07library\x18\x02 \x01(\x0b\x32\x1b.ckptcodec.GraphDef.Library\x12\'\n\x08versions\x18\x04 \x01(\x0b\x32\x15.ckptcodec.VersionDef\x1a\x33\n\x07Library\x12(\n\x08\x66unction\x18\x01 \x03(\x0b\x32\x16.ckptcodec.FunctionDef\"V\n\x07NodeDef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\r\n\x05input\x18\x03 \x03(\t\x12\"\n\x04\x61ttr\x18\x05 \x03(\x0b\x32\x14.ckptcodec.Attribute\"\xab\x04\n\tAttribute\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.ckptcodec.Attribute.Value\x1a\x18\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\t\x1a\xae\x01\n\x04List\x12\t\n\x01s\x18\x02 \x03(\x0c\x12\t\n\x01i\x18\x03 \x03(\x03\x12\t\n\x01\x66\x18\x04 \x03(\x02\x12\t\n\x01\x62\x18\x05 \x03(\x08\x12!\n\x04type\x18\x06 \x03(\x0e\x32\x13.ckptcodec.DataType\x12*\n\x05shape\x18\x07 \x03(\x0b\x32\x1b.ckptcodec.TensorShapeProto\x12+\n\x04\x66unc\x18\t \x03(\x0b\x32\x1d.ckptcodec.Attribute.Function\x1a\x9a\x02\n\x05Value\x12)\n\x04list\x18\x01 \x01(\x0b\x32\x19.ckptcodec.Attribute.ListH\x00\x12\x0b\n\x01s\x18\x02 \x01(\x0cH\x00\x12\x0b\n\x01i\x18\x03 \x01(\x03H\x00\x12\x0b\n\x01\x66\x18\x04 \x01(\x02H\x00\x12\x0b\n\x01\x62\x18\x05 \x01(\x08H\x00\x12#\n\x04type\x18\x06 \x01(\x0e\x32\x13.ckptcodec.DataTypeH\x00\x12,\n\x05shape\x18\x07 \x01(\x0b\x32\x1b.ckptcodec.TensorShapeProtoH\x00\x12(\n\x06tensor\x18\x08 \x01(\x0b\x32\x16.ckptcodec.TensorProtoH\x00\x12-\n\x04\x66unc\x18\n \x01(\x0b\x32\x1d.ckptcodec.Attribute.FunctionH\x00\x42\x06\n\x04kind\"\xe1\x02\n\x0b\x46unctionDef\x12\x33\n\tsignature\x18\x01 \x01(\x0b\x32 .ckptcodec.FunctionDef.Signature\x12$\n\x08node_def\x18\x03 \x03(\x0b\x32\x12.ckptcodec.NodeDef\x12,\n\x03ret\x18\x04 \x03(\x0b\x32\x1f.ckptcodec.FunctionDef.RetEntry\x1a\x18\n\x08\x41rgument\x12\x0c\n\x04name\x18\x01 \x01(\t\x1a\x82\x01\n\tSignature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x32\n\tinput_arg\x18\x02 \x03(\x0b\x32\x1f.ckptcodec.FunctionDef.Argument\x12\x33\n\noutput_arg\x18\x03 \x03(\x0b\x32\x1f.ckptcodec.FunctionDef.Argument\x1a*\n\x08RetEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ckptcodec.proto.graph_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_NODEDEF']._serialized_start=73
-  _globals['_NODEDEF']._serialized_end=268
-  _globals['_NODEDEF_VALUE']._serialized_start=154
-  _globals['_NODEDEF_VALUE']._serialized_end=201
-  _globals['_NODEDEF_ATTRIBUTE']._serialized_start=203
-  _globals['_NODEDEF_ATTRIBUTE']._serialized_end=268
+  _globals['_FUNCTIONDEF_RETENTRY']._options = None
+  _globals['_FUNCTIONDEF_RETENTRY']._serialized_options = b'8\001'
+  _globals['_GRAPHDEF']._serialized_start=73
+  _globals['_GRAPHDEF']._serialized_end=257
+  _globals['_GRAPHDEF_LIBRARY']._serialized_start=206
+  _globals['_GRAPHDEF_LIBRARY']._serialized_end=257
+  _globals['_NODEDEF']._serialized_start=259
+  _globals['_NODEDEF']._serialized_end=345
+  _globals['_ATTRIBUTE']._serialized_start=348
+  _globals['_ATTRIBUTE']._serialized_end=903
+  _globals['_ATTRIBUTE_FUNCTION']._serialized_start=417
+  _globals['_ATTRIBUTE_FUNCTION']._serialized_end=441
+  _globals['_ATTRIBUTE_LIST']._serialized_start=444
+  _globals['_ATTRIBUTE_LIST']._serialized_end=618
+  _globals['_ATTRIBUTE_VALUE']._serialized_start=621
+  _globals['_ATTRIBUTE_VALUE']._serialized_end=903
+  _globals['_FUNCTIONDEF']._serialized_start=906
+  _globals['_FUNCTIONDEF']._serialized_end=1259
+  _globals['_FUNCTIONDEF_ARGUMENT']._serialized_start=1058
+  _globals['_FUNCTIONDEF_ARGUMENT']._serialized_end=1082
+  _globals['_FUNCTIONDEF_SIGNATURE']._serialized_start=1085
+  _globals['_FUNCTIONDEF_SIGNATURE']._serialized_end=1215
+  _globals['_FUNCTIONDEF_RETENTRY']._serialized_start=1217
+  _globals['_FUNCTIONDEF_RETENTRY']._serialized_end=1259
 # @@protoc_insertion_point(module_scope)

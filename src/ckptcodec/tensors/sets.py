@@ -31,6 +31,8 @@ class KerasFacts(NamedTuple):
     config: Any
     #: Why some of the attributes could not be read.
     faults: Sequence[CheckpointError]
+    #: Of the Keras that wrote it.
+    version: str | None
 
 
 class TensorSet(Mapping[str, LazyTensor]):

@@ -34,7 +34,7 @@ _PAGE = 8 << 10
 _MAX_PAGES = 1024
 # A long list is cut into weight_names0, weight_names1 and so on.
 _ATTRIBUTES = re.compile(
-    r"(?:weight|layer)_names[0-9]*|name|(?:model|training)_config|keras_version"
+    r"(?:weight|layer)_names[0-9]*|name|(?:model|training)_config|keras_version|backend"
 )
 
 

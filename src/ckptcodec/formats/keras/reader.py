@@ -65,8 +65,9 @@ class _Listing:
     #: Why some of the attributes are not known. The values can be read without them.
     faults: list[CheckpointError] = field(default_factory=list)
 
-    def contents(self, config: Any = None) -> Contents:
-        facts = KerasFacts(self.attributes, self.listed_weights(), config, self.faults)
+    def contents(self, config: Any = None, version: str | None = None) -> Contents:
+        version = version or self.attributes.get("", {}).get("keras_version")
+        facts = KerasFacts(self.attributes, self.listed_weights(), config, self.faults, version)
         return Contents(self.tensors, audit=self.audit, keras=facts)
 
     def listed_weights(self) -> dict[str, tuple[str, str]]:
@@ -154,6 +155,12 @@ def read_archive(source: Source, files: OpenFiles, on_error: ErrorHandler) -> Co
         (found := member(name)).check_later_reads()
         return found.read(0, min(size, found.size))
 
+    def parsed(name: str) -> dict[str, Any]:
+        """The values can be read without it."""
+        with suppress(CorruptCheckpointError, KeyError, ValueError, RecursionError, TypeError):
+            return dict(json.loads(checked(name, _MAX_CONFIG)))
+        return {}
+
     def audit(on_error: ErrorHandler) -> None:
         listing.audit(on_error)
         require_whole_directory(archive, source)
@@ -166,10 +173,9 @@ def read_archive(source: Source, files: OpenFiles, on_error: ErrorHandler) -> Co
     if WEIGHTS not in listed:
         raise foreign.not_a_checkpoint(source)
     files.members.append(weights := member(WEIGHTS))
-    listing, config = _list(weights, on_error), None
-    with suppress(CorruptCheckpointError, KeyError, ValueError, RecursionError):
-        config = json.loads(checked("config.json", _MAX_CONFIG))  # it only adds the layers' names
-    contents = listing.contents(config)
+    listing = _list(weights, on_error)
+    version = parsed("metadata.json").get("keras_version")
+    contents = listing.contents(parsed("config.json") or None, version and str(version))
     contents.audit = audit
     return contents
 
