@@ -80,7 +80,7 @@ if TYPE_CHECKING:
     from ckptcodec import compat
     from ckptcodec.engine.profile import profile
     from ckptcodec.metrics.records import OperationContext, PipelinePerformanceMetrics
-    from ckptcodec.porting.export import ExportReport, export
+    from ckptcodec.porting.transformers_export import ExportReport, export
     from ckptcodec.porting.load_into import LoadReport, load_into
     from ckptcodec.porting.match import MatchReport, match
     from ckptcodec.porting.matching.pairing import TensorPair
@@ -102,7 +102,7 @@ else:
     _LATER = {
         "engine.profile": ["profile"],
         "metrics.records": ["OperationContext", "PipelinePerformanceMetrics"],
-        "porting.export": ["ExportReport", "export"],
+        "porting.transformers_export": ["ExportReport", "export"],
         "porting.load_into": ["LoadReport", "load_into"],
         "porting.match": ["MatchReport", "match"],
         "porting.matching.pairing": ["TensorPair"],

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from ckptcodec.cli import options, output
-from ckptcodec.porting import export as tool
+from ckptcodec.porting import transformers_export as tool
 from ckptcodec.porting.config import Settings
 from ckptcodec.porting.families import FAMILIES
 from ckptcodec.storage.store import StorePath
