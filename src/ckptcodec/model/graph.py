@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +37,7 @@ VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _PORTS = {"batch_mean": 1, "batch_variance": 2, "indices": 1, "backprop": 1, "flow": 1}
 _PORTS |= {"output_true": 1, "value_index": 1}
 _UNUSED_ATTRIBUTES = ("_output_shapes", "_class")  # the first may be stale, and both are long
+_GRAPH_DEF = 2  # its field in a MetaGraphDef
 _ADVICE = "copy or download it again; the weights can be read without it"
 
 
@@ -53,6 +56,12 @@ class Graph:
     @cached_property
     def functions(self) -> dict[str, FunctionDef]:
         return {each.signature.name: each for each in self.message.graph_def.library.function}
+
+    def ops(self) -> list[str]:
+        """The kinds of op that it has, in its functions too."""
+        bodies = (each.node_def for each in self.functions.values())
+        kinds = {node.op for nodes in (self.message.graph_def.node, *bodies) for node in nodes}
+        return sorted(kinds - self.functions.keys())
 
     def collection(self, name: str) -> list[str]:
         """The names of the nodes in it."""
@@ -90,6 +99,19 @@ def graph_beside(tensors: TensorSet, *, frozen_too: bool = True) -> Graph | None
     return _frozen(tensors.path) if frozen_too else None
 
 
+def collection_beside(tensors: TensorSet, name: str) -> list[str]:
+    """A collection of the .meta file, without the time that its nodes take. Empty on any fault."""
+    from ckptcodec.proto.saved_model_pb2 import MetaGraphDef
+
+    if tensors.path and (file := expected_file(tensors.path)).name.endswith(names.GRAPH):
+        with suppress(CheckpointError, OSError), file.open() as source:
+            walked = messages.MessageFile(source)
+            fields = (each for each in walked.fields(0, source.size) if each.number != _GRAPH_DEF)
+            rest = b"".join([walked.read(each.start, each.stop) for each in fields])
+            return Graph(file, messages.parse(MetaGraphDef, rest)).collection(name)
+    return []
+
+
 def read(file: StorePath) -> Graph:
     """A .meta file or a saved_model.pb."""
     from ckptcodec.proto.saved_model_pb2 import MetaGraphDef, SavedModel
@@ -124,7 +146,7 @@ def _frozen(path: StorePath) -> Graph | None:
     with path.open() as source, within_memory(str(path)):
         if (data := format.graph_in(source)) is None:
             return None
-        return Graph(path, messages.parse(MetaGraphDef, messages.framed(2, data)))
+        return Graph(path, messages.parse(MetaGraphDef, messages.framed(_GRAPH_DEF, data)))
 
 
 def by_name(nodes: Iterable[NodeDef]) -> dict[str, NodeDef]:
@@ -165,7 +187,7 @@ def _plain(kind: str, value: Any) -> Any:
         case "s":
             return value.decode(errors="replace")
         case "f":
-            return float(str(np.float32(value)))  # 0.001, and not 0.0010000000474974513
+            return shortest(value)
         case "type":
             return dtypes.from_number(value).name
         case "shape":
@@ -173,6 +195,12 @@ def _plain(kind: str, value: Any) -> Any:
         case "func":
             return value.name
     return value
+
+
+def shortest(single: float) -> float:
+    """The float32 as it was written: 0.001, and not 0.0010000000474974513."""
+    short = float(f"{single:.7g}")
+    return short if array("f", [short])[0] == single else single
 
 
 def shape_of(message: TensorShapeProto) -> tuple[int | None, ...] | None:

@@ -118,6 +118,11 @@ class MessageFile:
         at = start
         while at < stop:
             head = self.read(at, min(stop, at + 2 * varint.MAX_SIZE))
+            is_short = len(head) > 1 and 8 <= head[0] < 128 and head[1] < 128
+            if is_short and head[0] & 7 == HAS_SIZE and (end := at + 2 + head[1]) <= stop:
+                yield Field(head[0] >> 3, HAS_SIZE, at, at + 2, end)  # as nearly every node is
+                at = end
+                continue
             try:
                 tag, used = varint.decode(head, 0)
                 number, after = varint.decode(head, used) if tag & 7 in (0, 2) else (0, used)
@@ -143,4 +148,8 @@ class MessageFile:
 
 def framed(number: int, value: bytes) -> bytes:
     """``value`` as the field ``number``, with its size."""
-    return varint.encode(number << 3 | HAS_SIZE) + varint.encode(len(value)) + value
+    return header(number, len(value)) + value
+
+
+def header(number: int, size: int) -> bytes:
+    return varint.encode(number << 3 | HAS_SIZE) + varint.encode(size)

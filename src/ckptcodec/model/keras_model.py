@@ -1,0 +1,102 @@
+"""Finding the Keras model that goes with some tensors, and giving each layer its weights."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ckptcodec.engine.object_graph import graph_of
+from ckptcodec.errors import CheckpointError
+from ckptcodec.formats.common import messages
+from ckptcodec.model import keras_config, keras_weights
+from ckptcodec.model.keras_config import NETWORKS, Layer
+from ckptcodec.storage import text
+from ckptcodec.tensors.sets import TensorSet
+
+if TYPE_CHECKING:
+    from ckptcodec.model.graph import Graph
+
+_METADATA = "keras_metadata.pb"
+
+
+class KerasModel(NamedTuple):
+    file: str
+    #: As the file states it, such as "2.2.4-tf".
+    stated_version: str | None
+    network: Layer
+    #: Theano's convolutions flip their kernels, and pad in another way.
+    is_theanos: bool = False
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return keras_config.version_of(self.stated_version)
+
+
+def in_keras_file(tensors: TensorSet) -> KerasModel | None:
+    """None for a file of weights alone."""
+    if not (facts := tensors.keras):
+        return None
+    if facts.faults:
+        raise facts.faults[0]
+    root, file = facts.attributes.get("", {}), str(tensors.path)
+    if not (config := facts.config or root.get("model_config")):
+        return None
+    network = keras_config.parse(config, keras_config.version_of(facts.version), file)
+    if facts.config:
+        keras_weights.Scopes(tensors).bind(network)
+        return KerasModel(file, facts.version, network)
+    keras_weights.bind_listed(network, facts.listed)
+    # Keras 1 does not record its back end, but only TensorFlow's names end in ":0".
+    is_tensorflows = any(name.endswith(":0") for _, name in facts.listed.values())
+    backend = root.get("backend") or (None if is_tensorflows else "theano")
+    return KerasModel(file, facts.version, network, backend == "theano")
+
+
+def in_saved_model(graph: Graph, tensors: TensorSet) -> KerasModel | None:
+    """None unless a Sequential or a Functional model was saved by Keras 2."""
+    nodes = graph.message.object_graph_def.nodes
+    if not nodes or not nodes[0].user_object.identifier.startswith("_tf_keras"):
+        return None
+    file, stated = graph.file, {i: node.user_object.metadata for i, node in enumerate(nodes)}
+    if not stated[0] and (beside := file.with_name(_METADATA)).is_file():
+        from ckptcodec.proto.saved_model_pb2 import KerasMetadata
+
+        try:
+            found = messages.parse(KerasMetadata, text.read_bytes(file := beside))
+        except CheckpointError:
+            raise keras_config.damaged("it does not parse", str(file)) from None
+        stated = {node.node_id: node.metadata for node in found.nodes}
+    metadata = {node: _decoded(each) for node, each in stated.items() if each}
+    if not (root := metadata.get(0)):
+        if stated.get(0) or file is not graph.file:
+            raise keras_config.damaged("it is not a model's", str(file))
+        return None
+    version = str(root.get("keras_version") or "2")
+    entry = root.get("model_config") or root
+    network = keras_config.parse(entry, keras_config.version_of(version), str(file))
+    if network.kind not in NETWORKS:
+        return None
+
+    objects = graph_of(tensors)
+    variables = {
+        number: (attribute.checkpoint_key, node.variable.trainable)
+        for number, (node, saved) in enumerate(
+            zip(nodes, objects.nodes if objects else (), strict=False)
+        )
+        for attribute in saved.attributes
+        if node.HasField("variable")
+    }
+    children = [
+        {c.local_name: c.node_id for c in node.children if 0 <= c.node_id < len(nodes)}
+        for node in nodes
+    ]
+    names = {node: str(each.get("name")) for node, each in metadata.items()}
+    keras_weights.bind_objects(network, 0, children, names, variables)
+    return KerasModel(str(file), version, network)
+
+
+def _decoded(metadata: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError, TypeError):
+        return dict(json.loads(metadata))
+    return {}
