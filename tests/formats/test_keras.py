@@ -94,7 +94,7 @@ def test_the_newer_layout_in_its_archive(path, command, tmp_path, compression):
     config = {"layers": [{"class_name": kind, "config": {"name": name}} for kind, name in layers]}
     with zipfile.ZipFile(path, "w", compression) as archive:
         archive.writestr("metadata.json", '{"keras_version": "3"}', zipfile.ZIP_STORED)
-        archive.writestr("config.json", json.dumps({"config": config}))
+        archive.writestr("config.json", json.dumps({"class_name": "Sequential", "config": config}))
         archive.write(weights, "model.weights.h5")
     assert described(command, path) == wanted
     assert_same(cc.load(path, copy=False), dict.fromkeys(wanted, GRID[:100]))

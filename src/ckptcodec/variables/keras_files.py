@@ -6,30 +6,30 @@
     layers/CLASS_1/[PART/]vars/0         .weights.h5 and .keras: a variable has only a number. Its
     optimizer/vars/0, metrics/...        layer's name is on the group, or in config.json
 
-Keras 2.12 and 2.13 call "layers" _layer_checkpoint_dependencies. On Windows, Keras 2 joined the
-parts of a path with backslashes.
+``model.keras_weights`` tells what each numbered variable is to its layer.
 """
 
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
-from ckptcodec.tensors.sets import KerasFacts
+from ckptcodec.errors import CheckpointError
+from ckptcodec.model.keras_config import NETWORKS, Layer
+from ckptcodec.model.keras_model import in_keras_file
+from ckptcodec.model.keras_weights import Scopes, normal, roles_without_settings
+from ckptcodec.tensors.sets import KerasFacts, TensorSet
 from ckptcodec.tensors.stored import HasDtypeAndShape
 from ckptcodec.variables import by_names
 from ckptcodec.variables.variable import OTHER, WEIGHT, Variable, could_be_weights, of_optimizer
 
-_NUMBERED = re.compile(r"(?P<scope>(?:.*/)?)vars/(?P<number>[0-9]{1,9})", re.DOTALL)
-_OLD_LAYERS = "_layer_checkpoint_dependencies"
 # An attribute such as optimizer or d_optimizer, but not a layer whose class is called so.
 _OPTIMIZER = re.compile(r"(?:^|/)(?<!layers/)(?:\w*_)?optimizers?/")
 _METRIC = re.compile(r"(?:^|/)_?(?:compiled?_)?metrics/|(?<!layers/)\b\w*(?:tracker|metric)\w*/$")
-_WORD_START = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
-# The parts of Keras's own layers, in the order in which each layer makes them.
-_PARTS = ("", "cell", "layer", "forward_layer", "backward_layer", "query", "key", "value", "output")
+_OF_A_CLASS = re.compile(r"(?:^|/)layers/(?P<group>\w+)/(?P<part>\w+/)?$")
 
 
 class Described(NamedTuple):
@@ -38,11 +38,15 @@ class Described(NamedTuple):
     places: dict[str, list[str]]
 
 
-def describe(facts: KerasFacts, tensors: Mapping[str, HasDtypeAndShape]) -> Described:
+def describe(source: TensorSet, tensors: Mapping[str, HasDtypeAndShape]) -> Described:
     """No rows at all, if the file is some other program's."""
+    facts = source.keras
+    assert facts is not None
     if facts.faults:
         raise facts.faults[0]
-    found = _of_listed(facts, tensors) if facts.listed else _Numbered(facts, tensors).describe()
+    found = (
+        _of_listed(facts, tensors) if facts.listed else _Numbered(source, facts, tensors).describe()
+    )
     others = {key: WEIGHT if could_be_weights(tensors[key]) else OTHER for key in tensors}
     return Described(others | found.rows if found.rows else {}, found.places)
 
@@ -71,33 +75,39 @@ def _of_listed(facts: KerasFacts, tensors: Mapping[str, HasDtypeAndShape]) -> De
 class _Numbered:
     """The newer layout. A scope is the path of an object, ends in a slash, and says "layers"."""
 
-    def __init__(self, facts: KerasFacts, tensors: Mapping[str, HasDtypeAndShape]) -> None:
+    def __init__(
+        self, source: TensorSet, facts: KerasFacts, tensors: Mapping[str, HasDtypeAndShape]
+    ) -> None:
         self._tensors, self._config = tensors, facts.config
-        by_scope: defaultdict[str, dict[int, str]] = defaultdict(dict)
-        for key in tensors:
-            if match := _NUMBERED.fullmatch(_normal(key)):
-                by_scope[match["scope"]][int(match["number"])] = key
-        self._keys = {scope: dict(sorted(keys.items())) for scope, keys in by_scope.items()}
-        self._under: defaultdict[str, list[str]] = defaultdict(list)
-        for scope in self._keys:
-            for slash in re.finditer("/", scope):
-                self._under[scope[: slash.end()]].append(scope)
-        self._counts_twice = any(_OLD_LAYERS in key for key in tensors)
-        #: The configuration of each layer, by its scope and in the model's order.
-        self._layers = dict(self._layers_in("", facts.config))
-        self._names = {scope: layer["config"]["name"] for scope, layer in self._layers.items()}
+        scopes = Scopes(tensors)
+        self._keys = scopes.keys
+        #: Each layer by its scope, in the model's order.
+        self._layers: dict[str, Layer] = {}
+        with suppress(CheckpointError):  # the weights can be read without the configuration
+            if (model := in_keras_file(source)) and model.network.kind in NETWORKS:
+                self._layers = dict(scopes.of_layers(model.network))
+        self._names = {s: each.name for s, each in self._layers.items() if s and not each.attribute}
         for group, attributes in facts.attributes.items():
             name = attributes.get("name")
-            if _normal(group).endswith("/vars/") and isinstance(name, str):
-                self._names[_normal(group).removesuffix("vars/")] = name
+            if normal(group).endswith("/vars/") and isinstance(name, str):
+                self._names[normal(group).removesuffix("vars/")] = name
+        known = (weight for layer in self._layers.values() for weight in layer.weights)
+        self._roles = {each.key: each.role.rpartition("/")[2] for each in known if each.role}
+
+    def _roles_in(self, scope: str) -> list[str | None]:
+        """Without a configuration, a group's name still tells the class of its layer."""
+        keys = self._keys[scope].values()
+        if self._layers or not (match := _OF_A_CLASS.search(scope)):
+            return list(map(self._roles.get, keys))
+        return roles_without_settings(match["group"], match["part"] or "", len(keys))
 
     def describe(self) -> Described:
         rows, places = {}, {}
         for scope, keys in self._keys.items():
             is_optimizer, prefix = self._is_optimizer(scope), self._name_of(scope)
             slots = self._slots_of(scope) if is_optimizer else {}
-            for number, key in keys.items():
-                tensor, name = self._tensors[key], prefix and f"{prefix}/{number}"
+            for (number, key), role in zip(keys.items(), self._roles_in(scope), strict=True):
+                tensor, name = self._tensors[key], prefix and f"{prefix}/{role or number}"
                 if is_optimizer:
                     rows[key] = of_optimizer(tensor, name, *slots.get(key, ((), "")))
                 elif _METRIC.search(scope) or not tensor.dtype.itemsize:
@@ -163,37 +173,9 @@ class _Numbered:
 
     def _trainable_keys(self) -> list[str]:
         """In the model's order. There are none if the file does not tell that order."""
-        trained = []
-        for scope, layer in self._layers.items():
-            is_frozen = layer["config"].get("trainable") is False
-            if is_frozen or "layers" in layer["config"] or layer["class_name"] == "Normalization":
-                continue
-            parts = {each: each[len(scope) :].strip("_/") for each in self._under[scope]}
-            names = {each: re.sub("(?:_dense|/.*)$", "", part) for each, part in parts.items()}
-            if len(names) > 1 and len(set(names.values()).intersection(_PARTS)) < len(names):
-                return []
-            for each in sorted(
-                names, key=lambda s: _PARTS.index(names[s]) if names[s] in _PARTS else 0
-            ):
-                keys = list(self._keys[each].values())
-                trained += keys[:-2] if layer["class_name"] == "BatchNormalization" else keys
-        return trained
-
-    def _layers_in(self, scope: str, config: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-        """A layer's group is called after its class, with a number from the second on."""
-        counts: Counter[str] = Counter()
-        match config:
-            case {"config": {"layers": list(layers)}}:
-                for layer in layers:
-                    match layer:
-                        case {"class_name": str(kind), "config": {"name": str()}}:
-                            kind = _WORD_START.sub("_", kind).lower()
-                            number = f"_{counts[kind]}" if counts[kind] else ""
-                            inner = f"{scope}layers/{kind}{number}/"
-                            counts[kind] += 1 + (self._counts_twice and inner in self._under)
-                            yield inner, layer
-                            yield from self._layers_in(inner, layer)
-
-
-def _normal(path: str) -> str:
-    return path.replace("\\", "/").replace(_OLD_LAYERS, "layers")
+        weights = [[w for w in each.weights if w.is_trainable] for each in self._layers.values()]
+        if any(
+            len({w.key.rpartition("vars")[0] for w in own if not w.role}) > 1 for own in weights
+        ):
+            return []  # a custom layer has parts, which it may have made in any order
+        return [weight.key for own in weights for weight in own]

@@ -1,8 +1,8 @@
 """The table of variables: what each tensor is, whose it is, and what it is called.
 
 Every tool asks this table. It is filled from the best source that the checkpoint has: its object
-graph, the structure of a Keras file, or else the tensors' names. No column is worked out before
-it is asked for, and a set of tensors has only one table.
+graph, the structure of a Keras file, its .meta file, or else the tensors' names. No column is
+worked out before it is asked for, and a set of tensors has only one table.
 """
 
 from __future__ import annotations
@@ -13,18 +13,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.object_graph import graph_of
 from ckptcodec.errors import CheckpointError, TensorNotFoundError, some_of, warn
+from ckptcodec.model.graph import graph_beside
+from ckptcodec.model.graph_variables import GraphVariables
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.variables import by_names, keys
+from ckptcodec.variables import by_graph, by_names, keys
 from ckptcodec.variables.object_graph import ObjectGraph
 from ckptcodec.variables.variable import OTHER, WEIGHT, Variable, could_be_weights, is_default_name
 
 Globs: TypeAlias = str | Iterable[str] | None
+Found = TypeVar("Found")
 
 _MAX_SUGGESTED = 3
 
@@ -55,9 +58,29 @@ class Variables:
     @cached_property
     def rows(self) -> dict[str, Variable]:
         """Where only the names tell, it has just the slots, counters and averages."""
-        if self.is_told or not by_names.may_have_state(self.tensors):
+        if self.is_told:
             return self._told[0]
-        return by_names.describe(self._layouts())
+        guessed = (
+            by_names.describe(self._layouts()) if by_names.may_have_state(self.tensors) else {}
+        )
+        if by_graph.bears_out(self.tensors, guessed):
+            return guessed
+        known = self._in_graph(lambda graph: by_graph.describe(graph, guessed))
+        return guessed if known is None else known
+
+    def _in_graph(self, ask: Callable[[GraphVariables], Found]) -> Found | None:
+        """A damaged graph is only a warning, since the weights can be read without it."""
+        try:
+            return None if self._stored_graph is None else ask(self._stored_graph)
+        except CheckpointError as error:
+            self._stored_graph = None
+            warn(f"the tensors' roles are guessed from their names: {error}")
+            return None
+
+    @cached_property
+    def _stored_graph(self) -> GraphVariables | None:
+        graph = graph_beside(self.tensors, frozen_too=False)
+        return GraphVariables(graph, self.tensors) if graph else None
 
     @cached_property
     def places(self) -> dict[str, list[str]]:
@@ -94,8 +117,11 @@ class Variables:
 
     def doubtful_slots(self) -> list[str]:
         """The tensors that are taken for weights, though their names look like slots'."""
-        others = (key for key in self.tensors if key not in self.rows)
-        return [] if self.is_told else by_names.doubtful_slots(self._layouts(), others)
+        if self.is_told:
+            return []
+        trainable = self._in_graph(lambda graph: graph.trainable) or ()
+        others = (key for key in self.tensors if key not in self.rows and key not in trainable)
+        return by_names.doubtful_slots(self._layouts(), others)
 
     def label(self, key: str) -> str:
         """The one name to show: the variable's own if that tells it apart, and else its path."""
@@ -162,7 +188,7 @@ class Variables:
         if self.tensors.keras:
             from ckptcodec.variables import keras_files  # other formats need not wait for it
 
-            return keras_files.describe(self.tensors.keras, self._layouts())
+            return keras_files.describe(self.tensors, self._layouts())
         return {}, {}
 
     @cached_property
