@@ -14,6 +14,7 @@ from ckptcodec.engine import saving
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.target import FormatName, choose_target, expand_shard, require_can_hold
 from ckptcodec.errors import InvalidArgumentError
+from ckptcodec.model import targets
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.spool import Spool
@@ -41,7 +42,8 @@ def save(
     files to spread the values over. ``durable=False`` leaves out the fsync calls.
 
     By default, only a checkpoint in a format that we write is replaced. ``overwrite=True``
-    replaces any file, and ``overwrite=False`` none.
+    replaces any file, and ``overwrite=False`` none. Over a Keras file, a frozen graph or a
+    SavedModel, the tensors have to be that model's own, and the rest of the model is kept.
     """
     path = resolve(path, storage_options)
     choose = partial(
@@ -51,12 +53,18 @@ def save(
         tensors = flattened(tensors)
     if not _has_dask_arrays(tensors):
         given = as_tensor_set(tensors)
-        target = choose(expand_shard(path, given), shards=shards)
+        model = None
+        if not (format or compression):
+            model = targets.model_target(
+                path, given, shards=shards, durable=durable, overwrite=overwrite
+            )
+        target = model or choose(expand_shard(path, given), shards=shards)
+        kept = targets.fitted(target, given)
         target.require_source_kept(given.all_files, losses=())
         is_stored = given.is_stored
         target = target.with_metadata(given.metadata) if is_stored else target.with_old_metadata()
         with given.reading():
-            return saving.save(target, given)
+            return targets.write(target, given, kept, partial(saving.save, tensors=kept))
 
     from ckptcodec.engine import dask_arrays
 

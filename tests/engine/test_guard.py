@@ -44,7 +44,7 @@ def zipped(path, **members):
 
 OTHER_KINDS = {
     "a zip archive": lambda path: zipped(path, notes="mine"),
-    "a frozen graph": lambda path: save_frozen_graph(path, W),
+    "a frozen graph": lambda path: save_frozen_graph(path, {"other": np.ones(2)}),
     "a Keras or HDF5 file": lambda path: path.write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(99)),
     "JSON text": lambda path: path.write_text('{"mine": 1}'),
     "a kind that we do not know": lambda path: path.write_bytes(frame([EXAMPLE] * 2)),

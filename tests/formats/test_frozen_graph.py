@@ -95,10 +95,10 @@ def test_so_is_a_path_that_stands_for_one(tmp_path, name, prefix, shards):
 
 @pytest.mark.filterwarnings("ignore:.*will be a checkpoint")
 def test_it_is_not_written_over_by_mistake(tmp_path):
-    with pytest.raises(ValueError, match="a model's graph"):
+    with pytest.raises(ValueError, match="the model has no 'w'"):
         cc.save(save_frozen_graph(tmp_path / "saved_model.pb", {}), {"w": 1})
     with pytest.raises(ValueError, match="would be lost"):
-        cc.convert(path := save_frozen_graph(tmp_path / "m.pb", {"w": np.ones(1)}), path)
+        cc.convert(path := save_frozen_graph(tmp_path / "m.pb", {"w": np.ones(1)}), path, "v3")
 
 
 LARGE = np.arange(1 << 20, dtype=np.int32)

@@ -187,10 +187,12 @@ def _saved_model(folder: StorePath) -> Location:
     prefix = names.saved_model_prefix(folder)
     if found := _by_prefix(prefix):
         return found
+    if format_of(graph := folder / names.SAVED_MODEL_GRAPHS[0]):  # its weights are frozen into it
+        return Location(graph, (graph,))
     raise CheckpointNotFoundError(
         f"this SavedModel has no {prefix}.index",
         kind="missing" if prefix.parent.is_folder() else "absent",
-        advice="either that was not copied with it, or its weights are frozen into the graph",
+        advice="copy its variables folder too",
     )
 
 

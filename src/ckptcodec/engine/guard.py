@@ -99,11 +99,24 @@ def require_replaceable(
         raise _exists(old[0])
 
 
+def require_model_replaceable(
+    file: StorePath, overwrite: Overwrite, *, is_same_model: bool
+) -> None:
+    """New values for a model are like a save over a checkpoint. Another model needs permission."""
+    file.store.require_replaceable(file.key)
+    if file.is_taken() and (overwrite is False or not (overwrite or is_same_model)):
+        raise _exists(file)
+    if not is_same_model and (role := _role_in_a_checkpoint(file)) and file.is_taken():
+        raise InvalidArgumentError(role, file=str(file))
+
+
 def require_source_kept(
     replaced: Iterable[StorePath],
     sources: Iterable[StorePath],
     losses: Sequence[str],
     overwrite: Overwrite,
+    *,
+    is_model_kept: bool = False,
 ) -> None:
     """Refuse to replace a file that the job reads, if the result lacks something of it.
 
@@ -111,7 +124,7 @@ def require_source_kept(
     """
     read = {file.outermost().canonical() for file in sources}
     for file in (file for file in replaced if file.canonical() in read):
-        if not names.owner_of_data(file.name) and not _is_our_checkpoint(file):
+        if not (is_model_kept or names.owner_of_data(file.name) or _is_our_checkpoint(file)):
             message = f"the source is {_what_is(file)}, which we cannot write, and would be lost"
             raise InvalidArgumentError(message, file=str(file), advice="give another target")
         if losses and not overwrite:
@@ -159,6 +172,15 @@ def require_new_folder(folder: StorePath, overwrite: Overwrite) -> None:
         raise InvalidArgumentError(message, file=str(folder))
 
 
+def require_new_model_file(
+    file: StorePath, sources: Iterable[StorePath], overwrite: Overwrite
+) -> None:
+    """An export replaces a file only with permission, and never its own source."""
+    require_files_in(file.parent, [file.name], sources)
+    if file.is_taken() and not overwrite:
+        raise _exists(file)
+
+
 def require_files_in(
     folder: StorePath, written: Iterable[str], sources: Iterable[StorePath]
 ) -> None:
@@ -168,7 +190,7 @@ def require_files_in(
         file.store.require_replaceable(file.key)
         if file.canonical() in read:
             message = "this is the source, which an export never replaces"
-            raise InvalidArgumentError(message, file=str(file), advice="give another folder")
+            raise InvalidArgumentError(message, file=str(file), advice="give another target")
 
 
 def require_state_file(path: StorePath) -> None:

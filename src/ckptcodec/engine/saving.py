@@ -42,7 +42,7 @@ def save(
         if span:
             span.tensor_sizes += (size for piece in pieces for size in piece.payload_sizes())
         by_shard = shards.assign(target.writer.split(pieces), target.shards)
-        if workers:
+        if workers and not target.template:
             entries = _write_on_workers(target, by_shard, files, workers)
         else:
             entries = _write_here(target, by_shard, files)
@@ -70,7 +70,7 @@ def plan(target: Target, tensors: Mapping[str, LazyTensor]) -> list[Piece]:
             for name in pick(names, positions):
                 pieces += _slices_of(name, given[name], target.writer)
     limits.require_slices(sum(len(piece.names) for piece in pieces))
-    if len(target.files) == 1:
+    if len(target.files) == 1 and not target.template:
         guard.require_set_kept_whole(target.path, target.format, lambda: _regions_of(pieces))
     return pieces
 

@@ -13,7 +13,7 @@ from ckptcodec.core.indexing import Index
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.discovery import names
 from ckptcodec.engine import loading
-from ckptcodec.engine.opening import Handle, explainer, open_checkpoint
+from ckptcodec.engine.opening import Handle, Opened, explainer, open_checkpoint
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
     CheckpointError,
@@ -25,6 +25,7 @@ from ckptcodec.errors import (
     with_advice,
     within_memory,
 )
+from ckptcodec.formats.catalog import Catalog
 from ckptcodec.metrics import hooks
 from ckptcodec.storage.open_files import MAX_HELD
 from ckptcodec.storage.store import StorePath
@@ -106,7 +107,28 @@ class _InCheckpoint(TensorSet):
         return _InCheckpoint(self._handle, dict(zip(names, self.layouts(names), strict=True)))
 
 
-class StoredSet(_InCheckpoint):
+class _InCatalog(_InCheckpoint):
+    """All of a checkpoint's tensors, with no object for each."""
+
+    def __init__(self, handle: Handle, catalog: Catalog) -> None:
+        super().__init__(handle, catalog)
+        self._catalog = catalog
+
+    def __getitem__(self, name: str) -> CheckpointTensor:
+        return CheckpointTensor(self._handle, name, self._catalog.layout(name))
+
+    def layouts(self, names: list[str]) -> list[Layout]:
+        return columns.pick(self._catalog.layouts, self._catalog.positions(names))
+
+
+def set_of(opened: Opened) -> TensorSet:
+    """The tensors of files that the caller has opened, and will close."""
+    tensors = _InCatalog(Handle.of(opened), opened.contents.tensors)
+    tensors.path, tensors.keras = opened.location.path, opened.contents.keras
+    return tensors
+
+
+class StoredSet(_InCatalog):
     path: StorePath
     threads: int
 
@@ -133,18 +155,11 @@ class StoredSet(_InCheckpoint):
         self.reopening_path = (self.path if self.files[1:] else self.files[0]).absolute()
         self.all_files = tuple(self.opened.files.sources)
         self._is_closed = False
-        self._catalog = self.opened.contents.tensors
-        super().__init__(Handle.of(self.opened, verify=verify), self._catalog)
+        super().__init__(Handle.of(self.opened, verify=verify), self.opened.contents.tensors)
         if whole and (errors := self.opened.contents.unreadable_files):
             self.close()
             raise self._explain(errors[0])
         self._warn_of_unreadable_files()
-
-    def __getitem__(self, name: str) -> CheckpointTensor:
-        return CheckpointTensor(self._handle, name, self._catalog.layout(name))
-
-    def layouts(self, names: list[str]) -> list[Layout]:
-        return columns.pick(self._catalog.layouts, self._catalog.positions(names))
 
     def read(self, name: str, index: Index = ..., *, copy: bool = True) -> Array:
         is_plain = index is ... and copy and type(name) is str and not self._is_closed

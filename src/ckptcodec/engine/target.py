@@ -57,9 +57,15 @@ class Target:
     durable: bool = True
     overwrite: Overwrite = None
     metadata: Mapping[str, str] = field(default_factory=dict)
+    #: For a model's file: the file of that model whose other contents it gets.
+    template: StorePath | None = None
+    #: For a SavedModel that is not there yet: the one whose graph it gets, and its own folder.
+    new_saved_model: tuple[StorePath, StorePath] | None = None
 
     @property
     def writer(self) -> FormatWriter:
+        if self.template:
+            return self.format.rewriter(self.template)
         assert self.format.writer is not None
         return self.format.writer
 
@@ -89,7 +95,7 @@ class Target:
         """The files that the save deletes, beside those that it replaces."""
         if self.format.has_index:
             return guard.superseded_data(self.path, self.format, set(self.files))
-        return guard.superseded_shards(self.path, set(self.files))
+        return [] if self.template else guard.superseded_shards(self.path, set(self.files))
 
     def require_replaceable(self) -> None:
         guard.require_replaceable(self.files, self.superseded, self.overwrite)
@@ -98,7 +104,10 @@ class Target:
         """``sources`` are the files being read, and ``losses`` what the result lacks of them."""
         if sources := list(sources):
             replaced = [*filter(StorePath.is_taken, self.files), *self.superseded()]
-            guard.require_source_kept(replaced, sources, losses, self.overwrite)
+            is_kept = self.template is not None
+            guard.require_source_kept(
+                replaced, sources, losses, self.overwrite, is_model_kept=is_kept
+            )
 
     def with_old_metadata(self) -> Target:
         """For arrays, which cannot carry the metadata of the file that they were loaded from."""
@@ -198,9 +207,10 @@ def require_can_hold(format: Format, name: str, dtype: DType) -> None:
 
 
 def obstacle_to(format: Format, name: str, dtype: DType) -> Obstacle | None:
-    """Why the format can't hold a tensor, if it can't."""
-    assert format.writer is not None
+    """Why the format can't hold a tensor, if it can't. A model's file holds its own."""
     _require_text(name)
+    if format.writer is None:
+        return None
     if not is_utf8(name):
         return Obstacle("this name", "rename it")
     if dtype in format.writer.dtypes:
@@ -213,7 +223,8 @@ def obstacles_among(
     format: Format, names: list[str], layouts: list[Layout]
 ) -> dict[str, tuple[DType, Obstacle]]:
     """By name, the type of each tensor that the format can't hold, and why not."""
-    assert format.writer is not None
+    if format.writer is None:
+        return {}
     are_plain = (  # asked of all at once, since there may be very many
         all(map(str.isascii, names))
         and not any(map(format.writer.obstacle_in_name, names))
@@ -230,7 +241,6 @@ def obstacles_among(
 
 def require_can_hold_all(format: Format, tensors: TensorSet) -> tuple[list[str], list[Layout]]:
     """Returns the sorted names, and their layouts."""
-    assert format.writer is not None
     names = list(tensors)
     if not {str}.issuperset(map(type, names)):
         for name in names:
@@ -239,7 +249,8 @@ def require_can_hold_all(format: Format, tensors: TensorSet) -> tuple[list[str],
     layouts = tensors.layouts(names)
     for name, (dtype, _) in obstacles_among(format, names, layouts).items():
         require_can_hold(format, name, dtype)
-    format.writer.require_distinct(tensors)
+    if format.writer:
+        format.writer.require_distinct(tensors)
     return names, layouts
 
 

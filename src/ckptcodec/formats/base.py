@@ -87,7 +87,7 @@ class Format(ABC):
         return False
 
     def graph_in(self, source: Source) -> bytes | None:
-        """If a detected file is a graph: its GraphDef, less the values of its large constants."""
+        """If a detected file is a graph: its GraphDef, perhaps without the large values."""
         return None
 
     def saved_at(self, source: Source) -> float | None:
@@ -106,6 +106,14 @@ class Format(ABC):
     @property
     def writer(self) -> FormatWriter | None:
         return None
+
+    def suffixes_of(self, source: Source) -> tuple[str, ...]:
+        """If a detected file is a model whose values we can replace: how such files' names end."""
+        return ()
+
+    def rewriter(self, template: StorePath) -> FormatWriter:
+        """What writes a copy of such a file with other values."""
+        raise NotImplementedError
 
     def debug_entries(self, tensor: StoredTensor) -> list[DebugEntry]:
         key = tensor.name.encode(errors="backslashreplace")

@@ -2,6 +2,8 @@
 
     GraphDef = (0x0A | size (varint) | NodeDef)*, and other fields that are passed over
 
+A saved_model.pb counts too if it has no variables. Its GraphDef lies two fields deep.
+
 One node at a time is parsed, and a large one without its values. So opening a graph of 2 GiB
 takes little memory.
 """
@@ -9,10 +11,13 @@ takes little memory.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
+from ckptcodec.containers.record import Value
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.regions import Region
 from ckptcodec.errors import (
@@ -20,18 +25,30 @@ from ckptcodec.errors import (
     CorruptCheckpointError,
     ErrorHandler,
     add_location,
+    raise_error,
     warn,
 )
-from ckptcodec.formats.base import Format
+from ckptcodec.formats.base import Format, FormatWriter
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.common.constants import values_of
-from ckptcodec.formats.common.messages import HAS_SIZE, HAS_VARINT, Field, MessageFile, framed
+from ckptcodec.formats.common.messages import (
+    HAS_SIZE,
+    HAS_VARINT,
+    Field,
+    MessageFile,
+    framed,
+    header,
+)
+from ckptcodec.formats.common.rewriting import Edit, Rewriter, edited
 from ckptcodec.formats.contents import Contents
 from ckptcodec.proto import TensorProto
 from ckptcodec.storage.open_files import OpenFiles
+from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import SMALL, Source
 from ckptcodec.storage.store import StorePath
+from ckptcodec.tensors import reader
 from ckptcodec.tensors.decoders import Decoder, MemoryDecoder
+from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.stored import DecodedSlice, RawSlice, StoredTensor
 
 if TYPE_CHECKING:
@@ -40,6 +57,9 @@ if TYPE_CHECKING:
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _START = re.compile(rb"(?s)\x0a%b\x0a%b[!-~]+\x12.[A-Z_]\w" % (_VARINT, _VARINT))  # a name, an op
 _HEAD = 1024
+_READ_WHOLE = 16 << 20  # up to this size, leaving out the values would only take time
+_OF_A_SAVED_MODEL = b"\x08\x01\x12"  # its schema's version, and its first MetaGraphDef
+_TO_THE_GRAPH = (2, 2)  # the fields SavedModel.meta_graphs and MetaGraphDef.graph_def
 _NODE = 1  # in a GraphDef
 _TO_THE_TENSOR = (5, 2, 8)  # the fields NodeDef.attr, its value, and that one's tensor
 _TENSOR_CONTENT, _FIRST_VALUES = 4, 4  # in a TensorProto, whose later fields all hold values
@@ -53,11 +73,22 @@ class FrozenGraph(Format):
     is_last_resort = True
 
     def detect(self, source: Source) -> bool:
-        return bool(_START.match(source.read(0, min(_HEAD, source.size))))
+        head = source.read(0, min(_HEAD, source.size))
+        return bool(_START.match(head)) or (
+            head.startswith(_OF_A_SAVED_MODEL) and _is_frozen(source)
+        )
+
+    def suffixes_of(self, source: Source) -> tuple[str, ...]:
+        return (".pb",)
+
+    def rewriter(self, template: StorePath) -> FormatWriter:
+        return _Rewriter(template)
 
     def graph_in(self, source: Source) -> bytes:
         file, parts = MessageFile(source), []
-        for field in file.fields(0, source.size):
+        if source.size <= _READ_WHOLE:
+            return file.read(*_span(file))
+        for field in file.fields(*_span(file)):
             if (field.number, field.wire_type) == (_NODE, HAS_SIZE) and field.size > SMALL:
                 parts.append(framed(_NODE, _without_values(file, field, _TO_THE_TENSOR, [])))
             else:
@@ -93,10 +124,79 @@ class FrozenGraph(Format):
 FORMAT = FrozenGraph()
 
 
+class _Rewriter(Rewriter):
+    def rewrite(self, sink: Sink, source: Source, tensors: Mapping[str, LazyTensor]) -> None:
+        file = MessageFile(source)
+        edits = [
+            edit for field in _nodes(file, raise_error) if (edit := _edit(file, field, tensors))
+        ]
+        for field in reversed(_frames(file)):  # each has another size now
+            inner = edited(source, edits, field.value_start, field.stop)
+            edits = [Edit(field.start, field.stop, inner.framed(header(field.number, inner.size)))]
+        for chunk in edited(source, edits).chunks():
+            sink.write(chunk)
+
+
+def _edit(file: MessageFile, field: Field, tensors: Mapping[str, LazyTensor]) -> Edit | None:
+    """Large values go where the old ones lie. Any other node is encoded anew, if it changes."""
+    left_out: list[Field] = []
+    node = _parse(data := _without_values(file, field, _TO_THE_TENSOR, left_out))
+    if node.op != "Const":
+        return None
+    new, implied = tensors[node.name], limits.ImpliedBytes(file.source.size)
+    old = _list(file.source, field, data, node, left_out, implied)
+    if left_out and isinstance(part := old.slices[0], RawSlice):
+        return Edit(part.offset, part.offset + part.size, Value.of(new.raw()))
+    before, after = reader.read(old, ..., copy=True, threads=1), new.read_all()
+    if (
+        before.tobytes() == after.tobytes()
+        if new.dtype.itemsize
+        else before.tolist() == after.tolist()
+    ):
+        return None
+    tensor = _tensor_of(node := _parse(file.read(field.value_start, field.stop)))
+    for each, _ in tensor.ListFields():
+        if each.number >= _FIRST_VALUES:
+            tensor.ClearField(each.name)
+    if new.dtype.itemsize:
+        tensor.tensor_content = b"".join(Value.of(new.raw()).chunks())
+    else:
+        tensor.string_val.extend(after.reshape(-1))
+    return Edit(field.start, field.stop, Value.of(framed(_NODE, node.SerializeToString())))
+
+
+def _frames(file: MessageFile) -> list[Field]:
+    """The fields of a SavedModel that its graph is in, the outer first. A lone graph has none."""
+    found: list[Field] = []
+    start, stop = 0, file.source.size
+    for number in _TO_THE_GRAPH if file.read(0, min(3, stop)) == _OF_A_SAVED_MODEL else ():
+        fields = file.fields(start, stop)
+        found += islice((f for f in fields if (f.number, f.wire_type) == (number, HAS_SIZE)), 1)
+        start, stop = (found[-1].value_start, found[-1].stop) if found else (0, 0)
+    return found
+
+
+def _span(file: MessageFile) -> tuple[int, int]:
+    frames = _frames(file)
+    return (frames[-1].value_start, frames[-1].stop) if frames else (0, file.source.size)
+
+
+def _is_frozen(saved_model: Source) -> bool:
+    file, has_constants = MessageFile(saved_model), False
+    with suppress(CheckpointError):
+        for field in _nodes(file, raise_error) if len(_frames(file)) == len(_TO_THE_GRAPH) else ():
+            op = _parse(_without_values(file, field, _TO_THE_TENSOR, [])).op
+            if op in _VARIABLES or "PartitionedCall" in op:  # TF2 always writes a checkpoint too
+                return False
+            has_constants |= op == "Const"
+        return has_constants
+    return False
+
+
 def _nodes(file: MessageFile, on_error: ErrorHandler) -> Iterator[Field]:
     """As far as the file makes sense."""
     try:
-        for field in file.fields(0, file.source.size):
+        for field in file.fields(*_span(file)):
             if field.wire_type not in (HAS_VARINT, HAS_SIZE):  # which a GraphDef does not have
                 message = "this is no field of a graph"
                 raise CorruptCheckpointError(message, file=file.source.name, offset=field.start)

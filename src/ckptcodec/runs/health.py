@@ -14,7 +14,7 @@ from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, Unavailab
 from ckptcodec.runs.scan import Run, Save
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools.stats import stats_of
-from ckptcodec.tools.verify import Problem, VerifyReport, verify_at
+from ckptcodec.tools.verify import OF_THE_MODEL, Problem, VerifyReport, verify_at
 from ckptcodec.variables.table import Variables
 
 
@@ -58,7 +58,9 @@ class Health:
         return known.is_complete
 
     def is_sound(self, save: Save) -> bool:
-        return self.check(save, replace(self._options, progress=None)).report.ok
+        """A fault of its graph does not count: training resumes from the weights alone."""
+        report = self.check(save, replace(self._options, progress=None)).report
+        return all(each.kind == OF_THE_MODEL for each in report.problems)
 
     def check(self, save: Save, options: RunOptions) -> Checked:
         known = self._of(save)

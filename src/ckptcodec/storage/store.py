@@ -9,7 +9,7 @@ from __future__ import annotations
 import fnmatch
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, Self
@@ -234,11 +234,12 @@ class StorePath:
     def open(self, *, hold: bool = True) -> Source:
         return self.store.open(self.key, hold=hold)
 
-    def write(self, content: bytes) -> None:
+    def write(self, content: bytes | Iterable[bytes]) -> None:
         """Replace the file, atomically and durably."""
         saving = self.store.transaction(self.key, is_single=True, durable=True, superseded=tuple)
         with saving as transaction, transaction.create(self.key) as sink:
-            sink.write(content)
+            for chunk in [content] if isinstance(content, bytes) else content:
+                sink.write(chunk)
 
     def refusal(self) -> CheckpointError | None:
         return self.store.refusal(self.key)

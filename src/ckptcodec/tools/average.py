@@ -92,7 +92,7 @@ def average_and_count(
         )
         weighted = [term for term in terms if term.weight]
         means = Means(weighted, given[-1], output.unsupported(chosen, given[-1], skip_unsupported))
-        path = output.write(chosen, means, progress)
+        path = output.write_model(chosen, given[-1], means, progress)
     if state_file:
         output.name_as_latest(chosen)
 

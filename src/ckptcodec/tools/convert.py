@@ -12,7 +12,6 @@ from typing import TypedDict
 from ckptcodec.core import text
 from ckptcodec.core.dtypes import BY_NAME, STRING, DType
 from ckptcodec.core.regions import Shape
-from ckptcodec.discovery.names import is_saved_model_prefix
 from ckptcodec.engine import jobs, saving
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
@@ -20,6 +19,7 @@ from ckptcodec.engine.progress import Progress
 from ckptcodec.engine.shards import on_executor
 from ckptcodec.engine.target import FormatName, Target, obstacle_to
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
+from ckptcodec.model import targets
 from ckptcodec.numerics import numbers
 from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
@@ -141,8 +141,8 @@ def convert(
             tensors = result()
         is_cast = isinstance(tensors, Casts) and tensors.changes_any()
         chosen.require_source_kept(given.all_files, _losses(plan, chosen, is_cast))
-        if is_saved_model_prefix(chosen.path) and (plan.changes_the_graph or is_cast):
-            warn("the SavedModel's graph still expects the old variables, and may no longer load")
+        stripped = [key for key, why in plan.dropped.items() if why == "optimizer"]
+        tensors = targets.fitted(chosen, tensors, stripped)
 
         def check_overflows() -> None:
             if found := _by_old_name(overflows, plan):
@@ -156,19 +156,21 @@ def convert(
                     )
                 warn(message)
 
+        def save(inner: Target) -> str:
+            if not executor:
+                return output.write(inner, tensors, progress, check_overflows)
+            jobs.require_stored([given])
+            workers = on_executor(executor, progress, overflows)
+            return saving.save(inner, tensors, workers, check_overflows)
+
         if dry_run:
             written = _dry_run(chosen, tensors, is_cast)
             check_overflows()
-        elif executor:
-            jobs.require_stored([given])
-            workers = on_executor(executor, progress, overflows)
-            written = saving.save(chosen, tensors, workers, check_overflows)
         else:
-            written = output.write(chosen, tensors, progress, check_overflows)
+            written = targets.write(chosen, given, tensors, save)
         if state_file and not dry_run:
             output.name_as_latest(chosen)
 
-        stripped = [key for key, why in plan.dropped.items() if why == "optimizer"]
         return ConvertReport(
             path=written,
             format=chosen.format.name,
@@ -187,7 +189,7 @@ def _losses(plan: Plan, target: Target, is_cast: bool) -> list[str]:
         text.count(len(plan.dropped), "tensor"): plan.dropped,
         "values that the rules replace": loses_values(plan),
         "precision in the cast": is_cast,
-        "quantized types": not target.format.is_tf_format
+        "quantized types": not (target.format.is_tf_format or target.template)
         and any(each.dtype.is_quantized for each in set(plan.source.layouts(list(plan.names)))),
         "its metadata": plan.source.metadata and not target.writer.has_metadata,
     }

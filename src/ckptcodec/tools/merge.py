@@ -71,7 +71,7 @@ def merge(
             lost = set(source).difference(key for n, key in kept.items() if n not in unsupported)
             count = len(lost - {OBJECT_GRAPH, _SAVE_COUNTER})
             chosen.require_source_kept(source.all_files, [text.count(count, "tensor")][:count])
-        written = output.write(chosen, merged, progress)
+        written = output.write_model(chosen, given[0], merged, progress)
     if state_file:
         output.name_as_latest(chosen)
     return written
@@ -101,7 +101,8 @@ class _Merger:
             graph = self._graph.finish(name for kept in self.kept for name in kept)
             parts.append((as_tensor_set({OBJECT_GRAPH: graph}), {OBJECT_GRAPH: OBJECT_GRAPH}))
         merged = Gathered(parts)
-        merged.default_target = self._sources[0].default_target
+        # The keys are the first source's, so the rest of the model is too.
+        merged.path, merged.default_target = self._sources[0].path, self._sources[0].default_target
         merged.all_files = tuple(file for source in self._sources for file in source.all_files)
         ranked = self._sources if self._on_conflict == "last" else self._sources[::-1]
         merged.metadata = {key: value for each in ranked for key, value in each.metadata.items()}

@@ -21,6 +21,7 @@ from ckptcodec.engine.target import (
 )
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError, some_of, warn
 from ckptcodec.formats import shard_names
+from ckptcodec.model import targets
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
@@ -39,15 +40,18 @@ def target_for(
     state_file: bool = False,
 ) -> Target:
     """The target of a tool that reads ``source``. ``metadata`` adds to the source's own."""
-    suffix = os.path.splitext(path.name)[1].lower()
-    if format is None and suffix in MODEL_SUFFIXES:
-        raise InvalidArgumentError(
-            f"we do not write {suffix} files; name it .safetensors or .npz, or give a format",
-            file=str(path),
+    target = (
+        None if format else targets.model_target(path, source, shards=shards, overwrite=overwrite)
+    )
+    if target is None:
+        suffix = os.path.splitext(path.name)[1].lower()
+        if format is None and suffix in MODEL_SUFFIXES:
+            raise _no_such_target(path, suffix)
+        guard.require_source_kept([path], source.all_files, (), overwrite)
+        path, default = expand_shard(path, source), source.default_target
+        target = choose_target(
+            path, format, shards=shards, overwrite=overwrite, default_format=default
         )
-    guard.require_source_kept([path], source.all_files, (), overwrite)
-    path, default = expand_shard(path, source), source.default_target
-    target = choose_target(path, format, shards=shards, overwrite=overwrite, default_format=default)
     if state_file:
         _require_state_file_can_name(target)
     if metadata:
@@ -62,6 +66,16 @@ def target_for(
                 f'format "{target.format.name}" holds no metadata; name the target .safetensors'
             )
     return target.with_metadata({**source.metadata, **(metadata or {})})
+
+
+def _no_such_target(path: StorePath, suffix: str) -> InvalidArgumentError:
+    message = f"we do not write {suffix} files; name it .safetensors or .npz, or give a format"
+    if suffix in (".h5", ".hdf5", ".keras"):
+        message = (
+            f"a {suffix} file is written only from one of that kind; name it .safetensors or .npz "
+            "for the weights alone, or rebuild a Keras model with `ckpt-inspect export`"
+        )
+    return InvalidArgumentError(message, file=str(path))
 
 
 def unsupported(target: Target, tensors: TensorSet, skip: bool) -> set[str]:
@@ -94,6 +108,14 @@ def write(
     meter = Meter(progress, given.nbytes() if progress else 0)
     watched = meter.watch_all(given, threads=max(2, parallel.thread_count(None)))
     return saving.save(target, watched, before_commit=before_commit)
+
+
+def write_model(
+    target: Target, source: TensorSet, tensors: TensorSet, progress: Progress | None
+) -> str:
+    """``write``, along with the rest of the model that ``source`` or the target has."""
+    tensors = targets.fitted(target, tensors)
+    return targets.write(target, source, tensors, lambda inner: write(inner, tensors, progress))
 
 
 def _require_state_file_can_name(target: Target) -> None:

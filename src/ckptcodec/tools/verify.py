@@ -19,6 +19,7 @@ from ckptcodec.engine import jobs, loading, object_graph
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.opening import Handle, Opened, explainer, open_damaged
 from ckptcodec.engine.progress import Meter, Progress
+from ckptcodec.engine.stored_set import set_of
 from ckptcodec.errors import (
     CheckpointError,
     DamageLog,
@@ -40,6 +41,8 @@ from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors import reader
 from ckptcodec.tensors.stored import ErrorContext, RawSlice, StoredSlice, StoredTensor
 
+#: The kind of a problem with a graph or a configuration, beside weights that are sound.
+OF_THE_MODEL = "model"
 _STEP = 1 << 24  # values between two reports of progress
 
 
@@ -70,7 +73,8 @@ class VerifyReport:
     @property
     def lost(self) -> list[str]:
         """The tensors known to be damaged. A lost index or shard takes its names with it."""
-        return sorted({problem.tensor for problem in self.problems if problem.tensor is not None})
+        damage = (each for each in self.problems if each.kind != OF_THE_MODEL)
+        return sorted({each.tensor for each in damage if each.tensor is not None})
 
 
 def verify(
@@ -81,7 +85,7 @@ def verify(
     executor: Executor | None = None,
     storage_options: StorageOptions = None,
 ) -> VerifyReport:
-    """Check every checksum, and that the files agree with themselves and with each other.
+    """Check every checksum, and that the files agree with each other and with the model's graph.
 
     Damage is reported, not raised; a failure of this machine, such as a full disk, is raised.
     ``progress`` is called with the bytes done and in all.
@@ -95,7 +99,16 @@ def verify_at(path: StorePath, options: RunOptions) -> tuple[Opened, VerifyRepor
     errors = DamageLog()
     opened = open_damaged(path, errors)
     with opened.files:
-        return opened, examine(path, opened, errors, options)
+        report = examine(path, opened, errors, options)
+        return opened, replace(report, problems=report.problems or _problems_of_model(opened))
+
+
+def _problems_of_model(opened: Opened) -> list[Problem]:
+    """Only for sound weights, since damaged ones could not be held against the graph."""
+    from ckptcodec.model.checking import faults_of_model
+
+    problems = _problems(faults_of_model(set_of(opened)), str(opened.location.path))
+    return [replace(each, kind=OF_THE_MODEL) for each in problems]
 
 
 def path_of(source: AnyPath | Checkpoint, storage_options: StorageOptions) -> StorePath:

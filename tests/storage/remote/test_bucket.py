@@ -7,7 +7,7 @@ import pytest
 
 import ckptcodec as cc
 from tests import samples
-from tests.helpers import assert_same, snapshot, write_slices
+from tests.helpers import ROOT, assert_same, snapshot, write_slices
 from tests.tools.test_verify import large
 
 
@@ -125,6 +125,7 @@ def test_the_guards_hold_for_urls_too(tmp_path, command):
     root = f"memory://{tmp_path.name}"
     sources = [cc.save(f"{root}/m{i}", {"w": 1.0}, "bundle") for i in range(3)]
     assert "the last argument is the TARGET" in command("average", *sources).err
-    fsspec.filesystem("memory").pipe(f"{root}/saved_model.pb", b"\x08\x01")
-    with pytest.warns(cc.CheckpointWarning, match="SavedModel's graph"):
-        cc.convert(sources[0], f"{root}/variables/variables", cast="float16")
+    served = ROOT / "examples" / "models" / "served"
+    fsspec.filesystem("memory").put(str(served), f"{root}/served", recursive=True)
+    with pytest.raises(ValueError, match="have to be the model's own"):
+        cc.convert(sources[0], f"{root}/served/variables/variables")

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from ckptcodec.errors import ErrorHandler
-from ckptcodec.formats.base import Format
+from ckptcodec.formats.base import Format, FormatWriter
 from ckptcodec.formats.common.weight_map import WeightMap
 from ckptcodec.formats.contents import Contents
 from ckptcodec.formats.keras import HDF5_SIGNATURE, WEIGHTS
@@ -37,6 +37,16 @@ class Keras(Format):
 
     def members(self, source: Source) -> dict[str, set[str]]:
         return _MAP.read(source) if _MAP.detect(source) else {}
+
+    def suffixes_of(self, source: Source) -> tuple[str, ...]:
+        if _MAP.detect(source):
+            return ()
+        return (".keras",) if source.read(0, len(_ZIP)) == _ZIP else (".h5", ".hdf5")
+
+    def rewriter(self, template: StorePath) -> FormatWriter:
+        from ckptcodec.formats.keras.rewriter import KerasRewriter
+
+        return KerasRewriter(template)
 
     def saved_at(self, source: Source) -> float | None:
         """Keras starts an archive with its metadata.json, which it does not compress."""

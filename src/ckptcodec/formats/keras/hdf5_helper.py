@@ -1,14 +1,15 @@
 """The process in which h5py runs. ``hdf5`` starts it, and says why.
 
-It is run as a script, and imports nothing of ckptcodec. It opens no file: the parent sends it the
-bytes that it asks for. Both sides exchange frames:
+It is run as a script, and imports nothing of ckptcodec. It opens no file to read: the parent sends
+it the bytes that it asks for. Both sides exchange frames:
 
     size of the JSON (u64 LE) | size of the payload (u64 LE) | JSON | payload
 
-    parent   {"job": "list" or "rows", "size": of the file, "seconds": the time limit, ...}
+    parent   {"job": "list", "rows" or "repack", "size": of the file, "seconds": the limit, ...}
     helper   {"read": [offset, size]}, which the parent answers with a payload
              {"dataset": path, ...}, {"listed": true} and {"group": path, "attributes": {...}}
              {"rows": ...}, with the values as its payload
+             {"copied": path}
              {"fault": text, "path": where}
              {"end": true}
 """
@@ -72,6 +73,8 @@ class _Job(io.RawIOBase):
         with self._reporting_faults(None), h5py.File(self, "r") as file:
             if self._request["job"] == "list":
                 self._list(file)
+            elif self._request["job"] == "repack":
+                self._repack(file)
             else:
                 self._rows(file[_encoded(self._request["path"])])
         self._allow(0)
@@ -167,6 +170,31 @@ class _Job(io.RawIOBase):
                     self._report({"dataset": path, "external": "link"})
             yield path, found
 
+    def _repack(self, file: Any) -> None:
+        """Copy all but some data sets. Numbers get room as in memory, for the parent to fill."""
+        import h5py
+
+        without = set(self._request["without"])
+        as_in_memory = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        as_in_memory.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        with h5py.File(self._request["to"], "w") as copy:
+            groups, seen = [("", file, copy)], {file["/"].id}
+            for scope, old, new in groups:
+                _copy_attributes(old, new)
+                for name in old:
+                    path, link = scope + name, old.get(name, getlink=True)
+                    if not isinstance(link, h5py.HardLink):
+                        new[name] = link
+                    elif not isinstance(found := old[name], h5py.Group):
+                        if path not in without:
+                            _copy_data_set(found, new, name, as_in_memory)
+                    elif found.id in seen:
+                        raise ValueError(f"the group {path} has two names")
+                    elif not _lists_only(found, f"{path}/", without):
+                        seen.add(found.id)
+                        groups.append((f"{path}/", found, new.create_group(name)))
+                    self._report({"copied": path})
+
     def _rows(self, data: Any) -> None:
         import numpy as np
 
@@ -177,6 +205,28 @@ class _Job(io.RawIOBase):
             return
         strings = [bytes(each) for each in np.asarray(rows, object).reshape(-1)]
         self._report({"rows": list(map(len, strings))}, b"".join(strings))
+
+
+def _copy_attributes(old: Any, new: Any) -> None:
+    for key in old.attrs:
+        new.attrs.create(key, old.attrs[key], dtype=old.attrs.get_id(key).dtype)
+
+
+def _copy_data_set(data: Any, group: Any, name: str, properties: Any) -> None:
+    if _type_name(data) in ("string", "no value"):
+        group.copy(data, name)
+        return
+    dtype = data.dtype.newbyteorder("=")
+    made = group.create_dataset(name, data.shape, dtype, dcpl=properties.copy())
+    if not data.shape:  # h5py gives a scalar properties of its own
+        made[()] = data[()]
+    _copy_attributes(data, made)
+
+
+def _lists_only(group: Any, scope: str, without: set[str]) -> bool:
+    """Whether it is the optimizer's group of an .h5 file, and all that it lists is to go."""
+    listed = _text(group.attrs.get("weight_names", ""))
+    return bool(listed) and all(scope + name in without for name in listed)
 
 
 def _described(data: Any) -> dict[str, Any]:

@@ -180,6 +180,10 @@ def read_archive(source: Source, files: OpenFiles, on_error: ErrorHandler) -> Co
     return contents
 
 
+def tensors_in(source: Source, on_error: ErrorHandler) -> dict[str, StoredTensor]:
+    return _list(source, on_error).tensors
+
+
 def _list(source: Source, on_error: ErrorHandler) -> _Listing:
     listing, lister = _Listing(), _Lister(source)
     is_listed = False
