@@ -4,106 +4,65 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 from ckptcodec.core import folding
-from ckptcodec.engine import guard
 from ckptcodec.engine.progress import Progress
-from ckptcodec.engine.target import choose_target
 from ckptcodec.errors import (
-    UnsupportedError,
     warn,
 )
 from ckptcodec.porting import config as configs
 from ckptcodec.porting import families
 from ckptcodec.porting.config import Settings, misfit
+from ckptcodec.porting.export_folder import write_folder
+from ckptcodec.porting.export_report import ExportReport
 from ckptcodec.porting.families.base import Config, Family, Shapes
 from ckptcodec.porting.tokenizer import Tokenizer
 from ckptcodec.rules import reading
 from ckptcodec.storage.address import StorageOptions
-from ckptcodec.storage.local import file_set
-from ckptcodec.storage.local.store import local_path
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tools.inputs import Tensors, opened
-from ckptcodec.tools.output import write
 from ckptcodec.transform.applying_rules import apply_rules
 from ckptcodec.transform.plan import Plan
 from ckptcodec.variables.table import Filter, Globs
 
-_WEIGHTS = "model.safetensors"
 
-
-@dataclass(frozen=True)
-class ExportReport:
-    path: str
-    family: str
-    #: What config.json holds.
-    config: dict[str, Any]
-    #: And tokenizer_config.json; nothing if there is no tokenizer.
-    tokenizer_config: dict[str, Any]
-    files: list[str]
-    #: The new name of each tensor that was written, by its old one.
-    written: dict[str, str]
-    #: Why each of the others was not: "filtered", "training" or "unused".
-    dropped: dict[str, str]
-    nbytes: int
-
-
-def export(
-    source: Tensors,
-    folder: AnyPath,
-    family: str | None = None,
-    config: Settings | list[Settings] | None = None,
+def to_transformers(
+    given: TensorSet,
+    target: StorePath,
+    family: str | None,
+    config: Settings | list[Settings] | None,
     *,
-    tokenizer: AnyPath | None = None,
-    exclude: Globs = None,
-    ema: bool = False,
-    overwrite: bool = False,
-    progress: Progress | None = None,
-    storage_options: StorageOptions = None,
+    tokenizer: AnyPath | None,
+    exclude: Globs,
+    ema: bool,
+    progress: Progress | None,
+    storage_options: StorageOptions,
 ) -> ExportReport:
-    """Write a BERT, GPT-2 or T5 checkpoint as a folder that transformers loads.
+    """``config`` adds to the settings beside the checkpoint."""
+    chosen = families.choose(given, family)
+    sources = configs.resolved(chosen, config, storage_options)
+    stated = configs.gather(chosen, given.path, sources)
+    vocabulary = Tokenizer(
+        chosen,
+        None if tokenizer is None else resolve(tokenizer, storage_options),
+        [each for each in (given.path, *sources) if isinstance(each, StorePath)],
+    )
+    weights = Weights(chosen, given, exclude, ema=ema)
+    final = configs.configure(chosen, stated, weights.shapes(), vocabulary.files)
+    weights.fit(final)
+    final.setdefault("dtype", weights.commonest_type())
+    of_tokenizer = vocabulary.settings(final)
+    files = {"config.json": configs.encode(final)} | vocabulary.contents(of_tokenizer)
 
-    ``config`` adds to the settings beside the checkpoint. docs/exporting.md has the rest.
-    """
-    target = resolve(folder, storage_options)
-    if not target.store.is_local:
-        message = "export writes to a local folder, since no other can appear all at once"
-        raise UnsupportedError(message, file=str(target))
-    with opened(source, storage_options) as given:
-        guard.require_new_folder(target, overwrite)
-        chosen = families.choose(given, family)
-        sources = configs.resolved(chosen, config, storage_options)
-        stated = configs.gather(chosen, given.path, sources)
-        vocabulary = Tokenizer(
-            chosen,
-            None if tokenizer is None else resolve(tokenizer, storage_options),
-            [each for each in (given.path, *sources) if isinstance(each, StorePath)],
-        )
-        weights = Weights(chosen, given, exclude, ema=ema)
-        final = configs.configure(chosen, stated, weights.shapes(), vocabulary.files)
-        weights.fit(final)
-        final.setdefault("dtype", weights.commonest_type())
-        of_tokenizer = vocabulary.settings(final)
-        files = {"config.json": configs.encode(final)} | vocabulary.contents(of_tokenizer)
-
-        vocabulary.require_no_rival_in(target)
-        guard.require_files_in(target, [_WEIGHTS, *files], given.all_files)
-        with file_set.staged(target.key) as new:
-            file = choose_target(local_path(new) / _WEIGHTS, None)
-            write(file.with_metadata({"format": "pt"}), weights.tensors, progress)
-            for name, content in files.items():
-                (local_path(new) / name).write(content)
-
+    vocabulary.require_no_rival_in(target)
     return ExportReport(
         path=str(target),
+        to="transformers",
         family=chosen.name,
         config=final,
         tokenizer_config=of_tokenizer,
-        files=sorted([_WEIGHTS, *files]),
+        files=write_folder(target, weights.tensors, files, given, progress),
         written=weights.written,
         dropped=dict(sorted(weights.dropped.items())),
         nbytes=sum(tensor.nbytes for tensor in weights.tensors.values()),

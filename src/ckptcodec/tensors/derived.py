@@ -44,7 +44,7 @@ class Joined(LazyTensor):
         return result
 
 
-class _Computed(LazyTensor):
+class Computed(LazyTensor):
     """Its values are all worked out at the first read, and are held for as long as it is open."""
 
     def open(self, threads: int = 1) -> AbstractContextManager[Read]:
@@ -62,7 +62,7 @@ class _Computed(LazyTensor):
     def _compute(self) -> Array: ...
 
 
-class Rearranged(_Computed):
+class Rearranged(Computed):
     """By an einops pattern. Making one raises einops's error if that does not fit the shape."""
 
     def __init__(self, source: LazyTensor, pattern: str, sizes: Mapping[str, int]) -> None:
@@ -82,7 +82,7 @@ class Rearranged(_Computed):
         return einops.rearrange(values, self._pattern, **self._sizes)
 
 
-class MeanAlong(_Computed):
+class MeanAlong(Computed):
     """The mean along an axis, taken in float64, and repeated ``length`` times along it."""
 
     def __init__(self, source: LazyTensor, axis: int, length: int) -> None:
@@ -106,7 +106,7 @@ class MeanAlong(_Computed):
         return np.broadcast_to(total.astype(self.dtype.numpy), self.shape)
 
 
-class Filled(_Computed):
+class Filled(Computed):
     """One value, a 0-d array, in every element."""
 
     def __init__(self, value: Array, dtype: DType, shape: Shape) -> None:

@@ -35,5 +35,8 @@ def choose(tensors: TensorSet, name: str | None) -> Family:
             advice = "take that off the names first, with `ckpt-inspect convert --rename`"
             raise UnsupportedError(message, file=file, advice=advice)
     signs = ", ".join(f"{family.signature!r} ({family.name})" for family in FAMILIES.values())
-    advice = "port any other model with `ckpt-inspect convert --rules FILE`"
+    advice = (
+        "`--to torch` exports any model that has its graph or its Keras configuration with it; "
+        "port weights alone with `ckpt-inspect convert --rules FILE`"
+    )
     raise UnsupportedError(f"this has none of {signs}", file=file, advice=advice)

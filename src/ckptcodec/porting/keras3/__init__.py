@@ -1,0 +1,1 @@
+"""Rebuilding a Keras model of any version in Keras 3."""

@@ -1,0 +1,1 @@
+"""Compiling a forward pass to the source of a PyTorch module. Nothing here imports PyTorch."""
