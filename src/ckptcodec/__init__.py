@@ -29,6 +29,7 @@ __all__ = [
     "CheckpointWarning",
     "ConvertReport",
     "CorruptCheckpointError",
+    "Description",
     "Diff",
     "DiffSummary",
     "ExportReport",
@@ -57,6 +58,7 @@ __all__ = [
     "average",
     "compat",
     "convert",
+    "describe",
     "diff",
     "export",
     "history",
@@ -80,7 +82,8 @@ if TYPE_CHECKING:
     from ckptcodec import compat
     from ckptcodec.engine.profile import profile
     from ckptcodec.metrics.records import OperationContext, PipelinePerformanceMetrics
-    from ckptcodec.porting.transformers_export import ExportReport, export
+    from ckptcodec.porting.export import export
+    from ckptcodec.porting.export_report import ExportReport
     from ckptcodec.porting.load_into import LoadReport, load_into
     from ckptcodec.porting.match import MatchReport, match
     from ckptcodec.porting.matching.pairing import TensorPair
@@ -90,6 +93,7 @@ if TYPE_CHECKING:
     from ckptcodec.runs.manifest import Snapshot
     from ckptcodec.tools.average import average
     from ckptcodec.tools.convert import ConvertReport, convert
+    from ckptcodec.tools.describe import Description, describe
     from ckptcodec.tools.diff import Diff, DiffSummary, TensorDiff, diff
     from ckptcodec.tools.merge import merge
     from ckptcodec.tools.salvage import SalvageReport, salvage
@@ -102,7 +106,8 @@ else:
     _LATER = {
         "engine.profile": ["profile"],
         "metrics.records": ["OperationContext", "PipelinePerformanceMetrics"],
-        "porting.transformers_export": ["ExportReport", "export"],
+        "porting.export": ["export"],
+        "porting.export_report": ["ExportReport"],
         "porting.load_into": ["LoadReport", "load_into"],
         "porting.match": ["MatchReport", "match"],
         "porting.matching.pairing": ["TensorPair"],
@@ -111,6 +116,7 @@ else:
         "runs.manifest": ["Snapshot"],
         "tools.average": ["average"],
         "tools.convert": ["ConvertReport", "convert"],
+        "tools.describe": ["Description", "describe"],
         "tools.diff": ["Diff", "DiffSummary", "TensorDiff", "diff"],
         "tools.merge": ["merge"],
         "tools.salvage": ["SalvageReport", "salvage"],

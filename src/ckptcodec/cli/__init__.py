@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import gc
 import glob
 import importlib
 import io
@@ -34,7 +35,7 @@ _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 _COMPLETION = "_CKPT_INSPECT_COMPLETE"  # the variable by which a shell asks, as Click names it
 _HELP = ["-h", "--help"]
 _BY_JOB = {
-    "Look inside": ("ls", "show", "stats"),
+    "Look inside": ("ls", "describe", "show", "stats"),
     "Learn why it won't load": ("verify", "salvage", "records"),
     "Compare": ("diff", "match"),
     "Move the weights": ("export", "convert", "merge"),
@@ -102,6 +103,8 @@ def commands() -> None:
 def program() -> NoReturn:
     """``ckpt-inspect`` as a process of its own, which Ctrl-C may therefore end outright."""
     set_deadline()
+    # A large graph is millions of objects that all stay, and each collection would go over them.
+    gc.set_threshold(200_000)
     main()
 
 

@@ -43,6 +43,7 @@ def write(
     sections: Sequence[str],
     titles: Sequence[str],
     rows: Sequence[Row],
+    subject: str = "Tensors",
 ) -> None:
     """``sections`` are in HTML, and go above the table."""
     numeric = {i for row in rows for i, key in enumerate(row.keys) if key is not None}
@@ -60,6 +61,7 @@ def write(
         script=script,
         totals="".join(f"<div><dt>{escaped(k)}<dd>{escaped(v)}</div>" for k, v in totals.items()),
         sections="\n".join(sections),
+        subject=subject,
         head="".join(heads),
         rows="\n".join(_row(row, numeric) for row in rows),
     )
@@ -115,17 +117,17 @@ def bars(
         f"<span class=number>{escaped(spell(values[label]))}</span>"
         for label in labels
     )
-    return f"{_heading(title, caption)}<div class=chart>{''.join(lines)}</div>" if labels else ""
+    return f"{heading(title, caption)}<div class=chart>{''.join(lines)}</div>" if labels else ""
 
 
 def names(title: str, listed: Sequence[str]) -> str:
     items = "".join(f"<li>{escaped(name)}" for name in folding.fold(listed))
-    return f"{_heading(title)}<ul class=names>{items}</ul>" if listed else ""
+    return f"{heading(title)}<ul class=names>{items}</ul>" if listed else ""
 
 
-def findings(sentences: Iterable[str]) -> str:
+def findings(sentences: Iterable[str], title: str = "Findings") -> str:
     items = "".join(f"<li>{escaped(sentence)}" for sentence in sentences)
-    return f"{_heading('Findings')}<ul class=findings>{items}</ul>"
+    return f"{heading(title)}<ul class=findings>{items}</ul>"
 
 
 def heat_map(
@@ -161,7 +163,7 @@ def heat_map(
     if shares:
         caption += f" Blue runs from {figures.change(low)} to {figures.change(high)} and over."
     caption += " Grey is no change, and red a NaN or an Inf."
-    return f"{_heading(title, caption)}<div class=heat>{''.join(lines)}</div>"
+    return f"{heading(title, caption)}<div class=heat>{''.join(lines)}</div>"
 
 
 def histogram(found: Histogram | None) -> str:
@@ -192,5 +194,5 @@ def _columns(kind: str, title: str, shares: Sequence[float]) -> str:
     )
 
 
-def _heading(title: str, caption: str = "") -> str:
+def heading(title: str, caption: str = "") -> str:
     return f"<h2>{escaped(title)}</h2>" + (f"<p>{escaped(caption)}</p>" if caption else "")
