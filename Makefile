@@ -19,9 +19,11 @@ NATIVE       := $(wildcard src/ckptcodec/wire/c/*)
 REACH_THE_C  := tests/wire/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
 	tests/tensors/test_varint_decoder.py tests/tensors/test_floats.py tests/numerics/test_kernels.py \
 	tests/tensors/test_batches.py
-LINTERS      := ruff==0.17.8 mypy==2.5.0 import-linter==2.18 types-protobuf
+RUFF         := ruff==0.17.8
+LINTERS      := $(RUFF) mypy==2.5.0 import-linter==2.18 types-protobuf
 TENSORFLOW   := 'tensorflow-cpu==2.22.*' 'tf_keras==2.22.*'
-LIVE         := $(TENSORFLOW) torch==2.13.0 playwright 'transformers==5.*' sentencepiece
+LIVE         := $(TENSORFLOW) torch==2.13.0 playwright 'transformers==5.*' sentencepiece onnxscript \
+	onnxruntime $(RUFF)
 # An oracle: it has loaders and conversion scripts for TensorFlow's checkpoints, as 5 does not.
 TRANSFORMERS_4 := 'transformers==4.46.*' 'tokenizers==0.20.*' 'huggingface_hub<1'
 LOWER_BOUNDS := 'click==8.1.*' 'cramjam==2.8.*' einops==0.8.0 ml_dtypes==0.5.0 'numpy==1.26.*' \
@@ -33,14 +35,14 @@ GRPCIO_TOOLS := grpcio-tools==1.62.3
 COMPILE_PROTO = $(PROTOC)/bin/python -m grpc_tools.protoc -Ickptcodec/proto=proto \
 	--python_out=$(1) --pyi_out=$(1) $(wildcard proto/*.proto)
 
-.PHONY: demo quick tidy picture test test-tf test-models test-oldest test-newest test-windows test-slow \
+.PHONY: demo quick tidy picture test test-tf test-models test-ports test-oldest test-newest test-windows test-slow \
 	test-sanitized dist lint lint-workflows proto check-proto golden bench fuzz crash clean
 
 demo: $(DEV)/ready
 	$(DEV)/bin/ckpt-inspect examples/checkpoints/classifier.ckpt
 	$(DEV)/bin/ckpt-inspect show examples/checkpoints/classifier.ckpt hidden/weights '[:3, :4]'
 
-TESTS ?= $(addprefix tests/,cli core discovery porting rules transform variables runs/test_scan.py runs/test_history.py formats/test_golden.py \
+TESTS ?= $(addprefix tests/,cli core discovery model porting rules transform variables runs/test_scan.py runs/test_history.py formats/test_golden.py \
 	formats/test_contract.py tools/test_convert.py test_checkpoint.py test_docs.py test_public_interface.py)
 quick: $(DEV)/ready
 	$(DEV)/bin/pytest -n auto --dist loadgroup --quiet --exitfirst --failed-first -r f $(TESTS)
@@ -61,6 +63,11 @@ test-tf: $(TF)/transformers4
 
 test-models: $(TF)/transformers4
 	REAL_MODELS=1 $(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live/test_export.py
+
+SEEDS ?= 10
+PORT_TESTS := $(addprefix tests/live/test_,torch_ops.py keras_models.py whole_models.py)
+test-ports: $(TF)/ready
+	SEEDS=$(SEEDS) $(TF)/bin/pytest -o addopts=-ra -o filterwarnings= $(PORT_TESTS)
 
 test-oldest: $(OLDEST)/ready
 	THOROUGH=1 CKPTCODEC_NATIVE=0 $(OLDEST)/bin/pytest -n auto --dist loadgroup
@@ -100,6 +107,7 @@ check-proto: $(PROTOC)/ready
 golden: $(TF)/ready
 	$(TF)/bin/python -m scripts.make_golden
 	$(TF)/bin/python -m scripts.make_examples
+	$(TF)/bin/python -m scripts.make_example_models
 
 picture: $(TF)/ready
 	$(TF)/bin/python -m scripts.make_picture

@@ -24,6 +24,7 @@ def without_tensorflow(tmp_path_factory):
             env=os.environ | variables | {"PYTHONPATH": path},
             capture_output=True,
             text=True,
+            timeout=600,
         )
         assert done.returncode == 0, done.stderr[-3000:]
 

@@ -10,4 +10,5 @@ PAGES = [page for page in manual.PAGES if manual.FRAMEWORKS.search(page.read_tex
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_examples_run(page, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     manual.follow(page, command, with_frameworks=True)

@@ -1,6 +1,7 @@
 """The --html pages, in headless Chromium."""
 
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from playwright.sync_api import sync_playwright
 
 import ckptcodec as cc
 from scripts.make_picture import QUIET
+from tests.model import graphs
 
 HOSTILE = '<img src=x onerror="window.obeyed=1"></script><b>$title/w'
 
@@ -105,3 +107,21 @@ def test_the_heat_map_has_layers_by_step(show):
     page.get_by_role("button", name="Moved").click()
     assert names(page)[-1] == "layer_2/kernel"
     assert page.locator("tr.flagged").count() == 1
+
+
+def test_describe_draws_each_layer_in_a_box_of_its_own(browser, command, tmp_path):
+    first = graphs.dense(HOSTILE, "x")
+    nodes = graphs.placeholder("x", None, 2), *first, graphs.node("sum", "Add", "x", first[1].name)
+    file, page, events = tmp_path / "page.html", browser.new_page(), []
+    assert command("describe", graphs.frozen(tmp_path / "g.pb", *nodes), "--html", file).status == 0
+    page.on("request", lambda request: events.append(request.url))
+    for event in ("console", "pageerror"):
+        page.on(event, lambda message: events.append(str(message)))
+    page.goto(file.as_uri())
+    assert events == [file.as_uri()]
+    assert not page.locator("img, b").count()
+    assert page.locator(".diagram .kind").all_text_contents() == ["input float32", "Dense", "Add"]
+    assert page.locator(".diagram .arrow").count() == 3
+    boxes = [each.bounding_box() for each in page.locator(".diagram rect").all()]
+    assert all(a["y"] + a["height"] < b["y"] for a, b in pairwise(boxes))
+    assert names(page) == [HOSTILE, "sum"]
