@@ -9,6 +9,7 @@ from __future__ import annotations
 import gzip
 import importlib.util
 import io
+import shutil
 import struct
 import warnings
 import zipfile
@@ -39,6 +40,7 @@ from ckptcodec.tensors.floats import rounded
 from ckptcodec.tensors.sets import as_tensor_set
 from ckptcodec.variables.table import Variables
 from ckptcodec.wire import crc, native, varint
+from scripts import fuzz_models
 
 SEPARATOR = b"<|>"
 DATA = "m.data-00000-of-00001"
@@ -169,14 +171,15 @@ LAYOUTS: dict[str, Callable[[bytes], Files]] = {
     "nodes": lambda body: {"m": _frozen_graph(body)},
     "changes to HDF5": lambda body: {"m": _patched_hdf5(body)},
 }
+NAMES = [*LAYOUTS, *fuzz_models.WRITERS]
 
 
 def check(data: bytes, folder: Path) -> None:
     """Raises if a reader raises anything but a CheckpointError, or if two of them disagree."""
-    for file in folder.iterdir():
-        file.unlink()
-    layout = list(LAYOUTS.values())[data[0] % len(LAYOUTS) if data else 0]
-    for name, content in layout(data[1:]).items():
+    shutil.rmtree(folder)
+    folder.mkdir()
+    layout = NAMES[data[0] % len(NAMES) if data else 0]
+    for name, content in LAYOUTS[layout](data[1:]).items() if layout in LAYOUTS else ():
         (folder / name).write_bytes(content)
     with warnings.catch_warnings(), ExitStack() as stack:
         for module in (bundle_reader, v3_data):  # so that even a few strings are streamed
@@ -185,7 +188,10 @@ def check(data: bytes, folder: Path) -> None:
         stack.enter_context(suppress(MissingExtraError))
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", cc.CheckpointWarning)
-        _read_every_way(folder / "m")
+        if layout in LAYOUTS:
+            _read_every_way(folder / "m")
+        else:
+            fuzz_models.check(layout, data[1:], folder)
 
 
 def _read_every_way(path: Path) -> None:
@@ -271,13 +277,14 @@ def seeds(folder: Path) -> Iterator[bytes]:
             with cc.open(writer.close()) as checkpoint:
                 files = [Path(file).read_bytes() for file in checkpoint.files]
             for layout, body in _bodies(format, *files):
-                yield bytes([list(LAYOUTS).index(layout)]) + body
+                yield bytes([NAMES.index(layout)]) + body
     for layout, body in (
         *_export_bodies(folder),
         *_graph_bodies(),
         ("changes to HDF5", b"\0\4\0\0"),
+        *((layout, b"\7\0\3\0\40\0\3\0") for layout in fuzz_models.WRITERS),
     ):
-        yield bytes([list(LAYOUTS).index(layout)]) + body
+        yield bytes([NAMES.index(layout)]) + body
 
 
 def _export_bodies(folder: Path) -> Iterator[tuple[str, bytes]]:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ckptcodec.wire import native
-from scripts.bench import export, fallback, growth, remote, scale, tools
+from scripts.bench import export, fallback, growth, models, remote, scale, tools
 from scripts.bench.memory import in_new_process
 from scripts.bench.timing import milliseconds
 from scripts.bench.workloads import WORKLOADS
@@ -46,6 +46,11 @@ MAX_MIB_FOR_STRINGS = 128
 MAX_OVER_LOAD = 4  # in CPU time, on column slices
 MAX_OVER_REMOTE_LOAD = 1.5
 MAX_SECONDS_A_ROW = 1e-3
+MIN_DESCRIBE_RATIO = 15
+MAX_FOR_A_LARGE_GRAPH = 5, 500  # seconds and MiB
+MAX_SECONDS_FOR_A_META = 0.05
+MAX_SECONDS_TO_EXPORT = 3
+MAX_OVER_TRANSFORMERS = 1.15
 MIN_EXPORT_RATIOS = {"time": 5, "memory": 4}
 
 
@@ -206,6 +211,44 @@ def export_bert(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             yield f"export, in {label}"
 
 
+def read_models(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+    rounds = min(options.rounds, 5)
+    header("`describe` of", "Ours", "`saved_model_cli show --all`", "Ratio")
+    for label, times in models.against_saved_model_cli(folder, min(rounds, 3)):
+        ratio = times["theirs"] / times["ours"]
+        row(label, f"{times['ours']:.2f} s", f"{times['theirs']:.1f} s", f"{ratio:.1f}")
+        if ratio < MIN_DESCRIBE_RATIO:
+            yield f"describe, of {label}"
+
+    header("`describe` of a graph", "Time", "Peak MiB")
+    for share, others in (("a seventh", 30), ("all", 0)):
+        for nodes, seconds, peak in (found := list(models.large_graphs(folder, others))):
+            row(label := f"{nodes:,} nodes, {share} forward", f"{seconds:.2f} s", f"{peak:.0f}")
+            if seconds >= MAX_FOR_A_LARGE_GRAPH[0] or peak >= MAX_FOR_A_LARGE_GRAPH[1]:
+                yield f"describe, of {label}"
+        if found[1][1] / found[0][1] > MAX_GROWTH:
+            yield f"describe, in growth with {share} forward"
+
+    times = models.listing_with_a_graph(folder, options.rounds)
+    header("`ls` of BERT-base", "Without its `.meta`", "With it")
+    row("with Adam's slots", milliseconds(times["False"]), milliseconds(times["True"]))
+    if times["True"] - times["False"] > MAX_SECONDS_FOR_A_META:
+        yield "ls, with a .meta file"
+
+    header("ResNet50 to PyTorch, from", "Time", "Peak MiB")
+    for label, seconds, peak in models.exporting(folder, rounds):
+        row(label, f"{seconds:.2f} s", f"{peak:.0f}")
+        if seconds >= MAX_SECONDS_TO_EXPORT:
+            yield f"export of ResNet50, from {label}"
+
+    header("Its forward pass", "Ours", "transformers' ResNet-50", "Ratio")
+    for batch, times in models.forward_pass(folder, options.rounds):
+        ratio = times["theirs"] / times["ours"]
+        row(f"a batch of {batch}", *map(milliseconds, times.values()), f"{ratio:.2f}")
+        if 1 / ratio > MAX_OVER_TRANSFORMERS:
+            yield f"ResNet50's forward pass, on {batch}"
+
+
 def use_cluster(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     from scripts.bench import cluster
 
@@ -225,6 +268,7 @@ PARTS = {
     "growth": grow,
     "tools": use_tools,
     "export": export_bert,
+    "models": read_models,
     "cluster": use_cluster,
 }
 
