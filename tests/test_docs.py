@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from scripts import list_supported
 from tests import manual
+from tests.helpers import ROOT
 
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 
@@ -34,3 +36,7 @@ def test_its_links_lead_somewhere(page):
 def test_no_cell_of_a_table_is_a_paragraph(page):
     rows = re.findall(r"^\|.*", re.sub(r"\]\([^)]*\)|[`\[]", "", prose(page)), re.MULTILINE)
     assert [cell for row in rows for cell in row.split("|") if len(cell) > 100] == []
+
+
+def test_the_list_of_what_is_supported_is_the_codes_own():
+    assert (ROOT / "docs" / "supported.md").read_text("utf-8") == list_supported.page()
