@@ -209,3 +209,68 @@ def test_noise_stays_noise_and_is_warned_of(tmp_path):
     assert np.allclose(
         [normal.mean(), normal.std(), uniform.min(), uniform.max()], [3, 2, 1, 2], atol=0.1
     )
+
+
+def _dense(x, name, units=4):
+    with tf.variable_scope(name, reuse=tf.AUTO_REUSE):
+        return tf.add(
+            x @ tf.get_variable("w", [x.shape[1], units]), tf.get_variable("b", [units]), "out"
+        )
+
+
+def with_summaries(x, y):
+    hidden = tf.nn.relu(_dense(x, "h"))
+    tf.summary.scalar("sparsity", tf.nn.zero_fraction(hidden))
+    return tf.losses.softmax_cross_entropy(y, _dense(hidden, "o")) + tf.reduce_sum(
+        tf.abs(hidden)
+    ), ["o/out"]
+
+
+def with_a_clipped_logarithm(x, y):
+    return -tf.reduce_sum(y * tf.log(tf.clip_by_value(tf.nn.softmax(_dense(x, "o")), 1e-9, 1))), [
+        "Softmax"
+    ]
+
+
+def with_a_loss_for_each_example(x, y):
+    return tf.square(_dense(x, "o") - y), ["o/out"]
+
+
+def with_named_predictions(x, y):
+    logits = _dense(x, "o")
+    tf.reduce_mean(
+        tf.cast(tf.equal(tf.argmax(logits, 1, name="predictions"), tf.argmax(y, 1)), tf.float32)
+    )
+    return tf.losses.softmax_cross_entropy(y, logits), ["predictions", "o/out"]
+
+
+def variational_autoencoder(x, y):
+    mean, spread = _dense(x, "mean"), _dense(x, "spread")
+    copy = tf.sigmoid(_dense(mean + tf.exp(spread) * tf.random.normal(tf.shape(mean)), "o"), "copy")
+    fit = tf.reduce_sum(x * tf.log(1e-9 + copy) + (1 - x) * tf.log(1e-9 + 1 - copy), 1)
+    return tf.reduce_mean(-fit - tf.reduce_sum(1 + spread - mean**2 - tf.exp(spread), 1)), ["copy"]
+
+
+def gan_without_scopes(x, y):
+    real, fake = (_dense(tf.nn.relu(_dense(each, "d1")), "d2") for each in (x, _dense(y, "g")))
+    return tf.reduce_mean(fake) - tf.reduce_mean(real), ["g/out", "d2_1/out", "d2/out"]
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        with_summaries,
+        with_a_clipped_logarithm,
+        with_a_loss_for_each_example,
+        with_named_predictions,
+        variational_autoencoder,
+        gan_without_scopes,
+    ],
+)
+def test_the_likely_outputs(network, tmp_path):
+    with tf.Graph().as_default(), tf.Session() as session:
+        loss, wanted = network(*(tf.placeholder(tf.float32, [None, 4], name) for name in "xy"))
+        tf.train.AdamOptimizer().minimize(loss)
+        session.run(tf.global_variables_initializer())
+        prefix = tf.train.Saver().save(session, str(tmp_path / "m"))
+    assert [each["name"] for each in cc.describe(prefix).outputs] == wanted

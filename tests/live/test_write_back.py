@@ -122,3 +122,25 @@ def test_tensorflow_imports_the_graph_that_a_copy_took_along(tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         v1.train.import_meta_graph(f"{path}.meta").restore(session, path)
         assert np.array_equal(session.run("fc/bias:0"), cc.load(path)["fc/bias"])
+
+
+def test_verify_fails_a_saved_model_that_lacks_a_table_or_an_asset(tmp_path):
+    (tmp_path / "words.txt").write_text("a")
+    module = tf.Module()
+    module.words = tf.saved_model.Asset(str(tmp_path / "words.txt"))
+    module.w, module.table = (
+        tf.Variable(1.0),
+        tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0),
+    )
+    tf.saved_model.save(module, path := tmp_path / "a")
+    assert cc.verify(path).ok
+    os.remove(path / "assets" / "words.txt")
+    cc.save(
+        tmp_path / "less", {k: v for k, v in cc.load(path).items() if "-keys" not in k}, "bundle"
+    )
+    for file in tmp_path.glob("less.*"):
+        os.replace(file, path / "variables" / f"variables{file.suffix}")
+    assert [each.message.split(",")[0] for each in cc.verify(path).problems] == [
+        "the graph needs this part of a lookup table",
+        "the graph needs this asset",
+    ]

@@ -77,3 +77,18 @@ def test_the_graph_tells_slots_whatever_they_are_called(tmp_path, command):
     assert {t["name"] for t in listed if t["role"] == "optimizer"} == {
         f"{layer}/{part}/whatever" for layer in ("conv", "fc") for part in ("kernel", "bias")
     }
+
+
+def test_a_graph_in_text_is_no_damage(tmp_path):
+    (example("stripes", tmp_path) / "model.ckpt.meta").write_text("meta_info_def {\n}")
+    assert cc.verify(tmp_path / "stripes").ok
+    with pytest.raises(cc.UnsupportedError, match="stored as text"):
+        cc.describe(tmp_path / "stripes")
+
+
+def test_a_layer_with_more_weights_than_we_know_is_no_damage(tmp_path):
+    weights = {f"d/{name}": np.ones(1, "f") for name in ("kernel", "bias", "kernel_scale")}
+    settings = {"name": "d", "units": 1, "activation": "linear", "batch_input_shape": [None, 1]}
+    assert cc.verify(
+        graphs.keras_file(tmp_path / "m.h5", "3.1.0", [("Dense", settings, weights)])
+    ).ok

@@ -166,3 +166,45 @@ def test_a_lone_graph_at_the_target_is_kept(tmp_path):
     with pytest.warns(cc.CheckpointWarning, match="was there already"):
         cc.convert(EXAMPLES / "stripes", tmp_path / "a")
     assert (tmp_path / "a.meta").read_bytes() == b"mine"
+
+
+def test_a_model_keeps_its_own_graph_unless_a_tool_may_replace_it(tmp_path):
+    def graph(name, op, value):
+        return frozen(
+            tmp_path / name, constant("w", np.float32([value])), graphs.node("y", op, "w")
+        )
+
+    source, target = graph("a.pb", "Relu", 1), graph("b.pb", "Tanh", 2)
+    with cc.open(source) as tensors:
+        cc.save(target, tensors, overwrite=True)
+    cc.convert(source, target)
+    assert target.read_bytes() == graph("wanted.pb", "Tanh", 1).read_bytes()
+    cc.convert(source, target, overwrite=True)
+    assert target.read_bytes() == source.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("reviews.h5", "is a whole model"), ("o.weights.h5", "could not load")]
+)
+def test_weights_alone_do_not_take_a_keras_models_place(name, message, tmp_path):
+    example("reviews.h5", tmp_path)
+    weights, before = (
+        graphs.read_only.save_keras(tmp_path / "w.h5", {"w": [1.0]}),
+        snapshot(tmp_path),
+    )
+    with pytest.raises(ValueError, match=message):
+        cc.convert(weights, tmp_path / name, overwrite=True)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_frozen_saved_model_with_two_copies_of_its_weights_is_refused(tmp_path):
+    file = graphs.frozen_saved_model(tmp_path / "sm", *nodes()) / "saved_model.pb"
+    file.write_bytes(file.read_bytes() + file.read_bytes()[2:])
+    with pytest.raises(cc.UnsupportedError, match="its own copy"):
+        cc.save(file.parent, cc.load(file.parent))
+
+
+def test_a_graph_that_no_longer_fits_its_checkpoint_is_warned_of(tmp_path):
+    cc.convert(EXAMPLES / "stripes", tmp_path / "a")
+    with pytest.warns(cc.CheckpointWarning, match="a.meta no longer fits"):
+        cc.convert(tmp_path / "a", tmp_path / "a", strip_optimizer=True, overwrite=True)

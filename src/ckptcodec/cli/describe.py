@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import click
@@ -69,7 +69,7 @@ def describe(
     print()
     trainable, others = found.parameters.values()
     layers = output.count(len(found.layers), "layer")
-    terminal.say(f"{layers}, {trainable:,} trainable parameters and {others:,} others")
+    terminal.say(f"{layers}; parameters: {trainable:,} trainable, {others:,} not")
     if faulty := [each["name"] for each in found.layers if each["fault"]]:
         terminal.say(f"export does not support {folding.listed(faulty)}", "yellow")
 
@@ -83,14 +83,11 @@ def _print_signatures(found: tool.Description) -> None:
             print()
             method = f", method {signature['method']}" if signature["method"] else ""
             terminal.say(f"Signature {name}{tags}{method}", "bold")
-            rows = (
-                [f"  {side}", *_cells(each), each["tensor"]]
+            _print_whole(
+                [side, *_cells(each), each["tensor"]]
                 for side in ("input", "output")
                 for each in signature[f"{side}s"]
             )
-            Table(
-                [Column(""), Column(""), Column(""), Column("", "shape"), Column("", worth=1)], rows
-            ).print()
     if found.functions:
         print()
         terminal.say("Functions", "bold")
@@ -103,19 +100,25 @@ def _print_signatures(found: tool.Description) -> None:
 
 
 def _print_ends(found: tool.Description) -> None:
-    columns = [Column(""), Column(""), Column("", "shape"), Column("", "remark")]
     outputs = "Likely outputs, best first" if found.outputs_are_likely else "Outputs"
+    is_plain = len(found.inputs) == 1 and not found.outputs_are_likely
     for title, tensors in (("Inputs", found.inputs), (outputs, found.outputs)):
         print()
         terminal.say(title if tensors else f"{title}: none found; --output names one", "bold")
-        is_plain = len(found.inputs) == 1 and not found.outputs_are_likely
-        rows = ([*_cells(each, "  "), _needs(each, is_plain=is_plain)] for each in tensors)
-        if tensors:
-            Table(columns, rows).print()
+        _print_whole([*_cells(each), _needs(each, is_plain=is_plain)] for each in tensors)
 
 
-def _cells(tensor: Mapping[str, Any], indent: str = "") -> list[str]:
-    return [indent + tensor["name"], tensor["dtype"], spelt_shape(tensor["shape"])]
+def _print_whole(rows: Iterable[list[str]]) -> None:
+    """These names are there to be copied, so none is cut to fit the terminal."""
+    printable = [list(map(output.printable, row)) for row in rows]
+    widths = [max(map(terminal.width_of, column)) for column in zip(*printable, strict=True)]
+    for row in printable:
+        cells = (c + " " * (n - terminal.width_of(c)) for c, n in zip(row, widths, strict=True))
+        print(f"  {'  '.join(cells)}".rstrip())
+
+
+def _cells(tensor: Mapping[str, Any]) -> list[str]:
+    return [tensor["name"], tensor["dtype"], spelt_shape(tensor["shape"])]
 
 
 def _needs(tensor: Mapping[str, Any], *, is_plain: bool) -> str:

@@ -232,4 +232,8 @@ def _without_its_middle(text: str, room: int, ellipsis: str) -> str:
 
 def _fitting(text: str, room: int) -> int:
     """How many of its first letters fit."""
-    return next(count for count in range(room, -1, -1) if width_of(text[:count]) <= room)
+    return next(
+        count
+        for count in range(max(room, 0), -1, -1)
+        if width_of(text[:count]) <= room or not count
+    )

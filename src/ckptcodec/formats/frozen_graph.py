@@ -24,6 +24,7 @@ from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
     ErrorHandler,
+    UnsupportedError,
     add_location,
     raise_error,
     warn,
@@ -127,6 +128,12 @@ FORMAT = FrozenGraph()
 class _Rewriter(Rewriter):
     def rewrite(self, sink: Sink, source: Source, tensors: Mapping[str, LazyTensor]) -> None:
         file = MessageFile(source)
+        if (
+            _frames(file)
+            and sum(f.number == _TO_THE_GRAPH[0] for f in file.fields(0, source.size)) > 1
+        ):
+            message = "each of this SavedModel's tag sets has its own copy of the weights"
+            raise UnsupportedError(f"{message}, and only the first is read", file=source.name)
         edits = [
             edit for field in _nodes(file, raise_error) if (edit := _edit(file, field, tensors))
         ]

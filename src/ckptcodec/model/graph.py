@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -38,6 +39,7 @@ _PORTS = {"batch_mean": 1, "batch_variance": 2, "indices": 1, "backprop": 1, "fl
 _PORTS |= {"output_true": 1, "value_index": 1}
 _UNUSED_ATTRIBUTES = ("_output_shapes", "_class")  # the first may be stale, and both are long
 _GRAPH_DEF = 2  # its field in a MetaGraphDef
+_AS_TEXT = re.compile(rb"(?:meta_info_def|graph_def) \{")
 _ADVICE = "copy or download it again; the weights can be read without it"
 
 
@@ -116,13 +118,13 @@ def read(file: StorePath) -> Graph:
     """A .meta file or a saved_model.pb."""
     from ckptcodec.proto.saved_model_pb2 import MetaGraphDef, SavedModel
 
-    if file.name.endswith(".pbtxt"):
-        raise UnsupportedError("a graph that is stored as text is not read", file=str(file))
     with file.open() as source, within_memory(str(file)):
         if source.size > limits.MAX_RECORD_BYTES:
             raise LimitExceededError("no graph can be 2 GiB or more", file=str(file))
         source.check_later_reads()
         data, what = source.read(0, source.size), foreign.describe_text(source)
+        if file.name.endswith(".pbtxt") or _AS_TEXT.match(data[:64]):
+            raise UnsupportedError("a graph that is stored as text is not read", file=str(file))
         try:
             is_saved_model = file.name in names.SAVED_MODEL_GRAPHS
             found = messages.parse(SavedModel, data).meta_graphs if is_saved_model else None

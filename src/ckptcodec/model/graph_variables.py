@@ -36,6 +36,9 @@ class Restored(NamedTuple):
 class GraphVariables:
     def __init__(self, graph: Graph, tensors: TensorSet) -> None:
         self._graph, self._tensors = graph, tensors
+        #: Each restoring node, with its keys and its slices.
+        self._lists: dict[int, tuple[NodeDef, list[list[str]]]] = {}
+        self._of_tables: set[Restored] = set()  # is filled along with ``restored``
 
     @cached_property
     def restored(self) -> dict[str, Restored]:
@@ -112,6 +115,9 @@ class GraphVariables:
             yield CorruptCheckpointError(
                 message, file=file, tensor=key, kind="mismatched", advice=advice
             )
+        for key in sorted({each.key for each in self._of_tables} - self._tensors.keys()):
+            message = "the graph needs this part of a lookup table, which the checkpoint lacks"
+            yield CorruptCheckpointError(message, file=file, tensor=key, kind="mismatched")
 
     def _fits(self, stored: Shape, stated: object) -> bool:
         """An old graph has the shape [] for a variable that was made with validate_shape=False."""
@@ -162,21 +168,23 @@ class GraphVariables:
                 inner, given = by_name(function.node_def), dict(zip(names, inputs, strict=False))
                 for each in function.node_def:
                     yield from self._restored_by(each, inner, given, called)
+        elif node.op.startswith("LookupTableImport"):
+            self._of_tables.update(filter(None, (self._source(nodes, t) for t in node.input[1:3])))
         elif node.op in _ASSIGNS and len(inputs) > 1:
-            source, port = _behind(nodes, node.input[1])
-            variable, restore = self._graph.nodes.get(inputs[0]), nodes.get(source)
-            if variable and variable.op in VARIABLES and restore and restore.op in _RESTORES:
-                if id(restore) not in self._lists:
-                    lists = [strings_in(nodes, each) for each in restore.input[1:3]]
-                    self._lists[id(restore)] = restore, [*lists, [], []]
-                keys, slices, *_ = self._lists[id(restore)][1]
-                if port < len(keys):
-                    yield variable.name, _restored(keys[port], "".join(slices[port : port + 1]))
+            variable, found = self._graph.nodes.get(inputs[0]), self._source(nodes, node.input[1])
+            if variable and variable.op in VARIABLES and found:
+                yield variable.name, found
 
-    @cached_property
-    def _lists(self) -> dict[int, tuple[NodeDef, list[list[str]]]]:
-        """Each restoring node, with its keys and its slices."""
-        return {}
+    def _source(self, nodes: Mapping[str, NodeDef], tensor: str) -> Restored | None:
+        """What a tensor is in the checkpoint, if it is read from there."""
+        source, port = _behind(nodes, tensor)
+        if (restore := nodes.get(source)) is None or restore.op not in _RESTORES:
+            return None
+        if id(restore) not in self._lists:
+            lists = [strings_in(nodes, each) for each in restore.input[1:3]]
+            self._lists[id(restore)] = restore, [*lists, [], []]
+        keys, slices, *_ = self._lists[id(restore)][1]
+        return _restored(keys[port], "".join(slices[port : port + 1])) if keys[port:] else None
 
 
 def _behind(nodes: Mapping[str, NodeDef], tensor: str) -> tuple[str, int]:

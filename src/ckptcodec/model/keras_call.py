@@ -10,6 +10,7 @@ from ckptcodec.errors import CheckpointError, CorruptCheckpointError
 from ckptcodec.model import ops
 from ckptcodec.model.keras_config import Layer, leaves
 from ckptcodec.model.keras_model import KerasModel
+from ckptcodec.model.keras_weights import roles_of
 from ckptcodec.model.layers import make
 from ckptcodec.model.nodes import Dim, Value
 from ckptcodec.tensors.sets import TensorSet
@@ -44,6 +45,8 @@ class Weights:
         found = next((each for each in layer.weights if each.role == role), None)
         if found is None or found.key not in self.tensors:
             count = sum(each.key in self.tensors for each in layer.weights)
+            if count > len(roles_of(layer)):
+                raise NotSupportedError("it has more weights than usual, as when it is quantized")
             why = f"the layer {layer.name!r} needs a {role}, and has {count} stored weights"
             raise self.misfit(why, found and found.key)
         if found.key not in self._stored:

@@ -109,7 +109,7 @@ def has_model(tensors: TensorSet) -> bool:
 
 def no_model(tensors: TensorSet) -> CheckpointNotFoundError:
     if tensors.keras:
-        where = "Keras stores it with model.save(), and not with save_weights()"
+        where = "Keras stores it with model.save() in one .keras or .h5 file, which is to be given"
     elif tensors.path and tensors.default_target in ("v3", "bundle"):
         where = (
             f"a TF1 Saver would have written it to {expected_file(tensors.path)}. A TF2 "

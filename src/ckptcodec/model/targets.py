@@ -39,6 +39,7 @@ from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.sets import Gathered, TensorSet, as_tensor_set
 
 _GRAPH = names.SAVED_MODEL_GRAPHS[0]
+_OF_WEIGHTS = ".weights.h5"
 _FOLDERS = ("assets", "assets.extra")
 
 
@@ -70,8 +71,13 @@ def model_target(
     shards: int = 1,
     durable: bool = True,
     overwrite: Overwrite,
+    is_a_copy: bool = False,
 ) -> Target | None:
-    """None if the path is not meant for a model, but for a checkpoint of weights alone."""
+    """None if the path is not meant for a model, but for a checkpoint of weights alone.
+
+    A model that is there gets only the values. With ``is_a_copy`` and permission, the whole of
+    the source takes its place instead, if that is a model of the same kind.
+    """
     if registry.by_suffix(path.name) and not path.store.is_local:  # asking a server takes time
         return None
     path.store.require_writable()
@@ -86,13 +92,38 @@ def model_target(
 
     ours, old = _model_file(source.path), _model_file(path)
     suffix = os.path.splitext(path.name)[1].lower()
-    is_alike = ours and (suffix in ours.suffixes or (old and old.suffixes == ours.suffixes))
-    template = ours if is_alike and not origin else old
-    if template is None or (template is old and _has_none_of(source, path)):
+    is_alike = (
+        ours and not origin and (suffix in ours.suffixes or (old and old.suffixes == ours.suffixes))
+    )
+    is_in_place = ours and ours.path.canonical() == path.canonical()
+    is_own = bool(old and (is_in_place or _fits(path, source)))
+    if ours and is_alike and not (is_own and not (is_a_copy and overwrite)):
+        _require_as_whole(ours.path, path, is_there=bool(old))
+        guard.require_model_replaceable(path, overwrite, is_same_model=is_own)
+        template = ours
+    elif old and not _has_none_of(source, path):
+        guard.require_model_replaceable(path, overwrite, is_same_model=True)
+        template = old
+    else:
         return None
-    is_same = template.path.canonical() == path.canonical() or bool(old and _fits(path, source))
-    guard.require_model_replaceable(path, overwrite, is_same_model=is_same)
     return _file_target(path, template, shards, durable, overwrite)
+
+
+def _require_as_whole(source: StorePath, target: StorePath, *, is_there: bool) -> None:
+    """Keras goes by a file's name, and needs the configuration that the target had."""
+    if source.name.endswith(_OF_WEIGHTS) != target.name.endswith(_OF_WEIGHTS):
+        message = f"Keras could not load this: both names, or neither, have to end in {_OF_WEIGHTS}"
+        raise InvalidArgumentError(message, file=str(target))
+    if is_there and _has_configuration(target) and not _has_configuration(source):
+        message = f"this is a whole model, and {source} has only weights, under other names"
+        raise InvalidArgumentError(message, file=str(target), advice="give another target")
+
+
+def _has_configuration(path: StorePath) -> bool:
+    with suppress(CheckpointError), closing(StoredSet(path)) as stored:
+        facts = stored.keras
+        return bool(facts and (facts.config or "model_config" in facts.attributes.get("", {})))
+    return False
 
 
 def _file_target(
@@ -266,21 +297,25 @@ def _take_graph_along(
     old, new = (
         each.with_name(names.prefix_of(each.name) + names.GRAPH) for each in (source, target.path)
     )
-    if not old.is_file():
-        return
+    is_in_place = old.canonical() == new.canonical()
+    if old.is_file() and not is_in_place:
+        if misfit := _why_not_restored(old, tensors):
+            warn(f"{old} is not taken along: {misfit}")
+        elif new.is_taken() and not may_replace:
+            warn(f"{new} was there already, and is not replaced by {old}")
+        else:
+            _copy(old, new)
+            return
+    if new.is_file() and may_replace and (misfit := _why_not_restored(new, tensors)):
+        warn(f"{new} no longer fits the checkpoint beside it: {misfit}")
+
+
+def _why_not_restored(file: StorePath, tensors: TensorSet) -> str | None:
     from ckptcodec.model import graph
     from ckptcodec.model.graph_variables import GraphVariables
 
     try:
-        misfit = next(GraphVariables(graph.read(old), tensors).faults(), None)
+        misfit = next(GraphVariables(graph.read(file), tensors).faults(), None)
     except CheckpointError as error:
-        warn(f"the graph is not taken along: {error}")
-        return
-    is_in_place = old.canonical() == new.canonical()
-    if misfit:
-        result = "no longer fits the checkpoint" if is_in_place else "is not taken along"
-        warn(f"{old} {result}, as it needs {misfit.tensor!r} as that was")
-    elif new.is_taken() and not may_replace:
-        warn(f"{new} was there already, and is not replaced by {old}")
-    elif not is_in_place:
-        _copy(old, new)
+        return message_of(error)
+    return f"it needs {misfit.tensor!r} as that was" if misfit else None

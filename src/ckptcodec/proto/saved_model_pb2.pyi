@@ -14,7 +14,7 @@ class SavedModel(_message.Message):
     def __init__(self, meta_graphs: _Optional[_Iterable[_Union[MetaGraphDef, _Mapping]]] = ...) -> None: ...
 
 class MetaGraphDef(_message.Message):
-    __slots__ = ("meta_info_def", "graph_def", "saver_def", "collection_def", "signature_def", "object_graph_def")
+    __slots__ = ("meta_info_def", "graph_def", "saver_def", "collection_def", "signature_def", "asset_file_def", "object_graph_def")
     class Info(_message.Message):
         __slots__ = ("tags", "tensorflow_version")
         TAGS_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,11 @@ class MetaGraphDef(_message.Message):
         node_list: MetaGraphDef.Collection.Items
         bytes_list: MetaGraphDef.Collection.Items
         def __init__(self, node_list: _Optional[_Union[MetaGraphDef.Collection.Items, _Mapping]] = ..., bytes_list: _Optional[_Union[MetaGraphDef.Collection.Items, _Mapping]] = ...) -> None: ...
+    class Asset(_message.Message):
+        __slots__ = ("filename",)
+        FILENAME_FIELD_NUMBER: _ClassVar[int]
+        filename: str
+        def __init__(self, filename: _Optional[str] = ...) -> None: ...
     class CollectionDefEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -58,14 +63,16 @@ class MetaGraphDef(_message.Message):
     SAVER_DEF_FIELD_NUMBER: _ClassVar[int]
     COLLECTION_DEF_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_DEF_FIELD_NUMBER: _ClassVar[int]
+    ASSET_FILE_DEF_FIELD_NUMBER: _ClassVar[int]
     OBJECT_GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
     meta_info_def: MetaGraphDef.Info
     graph_def: _graph_pb2.GraphDef
     saver_def: MetaGraphDef.Saver
     collection_def: _containers.MessageMap[str, MetaGraphDef.Collection]
     signature_def: _containers.MessageMap[str, SignatureDef]
+    asset_file_def: _containers.RepeatedCompositeFieldContainer[MetaGraphDef.Asset]
     object_graph_def: SavedObjectGraph
-    def __init__(self, meta_info_def: _Optional[_Union[MetaGraphDef.Info, _Mapping]] = ..., graph_def: _Optional[_Union[_graph_pb2.GraphDef, _Mapping]] = ..., saver_def: _Optional[_Union[MetaGraphDef.Saver, _Mapping]] = ..., collection_def: _Optional[_Mapping[str, MetaGraphDef.Collection]] = ..., signature_def: _Optional[_Mapping[str, SignatureDef]] = ..., object_graph_def: _Optional[_Union[SavedObjectGraph, _Mapping]] = ...) -> None: ...
+    def __init__(self, meta_info_def: _Optional[_Union[MetaGraphDef.Info, _Mapping]] = ..., graph_def: _Optional[_Union[_graph_pb2.GraphDef, _Mapping]] = ..., saver_def: _Optional[_Union[MetaGraphDef.Saver, _Mapping]] = ..., collection_def: _Optional[_Mapping[str, MetaGraphDef.Collection]] = ..., signature_def: _Optional[_Mapping[str, SignatureDef]] = ..., asset_file_def: _Optional[_Iterable[_Union[MetaGraphDef.Asset, _Mapping]]] = ..., object_graph_def: _Optional[_Union[SavedObjectGraph, _Mapping]] = ...) -> None: ...
 
 class VariableDef(_message.Message):
     __slots__ = ("variable_name",)

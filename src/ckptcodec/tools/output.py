@@ -41,7 +41,9 @@ def target_for(
 ) -> Target:
     """The target of a tool that reads ``source``. ``metadata`` adds to the source's own."""
     target = (
-        None if format else targets.model_target(path, source, shards=shards, overwrite=overwrite)
+        None
+        if format
+        else targets.model_target(path, source, shards=shards, overwrite=overwrite, is_a_copy=True)
     )
     if target is None:
         suffix = os.path.splitext(path.name)[1].lower()

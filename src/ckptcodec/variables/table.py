@@ -17,7 +17,7 @@ from typing import TypeAlias, TypeVar
 
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.object_graph import graph_of
-from ckptcodec.errors import CheckpointError, TensorNotFoundError, some_of, warn
+from ckptcodec.errors import CheckpointError, TensorNotFoundError, UnsupportedError, some_of, warn
 from ckptcodec.model.graph import graph_beside
 from ckptcodec.model.graph_variables import GraphVariables
 from ckptcodec.tensors.layout import Layout
@@ -74,7 +74,8 @@ class Variables:
             return None if self._stored_graph is None else ask(self._stored_graph)
         except CheckpointError as error:
             self._stored_graph = None
-            warn(f"the tensors' roles are guessed from their names: {error}")
+            if not isinstance(error, UnsupportedError):
+                warn(f"the tensors' roles are guessed from their names: {error}")
             return None
 
     @cached_property
