@@ -36,7 +36,8 @@ These uses of a listed op are refused:
 
 - an axis, a permutation or a slice's step that is only known when the model runs;
 - a stride or a dilation along the batch or the channels;
-- a layer, a pooling or a mean of whole numbers, and a transposed product of complex numbers;
+- a convolution, a pooling or a mean of an integer tensor, and a transposed product of complex tensors;
+- `ExtractImagePatches` of an image whose size is not known;
 - a `Squeeze` without axes, of a tensor whose sizes are not known;
 - a `TensorArray` that grows, and a loop in which a tensor changes its shape;
 - a variable that each call of the model changes, as a stateful LSTM's does.
@@ -61,11 +62,11 @@ A layer is refused if it has a setting that ckptcodec does not know, unless that
 known settings are refused too:
 
 - `stateful=True`, `renorm=True`, and a sparse or ragged input;
-- a dropout or a noise layer that was called with `training=True`;
+- a noise layer that was called with `training=True`, and a `CenterCrop` that is larger than its input;
 - a `BatchNormalization` or a `Softmax` over several axes, and a `GroupNormalization` of any axis but the last;
-- `attention_axes` other than the steps, and `score_mode="concat"`;
-- a mask in a `Softmax`, an `Attention` or a `GroupNormalization`; and in a `MultiHeadAttention`, unless Keras 2.10 to
-  2.x wrote it;
+- a `MultiHeadAttention` over any axis but axis 1, and `score_mode="concat"`;
+- a mask that reaches a `Softmax`, an `Attention` or a `GroupNormalization`;
+- a mask that reaches a `MultiHeadAttention` of Keras 3, or of a Keras before 2.10;
 - `output_padding` in a file of Keras 3, whose back ends disagree on its meaning;
 - Theano's `same` padding with a stride or an even kernel;
 - bilinear upsampling in a file of `2.2.4-tf`, which does not tell whether TF1's or TF2's resizing was used.
@@ -76,11 +77,12 @@ An export to Keras 3 also refuses the following. `--to torch` takes all of them.
 
 - Bicubic resizing, and the bilinear resizing of Keras on TF1.
 - An `output_padding` that changes the output's shape.
-- A `BatchNormalization` that was called with `training=True`.
+- A `BatchNormalization` or a `Dropout` that was called with `training=True`.
 - A mask in a `MultiHeadAttention`, a `Multiply`, a `Maximum` or a `Minimum`; and a `Concatenate` of different masks.
+- A mask that comes from outside a nested model, or leaves one, where Keras 3 does not pass it on.
 - Keras 2's `hard_sigmoid` as the `activation` of an LSTM. As its `recurrent_activation`, which was the default, it is
   supported.
-- A function that needs a size which is only known when the model runs, other than one size of a reshape.
+- A function that needs a size which is only known when the model runs. A reshape may have one such size.
 """
 
 

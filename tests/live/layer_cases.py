@@ -1,6 +1,8 @@
 """For each of Keras's layers: from a Keras and some dice, a function and its arguments."""
 
+import numpy as np
 import tensorflow as tf
+import tf_keras
 
 CASES = {}
 ACTIVATIONS = (
@@ -180,7 +182,13 @@ def preprocessing(k, d):
     adapted.adapt(x * 2 + 1)
     given = layers.Normalization(mean=[0.1, 0.2, 0.3], variance=[1.0, 2.0, 0.5])
     resizing = layers.Resizing(*d.sizes(2, 3, 20), d("bilinear", "nearest"))
-    return _all(adapted, given, layers.Rescaling(1 / 255, d(0.0, -1.0)), resizing), [x]
+    return _all(
+        adapted,
+        given,
+        layers.Rescaling(1 / 255, d(0.0, -1.0)),
+        resizing,
+        layers.CenterCrop(*d.sizes(2, 2, 6)),
+    ), [x]
 
 
 @case
@@ -350,3 +358,17 @@ def functions(k, d):
         ]
 
     return function, [d.image()]
+
+
+@case
+def bytes_resized(k, d):
+    return k.layers.Resizing(13, 5), [d.ids(256, 2, 6, 7, 3).astype(np.uint8)]
+
+
+@case
+def functions_of_tensorflow(k, d):
+    if is_3(k):
+        return k.layers.Dense(2), [d.image()]
+    return lambda x: tf.norm(tf_keras.applications.resnet50.preprocess_input(x), axis=-1), [
+        d.image(channels=3)
+    ]

@@ -500,3 +500,26 @@ def loop(d):
         return sums, halved, tf.map_fn(lambda row: tf.map_fn(tf.reduce_max, row), x[:, :3])
 
     return function, [d.image()]
+
+
+@case
+def patches(d):
+    sizes, strides, rates = ([1, *d.sizes(2, 1, high), 1] for high in (3, 3, 2))
+    padding = d("SAME", "VALID")
+    return lambda x: tf.image.extract_patches(x, sizes, strides, rates, padding), [d.image()]
+
+
+@case
+def roll(d):
+    shifts = d.sizes(2, -13, 13)
+    return lambda x: tf.roll(x, shifts, [1, -2]), [d.image()]
+
+
+@case
+def mel_bands(d):
+    return lambda x: x @ tf.signal.linear_to_mel_weight_matrix(4, 17), [d.normal(2, 17)]
+
+
+@case
+def broadcast_shapes(d):
+    return lambda x: raw.BroadcastArgs(s0=tf.shape(x), s1=[1, 1]), [d.image()]

@@ -67,7 +67,11 @@ def assert_described(path, model, outputs):
 def test_a_layer_is_the_same_function_after_each_export(name, k, seed, tmp_path):
     model, arrays = build(k, name, seed)
     wanted, suffix = call(model, arrays), Dice(name, seed)(".h5", ".keras")
-    if name in ("functions", "idle_layers"):  # which each Keras can save in only one way
+    if name in (
+        "functions",
+        "functions_of_tensorflow",
+        "idle_layers",
+    ):  # which each Keras can save in only one way
         suffix = ".keras" if k is keras else ".h5"
     model.save(path := tmp_path / f"m{suffix}")
     assert_described(path, model, wanted)
@@ -89,3 +93,51 @@ def test_a_layer_is_the_same_function_after_each_export(name, k, seed, tmp_path)
 def test_every_supported_layer_has_a_case():
     kinds = {type(each).__name__ for name in CASES for each in build(tf_keras, name, 0)[0].layers}
     assert sorted(keras_layers.ROWS.keys() - kinds) == ELSEWHERE
+
+
+@pytest.mark.parametrize("file", ["m.h5", "served"])
+@pytest.mark.parametrize("how", ["trainable", "frozen", "training=False"])
+def test_a_batch_norm_trains_as_it_did_in_keras(how, file, tmp_path):
+    layers, x = tf_keras.layers, Dice(how, 0).normal(6, 3)
+    base = tf_keras.Sequential(
+        [
+            layers.Dense(4),
+            layers.BatchNormalization(),
+            layers.Dropout(0.5 * (how == "training=False")),
+        ]
+    )
+    start = tf_keras.Input((3,))
+    model = tf_keras.Model(
+        start, base(start, **({"training": False} if how == "training=False" else {}))
+    )
+    base.trainable = how != "frozen"
+    randomize(model, Dice(how, 0))
+    model.save(tmp_path / file)
+    module = to_torch(tmp_path / file)
+    assert_same(outputs_of(module.train(), [x]), model(x, training=True))
+    assert_same(
+        outputs_of(module.eval(), [x]), model(x), tolerance=0.01
+    )  # the statistics moved alike
+
+
+@pytest.mark.parametrize("file", ["m.h5", "served"])
+def test_a_dropout_that_is_always_on_stays_on(file, tmp_path):
+    start = tf_keras.Input((1000,))
+    tf_keras.Model(start, tf_keras.layers.Dropout(0.3)(start, training=True)).save(tmp_path / file)
+    (found,) = outputs_of(to_torch(tmp_path / file), [np.ones((9, 1000), "f")])
+    assert (found == 0).mean() == pytest.approx(0.3, abs=0.05)
+
+
+def test_a_subclassed_model_keeps_its_dropout(tmp_path):
+    class Mine(tf_keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense, self.dropout = tf_keras.layers.Dense(2), tf_keras.layers.Dropout(0.25)
+
+        def call(self, x):
+            return self.dense(self.dropout(x))
+
+    wanted = (model := Mine())(x := Dice("", 0).normal(2, 3))
+    model.save(tmp_path / "served")
+    assert_same(outputs_of(module := to_torch(tmp_path / "served"), [x]), wanted)
+    assert "nn.Dropout(0.25)" in module.code

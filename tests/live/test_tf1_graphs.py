@@ -274,3 +274,28 @@ def test_the_likely_outputs(network, tmp_path):
         session.run(tf.global_variables_initializer())
         prefix = tf.train.Saver().save(session, str(tmp_path / "m"))
     assert [each["name"] for each in cc.describe(prefix).outputs] == wanted
+
+
+def test_an_inverted_flag_a_layer_norm_and_a_table_that_is_used_in_part(train):
+    def network():
+        x, flag = (
+            tf.placeholder(tf.float32, [None, 3, 4], "x"),
+            tf.placeholder(tf.bool, [], "is_test"),
+        )
+        x = normalization.batch_normalization(
+            x + tf.get_variable("positions", [50, 4])[:3], training=~flag
+        )
+        mean, variance = tf.nn.moments(x, [2], keepdims=True)
+        shift, scale = (tf.get_variable(f"norm/{name}", [4]) for name in ("beta", "gamma"))
+        return core.dense(tf.nn.batch_normalization(x, mean, variance, shift, scale, 1e-12), 2)
+
+    x = Dice("", 0).normal(5, 3, 4)
+    prefix, _, wanted, count = train(network, {"x:0": x, "is_test:0": True}, {"is_test:0": False})
+    module = to_torch(prefix)
+    assert_same(outputs_of(module, [x]), wanted)
+    assert sum(p.numel() for p in module.parameters() if p.requires_grad) == count
+    assert [type(each).__name__ for each in module.children()] == [
+        "BatchNorm1d",
+        "LayerNorm",
+        "Linear",
+    ]

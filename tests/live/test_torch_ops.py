@@ -9,7 +9,7 @@ from tests.live.op_cases import CASES
 from tests.live.ported import SEEDS, Dice, assert_same, listed, outputs_of, to_torch
 
 #: These need the sizes other than the batch's, and are refused where the graph has none.
-NEED_SIZES = {"spectrogram", "moments"}
+NEED_SIZES = {"spectrogram", "moments", "patches"}
 #: These are in graphs that other tests write: those with variables, TF1's loops, or noise.
 ELSEWHERE = """Enter LoopCond NextIteration Print RandomStandardNormal RandomUniform ReadVariableOp
 RefEnter RefIdentity ResourceGather TensorArrayGatherV3 TensorArrayReadV3 TensorArrayScatterV3

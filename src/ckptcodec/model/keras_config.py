@@ -95,6 +95,8 @@ class Layer:
     function: str | None = None
     #: Its class as the file has it, where ``kind`` is today's name for what it computes.
     class_name: str = ""
+    #: Whether Keras 2 was told training=False for it, or for a model that it is in.
+    is_never_training: bool = False
 
     def walk(self) -> Iterator[Layer]:
         yield self
@@ -238,6 +240,9 @@ def _layer(entry: Any, version: tuple[int, ...], *, is_trainable: bool, depth: i
         if cell.kind in ("LSTMCell", "GRUCell", "SimpleRNNCell") and not cell.is_custom:
             del config["cell"]
             layer.kind, layer.config = cell.kind.removesuffix("Cell"), cell.config | config
+    flags = [kwargs.get("training") for _, kwargs in layer.calls]
+    for each in layer.walk() if version < (3,) and flags and all(f is False for f in flags) else ():
+        each.is_never_training = True
     return layer
 
 

@@ -100,6 +100,18 @@ def _pad(
     return _op(call, "Pad", x, paddings, *fill, mode=mode)
 
 
+def _bias_add(call: LayerCall, x: Value, bias: Any, data_format: str = "NHWC") -> Any:
+    return _op(call, "BiasAdd", x, _tensor(bias, x.dtype), data_format=data_format)
+
+
+def _norm(call: LayerCall, x: Value, axis: int, ord: Any = 2, keepdims: bool = False) -> Value:
+    if ord not in (2, "euclidean") or not isinstance(axis, int):
+        raise NotSupportedError("only the Euclidean norm along one axis is supported")
+    return call.make(
+        "Sqrt", call.make("Sum", call.make("Square", x), axis=(axis,), keepdims=keepdims)
+    )
+
+
 def _gelu(call: LayerCall, x: Value, approximate: bool = False) -> Value:
     return call.make("Activation", x, activation="gelu_tanh" if approximate else "gelu")
 
@@ -141,6 +153,7 @@ FUNCTIONS: dict[str, Any] = {
             "Maximum", c.make("Minimum", x, clip_value_max), clip_value_min
         ),
     ),
+    "bias_add": _bias_add,
     "cast": lambda call, x, dtype: call.cast(x, ops.known_type(dtype)),
     "depth_to_space": lambda c, x, block_size: _op(c, "DepthToSpace", x, block_size=block_size),
     "expand_dims": lambda call, x, axis: _op(call, "ExpandDims", x, axis),
@@ -151,6 +164,7 @@ FUNCTIONS: dict[str, Any] = {
     "matmul": lambda call, x, y, transpose_a=False, transpose_b=False: _op(
         call, "MatMul", x, _tensor(y, x.dtype), transpose_a=transpose_a, transpose_b=transpose_b
     ),
+    "norm": _norm,
     "pad": _pad,
     "reshape": lambda call, x, shape: _op(call, "Reshape", x, shape),
     "softmax": lambda call, x, axis=-1: call.make("Softmax", x, axis=axis),

@@ -14,6 +14,7 @@ from typing import Any
 from ckptcodec.core.lazy_numpy import np
 from ckptcodec.model import keras_sequences, ops
 from ckptcodec.model.keras_call import LayerCall, Masked, NotSupportedError
+from ckptcodec.model.keras_config import Layer
 from ckptcodec.model.nodes import Value, product
 from ckptcodec.model.tensorflow_ops import along
 
@@ -163,8 +164,28 @@ def _batch_norm(call: LayerCall) -> Value:
     if call.argument("training") and call.version < (3,):  # it was fixed to the batch's statistics
         del weights["moving_mean"], weights["moving_variance"]
     attrs = {"axis": axes[0], "epsilon": call.setting("epsilon")}
-    attrs |= {"momentum": call.setting("momentum", 0.99), "frozen": not call.layer.is_trainable}
+    call.used.add("momentum")
+    attrs |= training_of_batch_norm(call.layer)
     return call.layer_of("BatchNormalization", call.x, weights, **attrs)
+
+
+def training_of_batch_norm(layer: Layer) -> dict[str, Any]:
+    """A "frozen" one uses its moving statistics while it is frozen, and a "fixed" one always."""
+    momentum = float(layer.config.get("momentum", 0.99))
+    return {
+        "momentum": momentum,
+        "frozen": not layer.is_trainable,
+        "fixed": layer.is_never_training,
+    }
+
+
+def dropout_of(layer: Layer, name: str, x: Value, *, is_always_on: bool = False) -> Value:
+    if layer.is_never_training:
+        return x
+    attrs = {"rate": float(layer.config["rate"]), "always": is_always_on}
+    if layer.kind.startswith("Spatial"):
+        attrs["axis"] = 1 if layer.config.get("data_format") == "channels_first" else -1
+    return ops.node(name, "Dropout", [x], attrs)
 
 
 def _standardized(call: LayerCall, x: Value, axes: tuple[int, ...]) -> Value:
@@ -263,12 +284,21 @@ def _softmax(call: LayerCall) -> Value:
 
 
 def _dropout(call: LayerCall) -> Value:
-    if call.argument("training") and call.version < (3,):
-        raise NotSupportedError("it was called with training=True, so its output is random")
-    is_spatial = call.layer.kind.startswith("Spatial")
-    call.setting("noise_shape", None)
-    more = {"axis": 1 if call.is_channels_first else -1} if is_spatial else {}
-    return call.make("Dropout", call.x, rate=call.setting("rate"), **more)
+    call.used.update(("rate", "noise_shape", "data_format"))
+    is_always_on = bool(call.argument("training")) and call.version < (3,)
+    if is_always_on and call.setting("noise_shape", None):
+        raise call.unsupported("noise_shape")
+    return dropout_of(call.layer, call.name, call.x, is_always_on=is_always_on)
+
+
+def _center_crop(call: LayerCall) -> Value:
+    """Keras would resize an image that is smaller than the crop."""
+    index = [slice(None)] * 4
+    for axis, key in enumerate(("height", "width"), 1 + call.is_channels_first):
+        if (spare := call.size(axis) - call.setting(key)) < 0:
+            raise call.unsupported(key)
+        index[axis] = slice(spare // 2, spare // 2 + call.setting(key))
+    return call.make("Slice", call.cast(call.x, "float32"), index=tuple(index))
 
 
 def _idle(call: LayerCall) -> Value:
@@ -447,6 +477,7 @@ ROWS: dict[str, _Row] = {
     **{f"Random{what}": _idle for what in _OF_IMAGES.split()},
     **{kind: _merge(kind) for kind in ("Add", "Maximum", "Minimum")},
     "Average": _merge("Add"),
+    "CenterCrop": _center_crop,
     "Concatenate": _concatenate,
     "Dot": _dot,
     "EinsumDense": _einsum_dense,

@@ -12,6 +12,7 @@ from ckptcodec.formats.common import messages
 from ckptcodec.model import keras_config, keras_weights
 from ckptcodec.model.keras_config import NETWORKS, Layer
 from ckptcodec.storage import text
+from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.sets import TensorSet
 
 if TYPE_CHECKING:
@@ -53,20 +54,36 @@ def in_keras_file(tensors: TensorSet) -> KerasModel | None:
     return KerasModel(file, facts.version, network, backend == "theano")
 
 
+def _metadata(graph: Graph) -> tuple[StorePath, dict[int, str]]:
+    """The file that has Keras's JSON, and that JSON for each node of the object graph."""
+    nodes = graph.message.object_graph_def.nodes
+    stated = {i: node.user_object.metadata for i, node in enumerate(nodes)}
+    if not nodes or stated[0] or not (file := graph.file.with_name(_METADATA)).is_file():
+        return graph.file, stated
+    from ckptcodec.proto.saved_model_pb2 import KerasMetadata
+
+    try:
+        found = messages.parse(KerasMetadata, text.read_bytes(file))
+    except CheckpointError:
+        raise keras_config.damaged("it does not parse", str(file)) from None
+    return file, {node.node_id: node.metadata for node in found.nodes}
+
+
+def lone_layers(graph: Graph) -> list[Layer]:
+    """Those of a subclassed model, which stores each layer's settings but no connections."""
+    found = []
+    for each in filter(None, _metadata(graph)[1].values()):
+        with suppress(CheckpointError):
+            found.append(keras_config.parse(each, (2,), ""))
+    return found
+
+
 def in_saved_model(graph: Graph, tensors: TensorSet) -> KerasModel | None:
     """None unless a Sequential or a Functional model was saved by Keras 2."""
     nodes = graph.message.object_graph_def.nodes
     if not nodes or not nodes[0].user_object.identifier.startswith("_tf_keras"):
         return None
-    file, stated = graph.file, {i: node.user_object.metadata for i, node in enumerate(nodes)}
-    if not stated[0] and (beside := file.with_name(_METADATA)).is_file():
-        from ckptcodec.proto.saved_model_pb2 import KerasMetadata
-
-        try:
-            found = messages.parse(KerasMetadata, text.read_bytes(file := beside))
-        except CheckpointError:
-            raise keras_config.damaged("it does not parse", str(file)) from None
-        stated = {node.node_id: node.metadata for node in found.nodes}
+    file, stated = _metadata(graph)
     metadata = {node: _decoded(each) for node, each in stated.items() if each}
     if not (root := metadata.get(0)):
         if stated.get(0) or file is not graph.file:

@@ -22,6 +22,7 @@ NORMS = ("BatchNormalization", "LayerNormalization")
 _CURVES = {"Activation", "Erf", "Erfc", "Maximum", "Minimum"}
 _POINTWISE = {*_CURVES, "Add", "Sub", "Mul", "RealDiv", "Pow", "Neg", "Square", "Exp", "Log"}
 _MAX_POINTWISE = 12  # ops in the spelling of one activation
+_MAX_PROBED_RANK = 6
 _PROBES = (0, *(sign * 1.5**power for sign in (1, -1) for power in range(-12, 40)))
 
 
@@ -139,17 +140,37 @@ def _norm(name: str, x: Value, mean: Value, spread: Value) -> Value | None:
         first, second = _along(mean, bare), _along(variance, bare)
         if first and second and not (first.is_trained or second.is_trained):
             return _changed(name, bare, moving_mean=first, moving_variance=second)
-    elif mean.op == variance.op == "Mean" and mean.node.inputs[0] is x:
-        squares, rank = variance.node.inputs[0], len(x.shape)
-        difference = _input_of(squares, "Square") or squares
-        kind = "SquaredDifference" if difference is squares else "Sub"
-        operands = [_input_of(each, "StopGradient") or each for each in difference.node.inputs]
+    elif mean.op == "Mean" and mean.node.inputs[0] is x:
+        rank = len(x.shape)
         axes = sorted(axis % rank for axis in mean.node.attrs["axis"])
         is_of_the_last = axes == list(range(rank))[-len(axes) :] and len(mean.shape) == rank
-        is_variance = difference.op == kind and operands == [x, mean]
-        if is_of_the_last and is_variance and mean.node.attrs == variance.node.attrs:
+        if is_of_the_last and rank <= _MAX_PROBED_RANK and _is_variance(variance, x, tuple(axes)):
             return ops.node(name, "LayerNormalization", [x], attrs | {"rank": len(axes)})
     return None
+
+
+def _is_variance(value: Value, x: Value, axes: tuple[int, ...]) -> bool:
+    """Each version of TensorFlow and Keras spells it in another way, so it is tried on numbers."""
+
+    def computed(each: Value, probe: Array, depth: int) -> Any:
+        if each is x or each.number is not None:
+            return probe if each is x else float(each.number)
+        arrays = [computed(v, probe, depth - 1) for v in each.node.inputs] if depth else []
+        if each.op == "StopGradient":
+            return arrays[0]
+        fold = (
+            ops.OPS[each.op].fold if each.op in (*_POINTWISE, "Mean", "SquaredDifference") else None
+        )
+        if fold is None or not arrays:
+            raise ValueError
+        return fold(*arrays, **each.node.attrs)
+
+    wave = np.sin(np.arange(3 ** len(x.shape)) ** 2.0).reshape([3] * len(x.shape)) + 0.5
+    for probe in (wave * 1e-4, wave, wave * 1e4):
+        found, wanted = computed(value, probe, _MAX_POINTWISE), probe.var(axes, keepdims=True)
+        if np.shape(found) != wanted.shape or not np.allclose(found, wanted, rtol=1e-6, atol=0):
+            return False
+    return True
 
 
 def _fused_layer_norm(node: Node) -> Value | None:
@@ -280,7 +301,12 @@ def _dropout(node: Node) -> Value | None:
                 x, factor = scaled.node.inputs if is_scaled else (scaled, ops.constant(1, "int32"))
                 if rate is None or _undoes(rate, factor.number, is_divisor=scaled.op == "RealDiv"):
                     feed = _idle_feed(level, idle=float(mask.op == "Floor"))
-                    return ops.node(node.name, "Dropout", [x], {"rate": rate or None, "feed": feed})
+                    return ops.node(
+                        node.name,
+                        "Dropout",
+                        [x],
+                        {"rate": rate or None, "feed": feed, "always": bool(rate)},
+                    )
     return None
 
 

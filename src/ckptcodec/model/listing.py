@@ -24,6 +24,8 @@ _NOT_SETTINGS = (
     "sizes",
     "feed",
     "frozen",
+    "fixed",
+    "always",
     "cell",
     "kind",
 )

@@ -154,6 +154,12 @@ def expanded(index: Sequence[Any], rank: int) -> list[Any]:
     return [*index[:at], *rest, *index[at + 1 :]]
 
 
+def mirrored(backwards: slice) -> slice:
+    """The slice with a positive step that picks the same from the reversed axis."""
+    start, stop = (None if n is None else -1 - n for n in (backwards.start, backwards.stop))
+    return slice(start or None, stop, None if backwards.step == -1 else -backwards.step)
+
+
 def _sliced(node: Node) -> Shape:
     sizes, shape = iter(_first(node)), []
     for each in expanded(node.attrs["index"], len(_first(node))):

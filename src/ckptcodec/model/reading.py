@@ -74,6 +74,11 @@ class Model:
         versions = {"TensorFlow": of_graph, "Keras": of_keras}
         return ", ".join(f"{name} {each}" for name, each in versions.items() if each) or None
 
+    @property
+    def is_served(self) -> bool:
+        """Whether its author meant this forward pass for inference."""
+        return bool(self.signature or self.network)
+
     @cached_property
     def nodes(self) -> list[Node]:
         """In the order of the forward pass."""
@@ -180,11 +185,14 @@ class _GraphReader:
     def __init__(self, graph: Graph, tensors: TensorSet, choice: Choice) -> None:
         self._graph, self._tensors, self._choice = graph, tensors, choice
         self._keras = keras_model.in_saved_model(graph, tensors)
+        self._layers = (
+            list(self._keras.network.walk()) if self._keras else keras_model.lone_layers(graph)
+        )
         self._name = signatures.choose(graph, choice.signature)
         empty = signatures.Signature({}, {}, "")
         self._signature = signatures.signatures_of(graph.message).get(self._name or "", empty)
         #: It tells the types and shapes of the tensors at which the graph is to be cut.
-        self._uncut = Tracer(graph, tensors, keras=self._keras)
+        self._uncut = Tracer(graph, tensors, layers=self._layers)
 
     def model(self) -> Model:
         choice, graph, ports = self._choice, self._graph, self._signature.inputs
@@ -201,13 +209,13 @@ class _GraphReader:
         given |= {
             t: fed(t[0], value, self._value(self._uncut, t).dtype) for t, value in feeds.items()
         }
-        tracer = Tracer(graph, self._tensors, given, self._keras) if given else self._uncut
+        tracer = Tracer(graph, self._tensors, given, self._layers) if given else self._uncut
         is_guessed = not (choice.outputs or self._name or graph.message.object_graph_def.nodes)
         outputs = self._outputs(tracer, is_guessed=is_guessed)
         if flags := tracer.late_flags:
             given |= {wanted.get(name, (name, 0)): each for name, each in flags.items()}
             inputs = {name: each for name, each in inputs.items() if name not in flags}
-            tracer = Tracer(graph, self._tensors, given, self._keras)
+            tracer = Tracer(graph, self._tensors, given, self._layers)
             outputs = self._outputs(tracer, is_guessed=is_guessed)
         inputs = {name: each for name, each in inputs.items() if each.op == "Input"}
         named = {each.node for each in inputs.values()}

@@ -5,6 +5,7 @@ A SavedModel leaves out every attribute that has its default, so each row knows 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from ckptcodec.model import ops
 from ckptcodec.model.layers import make
 from ckptcodec.model.nodes import LIST, Dim, Value, product
 
+_MAX_PICKS = 1 << 20  # along one axis of an image, for its patches
 _MAX_PARTS = 10_000  # of one split
 
 
@@ -271,6 +273,43 @@ def _depth_and_space(call: Call) -> Value:
     return call.make("Transpose", x, axes=(0, 3, 1, 2)) if is_first else x
 
 
+def _patches(call: Call) -> Value:
+    """Each window's elements become channels: its rows and then its columns are gathered."""
+    (x,), attrs = call.inputs, call.attrs
+    for axis in (2, 1):
+        size, stride, rate = (attrs[key][axis] for key in ("ksizes", "strides", "rates"))
+        length, span = operator.index(call.inputs[0].shape[axis]), (size - 1) * rate + 1
+        more = max(span - 1 - (length - 1) % stride, 0) * (attrs["padding"] == "SAME")
+        if more:
+            pairs = ops.with_size([(0, 0)] * len(x.shape), axis, (more // 2, more - more // 2))
+            x = call.make("Pad", x, padding=pairs, mode="constant")
+        starts = range(0, length + more - span + 1, stride)
+        if len(starts) * size > _MAX_PICKS:
+            raise ValueError
+        picks = np.add.outer(starts, np.arange(size) * rate)
+        x = call.make("Gather", x, ops.constant(picks, "int32"), axis=axis)
+    x = call.make("Transpose", x, axes=(0, 1, 3, 2, 4, 5))
+    return call.make("Reshape", x, shape=(*x.shape[:3], product(x.shape[3:])))
+
+
+def _roll(call: Call) -> Value:
+    x = call.inputs[0]
+    for shift, axis in zip(_listed(call.sizes(1)), call.axes(2), strict=True):
+        if cut := -shift % ops.size_of(x, axis):
+            parts = (along(axis, each) for each in (slice(cut, None), slice(cut)))
+            x = call.make(
+                "Concatenate", *(call.make("Slice", x, index=i) for i in parts), axis=axis
+            )
+    return x
+
+
+def _broadcast_shapes(call: Call) -> Value:
+    sizes = ops.broadcast(call.sizes(0), call.sizes(1))
+    if None in sizes:
+        raise ValueError
+    return ops.constant(np.array(sizes, object), call.inputs[0].dtype, call.name)
+
+
 def _fourier(call: Call) -> Value:
     x, is_inverse = call.inputs[0], call.op.startswith("I")
     attrs: dict[str, Any] = {"rank": 2 if call.op.endswith("2D") else 1, "inverse": is_inverse}
@@ -401,6 +440,7 @@ ROWS: dict[str, Callable[[Call], Value | Sequence[Value]]] = {
     **dict.fromkeys(("Split", "SplitV"), _split),
     "AddN": _sum_of,
     "AddV2": _as("Add"),
+    "BroadcastArgs": _broadcast_shapes,
     "BroadcastTo": lambda call: call.make("BroadcastTo", call.inputs[0], shape=call.sizes(1)),
     "Cast": lambda c: (
         c.inputs[0]
@@ -422,6 +462,7 @@ ROWS: dict[str, Callable[[Call], Value | Sequence[Value]]] = {
     "Div": lambda c: c.make("TruncateDiv" if "int" in c.inputs[0].dtype else "RealDiv", *c.inputs),
     "Einsum": lambda call: call.make("Einsum", *call.inputs, equation=call.attrs["equation"]),
     "ExpandDims": lambda call: call.make("ExpandDims", call.inputs[0], axis=call.axis(1)),
+    "ExtractImagePatches": _patches,
     "Fill": lambda call: call.make("Fill", call.inputs[1], shape=_listed(call.sizes(0))),
     "IdentityN": lambda call: call.inputs,
     "Inv": _as("Reciprocal"),
@@ -454,6 +495,7 @@ ROWS: dict[str, Callable[[Call], Value | Sequence[Value]]] = {
         batch_axis=c.attrs.get("batch_dim", 0),
     ),
     "ReverseV2": lambda call: call.make("Reverse", call.inputs[0], axis=call.axes(1)),
+    "Roll": _roll,
     "Round": _as("Rint"),
     "Size": lambda c: ops.constant(product(c.inputs[0].shape), c.attrs.get("out_type", "int32")),
     "Slice": _slice,

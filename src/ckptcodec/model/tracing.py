@@ -24,7 +24,8 @@ from ckptcodec.model.graph import (
     by_name,
     split,
 )
-from ckptcodec.model.keras_model import KerasModel
+from ckptcodec.model.keras_config import Layer
+from ckptcodec.model.keras_layers import dropout_of, training_of_batch_norm
 from ckptcodec.model.nodes import Node, Value
 from ckptcodec.model.sources import PIPELINES, PLACEHOLDERS, Sources
 from ckptcodec.model.tensorflow_ops import IDENTITIES, ROWS, Call, translate
@@ -86,7 +87,7 @@ class _Scope:
 class Tracer:
     """``given`` has the values of some tensors, by node and port: the inputs, and the feeds.
 
-    A served graph has lost what only training needs, such as dropout. ``keras`` still tells it.
+    A served graph has lost what only training needs, such as dropout. Keras's ``layers`` tell it.
     """
 
     def __init__(
@@ -94,10 +95,9 @@ class Tracer:
         graph: Graph,
         tensors: TensorSet,
         given: Mapping[tuple[str, int], Value] | None = None,
-        keras: KerasModel | None = None,
+        layers: Sequence[Layer] = (),
     ) -> None:
         self._graph, self._given = graph, given or {}
-        layers = list(keras.network.walk()) if keras else []
         self._layers = {each.name: each for each in layers if not each.is_custom}
         frozen = {w.key for each in layers for w in each.weights if not w.is_trainable}
         self.sources = Sources(graph, tensors, frozen)
@@ -217,17 +217,14 @@ class Tracer:
             self._training_ops += 1
             if branch := scope.branches.get(name):
                 self._trains.add(branch[:2])
-        layer = self._layers and self._layers.get(call.name.rpartition("/")[0].rpartition("/")[2])
+        layer = self._layers and self._layers.get(_scope_of(call.name))
         is_idle = call.op == "Identity" and call.inputs[0].op != "Dropout"
         if layer and is_idle and _DROPOUT.fullmatch(layer.kind):
-            is_first = layer.config.get("data_format") == "channels_first"
-            more = {"axis": 1 if is_first else -1} if "Spatial" in layer.kind else {}
-            return [call.make("Dropout", *call.inputs, rate=float(layer.config["rate"]), **more)]
+            return [dropout_of(layer, call.name, call.inputs[0])]
         if layer and layer.kind == "BatchNormalization":
             (found, *_) = outputs = translate(call)
-            if found.op == layer.kind and isinstance(layer.config.get("momentum"), float):
-                more = {"momentum": layer.config["momentum"], "frozen": not layer.is_trainable}
-                found.node.attrs = {**found.node.attrs, **more}
+            if found.op == layer.kind:
+                found.node.attrs = {**found.node.attrs, **training_of_batch_norm(layer)}
             return outputs
         return translate(call)
 
@@ -292,12 +289,16 @@ class Tracer:
         """A flag of any name is for training if only one side has noise or batch statistics."""
         if no.is_weight != yes.is_weight and (yes if no.is_weight else no).op == "Squeeze":
             trains = [not no.is_weight, not yes.is_weight]  # a batch's mean, or the moving one
+        if flag.op == "LogicalNot":
+            return self._choose(call, flag.node.inputs[0], yes, no, trains[::-1])
         if flag.op == "Input" and trains[0] != trains[1]:
             flag = self.late_flags.setdefault(flag.node.name, ops.constant(trains[0], "bool"))
         if no is yes or not isinstance(flag.number, int):
             return no if no is yes else ops.node(call.name, "If", [yes, no, flag])
         live, dead = (yes, no) if flag.number else (no, yes)
-        return dead if dead.op == "Dropout" and dead.node.inputs[0] is live else live
+        if dead.op != "Dropout" or dead.node.inputs[0] is not live:
+            return live
+        return ops.node(dead.node.name, "Dropout", [live], {**dead.node.attrs, "always": False})
 
     def _call(self, scope: _Scope, call: Call, name: str, arguments: Sequence[Value]) -> _Steps:
         if name not in self._graph.functions:
@@ -381,3 +382,8 @@ class Tracer:
 
 
 _LATER = "only the first output of this op is supported"
+
+
+def _scope_of(name: str) -> str:
+    """The layer that a node would be of. tf.nn.batch_normalization adds a scope of its own."""
+    return name.rpartition("/")[0].removesuffix("/batchnorm").rpartition("/")[2]

@@ -99,8 +99,11 @@ def _computed(keras: Any, node: Node, inputs: list[Any]) -> Any:
             return keras.ops.pad(x, attrs["padding"], attrs["mode"], **more)
         case "Slice":
             index = ops.expanded(attrs["index"], len(x.shape))
-            if not any(isinstance(each, slice) and (each.step or 1) < 0 for each in index):
-                return x[tuple(index)]  # on PyTorch, Keras 3 has no negative steps
+            axes = [at for at, each in enumerate(index) if each is not None]
+            for axis, at in enumerate(axes):  # on PyTorch, Keras 3 has no negative steps
+                if isinstance(index[at], slice) and (index[at].step or 1) < 0:
+                    x, index[at] = keras.ops.flip(x, axis), ops.mirrored(index[at])
+            return x[tuple(index)]
         case "Tile":
             return keras.ops.tile(x, attrs["reps"])
     raise NotSupportedError(f"its op {node.kind} is not supported in this form")

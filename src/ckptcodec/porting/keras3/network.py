@@ -111,6 +111,10 @@ class Rebuilt:
                 args = [
                     keras.layers.Rescaling(layers.STEEPER, name=f"{_name(layer)}_steeper")(*args)
                 ]
+            if (
+                layer.kind == "Resizing" and "int" in args[0].dtype
+            ):  # Keras 3 would round the result
+                args = [keras.ops.cast(args[0], "float32")]
             return _flat(self._layer(layer)(*args, **passed))
         x, *states = leaves([args, passed.pop("initial_state", [])])
 

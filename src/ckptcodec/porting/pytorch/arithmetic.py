@@ -108,6 +108,8 @@ def _operator(p: Program, node: Node) -> Code:
     if {a, b} & {"True", "False"} and node.op.endswith("Equal"):
         a, b = (p.arranged(each, (each.shape and order) or None) for each in node.inputs)
         is_number = False
+    if node.op == "Add" and b.startswith("(-") and _are_numbers(p, node)[1]:
+        return Code(f"{a} - ({b[2:]}", order, is_number)
     return Code(f"{a} {_OPERATORS[node.op]} {b}", order, is_number)
 
 

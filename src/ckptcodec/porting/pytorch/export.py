@@ -12,6 +12,7 @@ from ckptcodec.model.reading import Choice, Model, read_model
 from ckptcodec.porting.export_folder import write_folder
 from ckptcodec.porting.export_report import ExportReport
 from ckptcodec.porting.model_weights import left_out, weights_to_export
+from ckptcodec.porting.pytorch.layers import is_always_on
 from ckptcodec.porting.pytorch.module import SOURCE, compile_model
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.derived import Computed
@@ -103,5 +104,9 @@ def _warn_of_training(model: Model) -> None:
             "the graph was built for training, so these normalize by the statistics of each "
             f"batch, in eval() too: {folding.listed(norms)}"
         )
-    if noise := [node.name for node in nodes if node.op.startswith("Random")]:
+    if noise := [
+        n.name
+        for n in nodes
+        if n.op.startswith("Random") or is_always_on(n, is_served=model.is_served)
+    ]:
         warn(f"the model draws random numbers, so its outputs vary: {folding.listed(noise)}")

@@ -88,7 +88,10 @@ def _batch_norm(p: Program, node: Node) -> Code:
         }
         tensors["num_batches_tracked"] = ops.constant(0, "int64")
     channels = like.shape[0] if like else int(value.shape[attrs["axis"]])
-    made = with_type(call(f"nn.BatchNorm{max(1, rank - 2)}d", channels, **options), like or value)
+    name = (
+        "FixedBatchNorm" if attrs.get("fixed") and has_means else f"nn.BatchNorm{max(1, rank - 2)}d"
+    )
+    made = with_type(call(name, channels, **options), like or value)
     remark = "" if has_means else "The original always uses the statistics of the batch itself."
     return Code(f"{p.module(node, made, 'bn', tensors, remark)}({x})", order)
 
@@ -114,6 +117,11 @@ def _group_norm(p: Program, node: Node) -> Code:
     )
 
 
+def is_always_on(dropout: Node, *, is_served: bool) -> bool:
+    """In a training graph, a dropout that has no switch is only one that was built for training."""
+    return is_served and bool(dropout.attrs.get("always"))
+
+
 def _dropout(p: Program, node: Node) -> Code:
     (value,), rate, remark = node.inputs, node.attrs["rate"], ""
     x, name = p.tensor(value), "nn.Dropout"
@@ -125,6 +133,10 @@ def _dropout(p: Program, node: Node) -> Code:
         rate, remark = _UNKNOWN_RATE, f"The dropout rate was fed{feed}. Set yours before you train."
     elif not 0 <= rate <= 1:
         raise ValueError
+    if is_always_on(node, is_served=p.is_served):
+        return x._replace(
+            text=f"F.{name[3:].lower()}({x.text}, {p.number(float(rate))}, training=True)"
+        )
     module = p.module(node, f"{name}({p.number(float(rate))})", "dropout", {}, remark)
     return x._replace(text=f"{module}({x.text})")
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ckptcodec.core import dtypes
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.model import ops
-from ckptcodec.model.nodes import Node, Value, upstream, weights_in
+from ckptcodec.model.nodes import Node, Value, product, upstream, weights_in
 from ckptcodec.porting.pytorch import names
 from ckptcodec.porting.pytorch.statements import wrapped
 from ckptcodec.variables import keys
@@ -59,7 +59,13 @@ class Members:
         )
 
     def used_in_several_forms(self) -> set[Node]:
-        return {n for n, users in self._users.items() if len(users) > 1 and n.outputs[0].is_trained}
+        """Or only in part, as a table of positions is for a shorter sequence."""
+        found = {node for node, users in self._users.items() if len(users) > 1}
+        for member in self._members:
+            stored = weights_in(member.tensors.values())
+            kept = sum(product(each.shape) for each in member.tensors.values())
+            found.update(stored if kept < sum(product(n.outputs[0].shape) for n in stored) else ())
+        return {node for node in found if node.outputs[0].is_trained}
 
     def module(
         self, call: str, word: str, tensors: Mapping[str, Value], path: str = "", remark: str = ""

@@ -60,6 +60,7 @@ def _program(model: Model, nodes: list[Node], shared: Container[Node]) -> tuple[
         Members(shared, trains_constants=is_frozen), RULES, nodes, model.outputs.values()
     )
     program.names_by_node = model.network is not None
+    program.is_served = model.is_served
     arguments = []
     for name, value in model.inputs.items():
         arguments.append(program.body.token(_argument(name, len(model.inputs)), is_fixed=True))
@@ -98,7 +99,7 @@ def _text(model: Model, nodes: list[Node], program: Program, arguments: list[str
         )
     lines = ["class Model(nn.Module):", "    def __init__(self):", "        super().__init__()"]
     lines += [*program.members.lines(), "", header, *_shapes(model, parameters[1:]), *body]
-    if any(node.attrs.get("frozen") for node in nodes):
+    if any(node.attrs.get("frozen") and not node.attrs["fixed"] for node in nodes):
         lines += ["", _TRAIN]
 
     parts = ["\n".join(lines), _LOAD]
@@ -151,7 +152,11 @@ def _refusal(model: Model, nodes: list[Node], program: Program) -> RefusalError:
         last = _name_to_give(model, max(before, key=lambda node: node.serial))
         reasons.append(f"The last output before that which can be exported is: --output {last}")
     outer = [node for node in nodes if node in program.faults]
-    if outer and weighted.isdisjoint(outer) and weighted and outer[-1].op != "Weight":
+    calls = model.network.calls if model.network else []
+    weighted.update(
+        call.outputs[0].node for call in calls if any(w.weights for w in call.layer.walk())
+    )
+    if outer and weighted and weighted.isdisjoint(outer) and outer[-1].outputs[0] in fed:
         first = _name_to_give(model, outer[-1])
         reasons.append(
             f"No weights come before that, so the model can start there: --input {first}"

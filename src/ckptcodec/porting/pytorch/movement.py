@@ -109,8 +109,7 @@ def _slice(p: Program, node: Node) -> Code:
                 raise NotSupportedError("a step that is not known is not supported")
             if each.step < 0:
                 text += f".flip({number - len(real) if ... in index[:at] else number})"
-                start, stop = (None if n is None else -1 - n for n in (each.start, each.stop))
-                index[at] = slice(start or None, stop, None if each.step == -1 else -each.step)
+                index[at] = ops.mirrored(each)
     while index and (index[-1] is ... or (index[-1] == _ALL and ... not in index)):
         index.pop()
     return Code(

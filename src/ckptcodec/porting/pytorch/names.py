@@ -63,7 +63,9 @@ def of_attributes(wanted: Sequence[tuple[str, str]]) -> list[str]:
         for path in scoped:
             del path[0]
     lasts = [path[-1] for path in scoped]
-    if len(set(lasts)) == len(lasts) and all(len(each) > 2 for each in lasts):
+    if len(set(lasts)) == len(lasts) and all(
+        len(each) > 2 and not each.endswith("ward") for each in lasts
+    ):
         paths = [path[-1:] for path in paths]
     space, counts, found = Namespace(), Counter[str](), []
     for path, (_, fallback) in zip(paths, wanted, strict=True):

@@ -70,6 +70,8 @@ class Program:
         self.spoiled: set[Node] = set()
         #: Whether the module's layers bear the names of the nodes, and not of their variables.
         self.names_by_node = False
+        #: Whether the forward pass is one that was meant for inference.
+        self.is_served = False
         self.codes: dict[Value, Code] = {}
         #: By value, the nodes that use it. None is the model's caller, or a loop's next round.
         self.users: defaultdict[Value, list[Node | None]] = defaultdict(list)
