@@ -67,7 +67,7 @@ known settings are refused too:
 - a `MultiHeadAttention` over any axis but axis 1, and `score_mode="concat"`;
 - a mask that reaches a `Softmax`, an `Attention` or a `GroupNormalization`;
 - a mask that reaches a `MultiHeadAttention` of Keras 3, or of a Keras before 2.10;
-- `output_padding` in a file of Keras 3, whose back ends disagree on its meaning;
+- in a file of Keras 3, `output_padding` and a `Resizing` of integers, on which its versions or back ends disagree;
 - Theano's `same` padding with a stride or an even kernel;
 - bilinear upsampling in a file of `2.2.4-tf`, which does not tell whether TF1's or TF2's resizing was used.
 

@@ -362,7 +362,7 @@ def functions(k, d):
 
 @case
 def bytes_resized(k, d):
-    return k.layers.Resizing(13, 5), [d.ids(256, 2, 6, 7, 3).astype(np.uint8)]
+    return k.layers.Resizing(13, 5), [d.ids(256, 2, 6, 7, 3).astype("f" if is_3(k) else np.uint8)]
 
 
 @case

@@ -373,6 +373,8 @@ def _upsampling(call: LayerCall) -> Value:
 
 
 def _resizing(call: LayerCall) -> Value:
+    if call.version >= (3,) and "float" not in call.x.dtype:
+        raise NotSupportedError("its input is of integers, which Keras 3 may round the result to")
     call.used.update(("fill_mode", "fill_value"))  # they are for pad_to_aspect_ratio
     call.inputs[0] = Masked(call.cast(call.x, "float32"))
     return _resized(call, (call.setting("height"), call.setting("width")))
