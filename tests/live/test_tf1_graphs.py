@@ -299,3 +299,22 @@ def test_an_inverted_flag_a_layer_norm_and_a_table_that_is_used_in_part(train):
         "LayerNorm",
         "Linear",
     ]
+
+
+def test_a_signature_that_takes_examples_is_cut_where_the_refusal_says(tmp_path):
+    x = Dice("", 0).normal(2, 3)
+    with tf.Graph().as_default(), tf.Session() as session:
+        records = tf.placeholder(tf.string, [None])
+        features = tf.io.parse_example(
+            records, {k: tf.io.FixedLenFeature([3], tf.float32) for k in "ab"}
+        )
+        y = _dense(features["a"] - features["b"], "o")
+        session.run(tf.global_variables_initializer())
+        tf.saved_model.simple_save(session, str(tmp_path / "m"), {"examples": records}, {"y": y})
+        wanted = session.run([y], {features["a"]: x, features["b"]: x * 3})
+    with pytest.raises(cc.CheckpointError, match="can start there") as refusal:
+        to_torch(tmp_path / "m")
+    inputs = str(refusal.value).split("--input ")[1:]
+    assert_same(
+        outputs_of(to_torch(tmp_path / "m", inputs=map(str.strip, inputs)), [x, x * 3]), wanted
+    )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ckptcodec.core.lazy_numpy import np
@@ -529,6 +530,15 @@ def translate(call: Call) -> Sequence[Value]:
         why = "this op is not supported"
     except ops.MISFIT:
         why = "its attributes are not supported, or depend on a shape or a value that is not known"
+    if call.op.startswith("ParseExample") and not call.attrs.get("sparse_types"):
+        with suppress(*ops.MISFIT):  # so that each feature can be made an input
+            features = zip(call.attrs["Tdense"], call.attrs["dense_shapes"], strict=True)
+            return [
+                ops.refused(
+                    f"{call.name}:{i}", call.op, call.inputs[:1], why, (None, *shape), dtype
+                )
+                for i, (dtype, shape) in enumerate(features)
+            ]
     value = ops.refused(call.name, call.op, call.inputs, why)
     value.dtype = str(call.attrs.get("dtype") or call.attrs.get("T") or value.dtype)
     return [value]

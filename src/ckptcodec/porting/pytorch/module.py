@@ -16,7 +16,7 @@ from ckptcodec.model.reading import Model
 from ckptcodec.model.signatures import spelt_shape
 from ckptcodec.porting.pytorch import arithmetic, layers, movement, names, sequences, windows
 from ckptcodec.porting.pytorch.members import Members
-from ckptcodec.porting.pytorch.program import Code, Program
+from ckptcodec.porting.pytorch.program import TYPES, Code, Program
 from ckptcodec.porting.pytorch.statements import SHORT_NAMES, WIDTH
 
 RULES = arithmetic.RULES | movement.RULES | windows.RULES | layers.RULES | sequences.RULES
@@ -156,11 +156,13 @@ def _refusal(model: Model, nodes: list[Node], program: Program) -> RefusalError:
     weighted.update(
         call.outputs[0].node for call in calls if any(w.weights for w in call.layer.walk())
     )
-    if outer and weighted and weighted.isdisjoint(outer) and outer[-1].outputs[0] in fed:
-        first = _name_to_give(model, outer[-1])
-        reasons.append(
-            f"No weights come before that, so the model can start there: --input {first}"
-        )
+    # The faulty nodes that a sound one takes a tensor from
+    sound = (node for node in nodes if node not in program.faults)
+    starts = dict.fromkeys(v for node in sound for v in node.inputs if v.node in program.faults)
+    can_start = all(v in fed and v.op != "Input" and v.dtype in TYPES for v in starts)
+    if starts and can_start and weighted and weighted.isdisjoint(outer):
+        options = " ".join(f"--input {_name_to_give(model, each.node)}" for each in starts)
+        reasons.append(f"No weights come before that, so the model can start there: {options}")
     return refusal("this model cannot be exported to PyTorch", reasons, model.file)
 
 
