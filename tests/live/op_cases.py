@@ -523,3 +523,10 @@ def mel_bands(d):
 @case
 def broadcast_shapes(d):
     return lambda x: raw.BroadcastArgs(s0=tf.shape(x), s1=[1, 1]), [d.image()]
+
+
+@case
+def guarded_against_zero(d):
+    return lambda x: (tf.math.log(tf.maximum(x, 1e-9)), tf.math.l2_normalize(tf.nn.relu(x), -1)), [
+        d.image() - 1
+    ]

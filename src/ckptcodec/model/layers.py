@@ -348,7 +348,9 @@ def _activation(node: Node) -> Value | None:
             continue
         alpha = round(-float(found[_PROBES.index(-1)]), 6)
         for name, function in ops.ACTIVATIONS.items():
-            if np.allclose(found, function(x, alpha), rtol=2e-6, atol=2e-6):
+            # At zero it has to be exact: max(x, 1e-9), as before a logarithm, is no ReLU.
+            wanted = function(x, alpha)
+            if (abs(found - wanted) <= 2e-6 * (abs(wanted) + np.minimum(abs(x), 1))).all():
                 more = {"alpha": alpha} if name == "leaky_relu" else {}
                 return ops.node(node.name, "Activation", [source], {"activation": name, **more})
     return None

@@ -234,13 +234,7 @@ def _before_prelude(value: Value, terms: set[Node], *, is_of_entropy: bool) -> I
         operands = [v for v in each.node.inputs if v.const is None and not v.is_weight]
         is_reshaped = is_of_entropy and each is value and each.op == "Reshape"
         is_scaled = is_within and each.op in _ARITHMETIC and len(operands) == 1
-        is_clipped = is_within and "clip_by_value" in each.node.name.rpartition("/")[2]
-        if (
-            each.node in terms
-            or is_reshaped
-            or is_clipped
-            or (is_scaled and not _has_weights(each.node))
-        ):
+        if each.node in terms or is_reshaped or (is_scaled and not _has_weights(each.node)):
             waiting += ((v, True) for v in operands if v not in seen)
             seen.update(operands)
         else:
