@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
+import tf_keras
 import torch
 from tf_keras.src.layers.rnn import legacy_cells as cells
 from tf_keras.src.legacy_tf_layers import convolutional, core, normalization
@@ -318,3 +319,20 @@ def test_a_signature_that_takes_examples_is_cut_where_the_refusal_says(tmp_path)
     assert_same(
         outputs_of(to_torch(tmp_path / "m", inputs=map(str.strip, inputs)), [x, x * 3]), wanted
     )
+
+
+def test_the_unused_nodes_of_a_keras_lstm_are_no_outputs(tmp_path):
+    layers, x = tf_keras.layers, Dice("", 0).normal(2, 4, 3)
+    with tf.Graph().as_default(), tf.Session() as session:
+        phase = tf.placeholder_with_default(False, (), "keras_learning_phase")
+        lstm = layers.LSTM(3, recurrent_dropout=0.2, recurrent_activation="hard_sigmoid")
+        y = layers.Dense(2, "softmax")(
+            lstm(tf.placeholder(tf.float32, [None, 4, 3], "x"), training=phase)
+        )
+        tf.train.AdamOptimizer().minimize(tf.losses.log_loss(tf.placeholder(tf.float32), y))
+        session.run(tf.global_variables_initializer())
+        prefix, wanted = (
+            tf.train.Saver().save(session, str(tmp_path / "m")),
+            session.run([y], {"x:0": x}),
+        )
+    assert_same(outputs_of(to_torch(prefix), [x]), wanted)

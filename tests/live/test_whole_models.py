@@ -161,3 +161,17 @@ def test_an_application(name, tmp_path):
         assert_same(outputs_of(to_torch(path), [array]), wanted)
         cc.export(path, tmp_path / "new.keras", overwrite=True)
         assert_same(call(keras.saving.load_model(tmp_path / "new.keras"), [array]), wanted)
+
+
+def test_an_object_without_a_signature_is_exported_by_its_call(tmp_path):
+    d, saved = Dice("", 0), tf.Module()
+    saved.kernel, shift = tf.Variable(d.normal(3, 2)), tf.constant(d.normal(2))
+    saved.__call__ = tf.function(
+        lambda x, training: tf.nn.dropout(x, 0.5 * training) @ saved.kernel + shift
+    )
+    for training in (True, False):
+        saved.__call__.get_concrete_function(tf.TensorSpec([None, 3]), training)
+    tf.saved_model.save(saved, tmp_path / "m", signatures={})
+    x = d.normal(4, 3)
+    assert cc.describe(tmp_path / "m").parameters["trainable"] == 6
+    assert_same(outputs_of(to_torch(tmp_path / "m"), [x]), saved.__call__(x, False))

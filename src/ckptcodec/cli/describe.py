@@ -61,7 +61,12 @@ def describe(
         f"{found.file}{f', written by {found.producer}' if found.producer else ''}", "bold"
     )
     _print_signatures(found)
-    if found.signature is None or choice["inputs"] or choice["outputs"] or choice["feeds"]:
+    if (
+        found.signature not in found.signatures
+        or choice["inputs"]
+        or choice["outputs"]
+        or choice["feeds"]
+    ):
         _print_ends(found)
     if found.layers:
         print()

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
 
 from ckptcodec.model.graph import Graph, split
@@ -18,6 +18,10 @@ from ckptcodec.model.sources import PIPELINES, PLACEHOLDERS
 from ckptcodec.model.tracing import Tracer
 
 _MAX_LISTED = 12
+_MAX_COMPARED = 64  # ends, since each comparison is a pass over the graph
+_UNNAMED = re.compile(
+    r".*/(?:Identity|add|mul|Tanh|strided_slice|transpose|Tensor[A-Z]\w+?)(?:_[0-9]+)?"
+)
 # What these ops lead to is training, saving or logging.
 _NOT_FORWARD = re.compile(
     r".*(?:Apply|Assign|Summary|Enqueue|Grad|BackpropFilter|Save|Restore|Scatter(?:Add|Sub|Update)).*"
@@ -80,6 +84,9 @@ def likely_outputs(flow: Flow, tracer: Tracer) -> dict[str, Value]:
     for name, value in values.items():
         if value.node not in parts.of_loss and name not in unlisted:
             names.setdefault(value, name)
+    names = {
+        value: name for value, name in names.items() if not parts.is_a_stray(value, name, names)
+    }
     is_end = set(names)
     # TF1 takes the softmax of a matrix, and then gives it the shape of the logits.
     softmaxes = [
@@ -148,6 +155,27 @@ class _Parts:
                     each, terms, is_of_entropy=bool(_LOSSES.fullmatch(node.kind))
                 )
                 yield from (value for value in found if value.node not in hidden)
+
+    def is_a_stray(self, end: Value, name: str, ends: Collection[Value]) -> bool:
+        """A recurrent layer leaves unused nodes in its scope, on the way to a real output."""
+        if len(ends) > _MAX_COMPARED or "/" not in name or not _UNNAMED.fullmatch(name):
+            return False
+        if all(self.depth[v.node] <= self.depth[end.node] for v in ends) and not self.of_loss:
+            return False
+        scope, own = name.partition("/")[0] + "/", {n for n in upstream([end]) if n.op == "Weight"}
+        deeper = (v for v in ends if self.depth[v.node] > self.depth[end.node])
+        later = upstream(
+            [
+                *deeper,
+                *(
+                    v
+                    for n in self.of_loss
+                    for v in n.inputs
+                    if self.depth[v.node] > self.depth[end.node]
+                ),
+            ]
+        )
+        return own.issubset(later) and any(node.name.startswith(scope) for node in later)
 
     def predictions(self) -> Iterator[Value]:
         """An argmax that its author named as an output, though a metric uses it too."""

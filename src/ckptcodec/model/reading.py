@@ -15,7 +15,7 @@ from ckptcodec.errors import (
     UnsupportedError,
     within_memory,
 )
-from ckptcodec.model import keras_model, ops, signatures
+from ckptcodec.model import keras_model, ops, saved_call, signatures
 from ckptcodec.model.graph import Graph, expected_file, graph_beside, split
 from ckptcodec.model.keras_config import NETWORKS
 from ckptcodec.model.keras_model import KerasModel
@@ -191,6 +191,8 @@ class _GraphReader:
         self._name = signatures.choose(graph, choice.signature)
         empty = signatures.Signature({}, {}, "")
         self._signature = signatures.signatures_of(graph.message).get(self._name or "", empty)
+        if not (self._name or self._keras) and (call := saved_call.add_call(graph, tensors)):
+            self._name, self._signature = saved_call.NAME, call
         #: It tells the types and shapes of the tensors at which the graph is to be cut.
         self._uncut = Tracer(graph, tensors, layers=self._layers)
 

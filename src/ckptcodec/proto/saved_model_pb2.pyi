@@ -139,22 +139,31 @@ class SavedObjectGraph(_message.Message):
         TRAINABLE_FIELD_NUMBER: _ClassVar[int]
         trainable: bool
         def __init__(self, trainable: bool = ...) -> None: ...
+    class Constant(_message.Message):
+        __slots__ = ("operation",)
+        OPERATION_FIELD_NUMBER: _ClassVar[int]
+        operation: str
+        def __init__(self, operation: _Optional[str] = ...) -> None: ...
     class Object(_message.Message):
-        __slots__ = ("children", "user_object", "function", "variable")
+        __slots__ = ("children", "user_object", "function", "variable", "constant")
         CHILDREN_FIELD_NUMBER: _ClassVar[int]
         USER_OBJECT_FIELD_NUMBER: _ClassVar[int]
         FUNCTION_FIELD_NUMBER: _ClassVar[int]
         VARIABLE_FIELD_NUMBER: _ClassVar[int]
+        CONSTANT_FIELD_NUMBER: _ClassVar[int]
         children: _containers.RepeatedCompositeFieldContainer[SavedObjectGraph.Child]
         user_object: SavedObjectGraph.UserObject
         function: SavedObjectGraph.Function
         variable: SavedObjectGraph.Variable
-        def __init__(self, children: _Optional[_Iterable[_Union[SavedObjectGraph.Child, _Mapping]]] = ..., user_object: _Optional[_Union[SavedObjectGraph.UserObject, _Mapping]] = ..., function: _Optional[_Union[SavedObjectGraph.Function, _Mapping]] = ..., variable: _Optional[_Union[SavedObjectGraph.Variable, _Mapping]] = ...) -> None: ...
+        constant: SavedObjectGraph.Constant
+        def __init__(self, children: _Optional[_Iterable[_Union[SavedObjectGraph.Child, _Mapping]]] = ..., user_object: _Optional[_Union[SavedObjectGraph.UserObject, _Mapping]] = ..., function: _Optional[_Union[SavedObjectGraph.Function, _Mapping]] = ..., variable: _Optional[_Union[SavedObjectGraph.Variable, _Mapping]] = ..., constant: _Optional[_Union[SavedObjectGraph.Constant, _Mapping]] = ...) -> None: ...
     class ConcreteFunction(_message.Message):
-        __slots__ = ("canonicalized_input_signature",)
+        __slots__ = ("bound_inputs", "canonicalized_input_signature")
+        BOUND_INPUTS_FIELD_NUMBER: _ClassVar[int]
         CANONICALIZED_INPUT_SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+        bound_inputs: _containers.RepeatedScalarFieldContainer[int]
         canonicalized_input_signature: StructuredValue
-        def __init__(self, canonicalized_input_signature: _Optional[_Union[StructuredValue, _Mapping]] = ...) -> None: ...
+        def __init__(self, bound_inputs: _Optional[_Iterable[int]] = ..., canonicalized_input_signature: _Optional[_Union[StructuredValue, _Mapping]] = ...) -> None: ...
     class ConcreteFunctionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]

@@ -144,7 +144,7 @@ def _signatures(message: Any) -> dict[str, dict[str, Any]]:
 def _outputs(model: Model) -> list[dict[str, Any]]:
     """Where we cannot infer an output's shape, its signature may state it."""
     stated = signatures.signatures_of(model.graph.message) if model.graph else {}
-    ports = stated[model.signature].outputs if model.signature else {}
+    ports = stated[model.signature].outputs if model.signature in stated else {}
     idle = model.tracer.idle_values(model.nodes) if model.tracer else {}
     flow = Flow(model.graph) if model.graph and idle else None
     users = {key: flow.downstream([key]) for key in list(idle)[:_MAX_FEEDS] if flow}

@@ -42,7 +42,7 @@ def to_torch(
 ) -> ExportReport:
     stored = weights_to_export(source, exclude, ema=ema)
     model = read_model(stored, choice)
-    _require_one_answer(model, choice, f"{shell_word(str(source.path))} {shell_word(str(folder))}")
+    _require_one_answer(model, choice, f"{shell_word(model.file)} {shell_word(str(folder))}")
     module = compile_model(model)
     _warn_of_training(model)
     tensors = {name: _lazy(value, stored) for name, value in module.tensors.items()}
@@ -87,11 +87,11 @@ def _require_one_answer(model: Model, choice: Choice, paths: str) -> None:
         )
         raise refusal(summary, commands, model.file)
     if not model.outputs:
-        raise InvalidArgumentError(
-            "no output was found" if model.is_guessed else "this SavedModel has no signature",
-            file=model.file,
-            advice="name a node of its graph with --output" if model.is_guessed else None,
-        )
+        message, advice = "no output was found", "name a node of its graph with --output"
+        if not model.is_guessed:
+            message = "this SavedModel has no signature, and not just one trace of __call__"
+            advice = "`ckpt-inspect describe` lists its functions"
+        raise InvalidArgumentError(message, file=model.file, advice=advice)
 
 
 def _warn_of_training(model: Model) -> None:
