@@ -176,22 +176,11 @@ def test_a_runs_settings_and_tokenizer_may_be_elsewhere(publish, tmp_path, out):
     (tmp_path / "run").mkdir()
     run = cc.convert(published, tmp_path / "run" / "model.ckpt-9").path
     assert "vocab.txt" in cc.export(run, out, config=published).files
-    (tmp_path / "words.txt").write_text("a\n" * 10)
-    with pytest.warns(cc.CheckpointWarning, match="10 tokens and the model 9"):
-        cc.export(run, out, config=published, tokenizer=tmp_path / "words.txt", overwrite=True)
-    assert (out / "vocab.txt").read_text() == "a\n" * 10
+    (tmp_path / "words.txt").write_text("a\nb\n")
+    cc.export(run, out, config=published, tokenizer=tmp_path / "words.txt", overwrite=True)
+    assert (out / "vocab.txt").read_text() == "a\nb\n"
     with pytest.raises(FileNotFoundError, match="no folder with vocab"):
         cc.export(run, out, config=published, tokenizer=published / "typo", overwrite=True)
-
-
-def test_a_t5s_own_epsilon_and_sentinels(publish, out):
-    gin = "sublayer_rms_norm.epsilon = 1e-06\nencoder/LayerStack.norm_epsilon = 1e-05\n"
-    files = {
-        "operative_config.gin": gin + authors.t5_gin(is_gated=False),
-        "spiece.model": "<extra_id_0>",
-    }
-    report = cc.export(publish("t5", files=files), out)
-    assert (report.config["layer_norm_epsilon"], report.tokenizer_config["extra_ids"]) == (1e-5, 0)
 
 
 def test_half_a_tokenizer_is_none(publish, out):
@@ -249,7 +238,7 @@ def test_the_old_files_come_back_if_the_last_rename_fails(publish, tmp_path, out
 
     monkeypatch.setattr(os, "replace", failing)
     with pytest.raises(KeyboardInterrupt):
-        cc.export(source, out, config={"n": 1}, overwrite=True)
+        cc.export(source, out, config={"use_cache": False}, overwrite=True)
     assert snapshot(tmp_path) == before
 
 
@@ -284,7 +273,7 @@ def test_what_force_does_not_allow(publish, tmp_path, name):
     ("names", "message"),
     [
         (["w"], "convert --rules FILE"),
-        (["module/bert/embeddings/word_embeddings"], "in the scope 'module/'"),
+        ([f"{n}/bert/embeddings/word_embeddings" for n in "ab"], "scopes 'a/' and 'b/'"),
         (["model/wte", "bert/embeddings/word_embeddings"], "choose with --family"),
     ],
 )

@@ -53,9 +53,10 @@ def export(
 ) -> None:
     """Turn a model into one for PyTorch, Keras 3 or transformers.
 
-    A TARGET that ends in .keras is for Keras 3. A BERT, GPT-2 or T5 becomes a folder that
-    transformers loads. Any other model becomes a folder with a PyTorch module, model.py, and its
-    weights. SOURCE may also be the zip or tar archive in which the model was published.
+    A TARGET that ends in .keras is for Keras 3. A BERT, ALBERT, ELECTRA, GPT-2 or T5 becomes a
+    folder that transformers loads. Any other model becomes a folder with a PyTorch module,
+    model.py, and its weights. SOURCE may also be the zip or tar archive in which the model was
+    published.
 
     \b
     Examples:
@@ -83,13 +84,16 @@ def export(
     written = f"{output.count(len(report.written), 'tensor')}, {output.size(report.nbytes)}"
     models = {"torch": "PyTorch module", "keras": "Keras 3 model"}
     model = models.get(report.to) or report.config["architectures"][0]
-    print(output.printable(f"Wrote a {model} of {written}, to {report.path}"))
+    article = "an" if model[0] in "AE" else "a"
+    print(output.printable(f"Wrote {article} {model} of {written}, to {report.path}"))
     listed = {"Files": report.files * (report.to != "keras"), "Inputs": report.inputs}
     for title, names in (listed | {"Outputs": report.outputs}).items():
         if names:
             print(output.printable(f"{title}: {', '.join(names)}"))
     if "do_lower_case" in report.tokenizer_config:
         print(f"The tokenizer is {'un' * bool(report.tokenizer_config['do_lower_case'])}cased")
+    for key, why in report.assumed.items():
+        print(output.printable(f"Assumed {key} = {why}"))
     for why, count in sorted(Counter(report.dropped.values()).items()):
         print(f"Dropped {output.count(count, f'{why} tensor')}")
 

@@ -11,7 +11,7 @@ from ckptcodec.errors import InvalidArgumentError, UnsupportedError
 from ckptcodec.model.reading import Choice, has_model
 from ckptcodec.porting.config import Settings
 from ckptcodec.porting.export_report import ExportReport
-from ckptcodec.porting.families import FAMILIES
+from ckptcodec.porting.families.dialects import has_a_family
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
@@ -43,8 +43,8 @@ def export(
 ) -> ExportReport:
     """Write the model for PyTorch, for Keras 3 or for transformers.
 
-    Without ``to``, a target that ends in .keras is for Keras; a BERT, GPT-2 or T5 is for
-    transformers; and any other model is for PyTorch. docs/exporting-models.md has the rest.
+    Without ``to``, a target that ends in .keras is for Keras; a BERT, ALBERT, ELECTRA, GPT-2 or T5
+    is for transformers; and any other model is for PyTorch. docs/exporting-models.md has the rest.
     """
     target, choice = resolve(folder, storage_options), Choice.of(signature, inputs, outputs, feeds)
     if to not in (None, *TARGETS):
@@ -96,5 +96,4 @@ def _target_for(
         return "keras"
     if is_for_a_family or choice:
         return "transformers" if is_for_a_family else "torch"
-    is_known = any(family.signature in source for family in FAMILIES.values())
-    return "transformers" if is_known or not has_model(source) else "torch"
+    return "transformers" if has_a_family(source) or not has_model(source) else "torch"

@@ -6,30 +6,16 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from ckptcodec.core.regions import Shape
-from ckptcodec.errors import UnsupportedError
-from ckptcodec.porting.families.base import Config, Family, Shapes
+from ckptcodec.porting.families import mesh_gin
+from ckptcodec.porting.families import settings as kinds
+from ckptcodec.porting.families.base import Family, Shapes
+from ckptcodec.porting.families.settings import Config, Kind
+from ckptcodec.porting.families.vocabularies import Bytes, T5Pieces
 
-# From gin's bindings, less any "encoder/" or "decoder/". Its macros have transformers' own names.
-_BINDINGS = {
-    "Unitransformer.d_model": "d_model",
-    "DenseReluDense.hidden_size": "d_ff",
-    "DenseReluDense.activation": "feed_forward_proj",
-    "Unitransformer.shared_embedding_and_softmax_weights": "tie_word_embeddings",
-    "SelfAttention.key_value_size": "d_kv",
-    "SelfAttention.num_heads": "num_heads",
-    "SelfAttention.relative_attention_num_buckets": "relative_attention_num_buckets",
-    "LayerStack.norm_epsilon": "layer_norm_epsilon",
-    "make_layer_stack.num_layers": "num_layers",
-}
-# These change what the model computes, leave no trace in its shapes, and have no counterpart.
-_FIXED = {
-    "unit_scaling_convention.value": False,
-    "SelfAttention.fold_scaling_into_initializer": True,
-}
-# Mesh TensorFlow's gelu is the approximation by tanh.
-_ACTIVATIONS = {"relu": "relu", "gelu": "gelu_new", "swish": "silu", "tanh": "tanh"}
-_GATED = {"relu": "gated-relu", "gelu": "gated-gelu", "swish": "gated-silu"}
-
+_FEED_FORWARD = Kind(
+    lambda value: isinstance(value, str) and value.removeprefix("gated-") in kinds.ACTIVATIONS,
+    "an activation such as relu, or a gated one such as gated-gelu",
+)
 _FIRST_BLOCK = "encoder.block.0.layer"
 _POSITION_BIAS = "block.0.layer.0.SelfAttention.relative_attention_bias.weight"
 
@@ -37,10 +23,24 @@ _POSITION_BIAS = "block.0.layer.0.SelfAttention.relative_attention_bias.weight"
 class T5(Family):
     name = "t5"
     signature = "encoder/block_000/layer_000/SelfAttention/q"
-    scopes = ("encoder/", "decoder/", "shared/")
+    signature_in_transformers = f"{_FIRST_BLOCK}.0.SelfAttention.q.weight"
+    scopes = ("encoder.", "decoder.", "shared.")
 
-    settings_file = "operative_config.gin"
-    settings = (*_BINDINGS.values(), "num_decoder_layers", "dropout_rate")
+    settings_files = ("operative_config.gin",)
+    settings: ClassVar[Mapping[str, Kind]] = {
+        **kinds.COMMON,
+        **dict.fromkeys(("d_model", "d_ff", "d_kv", "num_heads", "num_layers"), kinds.SIZE),
+        **dict.fromkeys(("num_decoder_layers", "relative_attention_num_buckets"), kinds.SIZE),
+        **dict.fromkeys(("dropout_rate", "classifier_dropout"), kinds.RATE),
+        "relative_attention_max_distance": kinds.SIZE,
+        "feed_forward_proj": _FEED_FORWARD,
+        "layer_norm_epsilon": kinds.SMALL_FLOAT,
+        "initializer_factor": kinds.FLOAT,
+        "tie_word_embeddings": kinds.FLAG,
+        "is_encoder_decoder": kinds.one_of(True),
+        "is_decoder": kinds.one_of(False),
+    }
+    idle_settings = ("n_positions", "is_gated_act")
     sizes: ClassVar = {
         "vocab_size": ("shared.weight", 0),
         "d_model": ("shared.weight", 1),
@@ -49,31 +49,24 @@ class T5(Family):
         "num_heads": (f"encoder.{_POSITION_BIAS}", 1),
     }
     depths: ClassVar = {"num_layers": "encoder.block.", "num_decoder_layers": "decoder.block."}
-    architectures = ("T5ForConditionalGeneration",)
+    architectures: ClassVar = {"T5ForConditionalGeneration": (), "T5Model": ()}
     spare = ("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.",)
-
-    tokenizer_class = "T5Tokenizer"
-    tokenizer_files: ClassVar = {"spiece.model": ("spiece.model", "sentencepiece.model")}
-    tokenizer_settings: ClassVar = {"extra_ids": int}
+    vocabularies = (T5Pieces, Bytes)
 
     def translate(self, settings: Mapping[str, Any]) -> Config:
-        macros = {key: value for key, value in settings.items() if "." not in key}
-        if epsilon := settings.get("sublayer_rms_norm.epsilon"):  # a stack's own comes before it
-            macros["layer_norm_epsilon"] = epsilon
-        bound: Config = {}
-        for name, value in settings.items():
-            stack, _, binding = name.rpartition("/")
-            if value != _FIXED.get(binding, value):
-                raise UnsupportedError(f"transformers has no T5 with {name} = {value}")
-            key = _BINDINGS.get(binding)
-            if key and value is not None and (stack, key) != ("encoder", "tie_word_embeddings"):
-                if key == "feed_forward_proj":
-                    value = _feed_forward(value)
-                elif (stack, key) == ("decoder", "num_layers"):
-                    key = "num_decoder_layers"
-                if bound.setdefault(key, value) != value:
-                    raise UnsupportedError(f"transformers has one {key}, but the stacks have two")
-        return macros | bound
+        found = mesh_gin.translate(settings)
+        if found.get("model_type") == "mt5":  # the same network, under other names
+            found["model_type"] = self.name
+            if isinstance(names := found.get("architectures"), list):
+                found["architectures"] = [str(name).replace("MT5", "T5") for name in names]
+        # transformers also saves what it derives from the settings, and that comes before them.
+        if "scale_decoder_outputs" in found:
+            found["tie_word_embeddings"] = found.pop("scale_decoder_outputs")
+        if found.keys() >= {"dense_act_fn", "is_gated_act"}:
+            name = str(found.pop("dense_act_fn"))
+            gated = {"gelu_new": "gelu", "gelu": "gelu_python"}.get(name, name)
+            found["feed_forward_proj"] = f"gated-{gated}" if found["is_gated_act"] else name
+        return found
 
     def measure(self, shapes: Shapes) -> Config:
         inner = shapes.get(f"{_FIRST_BLOCK}.0.SelfAttention.q.weight") or (0,)
@@ -87,9 +80,8 @@ class T5(Family):
         is_gated = f"{_FIRST_BLOCK}.1.DenseReluDense.wi_0.weight" in shapes
         return {"feed_forward_proj": "gated-gelu" if is_gated else "relu"}
 
-    def defaults(self, config: Config, shapes: Shapes, tokenizer: Mapping[str, bytes]) -> Config:
+    def defaults(self, config: Config, tokenizer: Mapping[str, bytes]) -> Config:
         return {
-            "architectures": ["T5ForConditionalGeneration"],
             "is_encoder_decoder": True,
             "pad_token_id": 0,
             "eos_token_id": 1,
@@ -105,28 +97,15 @@ class T5(Family):
         layers = {"SelfAttention": attention, "EncDecAttention": attention, "DenseReluDense": dense}
 
         found: dict[str, Shape] = {"shared.weight": (config["vocab_size"], width)}
-        if not config["tie_word_embeddings"]:
+        if not config["tie_word_embeddings"] and config["architectures"] != ["T5Model"]:
             found["lm_head.weight"] = found["shared.weight"]
         for stack, depth in (("encoder", "num_layers"), ("decoder", "num_decoder_layers")):
             found[f"{stack}.{_POSITION_BIAS}"] = config["relative_attention_num_buckets"], heads
             found[f"{stack}.final_layer_norm.weight"] = (width,)
-            kinds = [kind for kind in layers if stack == "decoder" or kind != "EncDecAttention"]
+            used = [kind for kind in layers if stack == "decoder" or kind != "EncDecAttention"]
             for block in range(config[depth]):
-                for number, kind in enumerate(kinds):
+                for number, kind in enumerate(used):
                     layer = f"{stack}.block.{block}.layer.{number}"
                     found[f"{layer}.layer_norm.weight"] = (width,)
                     found |= {f"{layer}.{kind}.{n}.weight": s for n, s in layers[kind].items()}
         return found
-
-    def tokenizer_config(self, config: Config, tokenizer: Mapping[str, bytes]) -> Config:
-        """transformers adds 100 sentinels, which mT5's vocabulary has already."""
-        return {"extra_ids": 0} if b"<extra_id_0>" in tokenizer["spiece.model"] else {}
-
-
-def _feed_forward(activation: object) -> str:
-    match activation:
-        case str(name) | [str(name)] if name in _ACTIVATIONS:
-            return _ACTIVATIONS[name]
-        case [str(name), "linear"] if name in _GATED:
-            return _GATED[name]
-    raise UnsupportedError(f"transformers has no T5 with the activation {activation!r}")

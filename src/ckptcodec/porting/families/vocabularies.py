@@ -1,0 +1,276 @@
+"""The kinds of tokenizer: their files, how many ids they give, and the settings that they show.
+
+No vocabulary file says how the text was prepared. But a vocabulary is learnt from prepared text,
+so its tokens show whether capitals and marks were kept.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+from ckptcodec.errors import CorruptCheckpointError, InvalidArgumentError, UnsupportedError
+from ckptcodec.porting.families import settings as kinds
+from ckptcodec.porting.families.settings import Config, Kind
+from ckptcodec.wire import varint
+
+#: transformers' own file, which holds a whole tokenizer of any kind.
+WHOLE = "tokenizer.json"
+
+_SPECIAL = re.compile(r"\[.*\]|<.*>")  # such as [CLS] and <S>
+_IDEOGRAPH = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f]")
+# People add words of their own to a vocabulary. A feature is the vocabulary's if more than this
+# share of all words have it, or of the words in one script, as long as those are not just a few.
+_STRAY_SHARE, _STRAY_SHARE_OF_SCRIPT, _FEW = 0.01, 0.1, 20
+
+
+class Vocabulary(ABC):
+    tokenizer_class: str
+    #: By transformers' name, each file that it needs, and the names that the authors give that.
+    needs: ClassVar[Mapping[str, tuple[str, ...]]]
+    #: The settings that a user may give it.
+    settings: ClassVar[Mapping[str, Kind]] = {}
+    #: The largest multiple to which its authors round up the rows of an embedding.
+    padding = 64
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self.files = files
+
+    @abstractmethod
+    def read_tokens(self) -> dict[str, int]:
+        """The id of each token, from the files that it ``needs``."""
+
+    @cached_property
+    def tokens(self) -> dict[str, int]:
+        if WHOLE not in self.files:
+            return self.read_tokens()
+        listed = self._whole_part("model").get("vocab")
+        if isinstance(listed, list) and all(isinstance(p, list) and p for p in listed):
+            listed = {str(pair[0]): number for number, pair in enumerate(listed)}
+        return _ids(listed, WHOLE)
+
+    def shown(self, config: Config) -> Config:
+        """The settings that the tokens show, or that the model's ``config`` implies."""
+        return {}
+
+    def size(self, settings: Config) -> int:
+        """One more than the largest id that the tokenizer with these settings can give."""
+        ids = list(self.tokens.values())
+        if "added_tokens.json" in self.files:
+            ids += _ids(self._json("added_tokens.json"), "added_tokens.json").values()
+        added = self._json(WHOLE).get("added_tokens") if WHOLE in self.files else None
+        if isinstance(added, list):
+            ids += [each.get("id", 0) for each in added if isinstance(each, dict)]
+        return max(filter(kinds.COUNT.fits, ids), default=-1) + 1
+
+    def _json(self, name: str) -> dict[str, Any]:
+        try:
+            found = json.loads(self.files[name])
+        except (ValueError, RecursionError) as error:
+            raise InvalidArgumentError(f"{name} is not valid JSON: {error}") from None
+        if not isinstance(found, dict):
+            raise InvalidArgumentError(f"{name} is not a JSON object")
+        return found
+
+    def _whole_part(self, key: str) -> dict[str, Any]:
+        found = self._json(WHOLE).get(key) if WHOLE in self.files else None
+        return found if isinstance(found, dict) else {}
+
+    def _words(self, prefix: str) -> list[str]:
+        words = (token.removeprefix(prefix) for token in self.tokens)
+        return [word for word in words if word and not _SPECIAL.fullmatch(word)]
+
+
+class WordPieces(Vocabulary):
+    tokenizer_class = "BertTokenizer"
+    needs: ClassVar = {"vocab.txt": ("vocab.txt", "vocab_chinese.txt")}
+    settings: ClassVar = {
+        "do_lower_case": kinds.FLAG,
+        "strip_accents": kinds.optional(kinds.FLAG),
+        "tokenize_chinese_chars": kinds.FLAG,
+    }
+
+    def read_tokens(self) -> dict[str, int]:
+        lines = self.files["vocab.txt"].decode().split("\n")
+        return {token: number for number, token in enumerate(lines) if token}
+
+    def shown(self, config: Config) -> Config:
+        found: Config = {"model_max_length": config["max_position_embeddings"]}
+        if (normalizer := self._whole_part("normalizer")).get("type") == "BertNormalizer":
+            return found | {
+                "do_lower_case": normalizer.get("lowercase", True),
+                "strip_accents": normalizer.get("strip_accents"),
+                "tokenize_chinese_chars": normalizer.get("handle_chinese_chars", True),
+            }
+        words = self._words("##")
+        found["do_lower_case"] = not _is_common(_has_capitals, words)
+        if _is_common(_has_marks, words):
+            found["strip_accents"] = False
+        if _is_common(lambda word: len(word) > 1 and bool(_IDEOGRAPH.search(word)), words):
+            found["tokenize_chinese_chars"] = False
+        return found
+
+    def size(self, settings: Config) -> int:
+        """transformers appends any of the tokens that every text needs and the file lacks."""
+        usual = {"unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+        needed = (settings.get(key, token) for key, token in usual.items())
+        lacking = sum(isinstance(token, str) and token not in self.tokens for token in needed)
+        return max(super().size(settings), max(self.tokens.values(), default=-1) + 1 + lacking)
+
+
+class BytePairs(Vocabulary):
+    tokenizer_class = "GPT2Tokenizer"
+    needs: ClassVar = {
+        "vocab.json": ("encoder.json", "vocab.json"),
+        "merges.txt": ("vocab.bpe", "merges.txt"),
+    }
+    settings: ClassVar = {"add_prefix_space": kinds.FLAG}
+
+    def read_tokens(self) -> dict[str, int]:
+        return _ids(self._json("vocab.json"), "the vocabulary")
+
+    def shown(self, config: Config) -> Config:
+        return {"model_max_length": config["n_positions"]}
+
+
+class SentencePieces(Vocabulary):
+    """transformers takes only the pieces and their scores, and always makes a unigram model."""
+
+    #: The id that transformers' tokenizer gives to unknown text, whatever the file says.
+    unknown_id: int
+
+    def read_tokens(self) -> dict[str, int]:
+        # ModelProto: 1 is a piece (1 its text, 3 its type), and 2 the trainer's settings (3 the
+        # kind of model, 35 byte_fallback).
+        try:
+            fields = list(_fields(self.files["spiece.model"]))
+            pieces = [dict(_fields(value)) for number, value in fields if number == 1]
+            trainer = dict(_fields(dict(fields).get(2, b"")))
+            texts = [piece[1].decode(errors="replace") for piece in pieces]
+        except (CorruptCheckpointError, KeyError, AttributeError, TypeError):
+            texts = []
+        if not texts:
+            raise InvalidArgumentError("the vocabulary is not a SentencePiece model")
+        unknown = [number for number, piece in enumerate(pieces) if piece.get(3) == 2]
+        for is_so, what in (
+            (trainer.get(3, 1) != 1, "is not a unigram model"),
+            (trainer.get(35), "falls back on bytes"),
+            (unknown not in ([], [self.unknown_id]), f"has no <unk> at id {self.unknown_id}"),
+        ):
+            if is_so:
+                message = f"the vocabulary {what}, so {self.tokenizer_class} would give other ids"
+                raise UnsupportedError(message)
+        return {text: number for number, text in enumerate(texts)}
+
+
+class AlbertPieces(SentencePieces):
+    tokenizer_class = "AlbertTokenizer"
+    needs: ClassVar = {"spiece.model": ("30k-clean.model", "spiece.model")}
+    settings: ClassVar = {"do_lower_case": kinds.FLAG, "keep_accents": kinds.FLAG}
+    unknown_id = 1
+
+    def shown(self, config: Config) -> Config:
+        words = self._words("\u2581")
+        return {
+            "do_lower_case": not _is_common(_has_capitals, words),
+            "keep_accents": _is_common(_has_marks, words),
+            "model_max_length": config["max_position_embeddings"],
+        }
+
+
+class T5Pieces(SentencePieces):
+    tokenizer_class = "T5Tokenizer"
+    needs: ClassVar = {"spiece.model": ("spiece.model", "sentencepiece.model")}
+    settings: ClassVar = {"extra_ids": kinds.COUNT}
+    padding = 128
+    unknown_id = 2
+    _USUAL_SENTINELS = 100
+
+    def shown(self, config: Config) -> Config:
+        """mT5's vocabulary has its sentinels already, and some models have no rows for any."""
+        if WHOLE in self.files:
+            return {"extra_ids": self._sentinels()}
+        has_room = super().size({}) + self._USUAL_SENTINELS <= config["vocab_size"]
+        is_lacking = has_room and "\u2581<extra_id_0>" not in self.tokens and not self._sentinels()
+        return {"extra_ids": self._USUAL_SENTINELS if is_lacking else 0}
+
+    def size(self, settings: Config) -> int:
+        pieces = max(self.tokens.values(), default=-1) + 1
+        added = max(0, int(settings["extra_ids"]) - self._sentinels())
+        return max(super().size(settings), pieces + added)
+
+    def _sentinels(self) -> int:
+        return sum(token.startswith("<extra_id_") for token in self.tokens)
+
+
+class Bytes(Vocabulary):
+    """ByT5's: three special tokens, each byte, and then sentinels. It has no file."""
+
+    tokenizer_class = "ByT5Tokenizer"
+    needs: ClassVar = {}
+    settings: ClassVar = {"extra_ids": kinds.COUNT}
+    padding = 128
+
+    def read_tokens(self) -> dict[str, int]:
+        tokens = ["<pad>", "</s>", "<unk>", *map(chr, range(256))]
+        return {token: number for number, token in enumerate(tokens)}
+
+    def shown(self, config: Config) -> Config:
+        """As in the tokenizer that is published for ByT5, sentinels fill the spare rows."""
+        spare = config["vocab_size"] - len(self.tokens)
+        return {"extra_ids": min(max(spare, 0), -len(self.tokens) % self.padding)}
+
+    def size(self, settings: Config) -> int:
+        return len(self.tokens) + int(settings["extra_ids"])
+
+
+def _ids(table: object, name: str) -> dict[str, int]:
+    if not isinstance(table, dict) or not all(map(kinds.COUNT.fits, table.values())):
+        raise InvalidArgumentError(f"{name} does not map each token to its id")
+    return table
+
+
+def _has_capitals(word: str) -> bool:
+    return word != word.lower()
+
+
+def _has_marks(word: str) -> bool:
+    """Whether stripping accents changes it. That drops Hindi's vowel signs, and splits Hangul."""
+    if word.isascii():
+        return False
+    is_marked = any(unicodedata.category(character) == "Mn" for character in word)
+    return is_marked or not unicodedata.is_normalized("NFD", word)
+
+
+def _is_common(has_feature: Callable[[str], bool], words: Sequence[str]) -> bool:
+    def script(word: str) -> str:
+        return unicodedata.name(word[0], "").partition(" ")[0]
+
+    found = list(filter(has_feature, words))
+    if not found or len(found) > _STRAY_SHARE * len(words):
+        return bool(found)
+    totals = Counter(map(script, words))
+    counts = Counter(map(script, found)).items()
+    return any(n > max(_FEW, _STRAY_SHARE_OF_SCRIPT * totals[name]) for name, n in counts)
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
+    """The number and the value of each field of a protobuf message."""
+    at = 0
+    while at < len(message):
+        tag, at = varint.decode(message, at)
+        if tag & 7 == 0:
+            number, at = varint.decode(message, at)
+            yield tag >> 3, number
+            continue
+        size, at = varint.decode(message, at) if tag & 7 == 2 else ({1: 8, 5: 4}[tag & 7], at)
+        if at + size > len(message):
+            raise CorruptCheckpointError("a field is cut short")
+        yield tag >> 3, message[at : at + size]
+        at += size
