@@ -1,4 +1,4 @@
-"""Checkpoints under the names that the authors of BERT, GPT-2 and T5 gave their variables.
+"""Checkpoints under the names that the authors of each family gave their variables.
 
 The live tests hold these names against the loaders of transformers 4.
 """
@@ -24,6 +24,8 @@ TINY_BERT = {
     "type_vocab_size": 2,
     "hidden_act": "gelu",
 }
+TINY_ALBERT = TINY_BERT | {"embedding_size": 4, "num_hidden_layers": 4}
+TINY_ALBERT |= {"num_hidden_groups": 2, "inner_group_num": 2}
 TINY_GPT2 = {"n_vocab": 9, "n_ctx": 10, "n_embd": 8, "n_head": 2, "n_layer": 2}
 
 
@@ -60,6 +62,54 @@ def bert(config: dict = TINY_BERT, head: str | None = "pretraining") -> Shapes:
     for name, shape in dense.items():
         shapes |= {f"{name}/kernel": shape, f"{name}/bias": shape[1:]}
     return shapes | {f"{n}/LayerNorm/{part}": (width,) for n in norms for part in ("gamma", "beta")}
+
+
+def _dense(layers: dict[str, tuple[int, int]]) -> Shapes:
+    kernels: Shapes = {f"{name}/kernel": shape for name, shape in layers.items()}
+    return kernels | {f"{name}/bias": shape[1:] for name, shape in layers.items()}
+
+
+def _norms(width: int, *names: str) -> Shapes:
+    return {f"{name}/{part}": (width,) for name in names for part in ("gamma", "beta")}
+
+
+def _narrow_embeddings(scope: str, width: int) -> Shapes:
+    found = {n: (*s[:-1], width) for n, s in bert().items() if n.startswith("bert/embeddings/")}
+    return {name.replace("bert/", scope): shape for name, shape in found.items()}
+
+
+def albert(config: dict = TINY_ALBERT, head: str | None = "pretraining") -> Shapes:
+    width, inner, narrow = (config[f"{k}_size"] for k in ("hidden", "intermediate", "embedding"))
+    shapes = {n: s for n, s in bert(config, head).items() if not n.startswith("bert/encoder")}
+    shapes |= _narrow_embeddings("bert/", narrow)
+    if narrow != width:
+        shapes |= _dense({"bert/encoder/embedding_hidden_mapping_in": (narrow, width)})
+    if head == "pretraining":
+        shapes |= _dense({"cls/predictions/transform/dense": (width, narrow)})
+        shapes |= _norms(narrow, "cls/predictions/transform/LayerNorm")
+    for group, number in np.ndindex(config["num_hidden_groups"], config["inner_group_num"]):
+        layer = f"bert/encoder/transformer/group_{group}/inner_group_{number}"
+        for part in ("self/query", "self/key", "self/value", "output/dense"):
+            shapes |= _dense({f"{layer}/attention_1/{part}": (width, width)})
+        shapes |= _dense({f"{layer}/ffn_1/intermediate/dense": (width, inner)})
+        shapes |= _dense({f"{layer}/ffn_1/intermediate/output/dense": (inner, width)})
+        shapes |= _norms(width, f"{layer}/LayerNorm", f"{layer}/LayerNorm_1")
+    return shapes
+
+
+def electra() -> Shapes:
+    """After pre-training: a discriminator, and a generator that is narrower and has one layer."""
+    shapes = _narrow_embeddings("electra/", 4)
+    generator = TINY_BERT | {"hidden_size": 6, "num_hidden_layers": 1}
+    for scope, config in (("electra/", TINY_BERT), ("generator/", generator)):
+        layers = {n: s for n, s in bert(config).items() if n.startswith("bert/encoder")}
+        shapes |= {name.replace("bert/", scope): shape for name, shape in layers.items()}
+        shapes |= _dense({f"{scope}embeddings_project": (4, config["hidden_size"])})
+    shapes |= _dense({"discriminator_predictions/dense": (8, 8)})
+    shapes |= _dense({"discriminator_predictions/dense_1": (8, 1)})
+    shapes |= _dense({"generator_predictions/dense": (6, 4)})
+    shapes |= _norms(4, "generator_predictions/LayerNorm")
+    return shapes | {"generator_predictions/output_bias": (9,)}
 
 
 def gpt2(config: dict = TINY_GPT2) -> Shapes:
@@ -120,18 +170,34 @@ def t5_gin(*, is_gated: bool) -> str:
     return "\n".join([*lines, "encoder/make_layer_stack.num_layers = %num_layers\n"])
 
 
+def sentencepiece(pieces: list[str], *, unknown: int = 2, trainer: bytes = b"") -> bytes:
+    """A model file with only these pieces, each under 100 bytes, and the trainer's settings."""
+
+    def field(number: int, value: bytes) -> bytes:
+        return bytes([number << 3 | 2, len(value)]) + value
+
+    types = {unknown: b"\x18\x02"}
+    each = (field(1, text.encode()) + types.get(i, b"") for i, text in enumerate(pieces))
+    return b"".join(field(1, piece) for piece in each) + field(2, trainer)
+
+
 def values(shapes: Shapes) -> dict[str, np.ndarray]:
     random = np.random.default_rng(0)
     return {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
 
 
 def tiny(kind: str) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The tensors and the files beside them, for one of TINY."""
+    """The tensors and the files beside them, for one of TINY or of RELATIVES."""
     family, _, variant = kind.partition("-")
-    if family == "bert":
+    if family in ("bert", "albert", "electra"):
         tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "hello", "world", "##s", "!"]
-        files = {"bert_config.json": json.dumps(TINY_BERT), "vocab.txt": "\n".join(tokens) + "\n"}
-        return values(bert(head=variant or None)), files
+        config, shapes = {
+            "bert": (TINY_BERT, bert(head=variant or None)),
+            "albert": (TINY_ALBERT, albert(head=variant or None)),
+            "electra": ({"num_attention_heads": 2, "hidden_act": "gelu"}, electra()),
+        }[family]
+        files = {f"{family}_config.json": json.dumps(config), "vocab.txt": "\n".join(tokens) + "\n"}
+        return values(shapes), files
     if family == "gpt2":
         tokens = ["a", "b", "ab", "\u0120", "\u0120a", "\u0120ab", "c", "d", "<|endoftext|>"]
         return values(gpt2()), {
@@ -147,3 +213,5 @@ TINY = (
     *("bert", "bert-pretraining", "bert-classifier", "bert-squad", "gpt2"),
     *("t5", "t5-rms", "t5-gated", "t5-gated-rms"),
 )
+#: The families that have no built-in rules of their own.
+RELATIVES = ("albert", "albert-pretraining", "albert-classifier", "electra")

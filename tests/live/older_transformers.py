@@ -28,6 +28,11 @@ def load(checkpoint, settings):
     loader = getattr(transformers, f"load_tf_weights_in_{config.model_type}")
     if config.model_type == "gpt2":
         loader(model.transformer, config, checkpoint)
+    elif config.model_type == "electra":
+        is_generator = settings["architectures"] == ["ElectraForMaskedLM"]
+        loader(model, config, checkpoint, "generator" if is_generator else "discriminator")
+    elif settings["architectures"] == ["AlbertModel"]:
+        loader(torch.nn.ModuleDict({"albert": model}), config, checkpoint)
     elif settings["architectures"] == ["BertModel"]:
         loader(torch.nn.ModuleDict({"bert": model}), config, checkpoint)
     elif settings["architectures"] == ["BertForQuestionAnswering"]:

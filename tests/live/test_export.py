@@ -1,5 +1,6 @@
 """transformers 5 loads what export writes, and computes what 4 does from the checkpoint itself."""
 
+import io
 import json
 import os
 import shutil
@@ -17,7 +18,7 @@ import transformers
 import ckptcodec as cc
 from scripts import authors, oracle
 from tests.helpers import ROOT, SAMPLES
-from tests.live import older_transformers
+from tests.live import older_keras_models, older_transformers
 
 BERTS = {
     "bert": {"architectures": ["BertModel"]},
@@ -25,11 +26,24 @@ BERTS = {
     "bert-classifier": {"architectures": ["BertForSequenceClassification"], "num_labels": 3},
     "bert-squad": {"architectures": ["BertForQuestionAnswering"]},
 }
+# Google's ALBERT has the tanh form of GELU, and its ELECTRA has erf.
+ALBERT = authors.TINY_ALBERT | {"hidden_act": "gelu_new"}
+ELECTRA = authors.TINY_BERT | {"embedding_size": 4}
+RELATIVES = {
+    "albert": ALBERT | {"architectures": ["AlbertModel"]},
+    "albert-pretraining": ALBERT | {"architectures": ["AlbertForPreTraining"]},
+    "albert-classifier": ALBERT
+    | {"architectures": ["AlbertForSequenceClassification"], "num_labels": 3},
+    "electra": ELECTRA | {"architectures": ["ElectraForPreTraining"]},
+}
+KINDS = (*authors.TINY, *authors.RELATIVES)
 
 
 def reference_config(kind):
     if kind in BERTS:
         return authors.TINY_BERT | BERTS[kind] | {"model_type": "bert"}
+    if kind in RELATIVES:
+        return RELATIVES[kind] | {"model_type": kind.partition("-")[0]}
     if kind == "gpt2":
         sizes = {"vocab_size": 9, "n_positions": 10, "n_embd": 8, "n_head": 2, "n_layer": 2}
         return sizes | {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
@@ -49,7 +63,8 @@ def save(folder, tensors, config):
 
 def run_transformers_4(checkpoints):
     words = [sys.executable, older_transformers.__file__, *checkpoints]
-    done = subprocess.run(words, env=authors.transformers_4(), capture_output=True, text=True)
+    environment = authors.transformers_4()
+    done = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-3000:]
 
 
@@ -71,7 +86,7 @@ def assert_outputs(model, wanted, tolerance=1e-4):
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     root = tmp_path_factory.mktemp("tiny")
-    for kind in authors.TINY:
+    for kind in KINDS:
         tensors, files = authors.tiny(kind)
         save(root / kind, tensors | {"global_step": np.array(7)}, reference_config(kind))
         for name, text in files.items():
@@ -79,15 +94,43 @@ def tiny(tmp_path_factory):
     save(
         root / "gpt2", authors.tiny("gpt2")[0], reference_config("gpt2")
     )  # its loader wants no step
-    run_transformers_4([root / kind / "m.ckpt" for kind in authors.TINY])
+    generator = {"architectures": ["ElectraForMaskedLM"], "hidden_size": 6, "num_hidden_layers": 1}
+    save(root / "generator", authors.tiny("electra")[0], reference_config("electra") | generator)
+    run_transformers_4([root / kind / "m.ckpt" for kind in (*KINDS, "generator")])
     return root
 
 
-@pytest.mark.parametrize("kind", authors.TINY)
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_outputs_are_those_of_the_older_loaders(tiny, tmp_path, kind):
     report = cc.export(tiny / kind, tmp_path / "out")
     assert report.config["architectures"] == reference_config(kind)["architectures"]
     assert_outputs(load(tmp_path / "out"), torch.load(tiny / kind / "reference.pt"))
+
+
+def test_so_are_those_of_electras_generator(tiny, tmp_path):
+    config = {"architectures": "ElectraForMaskedLM"}
+    cc.export(tiny / "electra", tmp_path / "out", config=config)
+    assert_outputs(load(tmp_path / "out"), torch.load(tiny / "generator" / "reference.pt"))
+
+
+@pytest.fixture(scope="module")
+def saved_by_keras(tmp_path_factory):
+    root = tmp_path_factory.mktemp("h5")
+    environment = authors.transformers_4() | {"TF_USE_LEGACY_KERAS": "1"}
+    words = [sys.executable, older_keras_models.__file__, root]
+    done = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return root
+
+
+@pytest.mark.parametrize("architecture", older_keras_models.ARCHITECTURES)
+def test_a_tf_model_h5_computes_what_it_did_in_tensorflow(saved_by_keras, tmp_path, architecture):
+    report = cc.export(saved_by_keras / architecture, tmp_path / "out")
+    assert report.config["architectures"] == [architecture]
+    assert not report.assumed
+    with np.load(saved_by_keras / f"{architecture}.npz") as arrays:
+        wanted = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    assert_outputs(load(tmp_path / "out"), wanted)
 
 
 def test_those_loaders_run_unchanged_with_no_tensorflow(tiny, tmp_path, without_tensorflow):
@@ -118,30 +161,73 @@ def test_an_architecture_that_is_asked_for(tiny, tmp_path, architecture):
 
 @pytest.mark.parametrize(
     ("kind", "text", "ids"),
-    [("bert", "Hello worlds!", [2, 5, 6, 7, 8, 3]), ("gpt2", "ab abc<|endoftext|>", [2, 5, 6, 8])],
+    [
+        *((kind, "Hello worlds!", [2, 5, 6, 7, 8, 3]) for kind in ("bert", "albert", "electra")),
+        ("gpt2", "ab abc<|endoftext|>", [2, 5, 6, 8]),
+    ],
 )
 def test_the_tokenizer_works(tiny, tmp_path, kind, text, ids):
     cc.export(tiny / kind, tmp_path / "out")
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(text).input_ids == ids
 
 
-def test_so_does_t5s(tiny, tmp_path):
-    source = shutil.copytree(tiny / "t5", tmp_path / "t5")
-    sentencepiece.SentencePieceTrainer.train(
-        input=ROOT / "README.md",
-        model_prefix=source / "spiece",
-        vocab_size=200,
-        pad_id=0,
-        eos_id=1,
-        unk_id=2,
-        bos_id=-1,
-    )
+def tokenizer_of(tiny, tmp_path, kind, rows, files):
+    """The exported tokenizer, of a model whose embedding has so many rows."""
+    tensors = authors.tiny(kind)[0]
+    name = "shared/embedding" if kind == "t5" else "bert/embeddings/word_embeddings"
+    tensors[name] = np.zeros((rows, tensors[name].shape[1]), np.float32)
+    source = shutil.copytree(tiny / kind, tmp_path / "source")
+    cc.save(source / "m.ckpt", tensors, "bundle", overwrite=True)
+    for file, content in files.items():
+        (source / file).write_bytes(content)
+    if kind != "t5":
+        settings = json.loads((source / f"{kind}_config.json").read_text())
+        (source / f"{kind}_config.json").write_text(json.dumps(settings | {"vocab_size": rows}))
     cc.export(source, tmp_path / "out")
-    wanted = sentencepiece.SentencePieceProcessor(str(source / "spiece.model")).encode(
-        "read a file"
+    return transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+
+
+def trained_pieces(**options):
+    model = io.BytesIO()
+    lines = (ROOT / "README.md").read_text("utf-8").lower().splitlines()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines), model_writer=model, vocab_size=200, pad_id=0, **options
     )
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    return model.getvalue()
+
+
+@pytest.mark.parametrize("sentinels", [0, 7, 100])
+def test_t5s_tokenizer_has_the_sentinels_of_the_gin_file(tiny, tmp_path, sentinels):
+    pieces = trained_pieces(eos_id=1, unk_id=2, bos_id=-1)
+    gin = f"{authors.t5_gin(is_gated=False)}SentencePieceVocabulary.extra_ids = {sentinels}"
+    files = {"spiece.model": pieces, "operative_config.gin": gin.encode()}
+    tokenizer = tokenizer_of(tiny, tmp_path, "t5", 300, files)
+    wanted = sentencepiece.SentencePieceProcessor(model_proto=pieces).encode("read a file")
     assert tokenizer("read a file").input_ids == [*wanted, 1]
+    assert len(tokenizer) == 200 + sentinels
+    assert tokenizer.get_vocab().get("<extra_id_0>", 199) == 199 + sentinels
+
+
+def test_byt5s_tokenizer_gives_bytes(tiny, tmp_path):
+    gin = f"{authors.t5_gin(is_gated=False)}run.vocabulary = @ByteVocabulary()"
+    tokenizer = tokenizer_of(tiny, tmp_path, "t5", 384, {"operative_config.gin": gin.encode()})
+    assert tokenizer("h\u00e9").input_ids == [*(byte + 3 for byte in "h\u00e9".encode()), 1]
+    assert len(tokenizer) == 384
+
+
+def test_alberts_tokenizer_gives_sentencepieces_ids(tiny, tmp_path):
+    special = ["[CLS]", "[SEP]", "[MASK]"]
+    pieces = trained_pieces(unk_id=1, eos_id=-1, bos_id=-1, control_symbols=special)
+    tokenizer = tokenizer_of(tiny, tmp_path, "albert", 200, {"30k-clean.model": pieces})
+    wanted = sentencepiece.SentencePieceProcessor(model_proto=pieces).encode("read a file")
+    assert tokenizer("Read a File").input_ids == [2, *wanted, 3]
+
+
+@pytest.mark.parametrize("word", ["\u092e\u0947\u0902", "\u0e19\u0e49\u0e33", "\u6771\u4eac"])
+def test_a_word_with_marks_or_of_several_kanji_stays_whole(tiny, tmp_path, word):
+    tokens = "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", word, word[0]])
+    tokenizer = tokenizer_of(tiny, tmp_path, "bert", 9, {"vocab.txt": tokens.encode()})
+    assert tokenizer.tokenize(word) == [word]
 
 
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="there is no ../shared/samples")

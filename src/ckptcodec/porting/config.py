@@ -21,7 +21,7 @@ from ckptcodec.porting.encoder_graph import GraphFacts
 from ckptcodec.porting.families import mesh_gin
 from ckptcodec.porting.families import settings as kinds
 from ckptcodec.porting.families.base import TASK_HEADS, Family, Shapes, is_under
-from ckptcodec.porting.families.dialects import Dialect
+from ckptcodec.porting.families.dialects import Dialect, Told
 from ckptcodec.porting.families.settings import Config, Kind
 from ckptcodec.storage import text
 from ckptcodec.storage.address import StorageOptions
@@ -33,7 +33,9 @@ Settings: TypeAlias = Mapping[str, Any] | AnyPath
 
 CONFIG = "config.json"
 _OF_THE_HEAD = ("architectures", "num_labels", "id2label", "label2id", "problem_type")
-_IN_YAML = re.compile(r"^\s*(hidden_activation|norm_first):[ \t]*['\"]?(\w+)", re.MULTILINE)
+_IN_YAML = re.compile(
+    r"^\s*(hidden_activation|mlm_activation|norm_first):[ \t]*['\"]?(\w+)", re.MULTILINE
+)
 #: The activations that transformers has under several names, by one of those names.
 _SYNONYMS = dict.fromkeys(("gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"), "gelu_new")
 _SYNONYMS |= {"gelu_python": "gelu", "swish": "silu"}
@@ -46,7 +48,7 @@ class Stated:
 
     of_model: Config = field(default_factory=dict)
     of_tokenizer: Config = field(default_factory=dict)
-    #: The keys whose values are meant for this very export, and are not from some model's file.
+    #: The keys whose values the user gave directly, and not in a file.
     chosen: set[str] = field(default_factory=set)
 
     @property
@@ -95,8 +97,6 @@ def gather(
             settings = _from_file(family, each)
             files |= dict.fromkeys(settings, each)
             stated.chosen -= settings.keys()
-            if each is beside and each.name in dialect.settings_files and each.name == CONFIG:
-                stated.chosen |= settings.keys()  # transformers saved it with these weights
         else:
             renamed = {"dtype" if k == "torch_dtype" else str(k): v for k, v in each.items()}
             settings = family.translate(renamed)
@@ -208,18 +208,19 @@ class Configuration:
         dialect: Dialect,
         stated: Stated,
         shapes: Shapes,
-        told: Config,
+        told: Told,
         graph: GraphFacts,
         tokenizer: Mapping[str, bytes],
     ) -> None:
-        """``told`` has the settings that the weights showed before they were ported."""
+        """``told`` is what the weights showed before they were ported."""
         family = self._family = dialect.family
         self._dialect, self._chosen = dialect, stated.chosen
         self.config, self.assumed = dict(stated.of_model), dict[str, str]()
         self._reasons = list(graph.faults)
 
         self._choose_architecture(shapes, graph)
-        measured = _measure(family, shapes) | told | {"model_type": family.name}
+        measured = _measure(family, shapes, self.config["architectures"][0])
+        measured |= told.settings | {"model_type": family.name}
         self._agree_with(measured, "the checkpoint")
         lacking = (name for key, (name, _) in family.sizes.items() if key not in measured)
         self._reasons += [f"the checkpoint has no matrix for {n!r}" for n in dict.fromkeys(lacking)]
@@ -237,6 +238,8 @@ class Configuration:
         self.config = assumptions | family.defaults(self.config, tokenizer) | self.config
         if not traced and self.config.get("hidden_act") == "gelu":
             self._choose_gelu(graph.gelu)
+        if not traced:
+            self.assumed |= {k: why for k, why in told.doubts.items() if k not in self.config}
         for key in untold:
             why = f"{self.config[key]!r}, as in the published models"
             self.assumed[key] = why
@@ -254,9 +257,12 @@ class Configuration:
         """A file may be from before fine-tuning, so the checkpoint's own head comes first."""
         choices = self._family.architectures
         stated = self.config.get("architectures", [None])[0]
-        if "architectures" in self._chosen and stated is not None:
-            if not isinstance(stated, str) or stated not in choices:
-                self._reasons.append(f"it cannot be a {stated!r}; choose from {', '.join(choices)}")
+        is_chosen = "architectures" in self._chosen
+        is_binding = is_chosen or CONFIG in self._dialect.settings_files  # transformers saved both
+        if is_binding and "architectures" in self.config and str(stated) not in choices:
+            message = f"it cannot be a {stated!r}; choose from {', '.join(choices)}"
+            raise self._family.misfit([message])
+        if is_chosen:
             return
 
         def has(part: str) -> bool:
@@ -295,6 +301,9 @@ class Configuration:
                 yield f"{key} is {config[key]}, but has to be a whole number that divides {width}"
         if (pad := config.get("pad_token_id")) and pad >= config.get("vocab_size", pad + 1):
             yield f"pad_token_id is {pad}, but has to be less than vocab_size"
+        problem = config.get("problem_type")
+        if problem == "single_label_classification" and config.get("num_labels") == 1:
+            yield f"problem_type is {problem!r}, but there is only one label"
 
     def _take_activation(self, traced: str) -> None:
         stated = self.config.get("hidden_act", traced)
@@ -328,7 +337,7 @@ class Configuration:
             )
 
 
-def _measure(family: Family, shapes: Shapes) -> Config:
+def _measure(family: Family, shapes: Shapes, architecture: str) -> Config:
     found: Config = {
         key: shapes[name][axis]
         for key, (name, axis) in family.sizes.items()
@@ -337,4 +346,4 @@ def _measure(family: Family, shapes: Shapes) -> Config:
     for key, start in family.depths.items():
         numbers = (re.match(rf"{re.escape(start)}([0-9]+)\.", name) for name in shapes)
         found[key] = len({number[1] for number in numbers if number})
-    return found | family.measure(shapes)
+    return found | family.measure(shapes, architecture)

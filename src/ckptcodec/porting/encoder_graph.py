@@ -1,5 +1,6 @@
-"""What the graph beside a BERT, an ALBERT or an ELECTRA tells, and neither its shapes nor its
-settings do: which GELU it has, the epsilon of its norms, its heads, and how its parts connect.
+"""What the graph beside a BERT, an ALBERT or an ELECTRA tells that the shapes do not.
+
+That is the activation, the epsilon of the norms, the number of heads, and how the parts connect.
 """
 
 from __future__ import annotations
@@ -48,9 +49,10 @@ def read_facts(source: TensorSet, names: Mapping[str, str]) -> GraphFacts:
         warn(f"the settings are not checked against the graph: {error}")
         return GraphFacts()
     facts = _ForwardPass(nodes, names).facts()
+    in_feed_forward = {node.op for name, node in graph.nodes.items() if "/intermediate/" in name}
     if kinds & {"Erf", "Erfc"}:
         facts.gelu = "gelu"
-    elif kinds >= {"Tanh", "Pow", "Softmax"}:
+    elif "Tanh" in in_feed_forward or kinds >= {"Tanh", "Pow", "Softmax"}:
         facts.gelu = "gelu_new"
     return facts
 
@@ -89,8 +91,10 @@ class _ForwardPass:
         return found
 
     def _taking(self, pattern: str) -> list[Node]:
+        """A layer has at most two weights. A node that takes more is a penalty on them all."""
         search = re.compile(pattern).search
-        return [node for node in self._nodes if any(map(search, self._takes[node]))]
+        layers = (node for node in self._nodes if len(self._takes[node]) <= 2)
+        return [node for node in layers if any(map(search, self._takes[node]))]
 
     def _depends_on(self, node: Node, pattern: str) -> bool:
         return not set(upstream(node.outputs)).isdisjoint(self._taking(pattern))

@@ -11,7 +11,6 @@ from ckptcodec.errors import InvalidArgumentError, UnsupportedError
 from ckptcodec.model.reading import Choice, has_model
 from ckptcodec.porting.config import Settings
 from ckptcodec.porting.export_report import ExportReport
-from ckptcodec.porting.families.dialects import has_a_family
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
@@ -96,4 +95,6 @@ def _target_for(
         return "keras"
     if is_for_a_family or choice:
         return "transformers" if is_for_a_family else "torch"
-    return "transformers" if has_a_family(source) or not has_model(source) else "torch"
+    from ckptcodec.porting.transformers_export import is_of_a_family
+
+    return "transformers" if is_of_a_family(source) or not has_model(source) else "torch"

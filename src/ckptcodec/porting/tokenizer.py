@@ -78,11 +78,12 @@ class Tokenizer:
             raise self._family.misfit(reasons)
         try:
             shown = vocabulary.shown(config)
-            found = {"tokenizer_class": vocabulary.tokenizer_class} | shown | given
+            found: Config = {"tokenizer_class": vocabulary.tokenizer_class} | shown | given
             size = vocabulary.size(found)
         except (InvalidArgumentError, UnsupportedError) as error:
             raise self._family.misfit([f"{message_of(error)}; {_WAYS_OUT}"]) from None
-        self._require_fit(size, config["vocab_size"], vocabulary.padding, confirmed_size)
+        sentinels = found.get("extra_ids", 0)
+        self._require_fit(size, sentinels, config["vocab_size"], vocabulary.padding, confirmed_size)
         if WHOLE not in self.files:
             for key in sorted(shown.keys() & vocabulary.settings.keys() - given.keys()):
                 self.assumed[key] = f"{shown[key]}, judging by the vocabulary"
@@ -119,8 +120,11 @@ class Tokenizer:
     def _is_bytes(self) -> bool:
         return len(self._kinds) == 1 and not self._kinds[0].needs
 
-    def _require_fit(self, size: int, rows: int, padding: int, confirmed: int | None) -> None:
+    def _require_fit(
+        self, size: int, sentinels: int, rows: int, padding: int, confirmed: int | None
+    ) -> None:
         sizes = f"the tokenizer has {size} tokens and the model {rows}"
+        sizes += f" (with extra_ids={sentinels})" if sentinels else ""
         if size > rows:
             raise self._family.misfit([f"{sizes}, so some ids have no embedding; {_WAYS_OUT}"])
         if rows - size > max(padding, _MAX_SPARE_SHARE * rows) and confirmed != size:

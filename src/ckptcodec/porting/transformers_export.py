@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from ckptcodec.core import folding
 from ckptcodec.engine.progress import Progress
-from ckptcodec.errors import warn
+from ckptcodec.errors import CheckpointError, warn
 from ckptcodec.porting import config as configs
 from ckptcodec.porting.config import Configuration, Settings
 from ckptcodec.porting.encoder_graph import GraphFacts, read_facts
 from ckptcodec.porting.export_folder import write_folder
 from ckptcodec.porting.export_report import ExportReport
-from ckptcodec.porting.families import dialects
+from ckptcodec.porting.families import FAMILIES, dialects
 from ckptcodec.porting.families.base import TASK_HEADS, Shapes, is_under
 from ckptcodec.porting.families.bert import Bert
 from ckptcodec.porting.families.dialects import Ported
@@ -78,6 +78,18 @@ def to_transformers(
     )
 
 
+def is_of_a_family(source: TensorSet) -> bool:
+    """False for a larger model that only has, say, a BERT under some scope as one of its parts."""
+    if any(family.signature in source for family in FAMILIES.values()):
+        return True
+    try:
+        weights = Weights(source, None, None, ema=False)
+        weights.port(None)
+    except CheckpointError:
+        return False
+    return not weights.has_other_layers()
+
+
 class Weights:
     """A checkpoint's weights: first chosen, then ported, and then fitted to a configuration."""
 
@@ -107,7 +119,6 @@ class Weights:
                 message = f"it has one place for {first!r} and {key!r}; choose with --exclude"
                 raise self._family.misfit([message])
         self._unported = {name: plan.values_of(key) for name, key in self._keys.items()}
-        #: The settings that the shapes tell only before they are ported.
         self.told = self.dialect.told(self._unported)
         self._ported: dict[str, Ported] = {}  # by key
         #: The new names, by the old.
@@ -130,6 +141,12 @@ class Weights:
 
     def shapes(self) -> Shapes:
         return {name: tensor.shape for name, tensor in self.tensors.items()}
+
+    def has_other_layers(self) -> bool:
+        family = self._family
+        parts = {part for parts in family.architectures.values() for part in parts}
+        names = (each.name for each in self._ported.values())
+        return not all(name.startswith(family.scopes) or is_under(name, parts) for name in names)
 
     def commonest_type(self) -> str:
         return Counter(tensor.dtype.name for tensor in self.tensors.values()).most_common(1)[0][0]

@@ -74,7 +74,7 @@ class Family(ABC):
         """From the authors' keys to transformers'. Any others stay as they are."""
         return dict(settings)
 
-    def measure(self, shapes: Shapes) -> Config:
+    def measure(self, shapes: Shapes, architecture: str) -> Config:
         """What else the tensors tell, beside ``sizes`` and ``depths``."""
         return {}
 

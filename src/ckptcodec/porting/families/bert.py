@@ -18,7 +18,7 @@ from ckptcodec.rules import reading
 from ckptcodec.rules.rule import Rule
 
 # Forks for TensorFlow 2 replace tf.contrib's norm with Keras's, which numbers its layers.
-_KERAS_NORM = re.compile(r"(?<=/)layer_normalization(?:_[0-9]+)?(?=/(?:gamma|beta)$)")
+KERAS_NORM = re.compile(r"(?<=/)layer_normalization(?:_[0-9]+)?(?=/(?:gamma|beta)$)")
 
 
 def embedding_sizes(model: str, width: str) -> dict[str, tuple[str, int]]:
@@ -100,7 +100,7 @@ class Bert(Family):
         return (*reading.read(tables).rules, *reading.read(Bert.name).rules)
 
     def respelled(self, names: Collection[str], architecture: str | None) -> dict[str, str]:
-        return {name: _KERAS_NORM.sub("LayerNorm", name) for name in names}
+        return {name: KERAS_NORM.sub("LayerNorm", name) for name in names}
 
     def own_name(self, name: str) -> str:
         for old, new in self.prefixes.items():
@@ -108,9 +108,9 @@ class Bert(Family):
                 return new + name.removeprefix(old)
         return name
 
-    def measure(self, shapes: Shapes) -> Config:
+    def measure(self, shapes: Shapes, architecture: str) -> Config:
         labels = shapes.get("classifier.bias") or shapes.get("classifier.out_proj.bias")
-        return {"num_labels": labels[0]} if labels else {}
+        return {"num_labels": labels[0]} if labels and "Classification" in architecture else {}
 
     def assumptions(self, shapes: Shapes) -> Config:
         return {"hidden_act": "gelu"}
@@ -149,14 +149,16 @@ class Bert(Family):
         """The weights of each part that an architecture may add to the encoder."""
         width = config["hidden_size"]
         embedded = config.get("embedding_size") or width
+        is_a_choice = config["architectures"][0].endswith("MultipleChoice")
+        labels = len(config.get("id2label", ())) or 2  # transformers' default
         found = {
             "bert.pooler": dense("bert.pooler.dense", width, width),
             "cls.predictions": dense("cls.predictions.transform.dense", embedded, width)
             | norm("cls.predictions.transform.LayerNorm", embedded)
             | {"cls.predictions.bias": (config["vocab_size"],)},
             "cls.seq_relationship": dense("cls.seq_relationship", 2, width),
-            "classifier": dense("classifier", len(config.get("id2label", ())), width),
-            "qa_outputs": dense("qa_outputs", 2, width),
+            "classifier": dense("classifier", 1 if is_a_choice else labels, width),
+            "qa_outputs": dense("qa_outputs", labels, width),
         }
         return {
             self.own_name(f"{part}.").removesuffix("."): {

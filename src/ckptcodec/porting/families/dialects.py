@@ -15,6 +15,7 @@ from ckptcodec.core import folding
 from ckptcodec.errors import InvalidArgumentError, UnsupportedError
 from ckptcodec.porting.families import FAMILIES
 from ckptcodec.porting.families.base import Family
+from ckptcodec.porting.families.bert import KERAS_NORM
 from ckptcodec.porting.families.settings import Config
 from ckptcodec.rules.rule import RuleSet
 from ckptcodec.rules.steps import Rearrange
@@ -33,6 +34,14 @@ class Ported(NamedTuple):
     name: str
     tensor: LazyTensor
     is_known: bool = True
+
+
+class Told(NamedTuple):
+    """What the weights' old names and shapes show, and their new ones no longer do."""
+
+    settings: Config
+    #: For each setting that this code may have changed: what is taken if nothing tells, and why.
+    doubts: dict[str, str]
 
 
 class Dialect:
@@ -64,9 +73,9 @@ class Dialect:
             scope = scope[: scope.rfind("/", 0, -1) + 1]
         return name.removeprefix(scope)
 
-    def told(self, tensors: Tensors) -> Config:
-        """The settings that only this dialect's shapes tell."""
-        return {}
+    def told(self, tensors: Tensors) -> Told:
+        why = "1e-12, as in Google's code; Keras's norms have 0.001 unless they were given another"
+        return Told({}, {"layer_norm_eps": why} if any(map(KERAS_NORM.search, tensors)) else {})
 
     def port(self, tensors: Tensors, architecture: str | None) -> dict[str, Ported]:
         """By the old, unscoped name. The result lacks the weights that are dropped."""
@@ -140,9 +149,12 @@ class ModelGarden(Dialect):
     def scopes_in(self, names: Collection[str]) -> list[str]:
         return _scopes(self._QUERY, names) if self.family.name == "bert" else []
 
-    def told(self, tensors: Tensors) -> Config:
+    def told(self, tensors: Tensors) -> Told:
         shape = tensors[self._QUERY].shape if self._QUERY in tensors else ()
-        return {"num_attention_heads": shape[1]} if len(shape) == 3 else {}
+        return Told(
+            {"num_attention_heads": shape[1]} if len(shape) == 3 else {},
+            {"norm_first": "False, as in the published models; transformers has no other BERT"},
+        )
 
     def port(self, tensors: Tensors, architecture: str | None) -> dict[str, Ported]:
         heads = {"sentence_prediction/logits/": ""}
@@ -239,10 +251,6 @@ def variable_names(source: TensorSet, among: Iterable[str]) -> dict[str, str]:
     """By key. A TF2 checkpoint's keys and a Keras file's are not the variables' names."""
     own = Variables.of(source).names
     return {key: (own.get(key) or keys.path_of(key)).removesuffix(":0") for key in among}
-
-
-def has_a_family(source: TensorSet) -> bool:
-    return any(_models_in(set(variable_names(source, source).values())))
 
 
 def recognise(names: Collection[str], family: str | None, file: str | None) -> Dialect:

@@ -97,7 +97,7 @@ class Electra(Bert):
     def parts(self, config: Config) -> dict[str, dict[str, Shape]]:
         width, found = config["hidden_size"], super().parts(config)
         of_generator, bias = found["generator_lm_head"], "generator_lm_head.bias"
-        labels = len(config.get("id2label", ()))
+        (labels,) = found["classifier"]["classifier.bias"]
         return found | {
             "generator_lm_head": {bias: of_generator.pop(bias)},
             "generator_predictions": of_generator,

@@ -178,14 +178,18 @@ def _of_stack(bindings: Mapping[str, Any], stack: str) -> Config:
 
 
 def _of_vocabulary(settings: Mapping[str, Any]) -> Config:
-    found: Config = {}
-    for name, value in settings.items():
-        binding = _MODULES.sub("", name.rpartition("/")[2])
-        is_of_byt5 = binding.endswith(".mixture_or_task_name") and str(value).startswith("byt5")
-        is_named = binding.endswith(".vocabulary") and "@ByteVocabulary" in str(value)
-        if is_of_byt5 or is_named or binding.startswith("ByteVocabulary."):
-            found["tokenizer_class"] = "ByT5Tokenizer"
-        if binding.endswith("Vocabulary.extra_ids") and value is not None:
+    """A run names its vocabulary, or only the task that has it."""
+    bindings = [(_MODULES.sub("", name.rpartition("/")[2]), v) for name, v in settings.items()]
+    classes = {name.partition(".")[0] for name, _ in bindings if "Vocabulary." in name}
+    is_bytes = classes == {"ByteVocabulary"} or any(
+        (name.endswith(".vocabulary") and "@ByteVocabulary" in str(value))
+        or (name.endswith(".mixture_or_task_name") and str(value).startswith("byt5"))
+        for name, value in bindings
+    )
+    found: Config = {"tokenizer_class": "ByT5Tokenizer"} if is_bytes else {}
+    wanted = f"{'Byte' if is_bytes else 'SentencePiece'}Vocabulary.extra_ids"
+    for name, value in bindings:
+        if name == wanted and value is not None:
             _require_one("extra_ids", found.setdefault("extra_ids", value), value)
     return found
 

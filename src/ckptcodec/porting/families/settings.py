@@ -69,7 +69,7 @@ COMMON: Mapping[str, Kind] = {
     "num_labels": SIZE,
     "id2label": Kind(_is_label_table, 'such as {"0": "negative", "1": "positive"}'),
     "label2id": Kind(
-        lambda value: TABLE.fits(value) and all(map(COUNT.fits, value.values())),
+        lambda value: TABLE.fits(value) and set(map(type, value.values())) in ({int}, {str}),
         'such as {"negative": 0, "positive": 1}',
     ),
     "problem_type": optional(
@@ -96,11 +96,12 @@ OF_TOKENIZERS: Mapping[str, Kind] = {
     "model_max_length": SIZE,
 }
 
-#: What older releases of transformers wrote into config.json, and no model computes with.
+#: Keys that published config.json files have, and that no model computes with.
 IDLE = frozenset(
     (
         *("_name_or_path", "_num_labels", "_attn_implementation_autoset", "transformers_version"),
         *("gradient_checkpointing", "output_past", "torchscript", "use_bfloat16", "xla_device"),
+        "sbert_ce_default_activation_function",
         *("tf_legacy_loss", "tie_encoder_decoder", "cross_attention_hidden_size", "prefix"),
         # For generate(), which transformers 5 no longer reads from there.
         *("max_length", "min_length", "do_sample", "early_stopping", "num_beams", "temperature"),

@@ -24,7 +24,7 @@ class T5(Family):
     name = "t5"
     signature = "encoder/block_000/layer_000/SelfAttention/q"
     signature_in_transformers = f"{_FIRST_BLOCK}.0.SelfAttention.q.weight"
-    scopes = ("encoder.", "decoder.", "shared.")
+    scopes = ("encoder.", "decoder.", "shared.", "lm_head.")
 
     settings_files = ("operative_config.gin",)
     settings: ClassVar[Mapping[str, Kind]] = {
@@ -50,7 +50,7 @@ class T5(Family):
     }
     depths: ClassVar = {"num_layers": "encoder.block.", "num_decoder_layers": "decoder.block."}
     architectures: ClassVar = {"T5ForConditionalGeneration": (), "T5Model": ()}
-    spare = ("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.",)
+    spare = ("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.", "lm_head.")
     vocabularies = (T5Pieces, Bytes)
 
     def translate(self, settings: Mapping[str, Any]) -> Config:
@@ -68,7 +68,7 @@ class T5(Family):
             found["feed_forward_proj"] = f"gated-{gated}" if found["is_gated_act"] else name
         return found
 
-    def measure(self, shapes: Shapes) -> Config:
+    def measure(self, shapes: Shapes, architecture: str) -> Config:
         inner = shapes.get(f"{_FIRST_BLOCK}.0.SelfAttention.q.weight") or (0,)
         heads = shapes.get(f"encoder.{_POSITION_BIAS}") or (0,)
         return {
