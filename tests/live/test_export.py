@@ -1,5 +1,6 @@
 """transformers 5 loads what export writes, and computes what 4 does from the checkpoint itself."""
 
+import contextlib
 import io
 import json
 import os
@@ -16,6 +17,7 @@ import torch
 import transformers
 
 import ckptcodec as cc
+from ckptcodec.porting.families import FAMILIES
 from scripts import authors, oracle
 from tests.helpers import ROOT, SAMPLES
 from tests.live import older_keras_models, older_transformers
@@ -159,6 +161,18 @@ def test_an_architecture_that_is_asked_for(tiny, tmp_path, architecture):
     assert type(load(tmp_path / "out")).__name__ == architecture
 
 
+@pytest.mark.parametrize("kind", ["bert-classifier", "albert-pretraining", "electra", "gpt2", "t5"])
+def test_transformers_loads_and_runs_every_setting_that_is_accepted(tiny, tmp_path, kind):
+    """Each setting in turn gets the first of these values that the export takes."""
+    family = FAMILIES[kind.partition("-")[0]]
+    for key, allowed in family.settings.items():
+        for value in filter(allowed.fits, (True, 1, 0, None, "gated-silu", "laplace", {})):
+            with contextlib.suppress(cc.CheckpointError):
+                cc.export(tiny / kind, tmp_path / "out", config={key: value}, overwrite=True)
+                assert older_transformers.outputs(load(tmp_path / "out")), key
+                break
+
+
 @pytest.mark.parametrize(
     ("kind", "text", "ids"),
     [
@@ -233,11 +247,15 @@ def test_a_word_with_marks_or_of_several_kanji_stays_whole(tiny, tmp_path, word)
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="there is no ../shared/samples")
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
 def test_real_tiny_checkpoints(tmp_path, name):
-    cc.export(SAMPLES / name, tmp_path / "out")
+    config = {"tokenizer_class": None} if name == "gpt2" else {}
+    if config:  # its toy vocabulary has the ids of the full-sized model
+        with pytest.raises(cc.CheckpointError, match="13435 tokens and the model 356"):
+            cc.export(SAMPLES / name, tmp_path / "out")
+    cc.export(SAMPLES / name, tmp_path / "out", config=config)
     assert all(
         v.isfinite().all() for v in older_transformers.outputs(load(tmp_path / "out")).values()
     )
-    if name == "bert":  # the other's merges use tokens that its toy vocabulary lacks
+    if name == "bert":
         tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
         assert tokenizer("All work").input_ids == [2, 5, 6, 3]
 

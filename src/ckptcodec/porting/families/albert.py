@@ -90,6 +90,12 @@ class Albert(Bert):
                 found |= norm(f"{layer}.full_layer_layer_norm", width)
         return found
 
+    def parts(self, config: Config) -> dict[str, dict[str, Shape]]:
+        """Unlike BERT's, the head for pairs of sentences has an output for each label."""
+        found, name = super().parts(config), "sop_classifier.classifier"
+        (labels,) = found["classifier"]["classifier.bias"]
+        return found | {name: dense(name, labels, config["hidden_size"])}
+
     def neutral_weights(self, config: Config) -> dict[str, Array]:
         """Google's code has no layer to widen embeddings that are as wide as the model."""
         if (width := config["hidden_size"]) != config["embedding_size"]:
