@@ -19,11 +19,18 @@ ACTIVATIONS = {
     "gelu_new": lambda x: x * (0.5 * (1 + tf.tanh(0.7978845608 * (x + 0.044715 * tf.pow(x, 3))))),
     "relu": tf.nn.relu,
     "elu": tf.nn.elu,
+    "gelu in float16": lambda x: tf.cast(ACTIVATIONS["gelu"](tf.cast(x, "float16")), x.dtype),
+    "gelu_new in float16": lambda x: tf.cast(
+        ACTIVATIONS["gelu_new"](tf.cast(x, "float16")), x.dtype
+    ),
 }
 
 
 def save_graph(folder, activation, *, epsilon=1e-12, head="pooled", is_norm_first=False, scope=""):
-    """Saves a classifier in training, with settings that say only "gelu". Returns its logits."""
+    """Saves a classifier in training, with settings that say only "gelu". Returns its logits.
+
+    The folder also gets hub/, which like a module of TF Hub has no default signature.
+    """
     v1, weights = tf.compat.v1, authors.values(authors.bert(head="classifier"))
     with tf.Graph().as_default(), v1.Session() as session:
         w = {name: v1.get_variable(scope + name, initializer=a / 2) for name, a in weights.items()}
@@ -70,6 +77,14 @@ def save_graph(folder, activation, *, epsilon=1e-12, head="pooled", is_norm_firs
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, str(folder / "model.ckpt"))
         (folder / "bert_config.json").write_text('{"hidden_act": "gelu"}')
+        of = v1.saved_model.predict_signature_def
+        signatures = {
+            "info": of({"ids": ids}, {"same": ids + 0}),
+            "tokens": of({"ids": ids}, {"y": logits}),
+        }
+        builder = v1.saved_model.Builder(str(folder / "hub"))
+        builder.add_meta_graph_and_variables(session, [], signatures)
+        builder.save()
         return session.run(logits, {ids: IDS})
 
 
@@ -108,6 +123,14 @@ def test_a_graph_of_another_function_is_refused(tmp_path, activation, options, m
     save_graph(tmp_path, activation, **options)
     with pytest.raises(cc.CheckpointError, match=message):
         cc.export(tmp_path, tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["gelu", "gelu_new"])
+def test_a_gelu_of_half_precision_in_a_module_with_several_signatures(tmp_path, name):
+    save_graph(tmp_path, f"{name} in float16")
+    report = cc.export(tmp_path / "hub", tmp_path / "out")
+    assert report.config["hidden_act"] == name
+    assert report.config["num_attention_heads"] == 2
 
 
 def test_a_classifier_that_skips_the_pooler_is_not_taken_for_one_of_sequences(tmp_path):

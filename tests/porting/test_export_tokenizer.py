@@ -70,9 +70,16 @@ def test_a_tokenizer_json_tells_it_itself(bert, out):
         {"vocab.txt": "\n".join([*SPECIAL, "", "a"])},
         {"vocab.txt": "a\nb\nc\nd\n"},
         {"added_tokens.json": '{"new": 6}'},
+        {"tokenizer_config.json": '{"added_tokens_decoder": {"6": {"content": "new"}}}'},
         {"tokenizer.json": '{"model": {"vocab": {"a": 0}}, "added_tokens": [{"id": 6}]}'},
     ],
-    ids=["a blank line", "no special tokens", "added", "added to the whole"],
+    ids=[
+        "a blank line",
+        "no special tokens",
+        "added",
+        "added in the settings",
+        "added to the whole",
+    ],
 )
 def test_ids_beyond_the_embedding_are_refused(bert, out, files):
     source = bert(["a"], **files)

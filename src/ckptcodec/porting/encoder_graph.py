@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ckptcodec.errors import CheckpointError, warn
-from ckptcodec.model.graph import graph_beside
+from ckptcodec.model.graph import Graph, graph_beside
 from ckptcodec.model.nodes import Node, upstream, weights_in
 from ckptcodec.model.reading import Choice, read_model
+from ckptcodec.model.signatures import signatures_of
 from ckptcodec.porting.families.settings import Config
 from ckptcodec.tensors.sets import TensorSet
 
@@ -40,21 +41,30 @@ class GraphFacts:
 
 def read_facts(source: TensorSet, names: Mapping[str, str]) -> GraphFacts:
     """``names`` has transformers' name for each key. With no graph, there are no facts."""
+    graph, nodes = None, []
     try:
-        if not (graph := graph_beside(source)):
-            return GraphFacts()
-        kinds = set(graph.ops())
-        nodes = read_model(source, Choice(), graph).nodes if kinds & {"MatMul", "Einsum"} else []
+        if graph := graph_beside(source):
+            nodes = _largest_forward_pass(source, graph)
     except CheckpointError as error:
         warn(f"the settings are not checked against the graph: {error}")
-        return GraphFacts()
     facts = _ForwardPass(nodes, names).facts()
+    if graph is None:
+        return facts
+    kinds = set(graph.ops())
     in_feed_forward = {node.op for name, node in graph.nodes.items() if "/intermediate/" in name}
     if kinds & {"Erf", "Erfc"}:
         facts.gelu = "gelu"
     elif "Tanh" in in_feed_forward or kinds >= {"Tanh", "Pow", "Softmax"}:
         facts.gelu = "gelu_new"
     return facts
+
+
+def _largest_forward_pass(source: TensorSet, graph: Graph) -> list[Node]:
+    """A module of TF Hub has several signatures, of which some only describe the tokenizer."""
+    if not {"MatMul", "Einsum"} & set(graph.ops()):
+        return []  # as a script saves that only renames variables
+    choices = [Choice(name) for name in signatures_of(graph.message)] or [Choice()]
+    return max((read_model(source, choice, graph).nodes for choice in choices), key=len)
 
 
 class _ForwardPass:

@@ -36,6 +36,7 @@ def optional(kind: Kind) -> Kind:
 def _is_label_table(value: Any) -> bool:
     return (
         isinstance(value, Mapping)
+        and bool(value)
         and {str(key) for key in value} == {str(number) for number in range(len(value))}
         and all(isinstance(label, str) for label in value.values())
     )

@@ -67,6 +67,8 @@ class Vocabulary(ABC):
         added = self._json(WHOLE).get("added_tokens") if WHOLE in self.files else None
         if isinstance(added, list):
             ids += [each.get("id", 0) for each in added if isinstance(each, dict)]
+        if isinstance(by_id := settings.get("added_tokens_decoder"), dict):
+            ids += [int(key) for key in by_id if re.fullmatch("[0-9]{1,9}", key)]
         return max(filter(kinds.COUNT.fits, ids), default=-1) + 1
 
     def _json(self, name: str) -> dict[str, Any]:
