@@ -113,8 +113,9 @@ def test_no_tool_makes_an_object_or_a_call_for_each_tensor(tmp_path, format, sha
     if os.name == "posix":  # Windows reads the index this way too
         assert len(calls) < 20
     assert len(cc.stats(source)) == cc.diff(source, source).summary.unchanged == 600
-    cc.convert(source, tmp_path / "b", "bundle")
-    cc.merge([source], tmp_path / "c", format="bundle")
+    other = "safetensors" if format == "safetensors" else "bundle"  # which has fewer types
+    cc.convert(source, tmp_path / "b", other)
+    cc.merge([source], tmp_path / "c", format=other)
     cc.salvage(source, tmp_path / "d")
 
 

@@ -10,9 +10,9 @@ from ckptcodec.discovery import names
 from ckptcodec.engine import saving
 from ckptcodec.engine.guard import Overwrite
 from ckptcodec.engine.jobs import RunOptions
-from ckptcodec.engine.opening import Handle, Opened, open_damaged
+from ckptcodec.engine.opening import Opened, open_damaged
 from ckptcodec.engine.progress import Meter, Progress
-from ckptcodec.engine.stored_set import CheckpointTensor
+from ckptcodec.engine.stored_set import set_of
 from ckptcodec.engine.target import FormatName, Target, choose_target, is_utf8
 from ckptcodec.errors import (
     SALVAGE_ADVICE,
@@ -25,7 +25,6 @@ from ckptcodec.storage import temporary
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.verify import VerifyReport, examine, path_of
 
 
@@ -75,9 +74,7 @@ def salvage(
         ]
         if problems and not report.intact:
             raise CheckpointError(f"no tensor is intact, so nothing was written: {problems[0]}")
-        handle = Handle.of(opened)
-        layout = contents.tensors.layout
-        tensors = TensorSet({n: CheckpointTensor(handle, n, layout(n)) for n in report.intact})
+        tensors = set_of(opened).subset(report.intact)
         size = tensors.nbytes()
         path = saving.save(chosen, Meter(progress, 2 * size, done=size).watch_all(tensors))
     return SalvageReport(report.intact, problems, path)
