@@ -170,15 +170,17 @@ def t5_gin(*, is_gated: bool) -> str:
     return "\n".join([*lines, "encoder/make_layer_stack.num_layers = %num_layers\n"])
 
 
-def sentencepiece(pieces: list[str], *, unknown: int = 2, trainer: bytes = b"") -> bytes:
-    """A model file with only these pieces, each under 100 bytes, and the trainer's settings."""
+def sentencepiece(
+    pieces: list[str], *, unknown: int = 2, trainer: bytes = b"", normalizer: bytes = b""
+) -> bytes:
+    """A model file with only these pieces, each under 100 bytes, and two messages of settings."""
 
     def field(number: int, value: bytes) -> bytes:
         return bytes([number << 3 | 2, len(value)]) + value
 
     types = {unknown: b"\x18\x02"}
     each = (field(1, text.encode()) + types.get(i, b"") for i, text in enumerate(pieces))
-    return b"".join(field(1, piece) for piece in each) + field(2, trainer)
+    return b"".join(field(1, piece) for piece in each) + field(2, trainer) + field(3, normalizer)
 
 
 def values(shapes: Shapes) -> dict[str, np.ndarray]:

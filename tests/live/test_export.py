@@ -201,11 +201,11 @@ def tokenizer_of(tiny, tmp_path, kind, rows, files):
     return transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
 
 
-def trained_pieces(**options):
+def trained_pieces(size=200, **options):
     model = io.BytesIO()
     lines = (ROOT / "README.md").read_text("utf-8").lower().splitlines()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines), model_writer=model, vocab_size=200, pad_id=0, **options
+        sentence_iterator=iter(lines), model_writer=model, vocab_size=size, pad_id=0, **options
     )
     return model.getvalue()
 
@@ -220,6 +220,24 @@ def test_t5s_tokenizer_has_the_sentinels_of_the_gin_file(tiny, tmp_path, sentine
     assert tokenizer("read a file").input_ids == [*wanted, 1]
     assert len(tokenizer) == 200 + sentinels
     assert tokenizer.get_vocab().get("<extra_id_0>", 199) == 199 + sentinels
+
+
+@pytest.mark.parametrize("sentinels", [0, 7])
+def test_mt5s_tokenizer_spells_rare_characters_in_bytes(tiny, tmp_path, sentinels):
+    pieces = trained_pieces(500, eos_id=1, unk_id=2, bos_id=-1, byte_fallback=True)
+    gin = f"{authors.t5_gin(is_gated=False)}SentencePieceVocabulary.extra_ids = {sentinels}"
+    files = {"spiece.model": pieces, "operative_config.gin": gin.encode()}
+    tokenizer = tokenizer_of(tiny, tmp_path, "t5", 512, files)
+    original = sentencepiece.SentencePieceProcessor(model_proto=pieces)
+    for text in ("read a \u6771\u4eac file", " \ufb01le\t\U0001f600  Z\u00fcrich\n"):
+        ids = tokenizer(text).input_ids
+        assert ids == [*original.encode(text), 1]
+        assert tokenizer.decode(ids, skip_special_tokens=True) == original.decode(ids)
+    assert len(tokenizer) == 500 + sentinels
+    assert tokenizer.get_vocab().get("<extra_id_0>", 499) == 499 + sentinels
+    batch = tokenizer(["a", "read a file"], padding=True)
+    assert batch.keys() == {"input_ids", "attention_mask"}
+    assert batch.input_ids[0][-1] == 0
 
 
 def test_byt5s_tokenizer_gives_bytes(tiny, tmp_path):

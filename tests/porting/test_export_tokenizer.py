@@ -118,7 +118,7 @@ def test_t5s_sentinels(t5, out, rows, pieces, gin, sentinels):
     [
         ({"gin": "SentencePieceVocabulary.extra_ids = 100"}, "228 tokens and the model 128"),
         ({"trainer": b"\x18\x02"}, "not a unigram model"),
-        ({"trainer": b"\x98\x02\x01"}, "falls back on bytes"),
+        ({"normalizer": b"\x18\x00"}, "no space before the first word"),
         ({"unknown": 0}, "no <unk> at id 2"),
         ({"trainer": b"\x1a\x7f"}, "not a SentencePiece model"),
     ],
@@ -141,3 +141,19 @@ def test_byt5_gets_its_own_tokenizer_though_another_is_beside_it(t5, out, gin, c
     report = cc.export(t5(384, 200, gin), out, config=config)
     assert report.tokenizer_config == {"tokenizer_class": "ByT5Tokenizer", "extra_ids": 125}
     assert "spiece.model" not in report.files
+
+
+def test_mt5_gets_a_tokenizer_that_falls_back_on_bytes(t5, tmp_path, out):
+    source = t5(128, 128, trainer=b"\x98\x02\x01")
+    report = cc.export(source, out)
+    assert report.tokenizer_config["tokenizer_class"] == "PreTrainedTokenizerFast"
+    assert json.loads((out / "tokenizer.json").read_text())["model"]["byte_fallback"]
+    assert cc.export(source, out, overwrite=True).files == report.files
+    again = cc.export(source, tmp_path / "again", tokenizer=out)
+    assert again.tokenizer_config == report.tokenizer_config
+
+
+def test_an_alberts_pieces_cannot_fall_back_on_bytes(publish, out):
+    pieces = authors.sentencepiece(list("abcdefghi"), unknown=1, trainer=b"\x98\x02\x01")
+    with pytest.raises(cc.CheckpointError, match="falls back on bytes"):
+        cc.export(publish("albert", files={"30k-clean.model": pieces}), out)

@@ -87,6 +87,8 @@ class Tokenizer:
         if WHOLE not in self.files:
             for key in sorted(shown.keys() & vocabulary.settings.keys() - given.keys()):
                 self.assumed[key] = f"{shown[key]}, judging by the vocabulary"
+        found, more_files = vocabulary.rebuilt(found)
+        self.files = self.files | more_files
         return found
 
     def contents(self, settings: Config) -> dict[str, bytes]:

@@ -6,14 +6,16 @@ so its tokens show whether capitals and marks were kept.
 
 from __future__ import annotations
 
+import base64
 import json
 import re
+import struct
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ckptcodec.errors import CorruptCheckpointError, InvalidArgumentError, UnsupportedError
 from ckptcodec.porting.families import settings as kinds
@@ -70,6 +72,10 @@ class Vocabulary(ABC):
         if isinstance(by_id := settings.get("added_tokens_decoder"), dict):
             ids += [int(key) for key in by_id if re.fullmatch("[0-9]{1,9}", key)]
         return max(filter(kinds.COUNT.fits, ids), default=-1) + 1
+
+    def rebuilt(self, settings: Config) -> tuple[Config, dict[str, bytes]]:
+        """The final settings, and any files to add so that transformers gives the authors' ids."""
+        return settings, {}
 
     def _json(self, name: str) -> dict[str, Any]:
         try:
@@ -141,34 +147,70 @@ class BytePairs(Vocabulary):
         return {"model_max_length": config["n_positions"]}
 
 
+class PieceModel(NamedTuple):
+    """The parts of a SentencePiece model file that decide the ids."""
+
+    #: The text and the score of each piece, in the order of their ids.
+    pieces: list[tuple[str, float]]
+    unknown_ids: list[int]
+    is_unigram: bool
+    #: Whether a character that has no piece is spelt in bytes, instead of becoming <unk>.
+    falls_back_on_bytes: bool
+    adds_a_leading_space: bool
+    #: The compiled table that normalizes the text.
+    character_map: bytes
+
+    @classmethod
+    def parse(cls, content: bytes) -> PieceModel:
+        # ModelProto: 1 is a piece (1 its text, 2 its score, 3 its type), 2 the trainer's settings
+        # (3 the kind of model, 35 byte_fallback), and 3 the normalizer's (2 its table,
+        # 3 add_dummy_prefix).
+        try:
+            fields = list(_fields(content))
+            pieces = [dict(_fields(value)) for number, value in fields if number == 1]
+            trainer, normalizer = (dict(_fields(dict(fields).get(n, b""))) for n in (2, 3))
+            scored = [
+                (piece[1].decode(errors="replace"), struct.unpack("<f", piece.get(2, bytes(4)))[0])
+                for piece in pieces
+            ]
+            character_map = b"" + normalizer.get(2, b"")
+        except (CorruptCheckpointError, KeyError, AttributeError, TypeError, struct.error):
+            scored = []
+        if not scored:
+            raise InvalidArgumentError("the vocabulary is not a SentencePiece model")
+        return cls(
+            pieces=scored,
+            unknown_ids=[number for number, piece in enumerate(pieces) if piece.get(3) == 2],
+            is_unigram=trainer.get(3, 1) == 1,
+            falls_back_on_bytes=bool(trainer.get(35)),
+            adds_a_leading_space=bool(normalizer.get(3, 1)),
+            character_map=character_map,
+        )
+
+
 class SentencePieces(Vocabulary):
     """transformers takes only the pieces and their scores, and always makes a unigram model."""
 
     #: The id that transformers' tokenizer gives to unknown text, whatever the file says.
     unknown_id: int
+    can_fall_back_on_bytes = False
+
+    @cached_property
+    def model(self) -> PieceModel:
+        return PieceModel.parse(self.files["spiece.model"])
 
     def read_tokens(self) -> dict[str, int]:
-        # ModelProto: 1 is a piece (1 its text, 3 its type), and 2 the trainer's settings (3 the
-        # kind of model, 35 byte_fallback).
-        try:
-            fields = list(_fields(self.files["spiece.model"]))
-            pieces = [dict(_fields(value)) for number, value in fields if number == 1]
-            trainer = dict(_fields(dict(fields).get(2, b"")))
-            texts = [piece[1].decode(errors="replace") for piece in pieces]
-        except (CorruptCheckpointError, KeyError, AttributeError, TypeError):
-            texts = []
-        if not texts:
-            raise InvalidArgumentError("the vocabulary is not a SentencePiece model")
-        unknown = [number for number, piece in enumerate(pieces) if piece.get(3) == 2]
+        model, unknown = self.model, self.unknown_id
         for is_so, what in (
-            (trainer.get(3, 1) != 1, "is not a unigram model"),
-            (trainer.get(35), "falls back on bytes"),
-            (unknown not in ([], [self.unknown_id]), f"has no <unk> at id {self.unknown_id}"),
+            (not model.is_unigram, "is not a unigram model"),
+            (model.falls_back_on_bytes and not self.can_fall_back_on_bytes, "falls back on bytes"),
+            (not model.adds_a_leading_space, "puts no space before the first word"),
+            (model.unknown_ids not in ([], [unknown]), f"has no <unk> at id {unknown}"),
         ):
             if is_so:
                 message = f"the vocabulary {what}, so {self.tokenizer_class} would give other ids"
                 raise UnsupportedError(message)
-        return {text: number for number, text in enumerate(texts)}
+        return {text: number for number, (text, _) in enumerate(model.pieces)}
 
 
 class AlbertPieces(SentencePieces):
@@ -192,6 +234,7 @@ class T5Pieces(SentencePieces):
     settings: ClassVar = {"extra_ids": kinds.COUNT}
     padding = 128
     unknown_id = 2
+    can_fall_back_on_bytes = True
     _USUAL_SENTINELS = 100
 
     def shown(self, config: Config) -> Config:
@@ -206,6 +249,64 @@ class T5Pieces(SentencePieces):
         pieces = max(self.tokens.values(), default=-1) + 1
         added = max(0, int(settings["extra_ids"]) - self._sentinels())
         return max(super().size(settings), pieces + added)
+
+    def rebuilt(self, settings: Config) -> tuple[Config, dict[str, bytes]]:
+        """mT5 spells rare characters in bytes, where T5Tokenizer would give <unk>.
+
+        transformers' generic class runs a tokenizer.json as it is, so mT5 gets that class.
+        """
+        if WHOLE in self.files:
+            if not self._whole_part("model").get("byte_fallback"):
+                return settings, {}
+            files = {}
+        elif self.model.falls_back_on_bytes:
+            files = {WHOLE: json.dumps(self._as_whole(settings["extra_ids"])).encode()}
+        else:
+            return settings, {}
+        usual = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+        generic = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", "attention_mask"],
+        }
+        return usual | settings | generic, files
+
+    def _as_whole(self, sentinels: int) -> dict[str, Any]:
+        """The content of tokenizer.json. The sentinels count down from the last id."""
+        names = (f"<extra_id_{number}>" for number in reversed(range(sentinels)))
+        added = [name for name in names if name not in self.tokens]
+        pieces = [*self.model.pieces, *((name, 0.0) for name in added)]
+        special = {"<pad>", "</s>", "<unk>", *added}
+        flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+        table = base64.b64encode(self.model.character_map).decode()
+        spaces = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "always"}
+        first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+        end = {"SpecialToken": {"id": "</s>", "type_id": 0}}
+        return {
+            "version": "1.0",
+            "added_tokens": [
+                {"id": number, "content": text, "special": True, **flags}
+                for number, (text, _) in enumerate(pieces)
+                if text in special
+            ],
+            "normalizer": {"type": "Precompiled", "precompiled_charsmap": table} if table else None,
+            "pre_tokenizer": {
+                "type": "Sequence",
+                "pretokenizers": [{"type": "WhitespaceSplit"}, spaces],
+            },
+            "model": {
+                "type": "Unigram",
+                "vocab": pieces,
+                "unk_id": self.unknown_id,
+                "byte_fallback": True,
+            },
+            "post_processor": {
+                "type": "TemplateProcessing",
+                "single": [first, end],
+                "pair": [first, end, second, end],
+                "special_tokens": {"</s>": {"id": "</s>", "ids": [1], "tokens": ["</s>"]}},
+            },
+            "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, spaces]},
+        }
 
     def _sentinels(self) -> int:
         return sum(token.startswith("<extra_id_") for token in self.tokens)
