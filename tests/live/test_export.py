@@ -253,6 +253,15 @@ def test_alberts_tokenizer_gives_sentencepieces_ids(tiny, tmp_path):
     tokenizer = tokenizer_of(tiny, tmp_path, "albert", 200, {"30k-clean.model": pieces})
     wanted = sentencepiece.SentencePieceProcessor(model_proto=pieces).encode("read a file")
     assert tokenizer("Read a File").input_ids == [2, *wanted, 3]
+    pair = tokenizer("read a file", "read a file")
+    assert pair.token_type_ids == [0] * (len(wanted) + 2) + [1] * (len(wanted) + 1)
+
+
+@pytest.mark.parametrize("kind", ["bert", "albert", "electra"])
+def test_word_pieces_mark_the_second_text_of_a_pair(tiny, tmp_path, kind):
+    cc.export(tiny / kind, tmp_path / "out")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert tokenizer("hello", "world").token_type_ids == [0, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("word", ["\u092e\u0947\u0902", "\u0e19\u0e49\u0e33", "\u6771\u4eac"])

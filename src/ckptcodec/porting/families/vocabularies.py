@@ -224,6 +224,8 @@ class AlbertPieces(SentencePieces):
         return {
             "do_lower_case": not _is_common(_has_capitals, words),
             "keep_accents": _is_common(_has_marks, words),
+            # By default, AlbertTokenizer does not tell the model where a second text starts.
+            "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
             "model_max_length": config["max_position_embeddings"],
         }
 
