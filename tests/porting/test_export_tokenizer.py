@@ -157,3 +157,8 @@ def test_an_alberts_pieces_cannot_fall_back_on_bytes(publish, out):
     pieces = authors.sentencepiece(list("abcdefghi"), unknown=1, trainer=b"\x98\x02\x01")
     with pytest.raises(cc.CheckpointError, match="falls back on bytes"):
         cc.export(publish("albert", files={"30k-clean.model": pieces}), out)
+
+
+def test_lower_casing_a_cased_vocabulary_also_strips_accents(bert, out):
+    report = cc.export(bert(["Caf\u00e9"]), out, config={"do_lower_case": True})
+    assert "strip_accents" not in report.tokenizer_config

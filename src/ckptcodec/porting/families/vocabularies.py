@@ -118,7 +118,9 @@ class WordPieces(Vocabulary):
             }
         words = self._words("##")
         found["do_lower_case"] = not _is_common(_has_capitals, words)
-        if _is_common(_has_marks, words):
+        # Unless it is set, strip_accents follows do_lower_case, as in Google's code. So a cased
+        # vocabulary needs no setting, and loses its accents if a run lower-cased the text.
+        if found["do_lower_case"] and _is_common(_has_marks, words):
             found["strip_accents"] = False
         if _is_common(lambda word: len(word) > 1 and bool(_IDEOGRAPH.search(word)), words):
             found["tokenize_chinese_chars"] = False
