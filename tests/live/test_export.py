@@ -264,6 +264,13 @@ def test_word_pieces_mark_the_second_text_of_a_pair(tiny, tmp_path, kind):
     assert tokenizer("hello", "world").token_type_ids == [0, 0, 0, 1, 1]
 
 
+def test_no_pad_or_mask_token_is_added_beyond_the_embedding(tiny, tmp_path):
+    tokens = b"[UNK]\n[CLS]\n[SEP]\nhello\n"
+    tokenizer = tokenizer_of(tiny, tmp_path, "bert", 4, {"vocab.txt": tokens})
+    assert len(tokenizer) == 4
+    assert tokenizer("hello").input_ids == [1, 3, 2]
+
+
 @pytest.mark.parametrize("word", ["\u092e\u0947\u0902", "\u0e19\u0e49\u0e33", "\u6771\u4eac"])
 def test_a_word_with_marks_or_of_several_kanji_stays_whole(tiny, tmp_path, word):
     tokens = "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", word, word[0]])

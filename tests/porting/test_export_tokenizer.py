@@ -162,3 +162,9 @@ def test_an_alberts_pieces_cannot_fall_back_on_bytes(publish, out):
 def test_lower_casing_a_cased_vocabulary_also_strips_accents(bert, out):
     report = cc.export(bert(["Caf\u00e9"]), out, config={"do_lower_case": True})
     assert "strip_accents" not in report.tokenizer_config
+
+
+def test_an_alberts_pieces_without_cls_and_sep_overrun_the_embedding(publish, out):
+    pieces = authors.sentencepiece(list("abcdefghi"), unknown=1)
+    with pytest.raises(cc.CheckpointError, match="has 11 tokens and the model 9"):
+        cc.export(publish("albert", files={"30k-clean.model": pieces}), out)

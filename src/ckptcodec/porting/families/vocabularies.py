@@ -25,6 +25,7 @@ from ckptcodec.wire import varint
 #: transformers' own file, which holds a whole tokenizer of any kind.
 WHOLE = "tokenizer.json"
 
+_AROUND_A_TEXT = {"cls_token": "[CLS]", "sep_token": "[SEP]"}
 _SPECIAL = re.compile(r"\[.*\]|<.*>")  # such as [CLS] and <S>
 _IDEOGRAPH = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f]")
 # People add words of their own to a vocabulary. A feature is the vocabulary's if more than this
@@ -77,6 +78,12 @@ class Vocabulary(ABC):
         """The final settings, and any files to add so that transformers gives the authors' ids."""
         return settings, {}
 
+    def _size_with(self, settings: Config, usual: Mapping[str, str]) -> int:
+        """The size once these special tokens are added. ``settings`` may spell them otherwise."""
+        needed = (settings.get(key, token) for key, token in usual.items())
+        lacking = sum(isinstance(token, str) and token not in self.tokens for token in needed)
+        return max(self.tokens.values(), default=-1) + 1 + lacking
+
     def _json(self, name: str) -> dict[str, Any]:
         try:
             found = json.loads(self.files[name])
@@ -124,14 +131,14 @@ class WordPieces(Vocabulary):
             found["strip_accents"] = False
         if _is_common(lambda word: len(word) > 1 and bool(_IDEOGRAPH.search(word)), words):
             found["tokenize_chinese_chars"] = False
-        return found
+        # transformers would append these, with ids that the model has no embedding for.
+        optional = {"pad_token": "[PAD]", "mask_token": "[MASK]"}
+        return found | {key: None for key, token in optional.items() if token not in self.tokens}
 
     def size(self, settings: Config) -> int:
         """transformers appends any of the tokens that every text needs and the file lacks."""
-        usual = {"unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
-        needed = (settings.get(key, token) for key, token in usual.items())
-        lacking = sum(isinstance(token, str) and token not in self.tokens for token in needed)
-        return max(super().size(settings), max(self.tokens.values(), default=-1) + 1 + lacking)
+        usual = {"unk_token": "[UNK]", **_AROUND_A_TEXT}
+        return max(super().size(settings), self._size_with(settings, usual))
 
 
 class BytePairs(Vocabulary):
@@ -230,6 +237,10 @@ class AlbertPieces(SentencePieces):
             "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
             "model_max_length": config["max_position_embeddings"],
         }
+
+    def size(self, settings: Config) -> int:
+        """transformers appends any of the tokens that every text needs and the file lacks."""
+        return max(super().size(settings), self._size_with(settings, _AROUND_A_TEXT))
 
 
 class T5Pieces(SentencePieces):
