@@ -15,6 +15,7 @@ import sentencepiece
 import tensorflow as tf
 import torch
 import transformers
+from sentencepiece import sentencepiece_model_pb2
 
 import ckptcodec as cc
 from ckptcodec.porting.families import FAMILIES
@@ -255,6 +256,17 @@ def test_alberts_tokenizer_gives_sentencepieces_ids(tiny, tmp_path):
     assert tokenizer("Read a File").input_ids == [2, *wanted, 3]
     pair = tokenizer("read a file", "read a file")
     assert pair.token_type_ids == [0] * (len(wanted) + 2) + [1] * (len(wanted) + 1)
+
+
+def test_alberts_tokenizer_splits_a_comma_from_a_number(tiny, tmp_path):
+    model = sentencepiece_model_pb2.ModelProto.FromString(
+        trained_pieces(unk_id=1, eos_id=-1, bos_id=-1, control_symbols=["[CLS]", "[SEP]", "[MASK]"])
+    )
+    for piece in ("\u25812010", "\u25812010,"):
+        model.pieces.add(piece=piece, score=-5)
+    files = {"30k-clean.model": model.SerializeToString()}
+    tokenizer = tokenizer_of(tiny, tmp_path, "albert", 202, files)
+    assert tokenizer.tokenize("2010,") == ["\u25812010", ","]
 
 
 @pytest.mark.parametrize("kind", ["bert", "albert", "electra"])

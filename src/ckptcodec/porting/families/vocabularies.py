@@ -26,6 +26,7 @@ from ckptcodec.wire import varint
 WHOLE = "tokenizer.json"
 
 _AROUND_A_TEXT = {"cls_token": "[CLS]", "sep_token": "[SEP]"}
+_UNUSABLE_SCORE = -100.0  # a log-probability, far below that of any few pieces together
 _SPECIAL = re.compile(r"\[.*\]|<.*>")  # such as [CLS] and <S>
 _IDEOGRAPH = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f]")
 # People add words of their own to a vocabulary. A feature is the vocabulary's if more than this
@@ -75,7 +76,7 @@ class Vocabulary(ABC):
         return max(filter(kinds.COUNT.fits, ids), default=-1) + 1
 
     def rebuilt(self, settings: Config) -> tuple[Config, dict[str, bytes]]:
-        """The final settings, and any files to add so that transformers gives the authors' ids."""
+        """The final settings, and the files to add or replace to get the authors' ids."""
         return settings, {}
 
     def _size_with(self, settings: Config, usual: Mapping[str, str]) -> int:
@@ -241,6 +242,22 @@ class AlbertPieces(SentencePieces):
     def size(self, settings: Config) -> int:
         """transformers appends any of the tokens that every text needs and the file lacks."""
         return max(super().size(settings), self._size_with(settings, _AROUND_A_TEXT))
+
+    def rebuilt(self, settings: Config) -> tuple[Config, dict[str, bytes]]:
+        """Google's code splits a piece such as "2010," at its comma, so ALBERT never saw one.
+
+        transformers 5 has no such step, but it does not choose a piece whose score is very low.
+        """
+        if WHOLE in self.files:
+            return settings, {}
+        content = self.files["spiece.model"]
+        for text, score in self.model.pieces:
+            if text.endswith(",") and text[-2:-1].isdigit():
+                start = text.encode()
+                start = b"\x0a" + varint.encode(len(start)) + start + b"\x15"  # fields 1 and 2
+                old, new = (start + struct.pack("<f", each) for each in (score, _UNUSABLE_SCORE))
+                content = content.replace(old, new)
+        return settings, {"spiece.model": content}
 
 
 class T5Pieces(SentencePieces):
