@@ -85,8 +85,7 @@ if TYPE_CHECKING:
     from ckptcodec.porting.export import export
     from ckptcodec.porting.export_report import ExportReport
     from ckptcodec.porting.load_into import LoadReport, load_into
-    from ckptcodec.porting.match import MatchReport, match
-    from ckptcodec.porting.matching.pairing import TensorPair
+    from ckptcodec.porting.match import MatchReport, TensorPair, match
     from ckptcodec.records import iter_records, write_records
     from ckptcodec.runs.history import History, TensorHistory, history
     from ckptcodec.runs.manager import SnapshotManager, StateSnapshotStats
@@ -109,8 +108,7 @@ else:
         "porting.export": ["export"],
         "porting.export_report": ["ExportReport"],
         "porting.load_into": ["LoadReport", "load_into"],
-        "porting.match": ["MatchReport", "match"],
-        "porting.matching.pairing": ["TensorPair"],
+        "porting.match": ["MatchReport", "TensorPair", "match"],
         "records": ["iter_records", "write_records"],
         "runs.manager": ["SnapshotManager", "StateSnapshotStats"],
         "runs.manifest": ["Snapshot"],

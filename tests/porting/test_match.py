@@ -224,7 +224,7 @@ def test_the_usual_slips_of_a_port_get_a_note():
     assert notes["query/kernel"] == ["their names suggest other partners"]
     assert notes["output/kernel"] == ["not transposed, as a kernel usually is"]
     swapped = cc.match(
-        {"norm/gamma": query, "norm/beta": key}, {"bn1.weight": key, "bn1.bias": query}
+        {"norm/gamma": query[0], "norm/beta": key[0]}, {"bn1.weight": key[0], "bn1.bias": query[0]}
     )
     assert [pair.notes for pair in swapped.pairs] == [["their names suggest other partners"]] * 2
 

@@ -15,8 +15,10 @@ from ckptcodec.core import folding
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine import guard
 from ckptcodec.porting import match as tool
+from ckptcodec.porting.layers.ports import Port
 from ckptcodec.porting.match import MatchReport
 from ckptcodec.porting.matching import as_rules
+from ckptcodec.porting.matching.links import COPY, Link
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools.inputs import opened
 
@@ -38,7 +40,8 @@ def match(
 ) -> None:
     """Pair the weights of two checkpoints, whatever they are called.
 
-    Exits with 0 if every weight on both sides is paired by value, and else with 1.
+    Exits with 0 if every weight on both sides is paired by value, and nothing shows the port
+    to be wrong. Else it exits with 1.
 
     \b
     Examples:
@@ -68,8 +71,9 @@ def _print(report: MatchReport) -> None:
         for line in lines:
             terminal.say(line)
         print()
-    counts = Counter(pair.evidence for pair in report.pairs)
-    totals = [f"{counts[evidence]:,} by {evidence}" for evidence in ("value", "name", "shape")]
+    counts = Counter[str](pair.evidence for pair in report.pairs)
+    kinds = ["value", *["layer"] * ("layer" in counts), "name", "shape"]
+    totals = [f"{counts[evidence]:,} by {evidence}" for evidence in kinds]
     ours, theirs = len(report.unmatched_source), len(report.unmatched_target)
     left = f"{ours:,} in the source, {theirs:,} in the target"
     terminal.say(f"Paired {', '.join(totals)}; left: {left}")
@@ -92,17 +96,18 @@ def _rows(report: MatchReport) -> list[list[str]]:
     """Layers share a row if each has the same number on both sides."""
     alike = defaultdict(list)
     for pair in report.pairs:
-        alike[pair.evidence, *pair.notes].append(pair)
+        link = Link(Port((pair.source,), (pair.target,), {}), pair.evidence, [])
+        alike[pair.rearrange or "", pair.evidence, *pair.notes].append(link)
     rows = []
-    for evidence, pairs in alike.items():
-        firsts = as_rules.one_to_one(pairs)
-        groups = [each.pairs for each in as_rules.fold(firsts, (pair.source for pair in firsts))]
-        stated = set(map(id, firsts))
-        for group in groups + [[pair] for pair in pairs if id(pair) not in stated]:
-            sources = folding.fold(pair.source for pair in group)
-            targets = folding.fold(pair.target for pair in group)
+    for (pattern, *evidence), found in alike.items():
+        keys = [link.port.sources[0] for link in found]
+        is_one_to_one = len(set(keys)) == len(keys) == len({link.port.targets for link in found})
+        folded = as_rules.fold(found, keys) if is_one_to_one else []
+        for group in [each.links for each in folded] or [[link] for link in found]:
+            sources = folding.fold(link.port.sources[0] for link in group)
+            targets = folding.fold(link.port.targets[0] for link in group)
             for source, target in zip(sources, targets, strict=True):
-                rows.append([source, target, group[0].rearrange or "", "; ".join(evidence)])
+                rows.append([source, target, pattern, "; ".join(evidence)])
     return sorted(rows)
 
 
@@ -110,9 +115,18 @@ def _leftovers(report: MatchReport) -> Iterator[str]:
     for group in report.ambiguous:
         sources, targets = folding.listed(group["sources"]), folding.listed(group["targets"])
         yield f"Ambiguous: {sources} could be any of {targets}"
+    listed = {name for group in report.ambiguous for name in group["targets"]}
+    unsettled = {name: why for name, why in report.unsettled.items() if name not in listed}
+    for verdict, reasons in (("Unsettled", unsettled), ("Wrong", report.wrong)):
+        alike: defaultdict[str, list[str]] = defaultdict(list)
+        for name, why in reasons.items():
+            alike[why] += [name] if verdict == "Unsettled" or name not in unsettled else []
+        yield from (f"{verdict}: {folding.listed(n)}: {why}" for why, n in alike.items() if n)
+    if report.created:
+        yield f"Created, as the source has no such weight: {folding.listed(report.created)}"
     for side, shapes in (("source", report.unmatched_source), ("target", report.unmatched_target)):
         ambiguous = {name for group in report.ambiguous for name in group[f"{side}s"]}
-        for shape, names in _by_shape(shapes, ambiguous).items():
+        for shape, names in _by_shape(shapes, ambiguous | unsettled.keys()).items():
             yield f"Only in the {side}, of shape {list(shape)}: {folding.listed(names)}"
 
 
@@ -125,7 +139,6 @@ def _by_shape(shapes: Mapping[str, Shape], but: set[str]) -> dict[Shape, list[st
 
 
 def _copies(report: MatchReport) -> Iterator[str]:
-    stated = set(map(id, as_rules.one_to_one(report.pairs)))
     for pair in report.pairs:
-        if id(pair) not in stated:
+        if COPY in pair.notes:
             yield f"Tied, and so given only once: {pair.source!r} and {pair.target!r}"

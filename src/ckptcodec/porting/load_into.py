@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
 from ckptcodec.core import dtypes, folding, parallel
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CheckpointError, add_location, refusal
-from ckptcodec.porting.live.base import LiveModel, Pairing, Weight
+from ckptcodec.porting.layers.stored import labels_of
+from ckptcodec.porting.live.base import LiveModel, Pairing, Source, Weight
 from ckptcodec.porting.live.keras3 import KerasModel
 from ckptcodec.porting.live.pytorch import TorchModel
+from ckptcodec.porting.matching.as_rules import REST
+from ckptcodec.porting.model_weights import weights_to_export
 from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
 from ckptcodec.rules.rule import RuleSet
@@ -24,6 +27,8 @@ from ckptcodec.tools.inputs import Tensors, opened
 from ckptcodec.transform.loading import planned
 from ckptcodec.variables.table import Variables
 
+_PARTS = ("bias", "biases", "beta", "gamma", "moving_mean", "moving_variance")
+
 
 @dataclass(frozen=True)
 class LoadReport:
@@ -33,8 +38,11 @@ class LoadReport:
     missing: list[str]
     #: The checkpoint's weights that the model has no place for.
     unexpected: list[str]
-    #: By the model's names, how each tensor of another shape or kind differs.
+    #: By the model's names, how each tensor of another shape or kind differs, and how each layer
+    #: or output computes something else than the checkpoint's model.
     mismatched: dict[str, str]
+    #: Why some of the missing weights have no tensor, though the checkpoint may have theirs.
+    unsettled: dict[str, str]
 
     @property
     def ok(self) -> bool:
@@ -47,27 +55,30 @@ def load_into(
     rules: Rules | None = None,
     strict: bool = True,
     *,
+    ema: bool = False,
     storage_options: StorageOptions = None,
 ) -> LoadReport:
     """Fill a Keras 3 model or a ``torch.nn.Module`` from a checkpoint or a mapping.
 
-    A module's weights are paired by name, after ``rules``, and a Keras model's by their places.
+    A module's weights are paired by name, after ``rules``, and a Keras model's by how its
+    layers are connected. ``ema`` loads each weight's moving average in its place.
     With ``strict``, anything missing, unexpected or mismatched is an error. All values are read and
     checked before the first is assigned, so an error leaves the model as it was.
     """
     live = _live(model)
     rule_set = reading.read_if_given(rules, False, storage_options)
     with opened(source, storage_options) as given:
-        tensors, ignored = _after_rules(given, rule_set, keeps_graph=live.follows_graph)
-        pairing = live.pair(tensors, has_rules=rule_set is not None)
-        report = _report(pairing, tensors, ignored)
+        stored = weights_to_export(given, None, ema=ema)
+        ruled, ignored = _after_rules(stored, rule_set, keeps_graph=live.follows_graph)
+        pairing, tensors = live.pair(ruled), ruled.tensors
+        report = _report(live, pairing, ruled, ignored, _ends_as_match_does(rule_set))
         if strict and not report.ok:
             summary = "the checkpoint does not fit the model, which is untouched"
             raise refusal(summary, list(_reasons(report)), str(given.path) if given.path else None)
 
         def read(name: str, threads: int) -> Array:
-            key = report.loaded[name]
-            return _values(key, tensors[key], pairing.weights[name].dtype)
+            key, weight = report.loaded[name], pairing.weights[name]
+            return _values(key, weight.converted or tensors[key], weight.dtype)
 
         sizes = [tensors[key].nbytes for key in report.loaded.values()]
         threads = parallel.thread_count(given.threads)
@@ -89,28 +100,55 @@ def _live(model: object) -> LiveModel:
 
 def _after_rules(
     given: TensorSet, rules: RuleSet | None, *, keeps_graph: bool
-) -> tuple[TensorSet, set[str]]:
+) -> tuple[Source, set[str]]:
     """The tensors, and those of their names that are not weights."""
     others = given.keys() - Variables.of(given).weights()
     if rules is None:
-        return given, others
+        return Source(given, given), others
     plan = planned(given, rules, keeps_graph=keeps_graph)
-    made = (each.targets for each in plan.applications if others.issuperset(each.sources))
-    return plan.tensors(), (others & plan.names.keys()).union(*made)
+    made = (a.targets for a in plan.applications if a.sources and others.issuperset(a.sources))
+    applications = {name: each for each in plan.applications for name in each.targets}
+    return Source(given, plan.tensors(), applications), (others & plan.names.keys()).union(*made)
 
 
-def _report(pairing: Pairing, tensors: TensorSet, ignored: set[str]) -> LoadReport:
+def _ends_as_match_does(rules: RuleSet | None) -> bool:
+    """Whether the last rule drops all that is left, so that nobody has chosen what goes."""
+    last = rules.rules[-1] if rules and rules.rules else None
+    return bool(last and last.drops and last.is_optional and last.sources[0].text == REST["from"])
+
+
+def _report(
+    live: LiveModel, pairing: Pairing, source: Source, ignored: set[str], drops_blindly: bool
+) -> LoadReport:
+    tensors = source.tensors
     loaded, missing, mismatched = {}, [], {}
     for name, weight in pairing.weights.items():
         if weight.key is None:
             missing += [] if weight.is_optional else [name]
-        elif difference := _difference(tensors[weight.key], weight):
+        elif difference := _difference(weight.converted or tensors[weight.key], weight):
             mismatched[name] = difference
         else:
             loaded[name] = weight.key
     placed = {weight.key for weight in pairing.weights.values()}
-    unexpected = sorted(tensors.keys() - placed - ignored - pairing.spare)
-    return LoadReport(loaded, missing, unexpected, mismatched)
+    unexpected = tensors.keys() - placed - ignored - pairing.spare
+    findings = live.check(source, loaded)
+    if drops_blindly:
+        unexpected |= _lost(source, findings.needed)
+    unsettled = live.explain(source, missing) if missing else {}
+    mismatched |= findings.differences
+    return LoadReport(loaded, missing, sorted(unexpected), mismatched, unsettled)
+
+
+def _lost(source: Source, needed: Set[str]) -> set[str]:
+    """The dropped weights that what is kept depends on: by the model, or as parts of its layers."""
+    kept = {key for name in source.tensors for key in source.origins(name)}
+    labels = labels_of(source.stored, Variables.of(source.stored).weights())
+    parts = {key: label.rpartition("/") for key, label in labels.items()}
+    scopes = {parts[key][0] for key in kept & parts.keys()} - {""}
+    siblings = {
+        key for key, (scope, _, last) in parts.items() if scope in scopes and last in _PARTS
+    }
+    return (siblings | set(needed)) - kept
 
 
 def _difference(tensor: LazyTensor, weight: Weight) -> str | None:
@@ -129,12 +167,14 @@ def _reasons(report: LoadReport) -> Iterator[str]:
         yield f"missing: {folding.listed(report.missing)}"
     if report.unexpected:
         yield f"unexpected: {folding.listed(report.unexpected)}"
-    alike = defaultdict(list)
-    for name, difference in report.mismatched.items():
-        alike[difference].append(name)
-    for difference, names in alike.items():
-        yield f"mismatched: {folding.listed(names)}: {difference}"
-    if report.missing and report.unexpected:
+    for verdict, reasons in (("mismatched", report.mismatched), ("unsettled", report.unsettled)):
+        alike = defaultdict(list)
+        for name, reason in reasons.items():
+            alike[reason].append(name)
+        yield from (f"{verdict}: {folding.listed(names)}: {why}" for why, names in alike.items())
+    if report.mismatched and not (report.missing or report.unexpected):
+        yield "if the model is meant to differ, strict=False loads the weights that fit"
+    if report.missing and report.unexpected and not report.unsettled:
         yield "ckptcodec.match can find rules for other names; strict=False loads what fits"
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import re
+import sys
 import tomllib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from importlib import resources
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, cast, get_args
 
+from ckptcodec.core import dtypes
 from ckptcodec.errors import CheckpointNotFoundError, InvalidArgumentError, refusal
 from ckptcodec.rules import steps
 from ckptcodec.rules.rule import Rule, RuleSet, Template, Unmatched
@@ -18,6 +21,8 @@ from ckptcodec.storage.paths import AnyPath, is_path, resolve
 Table: TypeAlias = Mapping[str, Any]
 #: A file or a built-in name, the rules, or what a file would hold.
 Rules: TypeAlias = AnyPath | Sequence[Table] | Table
+
+_MAX_AXES = 32
 
 
 def _is_integer(value: Any, least: int | None = None) -> bool:
@@ -47,13 +52,53 @@ def _is_resize(value: object) -> bool:
     )
 
 
+def _is_pattern(value: object) -> bool:
+    return isinstance(value, str) and value.count("->") == 1
+
+
+def _is_reorder(value: Any) -> bool:
+    return (
+        isinstance(value, Mapping)
+        and value.keys() == {"axis", "blocks"}
+        and _is_integer(value["axis"])
+        and _is_list(blocks := value["blocks"])
+        and all(map(_is_integer, blocks))
+        and sorted(blocks) == list(range(len(blocks)))
+    )
+
+
+def _is_amount(value: object) -> bool:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return is_number and abs(cast("float", value)) <= sys.float_info.max
+
+
+def _is_create(value: object) -> bool:
+    return (
+        isinstance(value, Mapping)
+        and value.keys() <= {"shape", "dtype", "value"}
+        and isinstance(value.get("shape"), list | tuple)
+        and len(value["shape"]) <= _MAX_AXES
+        and all(_is_integer(length, 0) for length in value["shape"])
+        and str(value.get("dtype", "float32")) in dtypes.BY_NAME
+        and isinstance(value.get("value", 0), int | float | str)
+    )
+
+
+def _each(is_valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: all(map(is_valid, _as_list(value)))
+
+
 #: For each key of a rule, a test of its value, and what the test asks for.
 _KEYS = {
     "from": (_is_names, "a name or a list of names"),
     "to": (_is_names, "a name or a list of names"),
     "concat": (_is_integer, "the number of an axis"),
-    "rearrange": (lambda v: isinstance(v, str) and v.count("->") == 1, 'such as "i o -> o i"'),
+    "rearrange": (_each(_is_pattern), 'such as "i o -> o i"'),
     "sizes": (_is_sizes, "such as {heads = 12}"),
+    "reorder": (_is_reorder, "such as {axis = 0, blocks = [1, 0, 2]}, with each block once"),
+    "flip": (_each(_is_integer), "the number of an axis, or a list of them"),
+    "add": (_each(_is_amount), "a finite number, or a list with one for each block"),
+    "create": (_is_create, 'such as {shape = [8], value = 0, dtype = "float32"}'),
     "resize": (_is_resize, 'such as {axis = 0, size = 100, fill = "zeros"}, or with "mean"'),
     "split": (_is_integer, "the number of an axis"),
     "parts": (lambda v: _is_list(v) and all(_is_integer(n, 0) for n in v), "a list of lengths"),
@@ -141,11 +186,15 @@ def _faults_of_keys(table: Table) -> Iterator[str]:
     for key, (is_valid, wanted) in _KEYS.items():
         if key in table and not is_valid(table[key]):
             yield f"{key} must be {wanted}, not {table[key]!r}"
-    if "from" not in table:
+    if "from" not in table and "create" not in table:
         yield "it has no from"
 
 
 def _faults_of_combination(table: Table) -> Iterator[str]:
+    if "create" in table:
+        if table.keys() != {"to", "create"}:
+            yield "a rule that creates has only to and create"
+        return
     if table.get("drop"):
         if others := [key for key in table if key not in ("from", "drop", "optional")]:
             yield f"a rule that drops cannot have {' or '.join(others)}"
@@ -168,13 +217,13 @@ def _faults_of_combination(table: Table) -> Iterator[str]:
 
 
 def _rule(number: int, table: Table) -> Rule:
-    texts = _as_list(table["from"]), _as_list(table["to"]) if "to" in table else []
+    texts = [_as_list(table[side]) if side in table else [] for side in ("from", "to")]
     numbers = {field for side in texts for each in side for field in Template(each).numbers}
     sources, targets = (tuple(Template(each, numbers) for each in side) for side in texts)
     if "concat" in table and any(source.fields != sources[0].fields for source in sources):
         raise InvalidArgumentError("the names that are joined must all have the same fields")
     for target in targets:
-        if unknown := sorted(target.fields - sources[0].fields):
+        if unknown := sorted(target.fields.difference(*(s.fields for s in sources[:1]))):
             raise InvalidArgumentError(f"to has {{{unknown[0]}}}, which from does not have")
     return Rule(
         number,
@@ -190,9 +239,21 @@ def _steps(table: Table, sources: int, targets: int) -> Iterator[steps.Step]:
     parts = tuple(map(int, table["parts"])) if "parts" in table else None
     if "concat" in table:
         yield steps.Concat(int(table["concat"]), sources, None if "split" in table else parts)
-    if "rearrange" in table:
-        sizes = {axis: int(size) for axis, size in table.get("sizes", {}).items()}
-        yield steps.Rearrange(table["rearrange"], sizes)
+    if create := table.get("create"):
+        shape = tuple(map(int, create["shape"]))
+        yield steps.Create(shape, str(create.get("dtype", "float32")), create.get("value", 0))
+    if "flip" in table:
+        yield steps.Flip(tuple(map(int, _as_list(table["flip"]))))
+    sizes = {axis: int(size) for axis, size in table.get("sizes", {}).items()}
+    patterns = _as_list(table["rearrange"]) if "rearrange" in table else []
+    words = [set(re.findall(r"\w+", pattern)) for pattern in patterns]
+    for pattern, own in zip(patterns, words, strict=True):
+        of_others = set[str]().union(*words) - own
+        yield steps.Rearrange(pattern, {k: n for k, n in sizes.items() if k not in of_others})
+    if reorder := table.get("reorder"):
+        yield steps.Reorder(int(reorder["axis"]), tuple(map(int, reorder["blocks"])))
+    if "add" in table:
+        yield steps.Add(tuple(map(float, _as_list(table["add"]))))
     if resize := table.get("resize"):
         yield steps.Resize(int(resize["axis"]), int(resize["size"]), resize.get("fill", "zeros"))
     if "split" in table:

@@ -19,7 +19,7 @@ from ckptcodec.rules.steps import Step
 Fields: TypeAlias = Mapping[str, str | int]
 
 # Python's format syntax can also reach into attributes. A rules file is data, so that is refused.
-_FIELD_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_FIELD_NAME = re.compile(r"([A-Za-z][A-Za-z0-9_]*)([-+][0-9]{1,9})?")
 _SPEC = re.compile(r"|d|0[1-9][0-9]?d")
 Unmatched = Literal["keep", "drop", "error"]
 _FEW = 16  # templates, which cost less to try than to look up
@@ -33,6 +33,14 @@ class Template:
     def __init__(self, text: str, numbers: Collection[str] = ()) -> None:
         self.text = text
         self._pieces = _pieces(text)
+        #: What is added to each field, as -1 is in {n-1}.
+        self._offsets: dict[str, int] = {}
+        for at, (literal, spelt, spec) in enumerate(self._pieces):
+            if found := _FIELD_NAME.fullmatch(spelt or ""):
+                field, offset = found[1], int(found[2] or 0)
+                if self._offsets.setdefault(field, offset) != offset:
+                    raise InvalidArgumentError(f"{text!r} has {{{field}}} with two offsets")
+                self._pieces[at] = literal, field, spec or ("d" if found[2] else "")
         specs = [(field, spec) for _, field, spec in self._pieces if field]
         self.fields = {field for field, _ in specs}
         self.numbers = {field for field, spec in specs if spec or field in numbers}
@@ -44,10 +52,20 @@ class Template:
         if not self.fields:
             return {} if name == self.fill({}) else None
         found = self._parser.parse(name)
-        return None if found is None else dict(found.named)
+        if found is None:
+            return None
+        fields = dict(found.named)
+        return fields | {f: fields[f] - offset for f, offset in self._offsets.items() if offset}
 
     def fill(self, fields: Fields) -> str:
-        return self.text.format_map(fields)
+        """Raises an InvalidArgumentError if an offset makes a number negative."""
+        name = ""
+        for literal, field, spec in self._pieces:
+            value = fields[field] if field else ""
+            if field and isinstance(value, int) and (value := value + self._offsets[field]) < 0:
+                raise InvalidArgumentError(f"{self.text!r} would have a negative number")
+            name += literal + format(value, spec)
+        return name
 
     def pieces(self, length: int) -> set[str]:
         """Texts of up to ``length`` characters, each of which is in every name that it matches."""
@@ -56,7 +74,7 @@ class Template:
 
     def example(self) -> str:
         """Something like the names that it matches."""
-        return self.fill({field: 0 if field in self.numbers else "" for field in self.fields})
+        return self.fill({f: -self._offsets[f] if f in self.numbers else "" for f in self.fields})
 
     @cached_property
     def _parser(self) -> Any:
@@ -93,7 +111,8 @@ def _pieces(text: str) -> list[tuple[str, str | None, str]]:
         is_plain = _FIELD_NAME.fullmatch(field or "") and _SPEC.fullmatch(spec or "")
         if field is not None and (conversion or not is_plain):
             raise InvalidArgumentError(
-                f"a field of {text!r} is not of the form {{name}}, {{name:d}} or {{name:03d}}"
+                f"a field of {text!r} is not of the form {{name}}, {{name:d}} or {{name:03d}}, "
+                "or {name-1} for a number"
             )
     return [(literal, field, spec or "") for literal, field, spec, _ in pieces]
 
@@ -101,6 +120,7 @@ def _pieces(text: str) -> list[tuple[str, str | None, str]]:
 @dataclass(frozen=True, eq=False)
 class Rule:
     number: int  # its place in the file, from 1
+    #: With none, it creates its targets.
     sources: tuple[Template, ...]
     #: With none, a tensor keeps its name.
     targets: tuple[Template, ...]
@@ -109,9 +129,11 @@ class Rule:
     is_optional: bool
 
     def __str__(self) -> str:
-        return f"rule {self.number} ({self.sources[0].text!r})"
+        return f"rule {self.number} ({(self.sources or self.targets)[0].text!r})"
 
     def reversed(self) -> Rule:
+        if not self.sources:
+            return replace(self, sources=self.targets, targets=(), steps=(), drops=True)
         steps = tuple(step.undone() for step in reversed(self.steps))
         if not self.targets:
             return replace(self, steps=steps)
@@ -129,7 +151,7 @@ class RuleSet:
     name: str | None = None
 
     def reversed(self) -> RuleSet:
-        """What was dropped cannot come back, so those rules are passed over.
+        """What was dropped cannot come back, so those rules are passed over. What was created goes.
 
         A name that a rule spells out can have come from no other, so such rules go first.
         """
@@ -198,7 +220,7 @@ class Matcher:
 
     def idle_rules(self, used: Collection[Rule], keys: Collection[str]) -> Iterator[str]:
         """Says of each rule that had to take some of ``keys`` why it took none."""
-        idle = [rule for rule in self._rules if rule not in used and not rule.is_optional]
+        idle = [r for r in self._rules if r.sources and r not in used and not r.is_optional]
         for count, rule in enumerate(idle):
             hint = self._hint(rule.sources[0], keys) if count < _MAX_WITH_HINTS else ""
             yield f"{rule} matches nothing{hint}"

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Protocol
 
-from ckptcodec.core import limits
+from ckptcodec.core import dtypes, limits
+from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Region, with_item
 from ckptcodec.errors import CheckpointError, InvalidArgumentError
 from ckptcodec.tensors import arrays
-from ckptcodec.tensors.derived import Filled, Joined, MeanAlong, Rearranged
+from ckptcodec.tensors.derived import Filled, Flipped, Joined, MeanAlong, Rearranged, Shifted
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.slices import Part
 
@@ -72,6 +73,73 @@ class Rearrange:
 
 
 @dataclass(frozen=True)
+class Reorder:
+    """Cuts an axis into equal blocks. ``blocks`` has the old number of each new block."""
+
+    axis: int
+    blocks: tuple[int, ...]
+
+    def apply(self, tensors: Sequence[LazyTensor]) -> list[LazyTensor]:
+        parts = Split(self.axis, len(self.blocks), None).apply(tensors)
+        return [Joined([parts[i] for i in self.blocks], _axis_of(tensors[0], self.axis))]
+
+    def undone(self) -> Step:
+        return Reorder(self.axis, tuple(map(self.blocks.index, range(len(self.blocks)))))
+
+
+@dataclass(frozen=True)
+class Flip:
+    axes: tuple[int, ...]
+
+    def apply(self, tensors: Sequence[LazyTensor]) -> list[LazyTensor]:
+        (tensor,) = tensors
+        axes = [_axis_of(tensor, axis) for axis in self.axes]
+        if len(set(axes)) < len(axes):
+            raise InvalidArgumentError(f"flip names an axis of shape {list(tensor.shape)} twice")
+        return [Flipped(tensor, axes)]
+
+    def undone(self) -> Step:
+        return self
+
+
+@dataclass(frozen=True)
+class Add:
+    """One amount for each of as many equal blocks of the last axis."""
+
+    amounts: tuple[float, ...]
+
+    def apply(self, tensors: Sequence[LazyTensor]) -> list[LazyTensor]:
+        (tensor,) = tensors
+        if tensor.dtype.kind != "float":
+            raise InvalidArgumentError(f"add needs floats, not {tensor.dtype.name}")
+        if len(self.amounts) == 1:
+            return [Shifted(tensor, self.amounts[0])]
+        blocks = zip(Split(-1, len(self.amounts), None).apply(tensors), self.amounts, strict=True)
+        parts = [Shifted(block, amount) if amount else block for block, amount in blocks]
+        return [Joined(parts, _axis_of(tensor, -1))]
+
+    def undone(self) -> Step:
+        return Add(tuple(-amount for amount in self.amounts))
+
+
+@dataclass(frozen=True)
+class Create:
+    """The one step of a rule that takes no tensor."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    value: object
+
+    def apply(self, tensors: Sequence[LazyTensor]) -> list[LazyTensor]:
+        if math.prod(self.shape) > limits.MAX_ELEMENTS:
+            raise InvalidArgumentError(f"no tensor can be as large as shape {list(self.shape)}")
+        return [_filled(self.value, dtypes.BY_NAME[self.dtype], self.shape)]
+
+    def undone(self) -> Step:
+        raise InvalidArgumentError("create cannot be undone")
+
+
+@dataclass(frozen=True)
 class Resize:
     axis: int
     size: int
@@ -87,7 +155,7 @@ class Resize:
             raise InvalidArgumentError(f"no tensor can be as large as size {self.size} makes it")
         if self.fill == "zeros":
             zero = b"" if tensor.dtype.kind == "bytes" else 0
-            padding = _filled(zero, tensor, with_item(tensor.shape, axis, added))
+            padding = _filled(zero, tensor.dtype, with_item(tensor.shape, axis, added))
         elif tensor.dtype.kind in ("float", "complex") and tensor.shape[axis]:
             padding = MeanAlong(tensor, axis, added)
         else:
@@ -126,7 +194,7 @@ class Value:
     value: object
 
     def apply(self, tensors: Sequence[LazyTensor]) -> list[LazyTensor]:
-        return [_filled(self.value, tensor, tensor.shape) for tensor in tensors]
+        return [_filled(self.value, tensor.dtype, tensor.shape) for tensor in tensors]
 
     def undone(self) -> Step:
         raise InvalidArgumentError("value cannot be undone")
@@ -142,9 +210,9 @@ def _part(tensor: LazyTensor, axis: int, start: int, length: int) -> LazyTensor:
     return Part(tensor, Region.whole(tensor.shape).with_side(axis, start, length))
 
 
-def _filled(value: object, like: LazyTensor, shape: tuple[int, ...]) -> LazyTensor:
+def _filled(value: object, dtype: DType, shape: tuple[int, ...]) -> LazyTensor:
     try:
-        array, _ = arrays.prepare(value, like.dtype.name)
+        array, _ = arrays.prepare(value, dtype.name)
     except CheckpointError:
-        raise InvalidArgumentError(f"{value!r} is no value of type {like.dtype.name}") from None
-    return Filled(array, like.dtype, shape)
+        raise InvalidArgumentError(f"{value!r} is no value of type {dtype.name}") from None
+    return Filled(array, dtype, shape)

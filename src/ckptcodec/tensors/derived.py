@@ -1,4 +1,4 @@
-"""Tensors that are made of others: joined, rearranged, averaged or filled."""
+"""Tensors that are made of others: joined, rearranged, flipped, shifted, averaged or filled."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ckptcodec.core import parallel
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region, Shape, window, with_item
+from ckptcodec.tensors import arrays
 from ckptcodec.tensors.lazy import LazyTensor, Read
 
 _SUMMED_AT_A_TIME = 1 << 17
@@ -80,6 +81,35 @@ class Rearranged(Computed):
         import einops
 
         return einops.rearrange(values, self._pattern, **self._sizes)
+
+
+class Flipped(Computed):
+    """With its elements in the opposite order along some axes."""
+
+    def __init__(self, source: LazyTensor, axes: Sequence[int]) -> None:
+        self._source, self._axes = source, tuple(axes)
+        self.dtype, self.shape = source.dtype, source.shape
+
+    def inputs(self) -> Sequence[LazyTensor]:
+        return [self._source]
+
+    def _compute(self) -> Array:
+        return np.flip(self._source.read_all(), self._axes)
+
+
+class Shifted(Computed):
+    """With a constant added to every element. The sum is rounded once, to the source's type."""
+
+    def __init__(self, source: LazyTensor, amount: float) -> None:
+        self._source, self._amount = source, amount
+        self.dtype, self.shape = source.dtype, source.shape
+
+    def inputs(self) -> Sequence[LazyTensor]:
+        return [self._source]
+
+    def _compute(self) -> Array:
+        wide = np.asarray(self._source.read_all().astype(np.float64) + self._amount)
+        return np.asarray(arrays.prepare(wide, self.dtype.name)[0])
 
 
 class MeanAlong(Computed):

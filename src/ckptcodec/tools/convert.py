@@ -200,7 +200,7 @@ def _by_old_name(overflows: Tally[str], plan: Plan) -> dict[str, int]:
     if not (totals := overflows.totals()):
         return {}
     old = {name: key for key, name in plan.names.items()}
-    old |= {name: each.sources[0] for each in plan.applications for name in each.targets}
+    old |= {name: (a.sources or a.targets)[0] for a in plan.applications for name in a.targets}
     counts: Counter[str] = Counter()
     for name, count in totals.items():
         counts[old[name]] += count

@@ -9,12 +9,13 @@ from ckptcodec.core import folding
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.errors import InvalidArgumentError, some_of, warn
 from ckptcodec.rules.rule import Match, Matcher, Rule, RuleSet, Spelling
-from ckptcodec.rules.steps import Rearrange, Resize, Value
+from ckptcodec.rules.steps import Add, Flip, Rearrange, Resize, Value
 from ckptcodec.transform.plan import Plan, RuleApplication, name_like
 from ckptcodec.variables import keys
 from ckptcodec.variables.object_graph import THROUGH_OPTIMIZER
 
 _SPARE_MEMORY = 64 << 20
+_HELD = (Add, Flip, Rearrange)  # the steps that hold a whole tensor in memory
 
 
 def apply_rules(plan: Plan, rules: RuleSet) -> None:
@@ -26,12 +27,14 @@ def apply_rules(plan: Plan, rules: RuleSet) -> None:
 
 
 def loses_values(plan: Plan) -> bool:
-    return any(isinstance(s, Resize | Value) for each in plan.applications for s in each.steps)
+    return any(
+        isinstance(s, Add | Resize | Value) for each in plan.applications for s in each.steps
+    )
 
 
 def max_threads(plan: Plan, threads: int) -> int:
     """So that together they hold little more than three of the largest rearranged tensor."""
-    held = (a for a in plan.applications if any(isinstance(s, Rearrange) for s in a.steps))
+    held = (a for a in plan.applications if any(isinstance(s, _HELD) for s in a.steps))
     largest = max((sum(plan.made[name].nbytes for name in a.targets) for a in held), default=0)
     return min(threads, (_SPARE_MEMORY + 3 * largest) // (2 * largest)) if largest else threads
 
@@ -61,6 +64,7 @@ class _Applier:
         self._take_state(owners)
         if plan.keeps_graph:
             self._warn_of_tied_losses()
+        self._create()
         self._make_tensors()
 
         plan.rules_name = self._rules.name
@@ -115,8 +119,23 @@ class _Applier:
         elif self._rules.unmatched == "error":
             self._faults[None, 'no rule takes these, and unmatched is "error"'].append(key)
 
+    def _create(self) -> None:
+        for rule in (rule for rule in self._rules.rules if not rule.sources):
+            for name in (target.fill({}) for target in rule.targets):
+                if self._plan.keeps_graph:
+                    complaint = f"the object graph has no place for it; exclude {OBJECT_GRAPH}"
+                    self._faults[rule, complaint].append(name)
+                else:
+                    self._add(RuleApplication(rule, (), (name,), rule.steps))
+
     def _take_group(self, group: list[tuple[str, Match]]) -> None:
         """The tensors that one use of a rule takes: one, or several to join."""
+        try:
+            self._name_group(group)
+        except InvalidArgumentError as misfit:
+            self._faults[group[0][1].rule, str(misfit)] += [key for key, _ in group]
+
+    def _name_group(self, group: list[tuple[str, Match]]) -> None:
         rule, _, fields = group[0][1]
         sources = []
         for position, template in enumerate(rule.sources):
@@ -182,11 +201,11 @@ class _Applier:
         return match.rule is not use.rule and not match.rule.drops
 
     def _follow(self, use: RuleApplication, slots: list[str], owners: dict[str, str]) -> None:
-        """Treat one kind of slot as its weights are. Only an average is set to their ``value``."""
+        """Treat one kind of slot as its weights are. ``value`` and ``add`` skip an optimizer's."""
         plan, first = self._plan, slots[0]
         slots = sorted(slots, key=lambda key: use.sources.index(owners[key]))
         is_average = self._table[first].kind == "average"
-        steps = tuple(step for step in use.steps if is_average or not isinstance(step, Value))
+        steps = tuple(step for step in use.steps if is_average or not isinstance(step, Add | Value))
         targets = tuple(self._name_of_state(first, owners[first], name) for name in use.targets)
         shapes = [[plan.source[key].shape for key in each] for each in (slots, use.sources)]
         if (not steps or shapes[0] == shapes[1]) and len(set(targets)) == len(targets):
@@ -252,4 +271,4 @@ class _Applier:
                         values = step.apply(values)
                     plan.made.update(zip(targets, values, strict=True))
             except InvalidArgumentError as misfit:
-                self._faults[rule, str(misfit)] += sources
+                self._faults[rule, str(misfit)] += sources or targets

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 class RuleApplication(NamedTuple):
     rule: Rule | None  # None for a slot that only follows its weight
-    sources: tuple[str, ...]  # keys
+    sources: tuple[str, ...]  # keys; none for a tensor that is created
     targets: tuple[str, ...]  # new names
     steps: tuple[Step, ...] = ()
 
@@ -73,7 +73,9 @@ class Plan:
                 each.sources if unwanted & set(each.targets) else (), reason
             )
         self.applications = [
-            each for each in self.applications if each.sources[0] not in self.dropped
+            each
+            for each in self.applications
+            if unwanted.isdisjoint(each.targets) and self.dropped.keys().isdisjoint(each.sources)
         ]
 
     def select(self, wanted: Filter) -> None:
@@ -232,7 +234,7 @@ class Plan:
             takers[name].append(key)
         for each in self.applications:
             for name in each.targets:
-                takers[name].append(each.sources[0])
+                takers[name].append((each.sources or each.targets)[0])
         alike = defaultdict(list)
         for name in (name for name, found in takers.items() if len(found) > 1):
             alike[folding.outline(name)].append(name)

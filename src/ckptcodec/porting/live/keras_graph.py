@@ -1,32 +1,24 @@
-"""Walking a Keras 3 model and an object graph together, attribute by attribute.
-
-The functions that go by layers' names return nodes by the positions of the layers. Their
-``scopes`` has, for each node, the names that its layer may have had.
-"""
+"""Walking a Keras 3 model and an object graph together, attribute by attribute."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ckptcodec.core import folding
-from ckptcodec.errors import InvalidArgumentError, some_of, warn
+from ckptcodec.errors import InvalidArgumentError, some_of
+from ckptcodec.porting.live.keras_lists import Listed, Lists
 from ckptcodec.variables.table import Variables
 
 #: Keras 2's names for the variables that Keras 3 calls something else.
 OLDER_NAMES = {"kernel": "depthwise_kernel"}
 _MAX_DEPTH = 3  # at which the model is looked for, as in Checkpoint(model=...)
-_NUMBERED = re.compile(r"(?P<kind>.*?)(?:_(?P<number>[0-9]{1,9}))?", re.DOTALL)
 
 
 class GraphWalk:
-    """With ``trusts_names``, a layer that its author named goes by that, and not by position."""
-
-    def __init__(self, table: Variables, keras: Any, *, trusts_names: bool) -> None:
+    def __init__(self, table: Variables, keras: Any, lists: Lists) -> None:
         assert table.graph is not None
-        self._table, self._keras, self._trusts_names = table, keras, trusts_names
+        self._table, self._keras, self._lists = table, keras, lists
         self._graph = table.graph
         self._children = table.graph.children
         self._keys = {n: key for n, key in table.graph.keys.items() if key in table.tensors}
@@ -43,6 +35,13 @@ class GraphWalk:
                 return found[best], best == 0
             nodes = [edge.child for edge in self._graph.edges.values() if edge.parent in nodes]
         return {}, True
+
+    def keys_among(self, layer: Any, keys: Sequence[str]) -> dict[int, str]:
+        """For one layer, whose partner has these keys."""
+        nodes = [node for node, key in self._keys.items() if key == keys[0]]
+        walks = (self._walk(layer, e.child) for node in nodes for e in self._graph.route(node))
+        found = ({k: key for k, key in each.items() if key in keys} for each in walks)
+        return max(found, key=len, default={})
 
     def _best(self, model: Any, found: Mapping[int, dict[int, str]]) -> int:
         def fit(keys: dict[int, str]) -> int:
@@ -103,18 +102,18 @@ class GraphWalk:
         # A gap keeps its position. A layer with only a table has weights in Keras 2, but not in 3.
         positions = map(numbered.get, range(len(layers) + len(numbered)))
         nodes = [node for node in positions if node is None or not self._is_only_a_table(node)]
+        while nodes and nodes[-1] is None:
+            nodes.pop()
+        return self._lists.pair(layers, [None if n is None else self._listed(n) for n in nodes])
 
-        chosen: dict[int, int] = {}  # nodes, by the positions of the layers
-        if self._trusts_names:
-            scopes = {node: self._scopes(node) for node in nodes if node}
-            chosen = by_own_name(layers, scopes)
-            operations = sum(name.startswith("layer-") for name in children)
-            if operations != len(getattr(model, "operations", range(operations))):
-                chosen |= by_creation(layers, scopes, nodes)
-        taken = set(chosen.values())
-        others = (position for position in range(len(layers)) if position not in chosen)
-        pairs = chosen | dict(zip(others, (n for n in nodes if n not in taken), strict=False))
-        return [(layers[position], node) for position, node in pairs.items() if node]
+    def _listed(self, node: int) -> Listed[int]:
+        keys = [key for key in self._keys_under(node) if "/states/" not in key]
+        weights = [key for key in keys if self._table[key].kind == "weight"]
+        # One of the parts that the names of all its variables share is the layer's name.
+        scopes = [set(self._table.names.get(key, "").split("/")[:-1]) for key in weights]
+        shapes = [self._table.tensors[key].shape for key in weights]
+        shared = set.intersection(*scopes) if scopes else set()
+        return Listed(node, shared, shapes, frozenset().union(*scopes))
 
     def _is_only_a_table(self, node: int) -> bool:
         nodes = self._graph.nodes
@@ -125,11 +124,6 @@ class GraphWalk:
         }
         return bool(kinds - {"OBJECT_CONFIG_JSON"}) and "VARIABLE_VALUE" not in kinds
 
-    def _scopes(self, node: int) -> set[str]:
-        """The parts that the names of all its variables share, of which one is the layer's name."""
-        names = [self._table.names.get(key, "") for key in self._keys_under(node)]
-        return set.intersection(*(set(name.split("/")[:-1]) for name in names)) if names else set()
-
     def _keys_under(self, node: int) -> list[str]:
         return [self._keys[each] for each in self._graph.reachable([node]) if each in self._keys]
 
@@ -137,56 +131,3 @@ class GraphWalk:
 def attributes_of(layer: Any) -> dict[str, Any]:
     """On the PyTorch back end, some of a layer's parts are kept apart, as a module's are."""
     return {**vars(layer).get("_modules", {}), **vars(layer)}
-
-
-def by_own_name(layers: Sequence[Any], scopes: Mapping[int, set[str]]) -> dict[int, int]:
-    """Not by a name such as dense_3, whose number depends on what else the process has made."""
-    holders = defaultdict(list)
-    for node, names in scopes.items():
-        for name in names:
-            holders[name].append(node)
-    return {
-        position: holders[layer.name][0]
-        for position, layer in enumerate(layers)
-        if len(holders[layer.name]) == 1 and not _has_default_name(layer)
-    }
-
-
-def by_creation(
-    layers: Sequence[Any], scopes: Mapping[int, set[str]], in_order: Sequence[int | None]
-) -> dict[int, int]:
-    """Those numbers do tell the order in which the layers of one class were made.
-
-    That outlasts a rewrite of the operations between them, which changes their depths, and so the
-    order in which Keras lists parallel branches.
-    """
-    ours, theirs = defaultdict(list), defaultdict(list)
-    for position, layer in enumerate(layers):
-        if _has_default_name(layer):
-            kind, number = _parsed(layer.name)
-            ours[kind].append((number, position))
-    for node, names in scopes.items():
-        for kind, number in map(_parsed, names):
-            theirs[kind].append((number, node))
-    found = {
-        position: node
-        for kind in ours
-        if len(ours[kind]) == len(dict(theirs[kind])) == len(theirs[kind])
-        for (_, position), (_, node) in zip(sorted(ours[kind]), sorted(theirs[kind]), strict=True)
-    }
-    if moved := [layers[i].name for i, node in found.items() if in_order[i : i + 1] != [node]]:
-        warn(
-            f"{folding.listed(moved)} are paired by the order in which they were made, as the two "
-            "models' graphs differ; check the outputs"
-        )
-    return found
-
-
-def _parsed(name: str) -> tuple[str, int]:
-    match = _NUMBERED.fullmatch(name)
-    assert match is not None
-    return match["kind"].replace("_", ""), int(match["number"] or 0)
-
-
-def _has_default_name(layer: Any) -> bool:
-    return _parsed(layer.name)[0] == type(layer).__name__.lower().replace("_", "")

@@ -10,6 +10,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from ckptcodec.core.folding import numbers
+from ckptcodec.core.regions import Shape
+from ckptcodec.porting.matching.links import Group
 
 Words: TypeAlias = tuple[str, ...]
 
@@ -23,8 +25,9 @@ _SYNONYMS = {
     "variance": "var",
 }
 _BY_CHANCE = 0.6  # the share of their letters that unrelated names may have in common
-#: Sources and targets of which any might go with any.
-Group: TypeAlias = tuple[list[str], list[str]]
+#: What a vector does, by the last word of its name. A bias is added to a product, and a shift to
+#: what a norm has scaled.
+_ROLES = {"weight": "scale", "alpha": "scale", "bias": "bias", "mean": "mean", "var": "variance"}
 #: "order" is that of their numbers; "elimination" means that no other candidate was left.
 Reason: TypeAlias = Literal["neighbours", "name", "order", "elimination"]
 _Pairs: TypeAlias = list[tuple[str, str]]
@@ -37,17 +40,35 @@ _MIN_LEAD = 0.02
 class Names:
     """``labels`` has the name to go by for each key."""
 
-    def __init__(self, labels: Mapping[str, str]) -> None:
+    def __init__(self, labels: Mapping[str, str], shapes: Mapping[str, Shape]) -> None:
         self.labels = labels
         self.words = {key: _words(label) for key, label in labels.items()}
         self.numbers = {key: tuple(map(int, numbers(each))) for key, each in labels.items()}
         self._scopes = {key: _scopes(label) for key, label in labels.items()}
         # For each scope, a sum that stands for the set of the pairs in it.
         self._pairs_in: defaultdict[Words, int] = defaultdict(int)
+        self._noted: set[tuple[str, str]] = set()
+        vectors = {key for key, shape in shapes.items() if sum(n != 1 for n in shape) <= 1}
+        last = {key: "".join(self.words[key][-1:]) for key in vectors}
+        #: None if the name does not tell, or the weight is no vector.
+        self.roles = {key: _ROLES.get(last.get(key, "")) for key in labels}
+        self.roles |= {k: None for k in vectors if len(shapes[k]) > 1 and last[k] == "weight"}
+        norms = {self._scope(k) for k, role in self.roles.items() if role not in (None, "bias")}
+        norms -= {self._scope(key) for key in labels.keys() - vectors}
+        for key in (key for key in vectors if last[key] == "bias"):
+            if self._scope(key) in norms or labels[key].endswith(("beta", "offset")):
+                self.roles[key] = "shift"
+
+    def _scope(self, key: str) -> Words:
+        return next(iter(self._scopes[key]), ())
+
+    def has_paired_sibling(self, key: str) -> bool:
+        return bool(self._pairs_in.get(self._scope(key)))
 
     def note_pair(self, key: str, pair: tuple[str, str]) -> None:
-        for scope in self._scopes[key]:
+        for scope in self._scopes[key] if pair not in self._noted else ():
             self._pairs_in[scope] += hash(pair)
+        self._noted.add(pair)
 
     def neighbours(self, key: str) -> int | None:
         """Stands for the pairs in its innermost scope that has any."""
@@ -114,29 +135,61 @@ class Chooser:
         self.source.note_pair(source, (source, target))
         self.target.note_pair(target, (source, target))
 
-    def choose(self, sources: Iterable[str], targets: Iterable[str]) -> list[Choice]:
-        """From the surest sign to the weakest. Each sign is a look-up, which keeps it linear."""
+    def choose(
+        self, sources: Iterable[str], targets: Iterable[str], *, by_roles: bool = True
+    ) -> list[Choice]:
+        """``by_roles`` keeps a bias from a scale, and so on."""
         ours, theirs = dict.fromkeys(sources), dict.fromkeys(targets)
+        if not by_roles:
+            return self._choose(ours, theirs)
+        chosen = []
+        for group in self._groups(ours, theirs, lambda names, key: names.roles[key]):
+            chosen += self._choose(*map(dict.fromkeys, group))
+        for source, target, _ in chosen:
+            del ours[source], theirs[target]
+        # A vector whose name tells nothing may be a bias, but is not taken for a norm's weight.
+        is_told = all(map(self.source.roles.get, ours)) and all(map(self.target.roles.get, theirs))
+        for choice in () if is_told else self._choose(ours, theirs):
+            roles = {self.source.roles[choice.source], self.target.roles[choice.target]}
+            is_named = choice.reason in ("name", "neighbours") and None in roles
+            chosen += [choice] if is_named or roles <= {None, "bias"} else []
+        return chosen
+
+    def _choose(self, ours: dict[str, None], theirs: dict[str, None]) -> list[Choice]:
+        """From the surest sign to the weakest. Each sign is a look-up, which keeps it linear.
+
+        Names that differ only in a number pair only with as many such names. Otherwise nothing
+        tells which layer was inserted, or which of LayerNorm and LayerNorm_1 is meant.
+        """
         chosen = []
         for sign in self._signs(ours, theirs):
             if not (ours and theirs):
                 break
+            twins = Counter(map(self.source.words.get, ours))
+            their_twins = Counter(map(self.target.words.get, theirs))
             for group in self._groups(ours, theirs, sign.key):
                 for source, target in sign.pair(*group):
-                    chosen.append(Choice(source, target, sign.reason))
-                    del ours[source], theirs[target]
+                    are_even = (
+                        twins[self.source.words[source]] == their_twins[self.target.words[target]]
+                    )
+                    is_in_layer = sign.reason == "neighbours" and self.source.has_paired_sibling(
+                        source
+                    )
+                    if are_even or is_in_layer:
+                        chosen.append(Choice(source, target, sign.reason))
+                        del ours[source], theirs[target]
         return chosen
 
     def _signs(self, sources: Mapping[str, None], targets: Mapping[str, None]) -> Iterator[_Sign]:
         longest = max((len(self.source.words[key]) for key in sources), default=0)
         for length in range(longest, 0, -1):
-            yield _Sign("neighbours", _ending(length, in_scope=True), self._by_number)
+            yield _Sign("neighbours", _ending(length, in_scope=True), self._in_order)
         yield _Sign("neighbours", Names.neighbours, self._likest)
         yield _Sign("neighbours", Names.neighbours, _the_only_two)
 
-        yield _Sign("name", lambda names, key: names.words[key], self._by_number)
+        yield _Sign("name", lambda names, key: names.words[key], self._in_order)
         for length in range(longest, 1, -1):
-            yield _Sign("name", _ending(length, in_scope=False), self._by_number)
+            yield _Sign("name", _ending(length, in_scope=False), self._in_order)
         ours = {self.source.numbers[key] for key in sources}
         theirs = {self.target.numbers[key] for key in targets}
         if ours <= theirs or theirs <= ours:  # else one side may count from 0, and the other from 1
@@ -156,17 +209,6 @@ class Chooser:
         for name in targets:
             groups[key(self.target, name)][1].append(name)
         return [group for found, group in groups.items() if found is not None and all(group)]
-
-    def _by_number(self, sources: list[str], targets: list[str]) -> _Pairs:
-        """Numbers count as equal only if each side's names all have the same words."""
-        if not self._differ_only_in_numbers(sources, targets):
-            return []
-        if len(sources) == len(targets):
-            return self._in_order(sources, targets)
-        if self.source.words[sources[0]][-2:] != self.target.words[targets[0]][-2:]:
-            return []
-        groups = self._groups(sources, targets, lambda names, key: names.numbers[key])
-        return [pair for group in groups for pair in _the_only_two(*group)]
 
     def _in_order(self, sources: list[str], targets: list[str]) -> _Pairs:
         """As dense, dense_1 and dense_2 go with fc1, fc2 and fc3."""

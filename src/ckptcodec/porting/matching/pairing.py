@@ -1,69 +1,60 @@
-"""Pairing weights: by their values first, and what is left by its shapes and names."""
+"""Pairing single weights: by their values first, and what is left by its shapes and names."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable, Sequence
 
 from ckptcodec.core.regions import Shape
-from ckptcodec.engine.jobs import RunOptions
+from ckptcodec.porting.layers.ports import Port
+from ckptcodec.porting.layers.torch_layers import RECURRENT, TorchLayer
 from ckptcodec.porting.matching import values
-from ckptcodec.porting.matching.choosing import Chooser, Group, Names
-from ckptcodec.porting.matching.values import Candidates, Order, Side, Values
-from ckptcodec.tensors.lazy import LazyTensor
-
-COPY = "one of several copies"
+from ckptcodec.porting.matching.choosing import Chooser
+from ckptcodec.porting.matching.layouts import Layouts
+from ckptcodec.porting.matching.links import COPY, Evidence, Group, Links
+from ckptcodec.porting.matching.reshaping import Reshaper
+from ckptcodec.porting.matching.values import Candidates, Order, Values
 
 _PASSES = 2  # what the first pairs gives the second more neighbours to go by
-_KERNELS = ("kernel", "weights")
-
-
-@dataclass(frozen=True)
-class TensorPair:
-    source: str
-    target: str
-    #: "value": they are equal. "name": their shapes fit and their names or neighbours agree.
-    #: "shape": no other is left that has a shape like theirs.
-    evidence: Literal["value", "name", "shape"]
-    #: The einops pattern from the source to the target, if one is needed.
-    rearrange: str | None
-    #: What else there is to know, in words.
-    notes: list[str]
+_UNKNOWN_GATES = "nothing tells the order of this cell's gates in the source"
 
 
 class Pairer:
-    """``labels`` has, for each side, the names to go by."""
+    """It adds to ``links``, which may have whole layers already."""
 
-    def __init__(
-        self,
-        sources: Mapping[str, LazyTensor],
-        targets: Mapping[str, LazyTensor],
-        labels: tuple[Mapping[str, str], Mapping[str, str]],
-        options: RunOptions,
-    ) -> None:
-        self._sources, self._targets, self._labels = sources, targets, labels
-        self._values = Values(Side(sources), Side(targets), options)
-        self._chooser = Chooser(Names(labels[0]), Names(labels[1]))
-        self.pairs: list[TensorPair] = []
-        self.free_sources, self.free_targets = dict.fromkeys(sources), dict.fromkeys(targets)
+    def __init__(self, links: Links, found: Values, chooser: Chooser) -> None:
+        self._links, self._values, self._chooser = links, found, chooser
+        self._sources, self._targets = links.sources, links.targets
+        self.free_sources, self.free_targets = links.free_sources, links.free_targets
+        #: With the order of the axes, if the values tell it.
+        self._pairs: list[tuple[str, str, Evidence, list[str], Order | None]] = []
+        for port, _, _ in links.found:
+            if port.sources:
+                chooser.note_pair(port.sources[0], port.targets[0])
 
-    def run(self) -> list[Group]:
-        """Returns those that are ambiguous. Each stage gives the next more neighbours to go by."""
+    def run(self, lots: list[Candidates], layers: Sequence[TorchLayer], modelled: set[str]) -> None:
+        """Each stage gives the next more neighbours to go by.
+
+        ``layers`` are the target's, and ``modelled`` the keys of the layers of the source's model.
+        """
         contested = []
-        for lot in self._values.candidates():
-            if len(lot.sources) == len(lot.targets) == 1 and not lot.is_constant:
+        for lot in lots:
+            if not all(self._free(lot)):
+                self._add_copies(lot)
+            elif len(lot.sources) == len(lot.targets) == 1 and not lot.is_constant:
                 self._add_equal(lot.sources[0], lot.targets[0], lot, [])
             else:
                 contested.append(lot)
+        Reshaper(self._links, self._values).run({key for lot in contested for key in lot.sources})
 
         for sources, targets in self._by_shape(contested):
             if len(values.lengths(self._sources[sources[0]].shape)) > 1:
                 self._add_alike(sources, targets)
         contested = self._without_misplaced_constants(contested)
         for lot in contested * _PASSES:
-            for source, target, reason in self._chooser.choose(*self._free(lot)):
+            for source, target, reason in self._chooser.choose(
+                *self._free(lot), by_roles=lot.is_constant
+            ):
                 has_rivals = len(lot.sources) + len(lot.targets) > 2
                 self._add_equal(source, target, lot, [f"settled by {reason}"] if has_rivals else [])
         for lot in contested:
@@ -76,8 +67,42 @@ class Pairer:
         for _ in range(_PASSES):
             for sources, targets in self._by_shape(unsettled):
                 self._add_alike(sources, targets)
+        self._links.ambiguous += ambiguous + self._by_shape(unsettled)
+        ports = (link.port for link in self._links.found)
+        pairs = [
+            (p.sources[0], p.targets[0]) for p in ports if len(p.sources) == len(p.targets) == 1
+        ]
+        pairs += (each[:2] for each in self._pairs)
+        self._link(Layouts(self._links, pairs, layers, modelled))
+
+    def _link(self, layouts: Layouts) -> None:
+        """Give each pair its order of axes, or free it again if nothing settles that."""
         self._note_surprises()
-        return ambiguous + self._by_shape(unsettled)
+        for source, target, evidence, notes, order in self._pairs:
+            if order is not None:
+                port = layouts.port(source, target, order)
+                self._links.add(port, evidence, notes + self._doubts(layouts, port, order))
+                continue
+            ports, why = layouts.candidates(source, target)
+            is_of_a_cell = RECURRENT.fullmatch(target) and not RECURRENT.fullmatch(source)
+            if evidence == "value" or not (ports[1:] or is_of_a_cell):
+                self._links.add(ports[-1], evidence, notes)
+            else:
+                self.free_sources[source] = self.free_targets[target] = None
+                self._links.leave_open(_UNKNOWN_GATES if is_of_a_cell else why, *ports)
+
+    def _doubts(self, layouts: Layouts, port: Port, order: Order) -> list[str]:
+        """Of a pair that is equal in one order of axes."""
+        (source,), (target,) = port.sources, port.targets
+        reordered = layouts.after_a_flatten(source, target, order)
+        if reordered and target not in self._links.wrong:
+            self._links.wrong[target] = (
+                "it seems to be next to a flatten, and its features are not reordered for "
+                "channels first; with the source's model, or the module itself, this is certain"
+            )
+        usual = [layouts.port(source, target, each) for each in layouts.orders(source, target)]
+        is_odd = not port.steps and len(usual) == 1 and usual[0].steps
+        return ["not transposed, as a kernel usually is"] if is_odd else []
 
     def _without_misplaced_constants(self, lots: list[Candidates]) -> list[Candidates]:
         """Zeros are no evidence where a tensor's own layer has only a partner that has no equal."""
@@ -107,21 +132,20 @@ class Pairer:
         ours, theirs = self._chooser.source, self._chooser.target
         old, new = set(map(ours.gist, self._sources)), set(map(theirs.gist, self._targets))
         kinds = {words[-1:] for words, _ in old} & {words[-1:] for words, _ in new}
-        for pair in self.pairs:
-            if pair.evidence != "value":
+        for key, name, evidence, notes, _ in self._pairs:
+            if evidence != "value":
                 continue
-            source, target = ours.gist(pair.source), theirs.gist(pair.target)
+            source, target = ours.gist(key), theirs.gist(name)
             are_two_kinds = len(kinds & {source[0][-1:], target[0][-1:]}) == 2  # a weight, a bias
             if are_two_kinds or (source != target and source in new and target in old):
-                pair.notes.append("their names suggest other partners")
-            order, doubts = self._likeliest_order(pair.source, pair.target)
-            if doubts and not pair.rearrange and self._pattern(pair.source, pair.target, order):
-                pair.notes.append("not transposed, as a kernel usually is")
+                notes.append("their names suggest other partners")
 
     def _free(self, lot: Candidates) -> Group:
+        """A constant is too little evidence for a weight that is withheld."""
+        ours, theirs = self._links.withheld if lot.is_constant else ((), ())
         return (
-            [name for name in lot.sources if name in self.free_sources],
-            [name for name in lot.targets if name in self.free_targets],
+            [name for name in lot.sources if name in self.free_sources and name not in ours],
+            [name for name in lot.targets if name in self.free_targets and name not in theirs],
         )
 
     def _by_shape(self, reserved: list[Candidates]) -> list[Group]:
@@ -132,6 +156,7 @@ class Pairer:
             (1, self.free_targets, self._targets),
         ):
             with_equals = {name for lot in reserved for name in (lot.sources, lot.targets)[side]}
+            with_equals |= self._links.withheld[side]
             for name in free:
                 if name not in with_equals:
                     groups[values.lengths(tensors[name].shape)][side].append(name)
@@ -141,12 +166,8 @@ class Pairer:
         order = self._values.order_of(source, target, lot.rounding)
         if order is None:
             return
-        if lot.is_constant:  # any order fits
-            order, more = self._likeliest_order(source, target)
-            notes = [*notes, *more]
-        for side, dtype in lot.rounding._asdict().items():
-            notes += [f"the {side} rounded to {dtype.name}"] if dtype else []
-        self._add(TensorPair(source, target, "value", self._pattern(source, target, order), notes))
+        notes = notes + lot.rounding.notes()
+        self._add(source, target, "value", notes, None if lot.is_constant else order)
 
     def _add_interchangeable(self, lot: Candidates) -> None:
         """If there are as many on each side, any pairing gives the same values."""
@@ -169,31 +190,14 @@ class Pairer:
 
     def _add_alike(self, sources: Iterable[str], targets: Iterable[str]) -> None:
         for source, target, reason in self._chooser.choose(sources, targets):
-            order, notes = self._likeliest_order(source, target)
-            notes += [f"by {reason}"] if reason in ("neighbours", "order") else []
-            is_by_name = reason in ("neighbours", "name")
-            pattern = self._pattern(source, target, order)
-            self._add(TensorPair(source, target, "name" if is_by_name else "shape", pattern, notes))
+            notes = [f"by {reason}"] if reason in ("neighbours", "order") else []
+            evidence: Evidence = "name" if reason in ("neighbours", "name") else "shape"
+            self._add(source, target, evidence, notes, None)
 
-    def _add(self, pair: TensorPair) -> None:
-        self.pairs.append(pair)
-        self.free_sources.pop(pair.source, None)
-        self.free_targets.pop(pair.target, None)
-        self._chooser.note_pair(pair.source, pair.target)
-
-    def _likeliest_order(self, source: str, target: str) -> tuple[Order, list[str]]:
-        """Where no values tell it, with a note if the shapes don't either."""
-        old, new = self._sources[source].shape, self._targets[target].shape
-        first, *others = values.orders(old, new)
-        if not others:
-            return first, []
-        ours, theirs = self._labels[0][source], self._labels[1][target]
-        order = None
-        if ours.endswith(_KERNELS) and theirs.endswith("weight"):
-            order = values.conventional(old, new)
-        elif ours.endswith("weight") and theirs.endswith(_KERNELS):
-            order = (back := values.conventional(new, old)) and values.inverse(back)
-        return order or first, ["the order of its equal axes is assumed"]
-
-    def _pattern(self, source: str, target: str, order: Order) -> str | None:
-        return values.pattern(self._sources[source].shape, self._targets[target].shape, order)
+    def _add(
+        self, source: str, target: str, evidence: Evidence, notes: list[str], order: Order | None
+    ) -> None:
+        self._pairs.append((source, target, evidence, notes, order))
+        self.free_sources.pop(source, None)
+        self.free_targets.pop(target, None)
+        self._chooser.note_pair(source, target)

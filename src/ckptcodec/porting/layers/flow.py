@@ -1,0 +1,203 @@
+"""A network as its layers and the steps that connect them, in a form that any framework can give.
+
+Two flows are compared layer by layer: each call of a layer has to be fed by the same steps, from
+the partners of the same layers. A step that is not understood makes that one comparison void.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+_COMMUTATIVE = ("Add", "Mul", "Maximum", "Minimum")
+_MAX_SHOWN = 6  # steps in a message
+
+
+@dataclass(eq=False)
+class Layer:
+    """A layer that has weights."""
+
+    name: str
+    #: Equal for the layers whose weights fit each other.
+    shapes: Hashable
+    #: Equal for the layers that are more alike than that.
+    detail: Hashable = None
+    #: The name that its author chose, unlike dense_3.
+    own_name: str | None = None
+    #: Without steps, what tells its place: its series, and its position in that.
+    place: tuple[Hashable, Any] | None = None
+
+
+@dataclass(eq=False)
+class Step:
+    #: Equal for the steps that compute the same, but for their ``settings``.
+    op: str
+    inputs: list[Step]
+    layer: Layer | None = None
+    is_known: bool = True
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def commutes(self) -> bool:
+        return self.op in _COMMUTATIVE
+
+
+class Feed(NamedTuple):
+    """What a step is given: all the steps since the previous layers."""
+
+    digest: int
+    steps: tuple[Step, ...]
+    #: Whether all those steps are understood, and all those layers have partners.
+    is_comparable: bool
+
+    def __str__(self) -> str:
+        names = [repr(s.layer.name) if s.layer else s.op for s in self.steps]
+        return " -> ".join(["..."] * (len(names) > _MAX_SHOWN) + names[-_MAX_SHOWN:])
+
+
+class Flow:
+    """The steps are in an order in which to compute. Without any, only the layers are known."""
+
+    def __init__(self, layers: Iterable[Layer] = ()) -> None:
+        self.layers = list(layers)
+        self.steps: list[Step] = []
+        self.outputs: list[Step] = []
+
+    def add(
+        self,
+        op: str,
+        inputs: Iterable[Step | None] = (),
+        layer: Layer | None = None,
+        *,
+        is_known: bool = True,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Step:
+        step = Step(op, list(filter(None, inputs)), layer, is_known, dict(settings or {}))
+        if step.commutes and not layer:  # (a + b) + c is a + b + c
+            parts = (s.inputs if s.op == op and not s.layer else [s] for s in step.inputs)
+            if len(flat := [each for part in parts for each in part]) <= len(self.steps):
+                step.is_known &= all(s.is_known for s in step.inputs if s.op == op)
+                step.inputs = flat
+        self.steps.append(step)
+        return step
+
+    def finish(self, outputs: Iterable[Step | None], *, are_in_order: bool = True) -> None:
+        """Add the outputs, and forget the steps that lead to none."""
+        self.outputs = [
+            self.add(f"output {i}" if are_in_order else "output", [each], is_known=are_in_order)
+            for i, each in enumerate(outputs)
+        ]
+        needed = set(self.outputs)
+        for step in reversed(self.steps):
+            needed.update(step.inputs if step in needed else ())
+        self.steps = [step for step in self.steps if step in needed]
+
+    @cached_property
+    def calls(self) -> Mapping[Layer | None, list[Step]]:
+        found = defaultdict(list)
+        for step in self.steps:
+            found[step.layer].append(step)
+        return found
+
+    @cached_property
+    def users(self) -> Mapping[Step, list[tuple[Step, int]]]:
+        """Each with the position of the input, which is 0 if the order does not matter."""
+        found = defaultdict(list)
+        for step in self.steps:
+            for position, each in enumerate(step.inputs):
+                found[each].append((step, 0 if step.commutes else position))
+        return found
+
+    def in_series(self, layers: list[Layer]) -> list[Layer] | None:
+        """In order, if each of the layers comes after the one before, and none is beside it."""
+        if not self.steps:
+            places = {layer.place: layer for layer in layers if layer.place}
+            is_series = len(places) == len(layers) and len({each[0] for each in places}) == 1
+            return [places[p] for p in sorted(places, key=lambda p: p[1])] if is_series else None
+        bits = {layer: 1 << i for i, layer in enumerate(layers)}
+        behind: dict[Step, int] = {}
+        first: dict[Layer, int] = {}
+        for step in self.steps:
+            behind[step] = bits.get(step.layer, 0) if step.layer else 0
+            for each in step.inputs:
+                behind[step] |= behind[each]
+            if step.layer and step.layer in bits:
+                first.setdefault(step.layer, behind[step].bit_count())
+        return list(first) if list(first.values()) == list(range(1, len(layers) + 1)) else None
+
+    def feeds(self, numbers: Mapping[Layer, int]) -> dict[Step, Feed]:
+        """``numbers`` are equal for a layer and its partner."""
+        given: dict[Step, Feed] = {}
+        results: dict[Step, Feed] = {}
+        for step in self.steps:
+            parts = [results[each] for each in step.inputs]
+            parts = sorted(parts, key=lambda part: part.digest) if step.commutes else parts
+            given[step] = feed = Feed(
+                hash(tuple(part.digest for part in parts)),
+                tuple(dict.fromkeys(each for part in parts for each in part.steps)),
+                step.is_known and all(part.is_comparable for part in parts),
+            )
+            if step.layer:
+                is_comparable = step.is_known and step.layer in numbers
+                results[step] = Feed(numbers.get(step.layer, -1), (step,), is_comparable)
+            else:
+                digest = hash((step.op, feed.digest))
+                results[step] = Feed(digest, (*feed.steps, step), feed.is_comparable)
+        return given
+
+
+def differences(
+    ours: Flow,
+    theirs: Flow,
+    pairs: Mapping[Layer, Layer],
+    compare: Callable[[Step, Step], Iterable[str]],
+) -> dict[str, str]:
+    """By the names in ``theirs``, the model's flow: how it computes something else than ours.
+
+    ``compare`` tells how the settings of two steps differ.
+    """
+    our_feeds = ours.feeds({layer: i for i, layer in enumerate(pairs)})
+    their_feeds = theirs.feeds({layer: i for i, layer in enumerate(pairs.values())})
+    seen: set[Step] = set()
+
+    def of_calls(old: list[Step], new: list[Step]) -> Iterator[str]:
+        feeds = [our_feeds[step] for step in old], [their_feeds[step] for step in new]
+        if not all(feed.is_comparable for side in feeds for feed in side):
+            yield from compare(old[0], new[0])
+            return
+        if len(old) != len(new):
+            yield from compare(old[0], new[0])
+            yield f"it is made of {differ(f'{len(old)} calls', len(new))}"
+            return
+        if len(old) > 1:
+            old = sorted(old, key=lambda step: our_feeds[step].digest)
+            new = sorted(new, key=lambda step: their_feeds[step].digest)
+        for a, b in zip(old, new, strict=True):
+            yield from compare(a, b)
+            if our_feeds[a].digest != their_feeds[b].digest:
+                yield f"it is given {differ(our_feeds[a], their_feeds[b])}"
+            elif len(our_feeds[a].steps) == len(their_feeds[b].steps):
+                for x, y in zip(our_feeds[a].steps, their_feeds[b].steps, strict=True):
+                    if not x.layer and x not in seen:
+                        seen.add(x)
+                        yield from (f"the {x.op} before it has {each}" for each in compare(x, y))
+
+    calls = {b.name: (ours.calls[a], theirs.calls[b]) for a, b in pairs.items()}
+    if len(ours.outputs) == len(theirs.outputs):
+        calls |= {b.op: ([a], [b]) for a, b in zip(ours.outputs, theirs.outputs, strict=True)}
+    found = {name: dict.fromkeys(of_calls(*both)) for name, both in calls.items() if all(both)}
+    return {name: "; ".join(reasons) for name, reasons in found.items() if reasons}
+
+
+def differ(stored: object, live: object) -> str:
+    return f"{stored} in the checkpoint but {live} in the model"
+
+
+def spelt(value: Any) -> str:
+    """A setting as text, which is the same for a number that has been through float32."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(spelt, value))}]"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,289 @@
+"""The flow of a live ``torch.nn.Module``, from a symbolic trace of its ``forward``.
+
+The trace runs on a copy that shares the parameters, and computes nothing. A ``forward`` that
+branches on its tensors cannot be traced. Its flow then has the layers and no steps.
+"""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ckptcodec.porting.layers import torch_layers
+from ckptcodec.porting.layers.cells import GATES
+from ckptcodec.porting.layers.flow import Flow, Step, spelt
+from ckptcodec.porting.layers.torch_layers import TorchLayer, window_op
+
+# A module, a function and a method all go by their name, in lower case and without underscores.
+_ACTIVATIONS = {name: name for name in ("relu", "relu6", "sigmoid", "tanh", "selu", "mish")}
+_ACTIVATIONS |= {"softsign": "softsign", "silu": "swish", "hardswish": "hard_swish"}
+_ACTIVATIONS |= {"hardsigmoid": "hard_sigmoid", "softmax": "Softmax", "logsoftmax": "LogSoftmax"}
+_WITH_A_SETTING = ("leakyrelu", "elu", "gelu", "softplus")
+_OF_TWO = {"add": "Add", "iadd": "Add", "mul": "Mul", "imul": "Mul", "sub": "Sub"}
+_IDLE = {"identity", "contiguous", "clone", "detach", "float", "long", "to", "alphadropout"}
+_IDLE |= {"dropout", "dropout1d", "dropout2d", "dropout3d"}
+_SHAPING = {"view", "reshape", "flatten", "unflatten"}
+_MOVING = {"permute", "transpose", "squeeze", "unsqueeze", "flip", "getitem", *_SHAPING}
+_OF_THE_SHAPE = {"size", "dim", "zeros", "zeroslike", "newzeros"}
+_JOINS = ("cat", "concat", "concatenate")
+_POINTWISE = {*_IDLE, *_ACTIVATIONS, *_WITH_A_SETTING, *_OF_TWO, "truediv", "prelu", "clamp"}
+_POINTWISE |= {"batchnorm1d", "batchnorm2d", "batchnorm3d", "layernorm"}
+#: These take and give an image with its channels first.
+_OF_IMAGES = ("conv", "maxpool", "avgpool", "adaptive", "upsampl", "interpolate", "batchnorm2d")
+_OF_IMAGES += ("batchnorm3d", "groupnorm", "zeropad", "localresponse")  # type: ignore[assignment]
+_PADS = ("zeropad", "constantpad")
+_POOLING = ("kernel_size", "stride", "padding")
+
+
+def is_module(thing: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(thing, torch.nn.Module)
+
+
+def tensors_of(module: Any) -> dict[str, Any]:
+    """Its ``state_dict``. A submodule that has several names is there under the first."""
+    firsts = {name for name, _ in module.named_modules()}
+    seconds = {name for name, _ in module.named_modules(remove_duplicate=False)} - firsts
+    return {
+        name: tensor
+        for name, tensor in module.state_dict().items()
+        if sys.modules["torch"].is_tensor(tensor) and name.rpartition(".")[0] not in seconds
+    }
+
+
+def flow_of(module: Any, shapes: dict[str, tuple[int, ...]]) -> tuple[Flow, list[TorchLayer]]:
+    """``shapes`` has those of the module's tensors that are to be taken."""
+    torch = sys.modules["torch"]
+    modules = {n: (each, torch_layers.kind_of(each, torch)) for n, each in module.named_modules()}
+    layers = torch_layers.layers_of(shapes, modules, is_in_order=True)
+    root = torch.nn.Sequential(module) if modules[""][1] else module
+    if (graph := _traced(root, torch)) is None:
+        return Flow(layers), layers
+    return _Reader(root, layers, torch).flow(graph), layers
+
+
+def is_plain(layer: TorchLayer) -> bool:
+    """A subclass with a ``forward`` of its own may do anything with its weights."""
+    return str(type(layer.module).forward.__module__).startswith("torch.")
+
+
+def settings_of(layer: TorchLayer) -> dict[str, Any]:
+    module = layer.module
+    if layer.kind in GATES:
+        return {"activation": getattr(module, "nonlinearity", "tanh")}
+    if layer.kind not in ("Conv", "ConvTranspose"):
+        names = {"epsilon": "eps", "groups": "num_groups"}
+        return {key: getattr(module, name) for key, name in names.items() if hasattr(module, name)}
+    if isinstance(module.padding, str):
+        totals = [(n - 1) * d for n, d in zip(module.kernel_size, module.dilation, strict=True)]
+        pads = [(n // 2, n - n // 2) if module.padding == "same" else (0, 0) for n in totals]
+    else:
+        pads = [
+            (n, n - more) for n, more in zip(module.padding, module.output_padding, strict=True)
+        ]
+    settings = {"strides": module.stride, "dilation_rate": module.dilation, "pads": pads}
+    return settings | {"filling": None if module.padding_mode == "zeros" else module.padding_mode}
+
+
+def _traced(root: Any, torch: Any) -> Any:
+    def stand_in(module: Any) -> Any:
+        made = copy.copy(module)
+        vars(made).update({k: v.copy() for k, v in vars(made).items() if type(v) in (list, dict)})
+        children = {
+            name: each if each is None else stand_in(each)
+            for name, each in vars(made)["_modules"].items()
+        }
+        buffers = {k: v if v is None else v.clone() for k, v in vars(made)["_buffers"].items()}
+        vars(made).update(_modules=children, _buffers=buffers, training=False)
+        return made
+
+    tracer = torch.fx.Tracer()
+    is_leaf = tracer.is_leaf_module
+    tracer.is_leaf_module = lambda each, name: (
+        is_leaf(each, name) or bool(torch_layers.kind_of(each, torch))
+    )
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+        warnings.simplefilter("ignore")
+        try:
+            parameters = inspect.signature(root.forward).parameters.values()
+            defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+            graph = tracer.trace(stand_in(root), defaults)
+        except Exception:  # it is the user's code, and may raise anything on symbols
+            return None
+    is_in_place = (
+        str(node.target).endswith(("_", "setitem>")) or node.kwargs.get("inplace")
+        for node in graph.nodes
+        if not node.users and node.op in ("call_function", "call_method")
+    )
+    is_unused = (node.op == "call_module" and not node.users for node in graph.nodes)
+    return None if any(is_in_place) or any(is_unused) else graph
+
+
+class _Reader:
+    def __init__(self, root: Any, layers: Sequence[TorchLayer], torch: Any) -> None:
+        self._root, self._torch, self._flow = root, torch, Flow(layers)
+        self._layers = defaultdict(list)
+        for layer in layers:
+            self._layers[id(layer.module)].append(layer)
+        self._steps: dict[Any, Step | None] = {}
+
+    def flow(self, graph: Any) -> Flow:
+        inputs = 0
+        for node in graph.nodes:
+            if node.op == "placeholder":
+                self._steps[node] = self._flow.add(f"input {inputs}")
+                inputs += 1
+            elif node.op == "output":
+                (result,) = node.args
+                self._flow.finish(self._given(result), are_in_order=not isinstance(result, dict))
+            else:
+                self._steps[node] = self._step(node)
+        return self._flow
+
+    def _given(self, arguments: Any) -> list[Step | None]:
+        nodes: list[Any] = []
+        self._torch.fx.node.map_arg(arguments, nodes.append)
+        return [self._steps[node] for node in nodes]
+
+    def _module(self, node: Any) -> Any:
+        return self._root.get_submodule(node.target) if node.op == "call_module" else None
+
+    def _name(self, node: Any) -> str:
+        module, name = self._module(node), getattr(node.target, "__name__", node.target)
+        if module is not None:
+            classes = type(module).__mro__
+            name = next(c.__name__ for c in classes if c.__module__.startswith("torch."))
+        return str(name).replace("_", "").lower() if node.op.startswith("call") else ""
+
+    def _setting(self, node: Any, key: str, position: int, default: Any) -> Any:
+        if (module := self._module(node)) is not None:
+            return getattr(module, key, default)
+        return node.args[position] if position < len(node.args) else node.kwargs.get(key, default)
+
+    def _step(self, node: Any) -> Step | None:
+        name, add, given = self._name(node), self._flow.add, self._given((node.args, node.kwargs))
+        is_attribute = name == "getattr" and node.args[1] in ("shape", "device", "dtype", "ndim")
+        if not any(given) or name in _OF_THE_SHAPE or is_attribute:
+            return None
+        if layers := self._layers.get(id(self._module(node))):
+            return self._of_layers(node, layers, given[0])
+        if name == "getitem" and given[0] and self._is_state_of_two_ways(node):
+            return add("state", given, is_known=False)
+        if name in _IDLE or name in _MOVING:
+            return given[0]
+        if name in _ACTIVATIONS or name in _WITH_A_SETTING:
+            op = _ACTIVATIONS.get(name) or self._activation(node, name)
+            return add(op or name, given, is_known=bool(op))
+        if name in _OF_TWO:
+            return add(_OF_TWO[name], given, is_known=len(given) == 2 and all(given))
+        if name in _JOINS:
+            return add("Concatenate", given, is_known=all(given))
+        if name in ("mean", "amax"):
+            return add("Mean" if name == "mean" else "Max", given)
+        if name.startswith("adaptive") and self._setting(node, "output_size", 1, 0) in (1, (1, 1)):
+            return add("Mean" if "avg" in name else "Max", given)
+        if name[:-2] in ("maxpool", "avgpool") and len(given) == 1:
+            return self._pooling(node, name, given)
+        return add(name, given, is_known=False, settings={"zeros": self._zeros(node, name)})
+
+    def _is_state_of_two_ways(self, node: Any) -> bool:
+        return getattr(self._module(node.args[0]), "bidirectional", False) and node.args[1] != 0
+
+    def _activation(self, node: Any, name: str) -> str | None:
+        if name == "gelu":
+            return (
+                "gelu" if self._setting(node, "approximate", 1, "none") == "none" else "gelu_tanh"
+            )
+        if name == "softplus":
+            return name if self._setting(node, "beta", 1, 1) == 1 else None
+        key, default = ("alpha", 1) if name == "elu" else ("negative_slope", 0.01)
+        if not isinstance(alpha := self._setting(node, key, 1, default), int | float):
+            return None
+        return name.replace("yr", "y_r") + ("" if alpha == 1 else f"({spelt(float(alpha))})")
+
+    def _zeros(self, node: Any, name: str) -> list[tuple[int, int]] | None:
+        """Of a padding with zeros: how many it puts before and after each axis, the last first."""
+        if name == "pad" and self._setting(node, "mode", 2, "constant") == "constant":
+            sizes = self._setting(node, "pad", 1, ())
+        else:
+            sizes = self._setting(node, "padding", 1, ()) if name[:-2] in _PADS else ()
+        if self._setting(node, "value", 3, 0) if sizes else True:
+            return None
+        is_fixed = isinstance(sizes, list | tuple) and all(type(n) is int for n in sizes)
+        return list(zip(sizes[::2], sizes[1::2], strict=True)) if is_fixed else None
+
+    def _pooling(self, node: Any, name: str, given: list[Step | None]) -> Step:
+        is_max, rank = name.startswith("max"), int(name[-2])
+        size, stride, pads = (self._setting(node, key, i, 0) for i, key in enumerate(_POOLING, 1))
+        size, stride, pads = (
+            tuple(each) if isinstance(each, list | tuple) else (each,) * rank
+            for each in (size, stride or size, pads)
+        )
+        is_dense = not is_max or self._setting(node, "dilation", 4, 1) == 1
+        if not is_dense or len({*map(len, (size, stride, pads)), rank}) > 1:
+            return self._flow.add(name, given, is_known=False)
+        counts_zeros = not is_max and self._setting(node, "count_include_pad", 5, True)
+        settings: dict[str, Any] = {"strides": stride, "pads": [(n, n) for n in pads]}
+        settings |= {"rounds_up": self._setting(node, "ceil_mode", 4 + is_max, False)}
+        settings |= {"filling": "zeros that count in the mean" if counts_zeros else None}
+        op = window_op("MaxPooling" if is_max else "AveragePooling", size, stride, None)
+        return self._flow.add(op, given, settings=settings)
+
+    def _of_layers(self, node: Any, layers: list[TorchLayer], x: Step | None) -> Step | None:
+        layer, add = layers[0], self._flow.add
+        settings, kind = settings_of(layer), str(layer.kind)
+        is_known = is_plain(layer)
+        if kind in GATES:
+            is_known &= hasattr(layer.module, "num_layers")
+            for level in sorted({each.level for each in layers}):
+                own = sorted((e for e in layers if e.level == level), key=lambda e: e.is_backward)
+                sides = [add(kind, [x], e, is_known=is_known, settings=settings) for e in own]
+                x = add("Concatenate", sides) if sides[1:] else sides[0]
+            return x
+        layer.is_traced = True
+        layer.rows_first = self._order(node, self._before, is_backwards=True)
+        layer.columns_first = self._order(node, self._after, is_backwards=False)
+        if "pads" in settings:
+            zeros = x and x.settings.get("zeros")
+            if x and zeros and kind == "Conv" and len(zeros) <= len(settings["pads"]):
+                more = [(0, 0)] * (len(settings["pads"]) - len(zeros)) + zeros[::-1]
+                pairs = zip(settings["pads"], more, strict=True)
+                x, settings["pads"] = x.inputs[0], [(a + c, b + d) for (a, b), (c, d) in pairs]
+            settings["is_cropped"] = any(self._name(user) == "getitem" for user in node.users)
+            kind = window_op(kind, None, settings["strides"], settings["dilation_rate"])
+        return add(kind, [x], layer, is_known=is_known, settings=settings)
+
+    def _before(self, node: Any) -> Any:
+        return next((each for each in node.all_input_nodes if self._steps.get(each)), None)
+
+    def _after(self, node: Any) -> Any:
+        users = (u for u in node.users if self._name(u) not in (*_OF_THE_SHAPE, "getattr"))
+        return next(users, None)
+
+    def _order(self, node: Any, step: Callable[[Any], Any], *, is_backwards: bool) -> bool | None:
+        """Whether the channels come first, in the image that a layer's features are of."""
+        swaps, is_flat = list[tuple[Any, ...]](), True
+        while (node := step(node)) is not None:
+            name = self._name(node)
+            if name in _SHAPING and is_flat:
+                is_flat = False
+            elif name.startswith(_OF_IMAGES) and not is_flat:
+                if not swaps:
+                    return True
+                rank = len(swaps[0])
+                last = (
+                    (0, *range(2, rank), 1) if is_backwards else (0, rank - 1, *range(1, rank - 1))
+                )
+                return False if swaps == [last] else None
+            elif name in ("permute", "transpose") and not is_flat:
+                axes = node.args[1] if len(node.args) == 2 else node.args[1:]
+                is_of_1d = name == "transpose" and set(axes) in ({1, 2}, {-1, -2}, {1, -1})
+                swaps.append((0, 2, 1) if is_of_1d else tuple(axes) if name == "permute" else ())
+            elif name not in _POINTWISE and (is_flat or name not in (*_JOINS, "pad")):
+                return None
+        return None

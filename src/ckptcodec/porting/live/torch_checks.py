@@ -1,0 +1,136 @@
+"""Whether a PyTorch module, once filled, computes what the checkpoint's model does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ckptcodec.porting.layers import torch_flow
+from ckptcodec.porting.layers.cells import BIASES
+from ckptcodec.porting.layers.equality import equal_targets
+from ckptcodec.porting.layers.flow import Layer, Step, differ, differences, spelt
+from ckptcodec.porting.layers.stored import StoredFlow, StoredLayer, labels_of
+from ckptcodec.porting.layers.torch_layers import TorchLayer
+from ckptcodec.porting.live.base import Findings, Source
+from ckptcodec.rules.steps import Resize, Value
+from ckptcodec.variables.table import Variables
+
+_SETTINGS = ("activation", "dilation_rate", "epsilon", "groups", "strides")
+_ANY_SIZE = 1000  # with the next few, it stands for a size that the model leaves open
+
+
+def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
+    shapes = {name: tuple(each.shape) for name, each in torch_flow.tensors_of(module).items()}
+    theirs, layers = torch_flow.flow_of(module, shapes)
+    labels = labels_of(source.stored, Variables.of(source.stored).weights())
+    ours = StoredFlow(source.stored, labels, layers)
+    by_key = {key: layer for layer in reversed(ours.stored) for key in layer.keys}
+    by_main = {(layer.keys[0], layer.shapes): layer for layer in ours.stored}
+    pairs: dict[StoredLayer, TorchLayer] = {}
+    for live in layers:
+        keys = source.origins(loaded.get(next(iter(live.names.values())), ""))
+        if stored := keys and (by_main.get((keys[0], live.shapes)) or by_key.get(keys[0])):
+            pairs.setdefault(stored, live)
+
+    alike: dict[Layer, Layer] = {a: b for a, b in pairs.items() if a.shapes == b.shapes}
+    for old, new in zip(ours.outputs, theirs.outputs, strict=False):
+        last = [step.op for step in (*old.inputs, *new.inputs)]
+        if last[:1] == ["Softmax"] and last[-1] not in ("Softmax", "LogSoftmax") and last[1:]:
+            old.inputs = old.inputs[0].inputs  # PyTorch's classifiers return logits
+    found = differences(ours, theirs, alike, _compared)
+    for stored, live in pairs.items():
+        reasons = [found[live.name]] if live.name in found else []
+        if stored in alike and torch_flow.is_plain(live):
+            if stored.node and not (ours.calls[stored] and theirs.calls[live]):
+                old = next(iter(ours.calls[stored]), Step("", []))
+                new = Step("", [], live, is_known=False, settings=torch_flow.settings_of(live))
+                reasons += _compared(old, new)
+            reasons += _of_values(stored, live, source)
+        found |= {live.name: "; ".join(reasons)} if reasons else {}
+    return Findings(found, ours.needed_for(list(pairs)))
+
+
+def _of_values(stored: StoredLayer, live: TorchLayer, source: Source) -> Iterator[str]:
+    """Rules that fit the shapes may still put the values in the wrong order."""
+    if stored.cell and stored.cell.lack:
+        yield f"PyTorch lacks this cell: {stored.cell.lack}; `export --to torch` writes one"
+        return
+    if (stored.rows or stored.columns) and not live.is_traced:
+        return
+    ports = [port for port in stored.ports(live) if not port.doubt]
+    odd = [
+        name
+        for port in ports
+        for name in port.targets
+        if port.sources
+        and source.origins(name) == port.sources
+        and source.steps(name) != port.parsed()
+        and not any(isinstance(step, Resize | Value) for step in source.steps(name))
+    ]
+    biases = {live.names.get(role) for role in BIASES}
+    ports = [p for p in ports if set(p.targets) & {*odd, *(biases if biases & {*odd} else ())}]
+    equal = equal_targets(ports, live, source.stored, source.tensors)
+    for port in ports:
+        if port.sources and not equal.keys() >= set(port.targets):
+            yield f"the values of {port.targets[0]!r} are out of order; it needs {port.rule()}"
+
+
+def _compared(old: Step, new: Step) -> Iterator[str]:
+    for key in _SETTINGS:
+        ours, theirs = old.settings.get(key), new.settings.get(key)
+        if None not in (ours, theirs) and spelt(ours) != spelt(theirs):
+            yield f"{key} {differ(spelt(ours), spelt(theirs))}"
+    is_all_seen = new.is_known and all(step.is_known for step in new.inputs)
+    if old.settings.get("mask") and is_all_seen:
+        yield "it skips masked steps in the checkpoint, but not in the model"
+    has_window = "pads" in new.settings and "spans" in old.settings
+    if has_window and not any(step.op == "Pad" for step in old.inputs):
+        yield from _of_padding(old, new, is_all_seen=is_all_seen)
+
+
+def _of_padding(old: Step, new: Step, *, is_all_seen: bool) -> Iterator[str]:
+    """Unless it ``is_all_seen``, the module may add padding before the layer, or crop after it."""
+    ours, theirs, is_transposed = old.settings, new.settings, "Transpose" in old.op
+    is_cropped = theirs.get("is_cropped") or not is_all_seen
+    if spelt(ours["strides"]) != spelt(theirs["strides"]) or (is_transposed and is_cropped):
+        return
+    pads: Sequence[tuple[int, int]] = theirs["pads"]
+    for axis, (before, after) in enumerate(pads):
+        span, stride, size = (ours[key][axis] for key in ("spans", "strides", "sizes"))
+        for n in [size] if size else range(_ANY_SIZE, _ANY_SIZE + stride):
+            first, count = _window(ours, axis, n, is_transposed=is_transposed)
+            room = n + before + after - span
+            if is_transposed:
+                made = (n - 1) * stride + span - before - after
+            else:
+                made = room // stride + 1
+                has_more = theirs.get("rounds_up") and room % stride
+                made += bool(has_more and made * stride < n + before)
+            fits = first == before if is_all_seen else first >= before
+            if not fits or (made != count and not is_cropped):
+                shown = spelt(pads if any(a != b for a, b in pads) else [a for a, _ in pads])
+                yield f"padding {differ(spelt(ours['padding']), shown)}" + _advice(ours, stride)
+                return
+    if theirs.get("filling") and any(map(any, pads)):
+        yield f"the model pads with {theirs['filling']}, and the checkpoint does not"
+
+
+def _window(
+    settings: Mapping[str, Any], axis: int, size: int, *, is_transposed: bool
+) -> tuple[int, int]:
+    """How much TensorFlow pads or crops before an axis, and the length of the result."""
+    span, stride, padding = settings["spans"][axis], settings["strides"][axis], settings["padding"]
+    if is_transposed:
+        usual = size * stride + (0 if padding == "same" else max(span - stride, 0))
+        count = settings["results"][axis] or usual
+        return max((size - 1) * stride + span - count, 0) // 2 * (padding == "same"), count
+    if padding == "same":
+        count = -(-size // stride)
+        return max((count - 1) * stride + span - size, 0) // 2, count
+    before, after = (0, 0) if padding == "valid" else padding[axis]
+    return before, (size + before + after - span) // stride + 1
+
+
+def _advice(settings: Mapping[str, Any], stride: int) -> str:
+    is_uneven = settings["padding"] == "same" and stride > 1
+    return " (with a stride, TensorFlow may pad more at the end than at the start)" * is_uneven

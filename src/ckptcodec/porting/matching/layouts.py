@@ -1,0 +1,149 @@
+"""The order of a kernel's axes, where neither a model nor equal values tell it.
+
+TensorFlow's layout is the default, whatever a kernel is called. A kernel whose shape fits in
+several ways follows the others.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ckptcodec.core.regions import Shape
+from ckptcodec.porting.layers import kernels
+from ckptcodec.porting.layers.kernels import Axes, Pixels
+from ckptcodec.porting.layers.ports import Port
+from ckptcodec.porting.layers.torch_layers import TorchLayer
+from ckptcodec.porting.matching import values
+from ckptcodec.porting.matching.links import Links
+from ckptcodec.porting.matching.values import Order
+
+_TABLE = re.compile(r"(?i)(?:emb|wte|wpe|lookup|table|attention_bias)[^/.]*(?:[/.]weights?)?$")
+_OF_TORCH = re.compile(r"(?:^|\.)weight$")
+_MAX_CANDIDATES = 6
+_FLATTEN = "its features may be an image's pixels, and the source has no model to tell"
+
+
+class Layouts:
+    """``pairs`` are all that have been found. ``modelled`` are the keys that a model describes."""
+
+    def __init__(
+        self,
+        links: Links,
+        pairs: Sequence[tuple[str, str]],
+        layers: Sequence[TorchLayer],
+        modelled: set[str],
+    ) -> None:
+        self._links, self._modelled = links, modelled
+        self._layers = {layer.names.get("weight"): layer for layer in layers}
+        #: For matrices and for larger kernels: the ways in which those without a doubt are moved.
+        self._votes: defaultdict[bool, set[str]] = defaultdict(set)
+        for source, target in pairs:
+            ways, shape = self._ways(source, target), links.sources[source].shape
+            is_clear = len(set(ways.values())) == 1 < len(values.squeezed(shape))
+            if is_clear and not self._is_table(source, target):
+                self._votes[len(shape) > 2].add(next(iter(ways)))
+        self._shapes = {key: tensor.shape for key, tensor in links.sources.items()}
+        large = [s for s in self._shapes.values() if len(s) > 2]
+        has_images = any(max(shape[:-2]) > 1 for shape in large)
+        made, used = (Counter(shape[axis] for shape in large) for axis in (-1, -2))
+        #: The numbers of channels that the last convolutions may have.
+        self._channels = {n for n in (made - used or made) if n > 1 and has_images}
+        self._matrices = [shape for shape in self._shapes.values() if len(shape) == 2]
+
+    def port(self, source: str, target: str, order: Order) -> Port:
+        shapes = self._links.sources[source].shape, self._links.targets[target].shape
+        pattern = values.pattern(*shapes, order)
+        return Port((source,), (target,), {"rearrange": pattern} if pattern else {})
+
+    def candidates(self, source: str, target: str) -> tuple[list[Port], str]:
+        """The ports that may be meant, and if there are several, why."""
+        orders = self.orders(source, target)
+        ports = [self.port(source, target, order) for order in orders]
+        if len(ports) == 1 and (others := self.after_a_flatten(source, target, orders[0])):
+            return others, _FLATTEN
+        return ports, "nothing tells the order of its axes of equal length"
+
+    def orders(self, source: str, target: str) -> list[Order]:
+        old, new = self._links.sources[source].shape, self._links.targets[target].shape
+        every = list(values.orders(old, new))
+        ways = self._ways(source, target)
+        if len(every) == 1 or len(set(ways.values())) == 1 < len(old) - 1:
+            return list(ways.values())[:1] or every
+        votes = self._votes[len(old) > 2] or self._votes[len(old) <= 2]
+        layer = self._layers.get(target)
+        names = self._links.labels[0][source], self._links.labels[1][target]
+        is_torchs = [bool(_OF_TORCH.search(name)) for name in names]
+        if len(old) == 2 and self._is_table(source, target):
+            way = "as it is"
+        elif layer and layer.kind and not is_torchs[0] and votes <= {"to torch", "as it is"}:
+            way = "to torch" if votes != {"as it is"} else ""
+        elif len(votes) == 1:
+            (way,) = votes
+        elif is_torchs[0] == is_torchs[1]:
+            way = "" if votes else "as it is"
+        else:  # a table that is not called so is what leaves some matrices as they are
+            is_dense = not votes or (layer and "bias" in layer.names)
+            way = ("to torch" if is_torchs[1] else "from torch") if is_dense else ""
+        return [ways[way]] if way in ways else every[:_MAX_CANDIDATES]
+
+    def after_a_flatten(self, source: str, target: str, order: Order) -> list[Port]:
+        """The ports that may be meant, if a transposed matrix may be next to a convolution."""
+        shape, layer = self._shapes[source], self._layers.get(target)
+        if len(shape) != 2 or not layer or source in self._modelled or order not in ((1, 0), (0,)):
+            return []
+        if self._is_table(source, target) or _OF_TORCH.search(self._links.labels[0][source]):
+            return []
+        plain, axes = self.port(source, target, order), Axes(source, shape, [[0], [1]])
+        for axis, is_first in enumerate((layer.rows_first, layer.columns_first)):
+            ports = [
+                plain._replace(steps=_reordering(axes, axis, channels))
+                for channels in self._channels_in(shape, axis)
+            ]
+            if ports and is_first is not False:
+                is_traced = layer.is_traced and is_first and axis == 0
+                return ports if is_traced else [*ports, plain]
+        return []
+
+    def _channels_in(self, shape: Shape, axis: int) -> list[int]:
+        """Those that its rows, or its columns, may be a multiple of for want of another cause."""
+
+        def is_explained(each: Shape) -> bool:
+            others = Counter(other[1 - axis] for other in self._matrices)
+            return each[axis] in self._channels or others[each[axis]] > (each[0] == each[1])
+
+        fitting = sorted(n for n in self._channels if shape[axis] > n and not shape[axis] % n)
+        if not fitting or axis == 1:
+            is_widening = fitting and shape[1] > shape[0] and not is_explained(shape)
+            return [n for n in fitting if shape[1] >= 4 * n] if is_widening else []
+        if not is_explained(shape):
+            return fitting
+        # Some matrix has to follow the convolutions, even if each could follow another matrix.
+        firsts = (s for s in self._matrices if s[0] in self._channels or not is_explained(s))
+        return [] if any(firsts) else fitting
+
+    def _is_table(self, source: str, target: str) -> bool:
+        if (layer := self._layers.get(target)) and (layer.kind or "bias" in layer.names):
+            return layer.kind == "Embedding"
+        labels = self._links.labels
+        return bool(_TABLE.search(labels[0][source]) or _TABLE.search(labels[1][target]))
+
+    def _ways(self, source: str, target: str) -> Mapping[str, Order]:
+        """The usual orders that fit. For a matrix, the way from PyTorch is also the way to it."""
+        old, new = self._links.sources[source].shape, self._links.targets[target].shape
+        back, plain = values.conventional(new, old), values.squeezed(old)
+        found = {"to torch": values.conventional(old, new)}
+        found["from torch"] = back and values.inverse(back)
+        if len(plain) == 2 and len(old) != len(new) and 2 in (len(old), len(new)):
+            turned = (1, 0) if plain[::-1] == values.squeezed(new) else None
+            found = {"to torch": turned, "from torch": turned}
+        if plain == values.squeezed(new) and (old == new or len(old) != len(new)):
+            found["as it is"] = tuple(range(len(plain)))
+        return {way: order for way, order in found.items() if order is not None}
+
+
+def _reordering(axes: Axes, axis: int, channels: int) -> dict[str, Any]:
+    order = kernels.torch_order("Dense", 2)
+    return kernels.steps_for(axes, order, {axis: Pixels(channels, is_first=False)})
