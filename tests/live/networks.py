@@ -234,7 +234,9 @@ def _tf1_node(node, given, dice):
 
     if op.endswith("norm"):
         gamma = weight(depth, is_positive=True) if settings["scale"] else None
-        moments = tf.nn.moments(x, [1], keepdims=True)
+        mean = tf.reduce_mean(x, [1], keepdims=True)  # as TF1's tf.nn.moments has it
+        squares = tf.math.squared_difference(x, tf.stop_gradient(mean))
+        moments = mean, tf.reduce_mean(squares, [1], keepdims=True)
         if op == "batch_norm":
             moments = [weight(depth, is_positive=each, trainable=False) for each in (False, True)]
         return tf.nn.batch_normalization(x, *moments, weight(depth), gamma, settings["epsilon"])
@@ -394,7 +396,7 @@ def outcome_of(seed, folder):
     else:
         letters = random.Random(seed).sample("abcdefghijklmnopqrstuvwxyz", 26)
         names = (
-            [a + b for a in letters for b in letters[:4]]
+            [f"{a}_{b}" for a in letters for b in letters[:4]]
             if has_model and target == "module"
             else None
         )
@@ -420,7 +422,9 @@ def main(seeds):
         group = "with a slip" if has_slip else "with a model" if has_model else "weights only"
         counts[group, route.partition(" -> ")[2], verdict] += 1
         if verdict == "wrong" or (verdict == "refused" and group == "with a model"):
-            print(f"seed {seed}, {route}, {group}: {verdict}", *detail.splitlines()[1:], flush=True)
+            print(
+                f"seed {seed}, {route}, {group}: {verdict}", *detail.splitlines()[-4:], flush=True
+            )
     for (group, target, verdict), count in sorted(counts.items()):
         print(f"{group:14}{target:12}{verdict:9}{count:4}")
     return any(verdict == "wrong" for _, _, verdict in counts)

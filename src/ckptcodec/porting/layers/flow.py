@@ -168,13 +168,11 @@ def differences(
         if not all(feed.is_comparable for side in feeds for feed in side):
             yield from compare(old[0], new[0])
             return
+        old, new = _distinct(old, our_feeds), _distinct(new, their_feeds)
         if len(old) != len(new):
             yield from compare(old[0], new[0])
-            yield f"it is made of {differ(f'{len(old)} calls', len(new))}"
+            yield f"it has {differ(f'{len(old)} different inputs', len(new))}"
             return
-        if len(old) > 1:
-            old = sorted(old, key=lambda step: our_feeds[step].digest)
-            new = sorted(new, key=lambda step: their_feeds[step].digest)
         for a, b in zip(old, new, strict=True):
             yield from compare(a, b)
             if our_feeds[a].digest != their_feeds[b].digest:
@@ -190,6 +188,12 @@ def differences(
         calls |= {b.op: ([a], [b]) for a, b in zip(ours.outputs, theirs.outputs, strict=True)}
     found = {name: dict.fromkeys(of_calls(*both)) for name, both in calls.items() if all(both)}
     return {name: "; ".join(reasons) for name, reasons in found.items() if reasons}
+
+
+def _distinct(calls: list[Step], feeds: Mapping[Step, Feed]) -> list[Step]:
+    """One for each different input, in an order that is the same on both sides."""
+    firsts = {feeds[step].digest: step for step in reversed(calls)}
+    return [firsts[digest] for digest in sorted(firsts)]
 
 
 def differ(stored: object, live: object) -> str:

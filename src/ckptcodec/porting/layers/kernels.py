@@ -75,7 +75,7 @@ def axes_of(value: Value) -> Axes | None:
 def torch_order(op: str, rank: int) -> list[list[int]]:
     """For each axis of PyTorch's weight, the axes of TensorFlow's that it is made of."""
     spatial = [[axis] for axis in range(rank - 2)]
-    if op == "DepthwiseConv":
+    if op == "DepthwiseConv" and rank > 1:
         return [[rank - 2, rank - 1], [], *spatial]
     if op in ("Dense", *CONVOLUTIONS) and rank > 1:
         return [[rank - 1], [rank - 2], *spatial]

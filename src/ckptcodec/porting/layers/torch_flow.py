@@ -131,6 +131,7 @@ class _Reader:
         for layer in layers:
             self._layers[id(layer.module)].append(layer)
         self._steps: dict[Any, Step | None] = {}
+        self._channels: dict[Any, int | None] = {}
 
     def flow(self, graph: Any) -> Flow:
         inputs = 0
@@ -143,6 +144,7 @@ class _Reader:
                 self._flow.finish(self._given(result), are_in_order=not isinstance(result, dict))
             else:
                 self._steps[node] = self._step(node)
+                self._channels[node] = self._channels_of(node)
         return self._flow
 
     def _given(self, arguments: Any) -> list[Step | None]:
@@ -190,6 +192,18 @@ class _Reader:
         if name[:-2] in ("maxpool", "avgpool") and len(given) == 1:
             return self._pooling(node, name, given)
         return add(name, given, is_known=False, settings={"zeros": self._zeros(node, name)})
+
+    def _channels_of(self, node: Any) -> int | None:
+        """Of the image that a node gives, flattened or not."""
+        name, inputs = self._name(node), [x for x in node.all_input_nodes if self._steps.get(x)]
+        if name.startswith("conv"):
+            return getattr(self._module(node), "out_channels", None)
+        counts = [self._channels.get(each) or 0 for each in inputs]
+        if name in _JOINS:
+            is_of_channels = self._setting(node, "dim", 1, 0) == 1 and all(counts)
+            return sum(self._channels[x] or 0 for x in node.args[0]) if is_of_channels else None
+        is_kept = name in (*_POINTWISE, *_SHAPING, "pad", "permute") or name.startswith(_OF_IMAGES)
+        return (max(counts, default=0) or None) if is_kept else None
 
     def _is_state_of_two_ways(self, node: Any) -> bool:
         return getattr(self._module(node.args[0]), "bidirectional", False) and node.args[1] != 0
@@ -245,7 +259,7 @@ class _Reader:
                 sides = [add(kind, [x], e, is_known=is_known, settings=settings) for e in own]
                 x = add("Concatenate", sides) if sides[1:] else sides[0]
             return x
-        layer.is_traced = True
+        layer.is_traced, layer.channels = True, self._channels.get(self._before(node))
         layer.rows_first = self._order(node, self._before, is_backwards=True)
         layer.columns_first = self._order(node, self._after, is_backwards=False)
         if "pads" in settings:

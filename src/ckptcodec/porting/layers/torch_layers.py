@@ -47,6 +47,8 @@ class TorchLayer(Layer):
     rows_first: bool | None = True
     columns_first: bool | None = True
     is_traced: bool = False
+    #: The number of channels of the image that it is given flattened, if a trace shows one.
+    channels: int | None = None
 
 
 def kind_of(module: Any, torch: Any) -> str | None:

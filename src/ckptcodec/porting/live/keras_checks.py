@@ -61,7 +61,7 @@ class Checks:
     def vocabularies(
         self, source: TensorSet, live: Mapping[Config, Any]
     ) -> tuple[list[tuple[Any, list[Any]]], dict[str, str]]:
-        """Each live lookup layer with its tokens; and by name, why the others cannot have theirs."""
+        """Each live lookup layer with its tokens; and by name, why the others get none."""
         stored = vocabularies_of(self._ours.model.network, source)
         found, faults = [], {}
         for old, new in ((a, b) for a, b in self._pairs.items() if a.config.kind in LOOKUPS):

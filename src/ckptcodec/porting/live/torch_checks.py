@@ -28,7 +28,7 @@ def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
     by_main = {(layer.keys[0], layer.shapes): layer for layer in ours.stored}
     pairs: dict[StoredLayer, TorchLayer] = {}
     for live in layers:
-        keys = source.origins(loaded.get(next(iter(live.names.values())), ""))
+        keys = [key for name in live.names.values() for key in source.origins(loaded.get(name, ""))]
         if stored := keys and (by_main.get((keys[0], live.shapes)) or by_key.get(keys[0])):
             pairs.setdefault(stored, live)
 

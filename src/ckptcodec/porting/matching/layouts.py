@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ckptcodec.core.regions import Shape
@@ -22,6 +22,7 @@ from ckptcodec.porting.matching.values import Order
 
 _TABLE = re.compile(r"(?i)(?:emb|wte|wpe|lookup|table|attention_bias)[^/.]*(?:[/.]weights?)?$")
 _OF_TORCH = re.compile(r"(?:^|\.)weight$")
+_TRANSPOSED = re.compile(r"(?i)transpose|deconv")
 _MAX_CANDIDATES = 6
 _FLATTEN = "its features may be an image's pixels, and the source has no model to tell"
 
@@ -37,7 +38,7 @@ class Layouts:
         modelled: set[str],
     ) -> None:
         self._links, self._modelled = links, modelled
-        self._layers = {layer.names.get("weight"): layer for layer in layers}
+        self._layers = {name: layer for layer in layers for name in layer.names.values()}
         #: For matrices and for larger kernels: the ways in which those without a doubt are moved.
         self._votes: defaultdict[bool, set[str]] = defaultdict(set)
         for source, target in pairs:
@@ -46,12 +47,23 @@ class Layouts:
             if is_clear and not self._is_table(source, target):
                 self._votes[len(shape) > 2].add(next(iter(ways)))
         self._shapes = {key: tensor.shape for key, tensor in links.sources.items()}
-        large = [s for s in self._shapes.values() if len(s) > 2]
-        has_images = any(max(shape[:-2]) > 1 for shape in large)
-        made, used = (Counter(shape[axis] for shape in large) for axis in (-1, -2))
-        #: The numbers of channels that the last convolutions may have.
-        self._channels = {n for n in (made - used or made) if n > 1 and has_images}
+        self._channels = self._last_widths(dict(pairs))
         self._matrices = [shape for shape in self._shapes.values() if len(shape) == 2]
+
+    def _last_widths(self, partners: Mapping[str, str]) -> set[int]:
+        """The numbers of channels that the last convolutions may give."""
+        made, used = Counter[int](), Counter[int]()
+        large = {key: shape for key, shape in self._shapes.items() if len(shape) > 2}
+        for key, (*_, inputs, outputs) in large.items():
+            layer, label = self._layers.get(partners.get(key, "")), self._links.labels[0][key]
+            if (layer and layer.kind == "ConvTranspose") or _TRANSPOSED.search(label):
+                inputs, outputs = outputs, inputs
+            elif outputs == 1 or "depthwise_kernel" in label:
+                outputs *= inputs
+            made[outputs] += 1
+            used[inputs] += 1
+        has_images = any(max(shape[:-2]) > 1 for shape in large.values())
+        return {n for n in (made - used or made) if n > 1 and has_images}
 
     def port(self, source: str, target: str, order: Order) -> Port:
         shapes = self._links.sources[source].shape, self._links.targets[target].shape
@@ -90,22 +102,30 @@ class Layouts:
         return [ways[way]] if way in ways else every[:_MAX_CANDIDATES]
 
     def after_a_flatten(self, source: str, target: str, order: Order) -> list[Port]:
-        """The ports that may be meant, if a transposed matrix may be next to a convolution."""
+        """The ports that may be meant, if its features may be the pixels of an image."""
         shape, layer = self._shapes[source], self._layers.get(target)
-        if len(shape) != 2 or not layer or source in self._modelled or order not in ((1, 0), (0,)):
+        if not layer or source in self._modelled or _OF_TORCH.search(self._links.labels[0][source]):
             return []
-        if self._is_table(source, target) or _OF_TORCH.search(self._links.labels[0][source]):
+        is_matrix = len(shape) == 2 and order in ((1, 0), (0,))
+        is_of_a_norm = len(shape) == 1 and str(layer.kind).endswith("Normalization")
+        if not (is_matrix or is_of_a_norm) or self._is_table(source, target):
             return []
-        plain, axes = self.port(source, target, order), Axes(source, shape, [[0], [1]])
-        for axis, is_first in enumerate((layer.rows_first, layer.columns_first)):
-            ports = [
-                plain._replace(steps=_reordering(axes, axis, channels))
-                for channels in self._channels_in(shape, axis)
-            ]
-            if ports and is_first is not False:
-                is_traced = layer.is_traced and is_first and axis == 0
-                return ports if is_traced else [*ports, plain]
-        return []
+        plain = self.port(source, target, order)
+        axes = Axes(source, shape, [[axis] for axis in range(len(shape))])
+
+        def reordered(axis: int, channels: Iterable[int]) -> list[Port]:
+            return [plain._replace(steps=_reordering(axes, axis, n)) for n in channels]
+
+        if is_matrix and layer.columns_first is not False:
+            widths = {n for each in self._shapes.values() if len(each) > 2 for n in each[-2:]}
+            is_shown = layer.is_traced and layer.columns_first and shape[1] not in widths
+            divisors = sorted(n for n in widths if is_shown and n > 1 and not shape[1] % n)
+            if found := divisors or self._channels_in(shape, 1):
+                return [*reordered(1, found), plain]
+        if layer.is_traced and layer.rows_first and (channels := layer.channels):
+            return reordered(0, [channels] * (1 < channels < shape[0]))
+        found = self._channels_in(shape, 0) if is_matrix and layer.rows_first is not False else []
+        return [*reordered(0, found), plain] if found else []
 
     def _channels_in(self, shape: Shape, axis: int) -> list[int]:
         """Those that its rows, or its columns, may be a multiple of for want of another cause."""
@@ -145,5 +165,5 @@ class Layouts:
 
 
 def _reordering(axes: Axes, axis: int, channels: int) -> dict[str, Any]:
-    order = kernels.torch_order("Dense", 2)
+    order = kernels.torch_order("Dense", len(axes.shape))
     return kernels.steps_for(axes, order, {axis: Pixels(channels, is_first=False)})
