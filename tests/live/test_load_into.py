@@ -195,8 +195,10 @@ def test_branches_keep_their_weights_when_their_operations_are_rewritten(tmp_pat
 
     old = build(tf_keras, lambda x: tf.exp(0.5 * x))
     new = build(keras, keras.layers.Lambda(lambda x: keras.ops.exp(0.5 * x)))
-    with pytest.warns(cc.CheckpointWarning, match="order in which they were made"):
+    with pytest.raises(ValueError, match="made in one order and are listed in another"):
         cc.load_into(new, write(tmp_path / "a", model=old))
+    old.save(tmp_path / "saved")  # which has the connections
+    cc.load_into(new, tmp_path / "saved")
     np.testing.assert_allclose(new(models.STEPS[0]), old(models.STEPS[0]), rtol=1e-5)
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import ckptcodec as cc
 from scripts import authors
 from tests.helpers import assert_same, object_based
+from tests.model import graphs
 
 RANDOM = np.random.default_rng(0)
 
@@ -262,3 +263,138 @@ def test_a_true_port_of_an_untrained_model_is_proved_however_its_names_nest():
         new |= {f"down.{block}.0.weight": kernel.T, f"down.{block}.0.bias": zeros}
         new |= {f"down.{block}.1.weight": ones, f"down.{block}.1.bias": zeros}
     assert cc.match(old, new).ok
+
+
+def patterns(report):
+    return {pair.source: pair.rearrange for pair in report.pairs}
+
+
+def test_a_kernel_is_in_tensorflows_layout_whatever_it_is_called():
+    old = {"Variable": noise(3, 3, 3, 8), "Variable_1": noise(3, 3, 8, 8), "d": noise(5, 5, 8, 1)}
+    new = {
+        "0.weight": noise(8, 3, 3, 3),
+        "1.weight": noise(8, 8, 3, 3),
+        "2.weight": noise(8, 1, 5, 5),
+    }
+    wanted = ["a b c d -> d c a b", "a b c d -> d c a b", "a b c 1 -> c 1 a b"]
+    assert patterns(cc.match(old, new)) == dict(zip(old, wanted, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "pattern"), [([(8, 4), (3, 8)], "a b -> b a"), ([(4, 8), (8, 3)], None)]
+)
+def test_a_square_kernel_follows_the_others_and_a_table_does_not(shapes, pattern):
+    old = {"W1": noise(4, 8), "W2": noise(8, 8), "W3": noise(8, 3), "embedding": noise(6, 6)}
+    new = {"0.weight": noise(*shapes[0]), "1.weight": noise(8, 8), "2.weight": noise(*shapes[1])}
+    found = patterns(cc.match(old, new | {"3.weight": noise(6, 6)}))
+    assert found == dict.fromkeys(old, pattern) | {"embedding": None}
+
+
+def test_an_order_of_axes_that_nothing_settles_is_only_a_comment(tmp_path, command):
+    old = {"a": noise(4, 8), "b": noise(5, 5), "c": noise(8, 3)}
+    new = {"0.weight": noise(8, 4), "1.weight": noise(5, 5), "2.weight": noise(8, 3)}
+    sides = cc.save(tmp_path / "old", old), cc.save(tmp_path / "new", new)
+    result = command("match", *sides, "--write-rules", rules := tmp_path / "r.toml")
+    assert "Unsettled: '1.weight'" in result.out
+    assert sorted(cc.load(sides[0], rules=rules)) == ["0.weight", "2.weight"]
+    (comment,) = (line for line in rules.read_text().splitlines() if "Unsettled" in line)
+    assert '{from = "b", to = "1.weight", rearrange = "a b -> b a"}' in comment
+
+
+@pytest.mark.parametrize("bias", ["c/biases", "Variable"])
+def test_a_bias_never_becomes_a_scale(bias):
+    old = {
+        name: noise(8) for name in (bias, "c/bn/beta", "c/bn/moving_mean", "c/bn/moving_variance")
+    }
+    new = {f"1.{name}": noise(8) for name in ("weight", "bias", "running_mean", "running_var")}
+    report = cc.match(old | {"c/weights": noise(3, 3, 2, 8)}, new | {"0.weight": noise(8, 2, 3, 3)})
+    assert list(report.unmatched_source) == [bias]
+    assert list(report.unmatched_target) == ["1.weight"]
+
+
+def test_names_that_only_a_number_tells_apart_do_not_pair_with_unlike_names():
+    old = {f"group_0/{name}/gamma": noise(4) for name in ("LayerNorm", "LayerNorm_1")}
+    new = {
+        f"groups.0.{name}.weight": noise(4) for name in ("full_layer_norm", "attention.LayerNorm")
+    }
+    assert cc.match(old, new).unsettled.keys() == new.keys()
+
+
+FUSED = noise(4, 12)
+THIRDS = dict(zip("qkv", np.split(FUSED.T, 3), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"qkv": FUSED}, THIRDS),
+        (THIRDS, {"qkv": FUSED}),
+        ({"qkv": FUSED}, {name: each.astype(np.float16) for name, each in THIRDS.items()}),
+        ({"kernel": FUSED}, {"first": FUSED[:, :8].T, "second": FUSED[:, 8:].T}),
+        ({"gates": FUSED}, {"w": np.concatenate([THIRDS[name] for name in "kqv"])}),
+        ({"heads": FUSED.reshape(4, 3, 4)}, {"w": FUSED.T}),
+        ({"rows": FUSED.T}, {"w": FUSED.reshape(4, 6, 2).transpose(0, 2, 1).reshape(4, 12)}),
+    ],
+)
+def test_a_port_that_splits_joins_or_reorders_is_proved(path, old, new):
+    report = cc.match(old, new)
+    assert report.ok
+    found = ported(old, report.rules, path)
+    assert_same({name: found[name].astype(each.dtype) for name, each in new.items()}, new)
+
+
+def test_a_reshape_in_the_place_of_a_transpose_is_not_proved():
+    assert not cc.match({"a": FUSED}, {"b": FUSED.reshape(12, 4)}).ok
+
+
+def small_cnn(folder):
+    """A Keras file, and its right port."""
+    shapes = {"conv": (3, 3, 2, 5), "hidden": (20, 6), "square": (6, 6)}
+    kernels = {name: noise(*shape) for name, shape in shapes.items()}
+    plain = {"activation": "relu", "use_bias": False}
+    window = {
+        "filters": 5,
+        "kernel_size": 3,
+        "padding": "valid",
+        "batch_input_shape": [None, 4, 4, 2],
+    }
+    layers = [("Conv2D", plain | window, "conv"), ("Flatten", {}, "flat")]
+    layers += [("Dense", plain | {"units": 6}, name) for name in ("hidden", "square")]
+    layers = [
+        (kind, settings | {"name": n}, {f"{n}/kernel:0": kernels[n]} if n in kernels else {})
+        for kind, settings, n in layers
+    ]
+    port = {"0.weight": kernels["conv"].transpose(3, 2, 0, 1), "4.weight": kernels["square"].T}
+    port["2.weight"] = kernels["hidden"].reshape(4, 5, 6).transpose(2, 1, 0).reshape(6, 20)
+    return graphs.keras_file(folder / "m.h5", "2.4.0", layers), port, kernels
+
+
+@pytest.mark.parametrize(
+    ("slip", "complaint"),
+    [
+        (lambda kernels: {}, None),
+        (lambda kernels: {"2.weight": kernels["hidden"].T}, "not reordered for channels first"),
+        (lambda kernels: {"4.weight": kernels["square"]}, "it is not transposed"),
+    ],
+)
+def test_the_model_shows_that_a_port_is_wrong(tmp_path, command, slip, complaint):
+    source, port, kernels = small_cnn(tmp_path)
+    target = cc.save(tmp_path / "port.safetensors", port | slip(kernels))
+    result = command("match", source, target)
+    assert result.status == bool(complaint)
+    assert (complaint or "Paired 3 by value") in result.out
+    assert_same(cc.load(source, rules=cc.match(source, target).rules), port)
+
+
+def test_without_the_model_the_rows_after_a_flatten_are_not_guessed(tmp_path):
+    _, port, kernels = small_cnn(tmp_path)
+    assert cc.match(kernels, port).ok
+    assert not cc.match(kernels, port | {"2.weight": kernels["hidden"].T}).ok
+    fresh = {name: noise(*each.shape) for name, each in port.items()}
+    assert list(cc.match(kernels, fresh).unsettled) == ["2.weight"]
+
+
+def test_numbers_that_are_one_off_fold_into_one_rule():
+    old = {f"layer_{i + 1}/bias": noise(3) for i in range(3)}
+    report = cc.match(old, {f"layers.{i}.bias": each for i, each in enumerate(old.values())})
+    assert report.rules[0] == {"from": "layer_{n:d}/bias", "to": "layers.{n-1:d}.bias"}

@@ -102,19 +102,19 @@ def _traced(root: Any, torch: Any) -> Any:
         vars(made).update(_modules=children, _buffers=buffers, training=False)
         return made
 
-    tracer = torch.fx.Tracer()
-    is_leaf = tracer.is_leaf_module
-    tracer.is_leaf_module = lambda each, name: (
-        is_leaf(each, name) or bool(torch_layers.kind_of(each, torch))
-    )
-    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-        warnings.simplefilter("ignore")
-        try:
-            parameters = inspect.signature(root.forward).parameters.values()
-            defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+    def is_whole(module: Any, name: str) -> bool:
+        return bool(is_leaf(module, name) or torch_layers.kind_of(module, torch))
+
+    try:
+        parameters = inspect.signature(root.forward).parameters.values()
+        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        tracer = torch.fx.Tracer()
+        is_leaf, tracer.is_leaf_module = tracer.is_leaf_module, is_whole
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+            warnings.simplefilter("ignore")
             graph = tracer.trace(stand_in(root), defaults)
-        except Exception:  # it is the user's code, and may raise anything on symbols
-            return None
+    except Exception:  # it is the user's code, and may raise anything on symbols
+        return None
     is_in_place = (
         str(node.target).endswith(("_", "setitem>")) or node.kwargs.get("inplace")
         for node in graph.nodes
