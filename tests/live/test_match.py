@@ -1,6 +1,7 @@
 """match and load_into, held against the outputs of Keras and TensorFlow."""
 
 import os
+from collections import OrderedDict
 
 import keras
 import numpy as np
@@ -276,3 +277,51 @@ def test_moving_averages_into_keras(tmp_path):
     assert not np.array_equal(new.get_weights()[-1], old.get_weights()[-1])
     optimizer.finalize_variable_values(old.trainable_weights)
     np.testing.assert_equal(new.get_weights(), old.get_weights())
+
+
+class Tagger(nn.Module):
+    def __init__(self, pick, **options):
+        super().__init__()
+        self.pick, self.rnn = pick, nn.LSTM(3, 4, batch_first=True, **options)
+        self.head = nn.Linear(4 * (1 + self.rnn.bidirectional), 2)
+
+    def forward(self, x):
+        return self.head(self.pick(self.rnn, x))
+
+
+@pytest.mark.parametrize(
+    ("ways", "pick", "complaint"),
+    [
+        (2, lambda rnn, x: torch.cat([(h := rnn(x)[1][0])[0], h[1]], 1), None),
+        (2, lambda rnn, x: torch.cat([(y := rnn(x)[0])[:, -1, :4], y[:, 0, 4:]], 1), None),
+        (2, lambda rnn, x: rnn(x)[0][:, -1], "one step of both directions"),
+        (1, lambda rnn, x: rnn(x.flip(1))[0][:, -1], None),
+        (1, lambda rnn, x: rnn(x)[0][:, -1], "it reads backwards in the checkpoint"),
+    ],
+)
+def test_the_direction_and_the_last_state_of_a_cell(tmp_path, ways, pick, complaint):
+    layer = LAYERS.Bidirectional(LAYERS.LSTM(4)) if ways > 1 else LAYERS.LSTM(4, go_backwards=True)
+    path, x, wanted = saved(tmp_path, (5, 3), layer, LAYERS.Dense(2))
+    module = Tagger(pick, bidirectional=ways > 1)
+    if complaint:
+        with pytest.raises(cc.CheckpointError, match=complaint):
+            fill(module, path)
+    else:
+        assert_close(fill(module, path)(torch.tensor(x)), wanted)
+
+
+def test_other_spellings_of_the_same_function_load(tmp_path):
+    class Swish(nn.Module):
+        def forward(self, x):
+            return x * torch.sigmoid(x)
+
+    layers = [LAYERS.Conv2D(3, 1, activation="relu", name="conv1"), LAYERS.MaxPooling2D()]
+    layers += [
+        LAYERS.Conv2D(3, 1, activation="swish", name="conv2"),
+        LAYERS.GlobalAveragePooling2D(),
+    ]
+    path, x, wanted = saved(tmp_path, (6, 6, 3), *layers)
+    parts = {"conv0": nn.Conv2d(3, 3, 1), "pool": nn.MaxPool2d(2), "relu": nn.ReLU()}
+    parts |= {"conv1": nn.Conv2d(3, 3, 1), "swish": Swish(), "mean": nn.AvgPool2d(3)}
+    module = fill(nn.Sequential(OrderedDict(parts)), path)
+    assert_close(module(torch.tensor(x).permute(0, 3, 1, 2)).flatten(1), wanted)

@@ -71,7 +71,7 @@ def load_into(
         stored = weights_to_export(given, None, ema=ema)
         ruled, ignored = _after_rules(stored, rule_set, keeps_graph=live.follows_graph)
         pairing, tensors = live.pair(ruled), ruled.tensors
-        report = _report(live, pairing, ruled, ignored, _ends_as_match_does(rule_set))
+        report = _report(live, pairing, ruled, ignored)
         if strict and not report.ok:
             summary = "the checkpoint does not fit the model, which is untouched"
             raise refusal(summary, list(_reasons(report)), str(given.path) if given.path else None)
@@ -108,18 +108,17 @@ def _after_rules(
     plan = planned(given, rules, keeps_graph=keeps_graph)
     made = (a.targets for a in plan.applications if a.sources and others.issuperset(a.sources))
     applications = {name: each for each in plan.applications for name in each.targets}
-    return Source(given, plan.tensors(), applications), (others & plan.names.keys()).union(*made)
+    source = Source(given, plan.tensors(), applications, _ends_as_match_does(rules))
+    return source, (others & plan.names.keys()).union(*made)
 
 
-def _ends_as_match_does(rules: RuleSet | None) -> bool:
+def _ends_as_match_does(rules: RuleSet) -> bool:
     """Whether the last rule drops all that is left, so that nobody has chosen what goes."""
-    last = rules.rules[-1] if rules and rules.rules else None
+    last = rules.rules[-1] if rules.rules else None
     return bool(last and last.drops and last.is_optional and last.sources[0].text == REST["from"])
 
 
-def _report(
-    live: LiveModel, pairing: Pairing, source: Source, ignored: set[str], drops_blindly: bool
-) -> LoadReport:
+def _report(live: LiveModel, pairing: Pairing, source: Source, ignored: set[str]) -> LoadReport:
     tensors = source.tensors
     loaded, missing, mismatched = {}, [], {}
     for name, weight in pairing.weights.items():
@@ -132,7 +131,7 @@ def _report(
     placed = {weight.key for weight in pairing.weights.values()}
     unexpected = tensors.keys() - placed - ignored - pairing.spare
     findings = live.check(source, loaded)
-    if drops_blindly:
+    if source.is_matched:
         unexpected |= _lost(source, findings.needed)
     unsettled = live.explain(source, missing) if missing else {}
     mismatched |= findings.differences

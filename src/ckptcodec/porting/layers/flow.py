@@ -6,13 +6,18 @@ the partners of the same layers. A step that is not understood makes that one co
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ckptcodec.model.layers import CELLS
+
 _COMMUTATIVE = ("Add", "Mul", "Maximum", "Minimum")
+_RISING = ("relu", "leaky_relu", "elu", "selu", "sigmoid", "tanh", "soft", "hard_sigmoid")
+_MAXIMUM = re.compile(r"Max(?:Pooling)?\b")
 _MAX_SHOWN = 6  # steps in a message
 
 
@@ -75,7 +80,19 @@ class Flow:
         is_known: bool = True,
         settings: Mapping[str, Any] | None = None,
     ) -> Step:
+        """The usual spellings of one function all become the same steps."""
         step = Step(op, list(filter(None, inputs)), layer, is_known, dict(settings or {}))
+        x = step.inputs[0] if len(step.inputs) == 1 and step.inputs[0].is_known else None
+        if x and _MAXIMUM.match(op) and x.op.startswith(_RISING):
+            pooled = self.add(op, x.inputs, is_known=is_known, settings=settings)
+            return self.add(x.op, [pooled])
+        if x and op == x.op and op in ("Mean", "Max") and is_known:  # one axis after another
+            return x
+        for a, b in (
+            (step.inputs, step.inputs[::-1]) if op == "Mul" and len(step.inputs) == 2 else ()
+        ):
+            if (b.op, b.inputs) == ("sigmoid", [a]):
+                return self.add("swish", [a])
         if step.commutes and not layer:  # (a + b) + c is a + b + c
             parts = (s.inputs if s.op == op and not s.layer else [s] for s in step.inputs)
             if len(flat := [each for part in parts for each in part]) <= len(self.steps):
@@ -83,6 +100,16 @@ class Flow:
                 step.inputs = flat
         self.steps.append(step)
         return step
+
+    def pick(self, x: Step | None, index: Sequence[Any]) -> Step | None:
+        """Indexing is passed over, unless it chooses among what has been concatenated."""
+        if not x or x.op != "Concatenate":
+            return x
+        if any(isinstance(each, slice) and each != slice(None) for each in index):
+            return self.add("a part", [x], is_known=False)
+        is_of_cells = all(each.layer and each.op in CELLS for each in x.inputs)
+        is_one_step = is_of_cells and int in map(type, index)
+        return self.add("one step of both directions", [x]) if is_one_step else x
 
     def finish(self, outputs: Iterable[Step | None], *, are_in_order: bool = True) -> None:
         """Add the outputs, and forget the steps that lead to none."""

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
+from ckptcodec.core import folding
 from ckptcodec.model.keras_layers import ROWS
 from ckptcodec.porting.layers.flow import Flow, Layer, Step
 
@@ -26,6 +27,15 @@ def is_default_name(name: str, kind: str = "") -> bool:
     """Whether it is such as dense_3, whose number depends on what else the process had made."""
     stem = _NUMBER.sub("", name).replace("_", "").lower()
     return stem in _DEFAULT_NAMES or stem == kind.replace("_", "").lower()
+
+
+def renumbered(ours: Iterable[str], theirs: Iterable[str]) -> set[str]:
+    """The names that one side counts from elsewhere, as conv1 to conv3 against conv0 to conv2."""
+    series: defaultdict[Hashable, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    for side, names in enumerate((ours, theirs)):
+        for name in names:
+            series[folding.outline(name)][side].add(name)
+    return {name for a, b in series.values() if len(a) == len(b) and a != b for name in a | b}
 
 
 class Partners:
@@ -53,8 +63,11 @@ class Partners:
         return _grouped(self.free(), lambda layer: layer.shapes)
 
     def by_own_names(self, *, of_any_shape: bool) -> None:
+        shifted = renumbered(*([x.own_name or "" for x in flow.layers] for flow in self._flows))
+
         def key(layer: Layer) -> Hashable:
-            return layer.own_name and (layer.own_name, of_any_shape or layer.shapes)
+            is_trusted = layer.own_name and layer.own_name not in shifted
+            return (layer.own_name, of_any_shape or layer.shapes) if is_trusted else None
 
         self.add(_lone(_grouped(self.free(), key)))
 

@@ -35,7 +35,7 @@ _ROLES |= {"moving_mean": "running_mean", "moving_variance": "running_var"}
 _NEUTRAL = {"weight": 1, "bias": 0, "bias_ih": 0, "bias_hh": 0}
 _NORMS = ("BatchNormalization", "LayerNormalization", "GroupNormalization")
 #: They only pick or move elements. The frameworks spell those too differently to compare them.
-_PASSED_OVER = {"Cast", "Dropout", "ExpandDims", "Flatten", "Reshape", "Reverse", "Slice"}
+_PASSED_OVER = {"Cast", "Dropout", "ExpandDims", "Flatten", "Reshape", "Reverse"}
 _PASSED_OVER |= {"Squeeze", "StopGradient", "Transpose", "ReverseSequence"}
 _AS_THEY_ARE = {"Add", "Concatenate", "LogSoftmax", "Max", "Mean", "Mul", "Softmax", "Sub"}
 _BACKWARD = re.compile(r"(?:^|/)(?:bw/|backward_)", re.IGNORECASE)
@@ -48,6 +48,7 @@ class StoredLayer(Layer):
     keys: tuple[str, ...] = ()
     node: Node | None = None
     cell: Cell | None = None
+    is_backward: bool = False
     #: By PyTorch's names.
     weights: dict[str, Axes] = field(default_factory=dict)
     #: If its input features or its output features are the pixels of an image.
@@ -157,7 +158,10 @@ class StoredFlow(Flow):
         attrs = node.attrs
         if both := self._of_nodes[node]:
             settings = {"mask": "mask" in attrs, "activation": attrs["activation"]}
-            sides = [self.add(each.kind, given[:1], each, settings=settings) for each in both]
+            sides = [
+                self.add(x.kind, given[:1], x, settings=settings | {"is_backward": x.is_backward})
+                for x in both
+            ]
             return self.add("Concatenate", sides) if sides[1:] else sides[0]
         keys = [each.attrs["key"] for each in weights_in(node.needs())]
         if named := dict.fromkeys(self._named[key] for key in keys if key in self._named):
@@ -167,6 +171,10 @@ class StoredFlow(Flow):
             return given[0]
         if layer_of_node := self._layer_of(node):
             return self.add(_op(node), given[:1], layer_of_node, settings=_settings(node))
+        if node.op == "Slice":
+            return self.pick(given[0], attrs["index"])
+        if node.op in ("Max", "Mean") and attrs["axis"] and (shape := node.inputs[0].known_shape):
+            return self.add(node.op, given, settings={"size": [shape[i] for i in attrs["axis"]]})
         if node.op in _PASSED_OVER:
             return given[0]
         if node.op == "Activation":
@@ -203,6 +211,7 @@ class StoredFlow(Flow):
         shape = (cells.GATES[cell.kind] * cell.units, cell.inputs)
         shapes = cell.kind, shape, is_backward and self._has_directions
         layer = self._new(cell.kind, shapes, cell.keys, node)
+        layer.is_backward = is_backward
         layer.cell, layer.detail = cell, any("bias_ih" in port.targets for port in cell.ports)
         return layer
 

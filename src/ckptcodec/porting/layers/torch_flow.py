@@ -176,6 +176,9 @@ class _Reader:
             return self._of_layers(node, layers, given[0])
         if name == "getitem" and given[0] and self._is_state_of_two_ways(node):
             return add("state", given, is_known=False)
+        if name == "getitem" and id(self._module(node.args[0])) not in self._layers:
+            index = node.args[1]
+            return self._flow.pick(given[0], index if isinstance(index, tuple) else [index])
         if name in _IDLE or name in _MOVING:
             return given[0]
         if name in _ACTIVATIONS or name in _WITH_A_SETTING:
@@ -242,7 +245,7 @@ class _Reader:
         if not is_dense or len({*map(len, (size, stride, pads)), rank}) > 1:
             return self._flow.add(name, given, is_known=False)
         counts_zeros = not is_max and self._setting(node, "count_include_pad", 5, True)
-        settings: dict[str, Any] = {"strides": stride, "pads": [(n, n) for n in pads]}
+        settings: dict[str, Any] = {"size": size, "strides": stride, "pads": [(n, n) for n in pads]}
         settings |= {"rounds_up": self._setting(node, "ceil_mode", 4 + is_max, False)}
         settings |= {"filling": "zeros that count in the mean" if counts_zeros else None}
         op = window_op("MaxPooling" if is_max else "AveragePooling", size, stride, None)
@@ -256,7 +259,11 @@ class _Reader:
             is_known &= hasattr(layer.module, "num_layers")
             for level in sorted({each.level for each in layers}):
                 own = sorted((e for e in layers if e.level == level), key=lambda e: e.is_backward)
-                sides = [add(kind, [x], e, is_known=is_known, settings=settings) for e in own]
+                is_flipped = not level and self._is_flipped(node)
+                sides = []
+                for each in own:
+                    settings["is_backward"] = each.is_backward != is_flipped
+                    sides.append(add(kind, [x], each, is_known=is_known, settings=settings))
                 x = add("Concatenate", sides) if sides[1:] else sides[0]
             return x
         layer.is_traced, layer.channels = True, self._channels.get(self._before(node))
@@ -271,6 +278,12 @@ class _Reader:
             settings["is_cropped"] = any(self._name(user) == "getitem" for user in node.users)
             kind = window_op(kind, None, settings["strides"], settings["dilation_rate"])
         return add(kind, [x], layer, is_known=is_known, settings=settings)
+
+    def _is_flipped(self, node: Any) -> bool:
+        while (node := self._before(node)) and (name := self._name(node)) in _IDLE | _MOVING:
+            if name == "flip":
+                return True
+        return False
 
     def _before(self, node: Any) -> Any:
         return next((each for each in node.all_input_nodes if self._steps.get(each)), None)

@@ -21,6 +21,8 @@ class Source(NamedTuple):
     tensors: TensorSet
     #: By the names that they make. None if there are no rules.
     applications: Mapping[str, RuleApplication] | None = None
+    #: Whether the rules end as those of ``match`` do, by dropping whatever is left.
+    is_matched: bool = False
 
     def origins(self, name: str) -> tuple[str, ...]:
         """The keys that a tensor is made of."""

@@ -28,7 +28,7 @@ from ckptcodec.porting.live.keras_graph import OLDER_NAMES, GraphWalk, attribute
 from ckptcodec.porting.live.keras_lists import Lists
 from ckptcodec.tensors.derived import Computed
 from ckptcodec.tensors.lazy import LazyTensor
-from ckptcodec.tensors.sets import TensorSet
+from ckptcodec.tensors.sets import KerasFacts, TensorSet
 from ckptcodec.variables import keys
 from ckptcodec.variables.table import Variables
 
@@ -76,6 +76,8 @@ class KerasModel:
         else:
             self._by_structure(tensors, lists, has_rules=has_rules)
             self._convert_cudnn(tensors)
+            if tensors.keras and _is_theanos(tensors.keras):
+                self._leave_out_convolutions(lists)
         for layer in _layers_in(self._model, self._keras):
             if why := lists.unsettled.get(id(layer)):
                 self._unsettled |= dict.fromkeys(map(id, layer.weights), why)
@@ -199,6 +201,14 @@ class KerasModel:
                     make = partial(_one_from_cudnn, stored, i)
                     self._converted[id(variable)] = _Converted(stored[i], shapes[i], make)
 
+    def _leave_out_convolutions(self, lists: Lists) -> None:
+        why = "Theano flips its kernels; load the file that model.save() wrote, which says how"
+        for layer in _layers_in(self._model, self._keras):
+            if hasattr(layer, "kernel_size"):
+                lists.unsettled[id(layer)] = why
+                for variable in layer.weights:
+                    self._found.pop(id(variable), None)
+
     def _keep_only_misfits(self, layer: Any, tensors: TensorSet) -> None:
         """A layer that may be the wrong one is paired only to report how its shapes differ."""
         if isinstance(layer, self._keras.Model):
@@ -268,6 +278,13 @@ def _stored_flow(tensors: TensorSet) -> KerasFlow | None:
     except CheckpointError as error:
         warn(f"the model is not used, only its weights: {error}")
         return None
+
+
+def _is_theanos(facts: KerasFacts) -> bool:
+    """Keras 1 does not record its back end, but only TensorFlow's names end in ":0"."""
+    if backend := facts.attributes.get("", {}).get("backend"):
+        return bool(backend == "theano")
+    return bool(facts.listed) and not any(name.endswith(":0") for _, name in facts.listed.values())
 
 
 def _one_from_cudnn(stored: Sequence[LazyTensor], position: int) -> Array:

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ckptcodec.core import folding
 from ckptcodec.core.regions import Shape
-from ckptcodec.porting.layers.partners import is_default_name
+from ckptcodec.porting.layers.partners import is_default_name, renumbered
 from ckptcodec.porting.live.keras_flow import variables_of
 
 Handle = TypeVar("Handle")
@@ -78,10 +78,13 @@ class Lists:
         for position, each in enumerate(listed):
             for name in each.names:
                 holders[name].append(position)
+        shifted = renumbered((layer.name for layer in layers), holders)
         return {
             position: holders[layer.name][0]
             for position, layer in enumerate(layers)
-            if len(holders[layer.name]) == 1 and not _has_default_name(layer)
+            if len(holders[layer.name]) == 1
+            and not _has_default_name(layer)
+            and layer.name not in shifted
         }
 
     def _doubt(self, live: list[Any], listed: list[Listed[Any]], in_order: bool) -> str | None:
@@ -109,11 +112,14 @@ def _signature(shapes: Iterable[Shape]) -> Hashable:
     """The kernels' shapes, or else the vectors', and the number of weights."""
     shapes = list(shapes)
     kernels = sorted(shape for shape in shapes if len(shape) > 1)
+    # A metric's vectors fit no kernel. cuDNN's bias is twice as long as its kernel is wide.
+    lengths = {n * times for shape in kernels for n in shape for times in (1, 2)}
+    count = sum(shape[-1] in lengths or not kernels for shape in shapes if shape)
     if len(kernels) % 3 == 0:  # a GRU's bias has two rows, unless it is cuDNN's
         for bias in [s for s in kernels if s[0] == 2 and (s[1] // 3, s[1]) in kernels]:
             if sum(shape[1] == bias[1] for shape in kernels) > 2:
                 kernels.remove(bias)
-    return tuple(kernels) or frozenset(filter(None, shapes)), sum(map(bool, shapes))
+    return tuple(kernels) or frozenset(filter(None, shapes)), count
 
 
 def _has_default_name(layer: Any) -> bool:

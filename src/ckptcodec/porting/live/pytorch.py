@@ -53,7 +53,7 @@ class TorchModel:
     def explain(self, source: Source, missing: list[str]) -> dict[str, str]:
         """Rules do not say what ``match`` has left out of them, so it is asked again."""
         found: dict[str, str] = {}
-        for module in (None, self._module) if source.applications is not None else ():
+        for module in (None, self._module) if source.is_matched else ():
             with suppress(CheckpointError):
                 target = as_tensor_set(tensors_of(self._module))
                 report, _ = match_sets(source.stored, target, None, None, module)

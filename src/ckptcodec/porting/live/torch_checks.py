@@ -8,7 +8,7 @@ from typing import Any
 from ckptcodec.porting.layers import torch_flow
 from ckptcodec.porting.layers.cells import BIASES
 from ckptcodec.porting.layers.equality import equal_targets
-from ckptcodec.porting.layers.flow import Layer, Step, differ, differences, spelt
+from ckptcodec.porting.layers.flow import Flow, Layer, Step, differ, differences, spelt
 from ckptcodec.porting.layers.stored import StoredFlow, StoredLayer, labels_of
 from ckptcodec.porting.layers.torch_layers import TorchLayer
 from ckptcodec.porting.live.base import Findings, Source
@@ -16,6 +16,7 @@ from ckptcodec.rules.steps import Resize, Value
 from ckptcodec.variables.table import Variables
 
 _SETTINGS = ("activation", "dilation_rate", "epsilon", "groups", "strides")
+_SAME_PRODUCT = ({"Dense", "Conv"}, {"Dense", "Embedding"})
 _ANY_SIZE = 1000  # with the next few, it stands for a size that the model leaves open
 
 
@@ -33,13 +34,13 @@ def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
             pairs.setdefault(stored, live)
 
     alike: dict[Layer, Layer] = {a: b for a, b in pairs.items() if a.shapes == b.shapes}
-    for old, new in zip(ours.outputs, theirs.outputs, strict=False):
-        last = [step.op for step in (*old.inputs, *new.inputs)]
-        if last[:1] == ["Softmax"] and last[-1] not in ("Softmax", "LogSoftmax") and last[1:]:
-            old.inputs = old.inputs[0].inputs  # PyTorch's classifiers return logits
+    _allow_for_conventions(ours, theirs)
     found = differences(ours, theirs, alike, _compared)
     for stored, live in pairs.items():
         reasons = [found[live.name]] if live.name in found else []
+        kinds = {stored.kind.removeprefix("Depthwise"), str(live.kind)}
+        if kinds not in _SAME_PRODUCT and len(kinds) > 1:
+            reasons.append(differ(stored.kind, live.kind))
         if stored in alike and torch_flow.is_plain(live):
             if stored.node and not (ours.calls[stored] and theirs.calls[live]):
                 old = next(iter(ours.calls[stored]), Step("", []))
@@ -48,6 +49,20 @@ def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
             reasons += _of_values(stored, live, source)
         found |= {live.name: "; ".join(reasons)} if reasons else {}
     return Findings(found, ours.needed_for(list(pairs)))
+
+
+def _allow_for_conventions(ours: Flow, theirs: Flow) -> None:
+    """PyTorch's classifiers return logits, and a global pooling may be one large window."""
+    for old, new in zip(ours.outputs, theirs.outputs, strict=False):
+        last = [step.op for step in (*old.inputs, *new.inputs)]
+        if last[:1] == ["Softmax"] and last[-1] not in ("Softmax", "LogSoftmax"):
+            old.inputs = old.inputs[0].inputs
+    stored = {step.op for step in ours.steps}
+    whole = {(step.op, spelt(step.settings.get("size"))) for step in ours.steps}
+    for step in (each for each in theirs.steps if "Pooling(" in each.op and each.op not in stored):
+        op = "Max" if step.op.startswith("Max") else "Mean"
+        if (op, spelt(step.settings["size"])) in whole and not any(map(any, step.settings["pads"])):
+            step.op = op
 
 
 def _of_values(stored: StoredLayer, live: TorchLayer, source: Source) -> Iterator[str]:
@@ -83,6 +98,9 @@ def _compared(old: Step, new: Step) -> Iterator[str]:
     is_all_seen = new.is_known and all(step.is_known for step in new.inputs)
     if old.settings.get("mask") and is_all_seen:
         yield "it skips masked steps in the checkpoint, but not in the model"
+    directions = [step.settings.get("is_backward") for step in (old, new)]
+    if set(directions) == {True, False} and is_all_seen:
+        yield "it reads " + differ(*("backwards" if each else "forwards" for each in directions))
     has_window = "pads" in new.settings and "spans" in old.settings
     if has_window and not any(step.op == "Pad" for step in old.inputs):
         yield from _of_padding(old, new, is_all_seen=is_all_seen)
