@@ -46,6 +46,11 @@ class Step:
     settings: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def is_telling(self) -> bool:
+        """Whether its op says where it is. A lone output's does, even if it is only a likely one."""
+        return self.is_known or self.op == "output 0"
+
+    @property
     def commutes(self) -> bool:
         return self.op in _COMMUTATIVE
 
@@ -86,6 +91,8 @@ class Flow:
         if x and _MAXIMUM.match(op) and x.op.startswith(_RISING):
             pooled = self.add(op, x.inputs, is_known=is_known, settings=settings)
             return self.add(x.op, [pooled])
+        if x and op == "leaky_relu":  # without a slope in its name, the slope is 1
+            return x
         if x and op == x.op and op in ("Mean", "Max") and is_known:  # one axis after another
             return x
         for a, b in (
@@ -113,8 +120,10 @@ class Flow:
 
     def finish(self, outputs: Iterable[Step | None], *, are_in_order: bool = True) -> None:
         """Add the outputs, and forget the steps that lead to none."""
+        outputs = list(outputs)
+        is_placed = are_in_order or len(outputs) == 1
         self.outputs = [
-            self.add(f"output {i}" if are_in_order else "output", [each], is_known=are_in_order)
+            self.add(f"output {i}" if is_placed else "output", [each], is_known=are_in_order)
             for i, each in enumerate(outputs)
         ]
         needed = set(self.outputs)

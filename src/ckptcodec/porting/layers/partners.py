@@ -110,7 +110,7 @@ class Partners:
         return zip(ours, theirs, strict=True) if ours and theirs else []
 
     def _is_all_known(self) -> bool:
-        return all(step.is_known for flow in self._flows for step in flow.steps)
+        return all(step.is_telling for flow in self._flows for step in flow.steps)
 
     @staticmethod
     def _detail(flow: Flow, layer: Layer, has_steps: bool) -> Hashable:
@@ -132,7 +132,7 @@ class Partners:
         def label(step: Step) -> Hashable:
             if step.layer:
                 return with_shapes and step.layer.shapes, is_fine and step.op
-            return step.op if step.is_known else "?"
+            return step.op if step.is_telling else "?"
 
         def hashes(
             steps: Iterable[Step], next_to: Callable[[Step], list[tuple[Step, int]]]
