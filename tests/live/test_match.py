@@ -9,10 +9,12 @@ import pytest
 import tensorflow as tf
 import tf_keras
 import torch
+import transformers
 from tf_keras.src.layers.rnn import cudnn_gru, cudnn_lstm, legacy_cells
 from torch import nn
 
 import ckptcodec as cc
+from scripts import authors
 from tests.live import networks
 from tests.live.ported import Dice, randomize
 
@@ -327,3 +329,31 @@ def test_other_spellings_of_the_same_function_load(tmp_path):
     parts |= {"conv1": nn.Conv2d(3, 3, 1), "swish": Swish(), "mean": nn.AvgPool2d(3)}
     module = fill(nn.Sequential(OrderedDict(parts)), path)
     assert_close(module(torch.tensor(x).permute(0, 3, 1, 2)).flatten(1), wanted)
+
+
+def test_without_a_model_numbered_branches_are_not_paired_by_their_numbers():
+    class Branches(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc1, self.fc2 = nn.Linear(3, 2), nn.Linear(3, 2)
+
+        def forward(self, x):
+            return self.fc1(x).relu() + self.fc2(x).tanh()
+
+    shapes = {"kernel": (3, 2), "bias": (2,)}
+    source = {f"{a}/{b}": DICE.normal(*n) for a in ("dense", "dense_1") for b, n in shapes.items()}
+    with pytest.raises(cc.CheckpointError, match="only numbers tell these layers apart"):
+        fill(Branches(), source)
+    fill(
+        Branches(),
+        {name.replace("dense_1", "fc2").replace("dense", "fc1"): v for name, v in source.items()},
+    )
+
+
+def test_bert_as_a_live_module(tmp_path):
+    tensors, settings = authors.tiny("bert-pretraining")[:2]
+    module = transformers.BertForPreTraining(transformers.BertConfig(**settings))
+    state = fill(module, tensors).state_dict()
+    wanted = cc.convert(tensors, tmp_path / "m.safetensors", rules="bert").path
+    for name, values in cc.load(wanted).items():
+        np.testing.assert_equal(state[name].numpy(), values)

@@ -141,7 +141,7 @@ def _find(links: Links, source: TensorSet, target: TensorSet, module: Any) -> No
         stored = StoredFlow(source, links.labels[0], layers)
         pair_layers(links, stored, flow, lots, chooser)
         modelled = {key for layer in stored.stored for key in layer.keys}
-    Pairer(links, values, chooser).run(lots, layers, modelled)
+    Pairer(links, values, chooser).run(lots, flow, modelled)
 
 
 def _is_open(links: Links, targets: list[str]) -> bool:

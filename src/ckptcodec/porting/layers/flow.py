@@ -47,7 +47,7 @@ class Step:
 
     @property
     def is_telling(self) -> bool:
-        """Whether its op says where it is. A lone output's does, even if it is only a likely one."""
+        """Whether its op says where it is. A lone output's does, even if it is a guess."""
         return self.is_known or self.op == "output 0"
 
     @property

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ckptcodec.core import folding
-from ckptcodec.errors import CheckpointError, UnsupportedError, warn
+from ckptcodec.errors import CheckpointError, CorruptCheckpointError, UnsupportedError, warn
 from ckptcodec.model import ops
 from ckptcodec.model.keras_network import Network
 from ckptcodec.model.layers import CELLS, CONVOLUTIONS, POOLINGS
@@ -126,9 +126,14 @@ class StoredFlow(Flow):
         self._has_directions = any(layer.is_backward for layer in other)
         self.model = model = model_of(tensors)
         nodes = model.nodes if model else []
-        self._rows, self._columns = kernels.flattened(nodes), kernels.unflattened(nodes)
         self._known: dict[object, StoredLayer] = {}
-        self._of_nodes = {node: self._cells_of(node) for node in nodes}
+        try:
+            self._rows, self._columns = kernels.flattened(nodes), kernels.unflattened(nodes)
+            self._of_nodes = {node: self._cells_of(node) for node in nodes}
+        except ops.MISFIT:
+            message = "the model is damaged: the shapes of its layers do not fit each other"
+            advice = "give the weights without it, as ckptcodec.load returns them"
+            raise CorruptCheckpointError(message, file=str(tensors.path), advice=advice) from None
         taken = {key for layer in self._known.values() for key in layer.keys}
         self._named: dict[str, StoredLayer] = {}
         for cell in cells.by_names(tensors, {k: labels[k] for k in labels.keys() - taken}, nodes):
@@ -149,7 +154,10 @@ class StoredFlow(Flow):
                 op = f"input {inputs.index(node.outputs[0])}" if is_placed else "input"
                 step: Step | None = self.add(op, is_known=is_placed)
             else:
-                step = self._step(node, given) if any(given) else None
+                try:
+                    step = self._step(node, given) if any(given) else None
+                except ops.MISFIT:  # its settings do not fit its input
+                    step = self.add(node.kind, given, is_known=False)
             steps |= dict.fromkeys(node.outputs, step)
         are_in_order = not model.is_guessed and (not model.graph or len(model.outputs) == 1)
         self.finish(map(steps.get, model.outputs.values()), are_in_order=are_in_order)

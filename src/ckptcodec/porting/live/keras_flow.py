@@ -64,7 +64,11 @@ class KerasFlow(Flow):
         }
         for node in upstream(network.outputs.values()):
             if node.op != "Input":
-                step = self._step(node, [steps[each] for each in node.inputs])
+                given = [steps[each] for each in node.inputs]
+                try:
+                    step = self._step(node, given)
+                except ops.MISFIT:  # its settings do not fit its input
+                    step = self.add(node.kind, given, self._by_name.get(node.name), is_known=False)
                 steps[node.outputs[0]] = step
                 for port, value in enumerate(node.outputs[1:], 1):
                     steps[value] = self.add(f"state {port}", [step])

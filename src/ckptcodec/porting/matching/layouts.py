@@ -49,6 +49,7 @@ class Layouts:
         self._shapes = {key: tensor.shape for key, tensor in links.sources.items()}
         self._channels = self._last_widths(dict(pairs))
         self._matrices = [shape for shape in self._shapes.values() if len(shape) == 2]
+        self._lengths = [Counter(shape[axis] for shape in self._matrices) for axis in (0, 1)]
 
     def _last_widths(self, partners: Mapping[str, str]) -> set[int]:
         """The numbers of channels that the last convolutions may give."""
@@ -131,7 +132,7 @@ class Layouts:
         """Those that its rows, or its columns, may be a multiple of for want of another cause."""
 
         def is_explained(each: Shape) -> bool:
-            others = Counter(other[1 - axis] for other in self._matrices)
+            others = self._lengths[1 - axis]
             return each[axis] in self._channels or others[each[axis]] > (each[0] == each[1])
 
         fitting = sorted(n for n in self._channels if shape[axis] > n and not shape[axis] % n)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import cast
 
+from ckptcodec.core import folding
 from ckptcodec.core.regions import Shape
+from ckptcodec.porting.layers.flow import Flow, Layer
+from ckptcodec.porting.layers.partners import is_default_name
 from ckptcodec.porting.layers.ports import Port
 from ckptcodec.porting.layers.torch_layers import RECURRENT, TorchLayer
 from ckptcodec.porting.matching import values
@@ -17,6 +21,7 @@ from ckptcodec.porting.matching.values import Candidates, Order, Values
 
 _PASSES = 2  # what the first pairs gives the second more neighbours to go by
 _UNKNOWN_GATES = "nothing tells the order of this cell's gates in the source"
+_NO_SERIES = "only numbers tell these layers apart, and they do not run in the order of those"
 
 
 class Pairer:
@@ -32,10 +37,10 @@ class Pairer:
             if port.sources:
                 chooser.note_pair(port.sources[0], port.targets[0])
 
-    def run(self, lots: list[Candidates], layers: Sequence[TorchLayer], modelled: set[str]) -> None:
+    def run(self, lots: list[Candidates], flow: Flow, modelled: set[str]) -> None:
         """Each stage gives the next more neighbours to go by.
 
-        ``layers`` are the target's, and ``modelled`` the keys of the layers of the source's model.
+        ``flow`` is the target's, and ``modelled`` the keys of the layers of the source's model.
         """
         contested = []
         for lot in lots:
@@ -45,7 +50,9 @@ class Pairer:
                 self._add_equal(lot.sources[0], lot.targets[0], lot, [])
             else:
                 contested.append(lot)
-        Reshaper(self._links, self._values).run({key for lot in contested for key in lot.sources})
+        reserved = {key for lot in contested for key in lot.sources}
+        has_equals = not all(lot.is_constant for lot in lots)
+        Reshaper(self._links, self._values).run(reserved, has_equals=has_equals)
 
         for sources, targets in self._by_shape(contested):
             if len(values.lengths(self._sources[sources[0]].shape)) > 1:
@@ -73,9 +80,10 @@ class Pairer:
             (p.sources[0], p.targets[0]) for p in ports if len(p.sources) == len(p.targets) == 1
         ]
         pairs += (each[:2] for each in self._pairs)
-        self._link(Layouts(self._links, pairs, layers, modelled))
+        layers = cast("list[TorchLayer]", flow.layers)
+        self._link(Layouts(self._links, pairs, layers, modelled), _out_of_order(flow, layers))
 
-    def _link(self, layouts: Layouts) -> None:
+    def _link(self, layouts: Layouts, out_of_order: set[str]) -> None:
         """Give each pair its order of axes, or free it again if nothing settles that."""
         self._note_surprises()
         for source, target, evidence, notes, order in self._pairs:
@@ -84,12 +92,17 @@ class Pairer:
                 self._links.add(port, evidence, notes + self._doubts(layouts, port, order))
                 continue
             ports, why = layouts.candidates(source, target)
-            is_of_a_cell = RECURRENT.fullmatch(target) and not RECURRENT.fullmatch(source)
-            if evidence == "value" or not (ports[1:] or is_of_a_cell):
+            label = self._links.labels[0][source]
+            is_guess = len(ports) > 1
+            if RECURRENT.fullmatch(target) and not RECURRENT.fullmatch(source):
+                is_guess, why = True, _UNKNOWN_GATES
+            elif target in out_of_order and _is_only_numbered(label):
+                is_guess, why = True, _NO_SERIES
+            if evidence == "value" or not is_guess:
                 self._links.add(ports[-1], evidence, notes)
             else:
                 self.free_sources[source] = self.free_targets[target] = None
-                self._links.leave_open(_UNKNOWN_GATES if is_of_a_cell else why, *ports)
+                self._links.leave_open(why, *ports)
 
     def _doubts(self, layouts: Layouts, port: Port, order: Order) -> list[str]:
         """Of a pair that is equal in one order of axes."""
@@ -201,3 +214,26 @@ class Pairer:
         self.free_sources.pop(source, None)
         self.free_targets.pop(target, None)
         self._chooser.note_pair(source, target)
+
+
+def _is_only_numbered(label: str) -> bool:
+    """Such as dense_1/kernel, Variable_3 or W2."""
+    scope = label.rpartition("/")[0]
+    return (
+        is_default_name(scope.rpartition("/")[2])
+        if scope
+        else label[-1:].isdigit() or is_default_name(label)
+    )
+
+
+def _out_of_order(flow: Flow, layers: list[TorchLayer]) -> set[str]:
+    """The tensors of like layers that a trace shows side by side, or in another order."""
+    alike = defaultdict(list)
+    for layer in layers if flow.steps else ():
+        alike[layer.shapes, folding.outline(layer.name)].append(layer)
+    found: set[str] = set()
+    for group in (each for each in alike.values() if len(each) > 1):
+        by_number: list[Layer] = sorted(group, key=lambda x: [*map(int, folding.numbers(x.name))])
+        if flow.in_series(by_number) != by_number:
+            found.update(name for layer in group for name in layer.names.values())
+    return found

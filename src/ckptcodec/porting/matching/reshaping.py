@@ -24,6 +24,7 @@ from ckptcodec.porting.matching.values import Rounding, Side, Values
 
 _BLOCKS = (2, 3, 4, 6, 8)
 _MAX_ORDERS = 120
+_MAX_WITHOUT_EQUALS = 32  # tensors
 _Steps = dict[str, Any]
 
 
@@ -31,8 +32,11 @@ class Reshaper:
     def __init__(self, links: Links, found: Values) -> None:
         self._links, self._values = links, found
 
-    def run(self, reserved: set[str]) -> None:
-        """``reserved`` are the sources that have their equals as they are."""
+    def run(self, reserved: set[str], *, has_equals: bool) -> None:
+        """``reserved`` are the sources that have their equals as they are.
+
+        ``has_equals`` is whether any weight that is not constant has one.
+        """
         links, sides = self._links, (self._values.source, self._values.target)
         for rounding in self._values.likely_roundings():
             if not (links.free_sources and links.free_targets):
@@ -42,6 +46,9 @@ class Reshaper:
             for shared in sorted(ours.keys() & theirs.keys()):
                 if shared[1] > 2 and len(ours[shared]) == len(theirs[shared]) == 1:
                     self._add_whole(ours[shared][0], theirs[shared][0], rounding)
+            # Looking for parts reads every tensor again, which a fresh model is not worth.
+            if not has_equals and len(links.free_sources) > _MAX_WITHOUT_EQUALS:
+                continue
             for is_split, parts in ((True, theirs), (False, ours)):
                 for name in list(links.free_sources if is_split else links.free_targets):
                     self._add_parts(name, parts, rounding, is_split=is_split)
