@@ -351,7 +351,7 @@ def test_without_a_model_numbered_branches_are_not_paired_by_their_numbers():
 
 
 def test_bert_as_a_live_module(tmp_path):
-    tensors, settings = authors.tiny("bert-pretraining")[:2]
+    tensors, settings = authors.tiny("bert-pretraining")[0], authors.TINY_BERT
     module = transformers.BertForPreTraining(transformers.BertConfig(**settings))
     state = fill(module, tensors).state_dict()
     wanted = cc.convert(tensors, tmp_path / "m.safetensors", rules="bert").path

@@ -22,7 +22,7 @@ from ckptcodec.porting.layers.partners import Partners, is_default_name
 from ckptcodec.porting.live import keras_checks, keras_flow
 from ckptcodec.porting.live.base import Findings, Pairing, Source, Weight
 from ckptcodec.porting.live.keras_checks import NAME_THEM
-from ckptcodec.porting.live.keras_files import FileWalk, from_cudnn
+from ckptcodec.porting.live.keras_file_walk import FileWalk, from_cudnn
 from ckptcodec.porting.live.keras_flow import STATE, KerasFlow, KerasLayer, variables_of
 from ckptcodec.porting.live.keras_graph import OLDER_NAMES, GraphWalk, attributes_of
 from ckptcodec.porting.live.keras_lists import Lists
