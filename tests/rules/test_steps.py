@@ -54,6 +54,11 @@ def test_a_created_tensor_is_dropped_on_the_way_back(tmp_path, command):
     ]
 
 
+def test_a_sum_that_overflows_its_type_is_refused(path):
+    with pytest.raises(cc.CheckpointError, match="adding 10000 makes some values too large"):
+        cc.convert({"w": np.float16([60000])}, path, rules=[{"from": "w", "add": 10000}])
+
+
 def test_add_shifts_a_weights_average_and_not_its_momentum(path):
     old = dict.fromkeys(["w", "w/Adam", "w/Adam_1", "w/ExponentialMovingAverage"], OLD)
     found = cc.load(cc.save(path, old), rules=[{"from": "w", "add": 1}])

@@ -11,6 +11,7 @@ from ckptcodec.core import parallel
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region, Shape, window, with_item
+from ckptcodec.errors import CheckpointError, InvalidArgumentError
 from ckptcodec.tensors import arrays
 from ckptcodec.tensors.lazy import LazyTensor, Read
 
@@ -109,7 +110,11 @@ class Shifted(Computed):
 
     def _compute(self) -> Array:
         wide = np.asarray(self._source.read_all().astype(np.float64) + self._amount)
-        return np.asarray(arrays.prepare(wide, self.dtype.name)[0])
+        try:
+            return np.asarray(arrays.prepare(wide, self.dtype.name)[0])
+        except CheckpointError:
+            message = f"adding {self._amount:g} makes some values too large for {self.dtype.name}"
+            raise InvalidArgumentError(message) from None
 
 
 class MeanAlong(Computed):
