@@ -12,6 +12,7 @@ import torch
 import transformers
 from tf_keras.src.layers.rnn import cudnn_gru, cudnn_lstm, legacy_cells
 from torch import nn
+from torch.nn import functional
 
 import ckptcodec as cc
 from scripts import authors
@@ -357,3 +358,240 @@ def test_bert_as_a_live_module(tmp_path):
     wanted = cc.convert(tensors, tmp_path / "m.safetensors", rules="bert").path
     for name, values in cc.load(wanted).items():
         np.testing.assert_equal(state[name].numpy(), values)
+
+
+class Net(nn.Module):
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def saved_graph(folder, shape, function):
+    """The path, an input and its outputs, of a functional model."""
+    model = tf_keras.Model(given := tf_keras.Input(shape), function(given))
+    randomize(model, DICE)
+    model.save(folder / "m.h5")
+    return folder / "m.h5", (x := DICE.normal(2, *shape)), model(x).numpy()
+
+
+def assert_right_or_refused(module, path, x, wanted, complaint):
+    if complaint:
+        with pytest.raises(cc.CheckpointError, match=complaint):
+            fill(module, path)
+    else:
+        assert_close(fill(module, path)(torch.tensor(x)), wanted)
+
+
+@pytest.mark.parametrize(
+    ("scale", "complaint"),
+    [
+        (lambda x: x / 4 - 1, None),
+        (lambda x: 0.25 * (x - 4), None),
+        (lambda x: x, r"x \* 0\.25 -> x \+ -1 in the checkpoint but input 0 in the model"),
+        (lambda x: x / 255 - 1, "x / 255"),
+    ],
+)
+def test_a_rescaling_is_compared(tmp_path, scale, complaint):
+    case = saved(tmp_path, (3,), LAYERS.Rescaling(0.25, -1), LAYERS.Dense(2))
+    module = Net(lambda net, x: net.fc(scale(x)), fc=nn.Linear(3, 2))
+    assert_right_or_refused(module, *case, complaint)
+
+
+def test_an_activation_that_is_spelt_with_constants_loads(tmp_path):
+    case = saved(tmp_path, (3,), LAYERS.Dense(2, "tanh"))
+    module = Net(lambda net, x: 2 * (2 * net.fc(x)).sigmoid() - 1, fc=nn.Linear(3, 2))
+    assert_right_or_refused(module, *case, None)
+
+
+@pytest.mark.parametrize(
+    ("between", "complaint"),
+    [
+        (lambda a, b: torch.cat([a.relu().sin(), b], 1), None),
+        (lambda a, b: torch.cat([a.tanh().sin(), b], 1), "tanh -> sin"),
+        (lambda a, b: torch.cat([b, a.relu().sin()], 1), "'head': it is given"),
+    ],
+)
+def test_what_is_known_around_an_unknown_step_is_compared(tmp_path, between, complaint):
+    def build(x):
+        sides = [LAYERS.Lambda(lambda t: tf.sin(t))(LAYERS.Dense(4, "relu")(x)), LAYERS.Dense(5)(x)]
+        return LAYERS.Dense(2)(LAYERS.Concatenate()(sides))
+
+    parts = {"a": nn.Linear(3, 4), "b": nn.Linear(3, 5), "head": nn.Linear(9, 2)}
+    module = Net(lambda net, x: net.head(between(net.a(x), net.b(x))), **parts)
+    assert_right_or_refused(module, *saved_graph(tmp_path, (3,), build), complaint)
+
+
+@pytest.mark.parametrize(
+    ("mode", "pool", "complaint"),
+    [
+        ("nearest", lambda x: x.flatten(2).max(2).values, None),
+        ("nearest", lambda x: functional.max_pool2d(x, x.shape[2:]).flatten(1), None),
+        ("nearest", lambda x: functional.avg_pool2d(x, x.shape[2:]).flatten(1), "Mean in the"),
+        ("bilinear", lambda x: x.amax((2, 3)), r"Resize\(nearest\) in the checkpoint"),
+    ],
+)
+def test_resizes_and_global_poolings_are_compared(tmp_path, mode, pool, complaint):
+    layers = LAYERS.UpSampling2D(), LAYERS.Conv2D(4, 3), LAYERS.GlobalMaxPooling2D()
+    body = nn.Sequential(nn.Upsample(scale_factor=2, mode=mode), nn.Conv2d(2, 4, 3))
+    module = Net(lambda net, x: pool(net.body(x.permute(0, 3, 1, 2))), body=body)
+    assert_right_or_refused(module, *saved(tmp_path, (3, 3, 2), *layers), complaint)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_an_activation_in_place_changes_the_shortcut_too(tmp_path, inplace):
+    def build(x):
+        y = LAYERS.Dense(4)(x)
+        return LAYERS.Add()([y, LAYERS.Dense(4)(LAYERS.ReLU()(y))])
+
+    block = nn.Sequential(nn.ReLU(inplace), nn.Linear(4, 4))
+    module = Net(lambda net, x: (y := net.a(x)) + net.block(y), a=nn.Linear(3, 4), block=block)
+    complaint = "'output 0': it is given" * inplace
+    assert_right_or_refused(module, *saved_graph(tmp_path, (3,), build), complaint)
+
+
+@pytest.mark.parametrize(
+    ("batch_first", "pick", "complaint"),
+    [
+        (True, lambda rnn, x: rnn(x)[1][0][-1], None),
+        (False, lambda rnn, x: rnn(x.transpose(0, 1))[0][-1], None),
+        (True, lambda rnn, x: rnn(x)[1][0][0], "'rnn.l0' in the model"),
+        (True, lambda rnn, x: rnn(x)[1][1][-1], "cell state in the model"),
+        (True, lambda rnn, x: rnn(x)[0][:, 0], "the first step"),
+        (False, lambda rnn, x: rnn(x)[0][:, -1], "batch_first is False"),
+    ],
+)
+def test_which_result_of_stacked_cells_is_taken(tmp_path, batch_first, pick, complaint):
+    case = saved(tmp_path, (5, 3), LAYERS.LSTM(4, return_sequences=True), LAYERS.LSTM(4))
+    module = Net(lambda net, x: pick(net.rnn, x), rnn=nn.LSTM(3, 4, 2, batch_first=batch_first))
+    assert_right_or_refused(module, *case, complaint)
+
+
+def test_the_states_of_two_directions_in_the_other_order_are_mismatched(tmp_path):
+    case = saved(tmp_path, (5, 3), LAYERS.Bidirectional(LAYERS.LSTM(4)), LAYERS.Dense(2))
+    module = Tagger(lambda rnn, x: torch.cat([(h := rnn(x)[1][0])[1], h[0]], 1), bidirectional=True)
+    assert_right_or_refused(module, *case, "'head': it is given")
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+def test_a_decoder_starts_from_its_encoders_state(tmp_path, has_state):
+    def build(x):
+        return LAYERS.GRU(4, name="dec")(x, initial_state=LAYERS.GRU(4, name="enc")(x))
+
+    def forward(net, x):
+        return net.dec(x, net.enc(x)[1] if has_state else None)[1][0]
+
+    cells = {name: nn.GRU(3, 4, batch_first=True) for name in ("enc", "dec")}
+    complaint = None if has_state else "starts from another layer's state"
+    assert_right_or_refused(Net(forward, **cells), *saved_graph(tmp_path, (5, 3), build), complaint)
+
+
+@pytest.mark.parametrize(("cut", "complaint"), [(slice(-1), None), (slice(1, None), "padding")])
+def test_which_end_of_a_transposed_convolution_is_cropped(tmp_path, cut, complaint):
+    case = saved(tmp_path, (4, 2), LAYERS.Conv1DTranspose(3, 5, 2, "same"))
+    module = Net(lambda net, x: net.up(x.mT)[..., cut].mT, up=nn.ConvTranspose1d(2, 3, 5, 2, 1))
+    assert_right_or_refused(module, *case, complaint)
+
+
+@pytest.mark.parametrize(
+    "move",
+    [lambda x: x.mT, lambda x: x.movedim(1, -1), lambda x: x.swapaxes(1, 2).permute(0, 2, 1)],
+)
+def test_any_spelling_of_a_permutation_before_a_flatten(tmp_path, move):
+    case = saved(tmp_path, (6, 2), LAYERS.Conv1D(3, 2), LAYERS.Flatten(), LAYERS.Dense(2))
+    parts = {"conv": nn.Conv1d(2, 3, 2), "fc": nn.Linear(15, 2)}
+    module = Net(lambda net, x: net.fc(move(net.conv(x.mT)).flatten(1)), **parts)
+    assert_right_or_refused(module, *case, None)
+
+
+def test_a_flatten_is_unsettled_in_a_module_that_permutes_and_cannot_be_traced(tmp_path):
+    class Branching(Net):
+        def forward(self, x):
+            x = self.conv(x if x.dim() == 3 else x[None])
+            return self.fc(x.transpose(1, 2).flatten(1))
+
+    path, _, _ = saved(tmp_path, (6, 2), LAYERS.Conv1D(3, 2), LAYERS.Flatten(), LAYERS.Dense(2))
+    module = Branching(None, conv=nn.Conv1d(2, 3, 2), fc=nn.Linear(15, 2))
+    why = cc.match(path, module).unsettled["fc.weight"]
+    assert '"(pixels channels) b -> b (channels pixels)"' in why
+    assert '"a b -> b a"' in why
+
+
+def test_the_order_of_a_products_operands_does_not_pair_layers(tmp_path):
+    def build(x):
+        return LAYERS.Dot((2, 2))([LAYERS.Dense(4)(x), LAYERS.Dense(4)(x)])
+
+    path, _, _ = saved_graph(tmp_path, (5, 3), build)
+    module = Net(lambda net, x: (net.k(x) @ net.q(x).mT).mT, q=nn.Linear(3, 4), k=nn.Linear(3, 4))
+    assert {"q.weight", "k.weight"} <= cc.match(path, module).unsettled.keys()
+
+
+def test_the_rules_for_a_depthwise_convolution_run_in_reverse(tmp_path):
+    path, _, _ = saved(tmp_path, (4, 4, 3), LAYERS.DepthwiseConv2D(3, depth_multiplier=2))
+    rules = cc.match(path, nn.Conv2d(3, 6, 3, groups=3)).rules
+    there = cc.convert(path, tmp_path / "there.npz", rules=rules).path
+    back = cc.convert(there, tmp_path / "back.npz", rules=rules, reverse=True).path
+    np.testing.assert_equal(dict(cc.load(back)), dict(cc.load(path)))
+
+
+def test_the_calls_of_a_shared_layer_are_told_apart(tmp_path):
+    def siamese(library, step):
+        inputs, tower = [library.Input((3,)), library.Input((3,))], library.layers.Dense(2)
+        return library.Model(inputs, library.layers.Subtract()(list(map(tower, inputs))[::step]))
+
+    siamese(tf_keras, 1).save(tmp_path / "m.h5")
+    assert cc.load_into(siamese(keras, 1), tmp_path / "m.h5").ok
+    with pytest.raises(cc.CheckpointError, match="for other inputs of the model"):
+        cc.load_into(siamese(keras, -1), tmp_path / "m.h5")
+
+
+def subclassed(library, activation, names=(None, None)):
+    class Model(library.Model):
+        def __init__(self):
+            super().__init__()
+            self.head = library.layers.Dense(3, name=names[1])
+            self.hidden = library.layers.Dense(3, activation, name=names[0])
+
+        def call(self, x):
+            return self.head(self.hidden(x))
+
+    (model := Model())(np.zeros((1, 3), np.float32))
+    return model
+
+
+def test_the_layers_of_a_subclassed_saved_model_are_checked(tmp_path):
+    subclassed(tf_keras, "relu").save(tmp_path / "m")
+    assert cc.load_into(subclassed(keras, "relu"), tmp_path / "m").ok
+    with pytest.raises(cc.CheckpointError, match="activation relu in the checkpoint but tanh"):
+        cc.load_into(subclassed(keras, "tanh"), tmp_path / "m")
+
+
+@pytest.mark.parametrize("name", ["m.h5", "m.keras", "m", "weights.h5", "weights"])
+def test_a_subclassed_model_need_not_make_its_layers_in_the_order_of_use(tmp_path, name):
+    old = dense_layers(tf_keras, "relu", None)
+    (old.save_weights if "weights" in name else old.save)(path := str(tmp_path / name))
+    report = cc.load_into(subclassed(keras, "relu"), path, strict=False)
+    assert report.loaded == {}
+    assert report.unsettled.keys() == set(report.missing)
+
+
+def test_a_subclassed_model_may_fuse_an_activation_that_was_a_layer(tmp_path):
+    layers = LAYERS.Dense(3, name="first"), LAYERS.ReLU(), LAYERS.Dense(3, name="second")
+    path, x, wanted = saved(tmp_path, (3,), *layers)
+    cc.load_into(new := subclassed(keras, "relu", ("first", "second")), path)
+    assert_close(new(x), wanted)
+
+
+@pytest.mark.parametrize("name", ["weights.h5", "weights", "m.weights.h5"])
+def test_a_chain_in_another_order_is_unsettled_without_a_configuration(tmp_path, name):
+    old, new = (
+        library.Sequential([library.Input((3,)), *map(library.layers.Dense, widths)])
+        for library, widths in ((tf_keras, (3, 5, 3, 3)), (keras, (5, 3, 3, 3)))
+    )
+    old.save_weights(path := str(tmp_path / name))
+    with pytest.raises(cc.CheckpointError, match="its layers in another order"):
+        cc.load_into(new, path)

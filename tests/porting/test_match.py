@@ -398,3 +398,52 @@ def test_numbers_that_are_one_off_fold_into_one_rule():
     old = {f"layer_{i + 1}/bias": noise(3) for i in range(3)}
     report = cc.match(old, {f"layers.{i}.bias": each for i, each in enumerate(old.values())})
     assert report.rules[0] == {"from": "layer_{n:d}/bias", "to": "layers.{n-1:d}.bias"}
+
+
+def test_a_convolution_whose_height_and_width_changed_places_is_no_port():
+    source = {"conv/kernel": noise(3, 3, 2, 4)}
+    assert cc.match(source, {"conv.weight": source["conv/kernel"].transpose(3, 2, 0, 1)}).ok
+    report = cc.match(source, {"conv.weight": source["conv/kernel"].T})
+    assert report.wrong == {"conv.weight": "its axes are not in PyTorch's order"}
+
+
+def test_a_norm_whose_scale_and_shift_changed_places_is_no_port():
+    gamma, beta = noise(4), noise(4)
+    report = cc.match({"n/gamma": gamma, "n/beta": beta}, {"n.weight": beta, "n.bias": gamma})
+    assert report.wrong.keys() == {"n.weight", "n.bias"}
+
+
+def keras_cell(scope, inputs, gates, *bias):
+    shapes = {"bias": (*bias, 2 * gates), "kernel": (inputs, 2 * gates)}
+    shapes["recurrent_kernel"] = (2, 2 * gates)
+    return {f"{scope}/{role}": noise(*shape) for role, shape in shapes.items()}
+
+
+def torch_cell(scope, inputs, gates):
+    shapes = {"weight_ih": (inputs,), "weight_hh": (2,), "bias_ih": (), "bias_hh": ()}
+    return {f"{scope}.{role}_l0": noise(2 * gates, *shape) for role, shape in shapes.items()}
+
+
+def test_the_rules_for_a_gru_run_in_reverse(tmp_path):
+    source = keras_cell("gru", 3, 3, 2)
+    rules = cc.match(source, torch_cell("rnn", 3, 3)).rules
+    there = cc.convert(source, tmp_path / "there", rules=rules).path
+    assert_same(
+        cc.load(cc.convert(there, tmp_path / "back", rules=rules, reverse=True).path), source
+    )
+
+
+def test_cells_of_one_shape_are_told_apart_by_their_kernels_values():
+    source, target = keras_cell("lstm", 3, 4) | keras_cell("lstm_1", 3, 4), {}
+    for old, new in (("lstm", "enc"), ("lstm_1", "dec")):
+        target[f"{new}.weight_ih_l0"] = source[f"{old}/kernel"].T
+        target[f"{new}.weight_hh_l0"] = source[f"{old}/recurrent_kernel"].T
+        target[f"{new}.bias_ih_l0"] = target[f"{new}.bias_hh_l0"] = source[f"{old}/bias"] / 2
+    assert cc.match(source, target).ok
+
+
+@pytest.mark.parametrize(("inputs", "is_settled"), [(4, True), (36, False)])
+def test_a_cell_that_may_follow_a_flatten_is_unsettled_without_a_model(inputs, is_settled):
+    source = {"conv/kernel": noise(3, 3, 1, 4)} | keras_cell("lstm", inputs, 4)
+    report = cc.match(source, {"conv.weight": noise(4, 1, 3, 3)} | torch_cell("rnn", inputs, 4))
+    assert list(report.unsettled) == ([] if is_settled else ["rnn.weight_ih_l0"])

@@ -78,6 +78,19 @@ def lone_layers(graph: Graph) -> list[Layer]:
     return found
 
 
+def lone_layers_by_key(graph: Graph, tensors: TensorSet) -> dict[str, Layer]:
+    """For each stored variable, the settings of the layer that has it as an attribute."""
+    found: dict[str, Layer] = {}
+    nodes = dict(enumerate(objects.nodes if (objects := graph_of(tensors)) else ()))
+    for node, stated in _metadata(graph)[1].items() if nodes else ():
+        children = (nodes.get(c.node_id) for c in (nodes[node].children if node in nodes else ()))
+        keys = [each.checkpoint_key for child in children if child for each in child.attributes]
+        if stated and keys:
+            with suppress(CheckpointError):
+                found |= dict.fromkeys(keys, keras_config.parse(stated, (2,), ""))
+    return found
+
+
 def in_saved_model(graph: Graph, tensors: TensorSet) -> KerasModel | None:
     """None unless a Sequential or a Functional model was saved by Keras 2."""
     nodes = graph.message.object_graph_def.nodes

@@ -42,6 +42,7 @@ class Cell(NamedTuple):
     kind: str
     inputs: int
     units: int
+    #: The kernel's is the first.
     keys: tuple[str, ...]
     #: Their targets are PyTorch's names less the layer's number, such as weight_ih.
     ports: Sequence[Port] = ()
@@ -99,7 +100,8 @@ def effective_bias(first: Array, second: Array, gates: int) -> Array:
 def _of_keras(own: Mapping[str, str], tensors: TensorSet) -> Cell:
     (inputs, width), (units, _) = (tensors[own[role]].shape for role in _KERNELS.values())
     kind = {count * units: kind for kind, count in GATES.items()}[width]
-    cell, bias = Cell(kind, inputs, units, tuple(own.values())), own.get("bias")
+    keys = tuple(dict.fromkeys([own["kernel"], *own.values()]))
+    cell, bias = Cell(kind, inputs, units, keys), own.get("bias")
     shape = tensors[bias].shape if bias else None
     is_cudnn, blocks, doubt = shape == (2 * width,), _OF_KERAS[GATES[kind]], None
     if shape not in (None, (width,), (2, width), (2 * width,)):
@@ -122,7 +124,7 @@ def _of_tf1(kind: str, own: Mapping[str, str], tensors: TensorSet, nodes: Sequen
     kernel = max(kernels, key=lambda key: tensors[key].shape[1])
     rows, width = tensors[kernel].shape
     units = width // (2 if kind == "GRU" else GATES[kind])
-    cell = Cell(kind, rows - units, units, tuple(own.values()))
+    cell = Cell(kind, rows - units, units, tuple(dict.fromkeys([kernel, *own.values()])))
     biases = [key for key in own.values() if tensors[key].shape == (width,)]
     if kind == "GRU":
         return cell._replace(lack=_RESETS_BEFORE)
@@ -206,7 +208,7 @@ def _biases(
         steps = ({"concat": 0} if keys[1:] else {}) | _reorder(blocks)
         steps |= {"add": list(amounts)} if any(amounts) else {}
         return [Port(keys, BIASES[:1], steps), created(BIASES[1], (width,), 0)]
-    flat = {"rearrange": "a b -> (a b)"} if shape[1:] else {}
+    flat = {"rearrange": "a b -> (a b)", "sizes": {"a": 2}} if shape[1:] else {}
     both = [*blocks, *(len(blocks) + block for block in blocks)]
     return [Port(keys, BIASES, {**flat, **_reorder(both), "split": 0})]
 

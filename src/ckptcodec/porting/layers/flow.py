@@ -1,22 +1,26 @@
 """A network as its layers and the steps that connect them, in a form that any framework can give.
 
 Two flows are compared layer by layer: each call of a layer has to be fed by the same steps, from
-the partners of the same layers. A step that is not understood makes that one comparison void.
+the partners of the same layers. Where a step is not understood, only what no such step could
+make up for is compared: which layers feed a call, and the activations next to the layers.
 """
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 from ckptcodec.model.layers import CELLS
 
 _COMMUTATIVE = ("Add", "Mul", "Maximum", "Minimum")
 _RISING = ("relu", "leaky_relu", "elu", "selu", "sigmoid", "tanh", "soft", "hard_sigmoid")
+_ACTIVATIONS = (*_RISING, "gelu", "swish", "hard_swish", "mish")
 _MAXIMUM = re.compile(r"Max(?:Pooling)?\b")
 _MAX_SHOWN = 6  # steps in a message
 
@@ -44,6 +48,8 @@ class Step:
     layer: Layer | None = None
     is_known: bool = True
     settings: dict[str, Any] = field(default_factory=dict)
+    #: If it is a * x + b for constants: a and b, which are NaN unless they are single numbers.
+    scaling: tuple[float, float] | None = None
 
     @property
     def is_telling(self) -> bool:
@@ -54,6 +60,10 @@ class Step:
     def commutes(self) -> bool:
         return self.op in _COMMUTATIVE
 
+    @property
+    def is_activation(self) -> bool:
+        return self.is_known and not self.layer and self.op.startswith(_ACTIVATIONS)
+
 
 class Feed(NamedTuple):
     """What a step is given: all the steps since the previous layers."""
@@ -62,6 +72,24 @@ class Feed(NamedTuple):
     steps: tuple[Step, ...]
     #: Whether all those steps are understood, and all those layers have partners.
     is_comparable: bool
+    #: The numbers of those layers, and the inputs. None if one of them has no partner.
+    origins: frozenset[Hashable] | None
+
+    def scaled_like(self, other: Feed) -> bool:
+        """Unless the constants surely differ: (a + b) / 2 is also a / 2 + b / 2."""
+        sides = [[s.scaling for s in feed.steps if s.scaling] for feed in (self, other)]
+        has_branches = any(step.inputs[1:] and not step.layer for step in self.steps)
+        totals = []
+        for side in sides:
+            factor, offset = 1.0, 0.0
+            for a, b in side:
+                factor, offset = a * factor, a * offset + b
+            totals.append((factor, offset))
+        if all(sides) and (has_branches or any(math.isnan(a + b) for a, b in totals)):
+            return True
+        return all(
+            math.isclose(a, b, rel_tol=1e-4, abs_tol=1e-6) for a, b in zip(*totals, strict=True)
+        )
 
     def __str__(self) -> str:
         names = [repr(s.layer.name) if s.layer else s.op for s in self.steps]
@@ -70,6 +98,10 @@ class Feed(NamedTuple):
 
 class Flow:
     """The steps are in an order in which to compute. Without any, only the layers are known."""
+
+    #: Whether the order of an unknown step's inputs means the same in the flow it is paired with.
+    #: Across frameworks it does not, since a product's operands may be swapped and transposed.
+    is_literal = False
 
     def __init__(self, layers: Iterable[Layer] = ()) -> None:
         self.layers = list(layers)
@@ -108,6 +140,16 @@ class Flow:
         self.steps.append(step)
         return step
 
+    def scale(self, op: str, x: Step, constant: float, *, is_first: bool) -> Step:
+        """``op`` is +, -, * or /. The constant is NaN if it is not a single number."""
+        scalings = {"+": (1.0, constant), "*": (constant, 0.0)}
+        scalings["-"] = (-1.0, constant) if is_first else (1.0, -constant)
+        scalings |= {"/": (1 / constant, 0.0)} if constant and not is_first else {}
+        operands = ["x", "constants" if math.isnan(constant) else spelt(constant)]
+        step = self.add(f" {op} ".join(operands[:: -1 if is_first else 1]), [x], is_known=False)
+        step.scaling = scalings.get(op)
+        return step
+
     def pick(self, x: Step | None, index: Sequence[Any]) -> Step | None:
         """Indexing is passed over, unless it chooses among what has been concatenated."""
         if not x or x.op != "Concatenate":
@@ -143,9 +185,22 @@ class Flow:
         """Each with the position of the input, which is 0 if the order does not matter."""
         found = defaultdict(list)
         for step in self.steps:
-            for position, each in enumerate(step.inputs):
-                found[each].append((step, 0 if step.commutes else position))
+            for each, position in self.inputs_of(step):
+                found[each].append((step, position))
         return found
+
+    def inputs_of(self, step: Step) -> list[tuple[Step, int]]:
+        """Each with its position, which is 0 if the order tells nothing."""
+        is_ordered = not step.commutes and (step.is_known or self.is_literal)
+        return [(each, i if is_ordered else 0) for i, each in enumerate(step.inputs)]
+
+    def activation_after(self, step: Step) -> str | None:
+        """If nothing else takes the step's result. A maximum may be between the two."""
+        while len(users := self.users[step]) == 1:
+            step = users[0][0]
+            if not _MAXIMUM.match(step.op):
+                return step.op if step.is_activation else None
+        return None
 
     def in_series(self, layers: list[Layer]) -> list[Layer] | None:
         """In order, if each of the layers comes after the one before, and none is beside it."""
@@ -164,25 +219,40 @@ class Flow:
                 first.setdefault(step.layer, behind[step].bit_count())
         return list(first) if list(first.values()) == list(range(1, len(layers) + 1)) else None
 
-    def feeds(self, numbers: Mapping[Layer, int]) -> dict[Step, Feed]:
-        """``numbers`` are equal for a layer and its partner."""
+    def feeds(self, numbers: Mapping[Layer, int]) -> tuple[dict[Step, Feed], dict[Step, Feed]]:
+        """What each step is given, and what it gives. A layer and its partner have one number."""
+        reached: dict[Step, frozenset[str]] = {}
+        for step in self.steps:
+            own = [step.op] if step.op.startswith("input") else []
+            reached[step] = frozenset(own).union(*(reached[each] for each in step.inputs))
         given: dict[Step, Feed] = {}
         results: dict[Step, Feed] = {}
         for step in self.steps:
             parts = [results[each] for each in step.inputs]
             parts = sorted(parts, key=lambda part: part.digest) if step.commutes else parts
+            sources = [part.origins for part in parts if part.origins is not None]
+            if not parts and step.op.startswith("input "):
+                sources = [frozenset([step.op])]
+            is_traceable = len(sources) >= len(parts) and step.op != "input"
             given[step] = feed = Feed(
                 hash(tuple(part.digest for part in parts)),
                 tuple(dict.fromkeys(each for part in parts for each in part.steps)),
-                step.is_known and all(part.is_comparable for part in parts),
+                bool(step.is_known or step.scaling) and all(part.is_comparable for part in parts),
+                frozenset[Hashable]().union(*sources) if is_traceable else None,
             )
             if step.layer:
                 is_comparable = step.is_known and step.layer in numbers
-                results[step] = Feed(numbers.get(step.layer, -1), (step,), is_comparable)
+                digest = number = numbers.get(step.layer, -1)
+                origins = frozenset([number]) if is_comparable else None
+                # The calls of a shared layer differ in the model's inputs that they are for.
+                if any(reached[each] != reached[step] for each in self.calls[step.layer]):
+                    digest = hash((number, reached[step]))
+                    is_comparable &= "input" not in reached[step]
+                results[step] = Feed(digest, (step,), is_comparable, origins)
             else:
-                digest = hash((step.op, feed.digest))
-                results[step] = Feed(digest, (*feed.steps, step), feed.is_comparable)
-        return given
+                digest = parts[0].digest if step.scaling else hash((step.op, feed.digest))
+                results[step] = feed._replace(digest=digest, steps=(*feed.steps, step))
+        return given, results
 
 
 def differences(
@@ -195,14 +265,36 @@ def differences(
 
     ``compare`` tells how the settings of two steps differ.
     """
-    our_feeds = ours.feeds({layer: i for i, layer in enumerate(pairs)})
-    their_feeds = theirs.feeds({layer: i for i, layer in enumerate(pairs.values())})
+    our_feeds, our_results = ours.feeds({layer: i for i, layer in enumerate(pairs)})
+    their_feeds, their_results = theirs.feeds({layer: i for i, layer in enumerate(pairs.values())})
     seen: set[Step] = set()
+
+    def are_unlike(old: Step, new: Step) -> bool:
+        """Whether the inputs of two steps differ, whatever the unknown steps before them do."""
+        if not (old.is_known and new.is_known) or len(old.inputs) != len(new.inputs):
+            return False
+        for a, b in zip(old.inputs, new.inputs, strict=True) if not old.commutes else ():
+            first, second = our_results[a].origins, their_results[b].origins
+            if first and second and first.isdisjoint(second):
+                return True
+            if a.op == b.op and not (a.layer or b.layer) and are_unlike(a, b):
+                return True
+        layers = [[s for s in feed.steps if s.layer] for feed in (our_feeds[old], their_feeds[new])]
+        return any(
+            _are_two(ours.activation_after(a), theirs.activation_after(b))
+            for a, b in product(*layers)
+            if a.layer and pairs.get(a.layer) is b.layer and len(ours.calls[a.layer]) == 1
+        )
 
     def of_calls(old: list[Step], new: list[Step]) -> Iterator[str]:
         feeds = [our_feeds[step] for step in old], [their_feeds[step] for step in new]
-        if not all(feed.is_comparable for side in feeds for feed in side):
+        # Scalings are part of many ways to spell an activation, as in relu6(x + 3) / 6.
+        is_scaled = any(step.scaling for side in feeds for feed in side for step in feed.steps)
+        is_respelt = is_scaled and {f.digest for f in feeds[0]} != {f.digest for f in feeds[1]}
+        if is_respelt or not all(feed.is_comparable for side in feeds for feed in side):
             yield from compare(old[0], new[0])
+            if len(old) == len(new) == 1 and are_unlike(old[0], new[0]):
+                yield f"it is given {differ(our_feeds[old[0]], their_feeds[new[0]])}"
             return
         old, new = _distinct(old, our_feeds), _distinct(new, their_feeds)
         if len(old) != len(new):
@@ -211,10 +303,15 @@ def differences(
             return
         for a, b in zip(old, new, strict=True):
             yield from compare(a, b)
-            if our_feeds[a].digest != their_feeds[b].digest:
-                yield f"it is given {differ(our_feeds[a], their_feeds[b])}"
-            elif len(our_feeds[a].steps) == len(their_feeds[b].steps):
-                for x, y in zip(our_feeds[a].steps, their_feeds[b].steps, strict=True):
+            first, second = our_feeds[a], their_feeds[b]
+            steps = [[step for step in feed.steps if not step.scaling] for feed in (first, second)]
+            if first.digest != second.digest or not first.scaled_like(second):
+                ops = [[step.op for step in feed.steps] for feed in (first, second)]
+                is_shared = any(len(ours.calls[s.layer]) > 1 for s in first.steps if s.layer)
+                note = ", for other inputs of the model" * (is_shared and ops[0] == ops[1])
+                yield f"it is given {differ(first, second)}{note}"
+            elif len(steps[0]) == len(steps[1]):
+                for x, y in zip(*steps, strict=True):
                     if not x.layer and x not in seen:
                         seen.add(x)
                         yield from (f"the {x.op} before it has {each}" for each in compare(x, y))
@@ -224,6 +321,11 @@ def differences(
         calls |= {b.op: ([a], [b]) for a, b in zip(ours.outputs, theirs.outputs, strict=True)}
     found = {name: dict.fromkeys(of_calls(*both)) for name, both in calls.items() if all(both)}
     return {name: "; ".join(reasons) for name, reasons in found.items() if reasons}
+
+
+def _are_two(a: str | None, b: str | None) -> bool:
+    """Of activations. An unknown step may turn relu into relu6, so those two do not count."""
+    return bool(a and b and not a.startswith(b) and not b.startswith(a))
 
 
 def _distinct(calls: list[Step], feeds: Mapping[Step, Feed]) -> list[Step]:

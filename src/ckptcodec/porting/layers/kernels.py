@@ -93,7 +93,10 @@ def steps_for(axes: Axes, order: list[list[int]], swaps: dict[int, Pixels]) -> d
         sizes[names[1]] = pixels.channels
         names = names[::-1] if pixels.is_first else names
         before[stored], after[axis] = f"({' '.join(names)})", names[::-1]
-    merged = ([name for axis in group for name in after[axis]] for group in order)
+    merged = [[name for axis in group for name in after[axis]] for group in order]
+    lengths = dict(zip(ascii_lowercase, axes.shape, strict=False))
+    # Running the rule in reverse has to separate the joined axes again.
+    sizes |= {name: lengths[name] for names in merged for name in names[1:] if name in lengths}
     result = [f"({' '.join(names)})" if names[1:] else "".join(names) or "1" for names in merged]
     steps: dict[str, Any] = {"flip": list(axes.flipped)} if axes.flipped else {}
     steps |= {"rearrange": f"{' '.join(before)} -> {' '.join(result)}"} if before != result else {}

@@ -154,16 +154,12 @@ class Partners:
         above: dict[Layer, int] = {}
         below: dict[Layer, int] = {}
         for flow in self._flows:
-            up = hashes(flow.steps, _inputs)
+            up = hashes(flow.steps, flow.inputs_of)
             down = hashes(reversed(flow.steps), flow.users.__getitem__)
             for layer in filter(flow.calls.get, flow.layers):
                 above[layer] = hash(frozenset(up[step] for step in flow.calls[layer]))
                 below[layer] = hash(frozenset(down[step] for step in flow.calls[layer]))
         return above, below
-
-
-def _inputs(step: Step) -> list[tuple[Step, int]]:
-    return [(each, 0 if step.commutes else i) for i, each in enumerate(step.inputs)]
 
 
 def _grouped(group: Group, key: Callable[[Layer], Hashable]) -> list[Group]:

@@ -22,15 +22,15 @@ from ckptcodec.porting.layers.flow import Flow, Layer, Step, spelt
 from ckptcodec.porting.layers.kernels import Axes, Pixels
 from ckptcodec.porting.layers.partners import is_default_name
 from ckptcodec.porting.layers.ports import Port, created
-from ckptcodec.porting.layers.torch_layers import TorchLayer, signature, window_op
+from ckptcodec.porting.layers.torch_layers import TorchLayer, resize_op, signature, window_op
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.variables.keys import path_of
 from ckptcodec.variables.table import Variables
 
 #: PyTorch's names for the weights.
-_ROLES = dict.fromkeys(("kernel", "embeddings", "gamma"), "weight")
-_ROLES |= {"bias": "bias", "beta": "bias"}
-_ROLES |= {"moving_mean": "running_mean", "moving_variance": "running_var"}
+ROLES = dict.fromkeys(("kernel", "embeddings", "gamma"), "weight")
+ROLES |= {"bias": "bias", "beta": "bias"}
+ROLES |= {"moving_mean": "running_mean", "moving_variance": "running_var"}
 #: The values with which a weight does nothing.
 _NEUTRAL = {"weight": 1, "bias": 0, "bias_ih": 0, "bias_hh": 0}
 _NORMS = ("BatchNormalization", "LayerNormalization", "GroupNormalization")
@@ -38,6 +38,7 @@ _NORMS = ("BatchNormalization", "LayerNormalization", "GroupNormalization")
 _PASSED_OVER = {"Cast", "Dropout", "ExpandDims", "Flatten", "Reshape", "Reverse"}
 _PASSED_OVER |= {"Squeeze", "StopGradient", "Transpose", "ReverseSequence"}
 _AS_THEY_ARE = {"Add", "Concatenate", "LogSoftmax", "Max", "Mean", "Mul", "Softmax", "Sub"}
+_ARITHMETIC = {"Add": "+", "Sub": "-", "Mul": "*", "RealDiv": "/"}
 _BACKWARD = re.compile(r"(?:^|/)(?:bw/|backward_)", re.IGNORECASE)
 
 
@@ -136,13 +137,28 @@ class StoredFlow(Flow):
             raise CorruptCheckpointError(message, file=str(tensors.path), advice=advice) from None
         taken = {key for layer in self._known.values() for key in layer.keys}
         self._named: dict[str, StoredLayer] = {}
-        for cell in cells.by_names(tensors, {k: labels[k] for k in labels.keys() - taken}, nodes):
+        named = cells.by_names(tensors, {k: v for k, v in labels.items() if k not in taken}, nodes)
+        for cell in self._doubting_flattens(named):
             layer = self._of_cell(cell, None, bool(_BACKWARD.search(labels[cell.keys[0]])))
             self._named |= dict.fromkeys(cell.keys, layer)
         if model:
             self._connect(model)
         self.stored = list(self._known.values())
         self.layers = list(self.stored)
+
+    def _doubting_flattens(self, named: list[Cell]) -> list[Cell]:
+        """A cell may follow a flatten if no other layer gives as many features as it takes."""
+        own = {key for cell in named for key in cell.keys}
+        shapes = [self._tensors[key].shape for key in self._labels.keys() - own] if named else []
+        widths = {shape[-1] for shape in shapes if len(shape) > 1}
+        widths |= {cell.units * ways for cell in named for ways in (1, 2)}
+        channels = {shape[-1] for shape in shapes if len(shape) > 2 and shape[-1] > 1}
+        return [
+            _of_pixels(cell, "may be")
+            if cell.inputs not in widths and any(not cell.inputs % n for n in channels)
+            else cell
+            for cell in named
+        ]
 
     def _connect(self, model: Model) -> None:
         steps: dict[Value, Step | None] = {}
@@ -159,6 +175,8 @@ class StoredFlow(Flow):
                 except ops.MISFIT:  # its settings do not fit its input
                     step = self.add(node.kind, given, is_known=False)
             steps |= dict.fromkeys(node.outputs, step)
+            if step and step.op == node.op == "LSTM":
+                steps[node.outputs[2]] = self.add("cell state", [step])
         are_in_order = not model.is_guessed and (not model.graph or len(model.outputs) == 1)
         self.finish(map(steps.get, model.outputs.values()), are_in_order=are_in_order)
 
@@ -166,6 +184,7 @@ class StoredFlow(Flow):
         attrs = node.attrs
         if both := self._of_nodes[node]:
             settings = {"mask": "mask" in attrs, "activation": attrs["activation"]}
+            settings["has_state"] = any(each and each.layer for each in given[1:])
             sides = [
                 self.add(x.kind, given[:1], x, settings=settings | {"is_backward": x.is_backward})
                 for x in both
@@ -179,6 +198,17 @@ class StoredFlow(Flow):
             return given[0]
         if layer_of_node := self._layer_of(node):
             return self.add(_op(node), given[:1], layer_of_node, settings=_settings(node))
+        if node.op in _ARITHMETIC and None in given:
+            x, other = next(filter(None, given)), node.inputs[given.index(None)]
+            if _is_constant(other):
+                numbers = ops.array_of(other).reshape(-1)
+                number = float(numbers[0]) if len(set(numbers.tolist())) == 1 else math.nan
+                return self.scale(_ARITHMETIC[node.op], x, number, is_first=not given[0])
+        if node.op == "Resize" and attrs["method"] in ("nearest", "bilinear"):
+            flags = attrs["align_corners"], attrs["half_pixel_centers"]
+            return self.add(resize_op(attrs["method"], *flags), given)
+        if node.op == "Slice" and given[0] and given[0].op in CELLS and 0 in attrs["index"]:
+            return self.add("one step", given, is_known=False)
         if node.op == "Slice":
             return self.pick(given[0], attrs["index"])
         if node.op in ("Max", "Mean") and attrs["axis"] and (shape := node.inputs[0].known_shape):
@@ -209,9 +239,7 @@ class StoredFlow(Flow):
             if not cell or not all(key in self._labels for key in cell.keys):
                 return []
             if (pixels := self._rows.get(x)) and cell.inputs > pixels.channels:
-                doubt = "its inputs are an image's pixels, in an order that may differ in PyTorch"
-                first, *others = cell.ports or [Port((), (), {})]
-                cell = cell._replace(ports=[first._replace(doubt=doubt), *others] if others else ())
+                cell = _of_pixels(cell, "are")
             found.append(self._of_cell(cell, node, is_backward))
         return found
 
@@ -227,7 +255,7 @@ class StoredFlow(Flow):
         if node.op not in ("Dense", "Embedding", *CONVOLUTIONS, *_NORMS) or not node.weights:
             return None
         weights = {}
-        for role in (role for role in _ROLES if role in node.weights):
+        for role in (role for role in ROLES if role in node.weights):
             axes = kernels.axes_of(node.weights[role])
             if (
                 not axes
@@ -235,10 +263,10 @@ class StoredFlow(Flow):
                 or self._tensors[axes.key].shape != axes.shape
             ):
                 return None
-            weights[_ROLES[role]] = axes
+            weights[ROLES[role]] = axes
         if node.op == "BatchNormalization" and "running_var" not in weights:
             return None
-        main = next(node.weights[role].shape for role in _ROLES if role in node.weights)
+        main = next(node.weights[role].shape for role in ROLES if role in node.weights)
         order = kernels.torch_order(node.op, len(main))
         shape = tuple(math.prod(main[axis] for axis in group) for group in order)
         shapes = signature(node.op, shape, has_classes=self._has_classes)
@@ -268,6 +296,20 @@ class StoredFlow(Flow):
         nodes = upstream(layer.node.outputs[0] for layer in layers if layer.node)
         keys = {node.attrs["key"] for node in nodes if node.op == "Weight"}
         return keys.union(*(layer.keys for layer in layers)) & self._labels.keys()
+
+
+def _of_pixels(cell: Cell, verb: str) -> Cell:
+    doubt = f"its inputs {verb} an image's pixels, in an order that may differ in PyTorch"
+    return cell._replace(
+        ports=[*(p._replace(doubt=doubt) for p in cell.ports[:1]), *cell.ports[1:]]
+    )
+
+
+def _is_constant(value: Value) -> bool:
+    """Whether it has no stored weight in it, and no size that only a run tells."""
+    if value.const is not None:
+        return bool(value.const.dtype.kind in "fiu")
+    return value.is_weight and not any(each.attrs["key"] for each in weights_in([value]))
 
 
 def _op(node: Node) -> str:

@@ -70,6 +70,12 @@ def window_op(kind: str, size: Any, strides: Sequence[int], rates: Sequence[int]
     return f"{kind}({', '.join(shown)})"
 
 
+def resize_op(method: str, aligns_corners: bool, has_half_pixels: bool) -> str:
+    """The name of a resize in a flow. TF1's default, with neither flag, is not in PyTorch."""
+    grid = "align_corners" if aligns_corners else "half pixels" if has_half_pixels else "as in TF1"
+    return f"Resize({method})" if method == "nearest" else f"Resize({method}, {grid})"
+
+
 def layers_of(
     shapes: Mapping[str, Shape],
     modules: Mapping[str, tuple[Any, str | None]] | None,

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
@@ -15,6 +16,9 @@ from ckptcodec.core import folding
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, warn
 from ckptcodec.model import ops
+from ckptcodec.model.graph import graph_beside
+from ckptcodec.model.keras_config import Layer as Config
+from ckptcodec.model.keras_model import lone_layers_by_key
 from ckptcodec.model.nodes import weights_in
 from ckptcodec.model.reading import has_model, keras_model_of
 from ckptcodec.porting.layers.flow import Layer
@@ -71,6 +75,9 @@ class KerasModel:
         self._stored = _stored_flow(source.stored)
         self._spare = {key for key in tensors if "/states/" in key}  # which a SavedModel keeps
         lists = Lists(self._is_series, by_position=has_rules)
+        is_network = isinstance(self._model, self._keras.Sequential | self._keras.Function)
+        if not is_network and (self._stored or _is_of_a_network(source.stored)):
+            lists.unordered = set(map(id, getattr(self._model, "layers", ())))
         if self._stored and self._flow and not has_rules:
             self._by_connections(self._stored, self._flow, tensors, lists)
         else:
@@ -96,17 +103,19 @@ class KerasModel:
         return Pairing(weights, frozenset(self._spare))
 
     def check(self, source: Source, loaded: Mapping[str, str]) -> Findings:
-        if not self._stored:
-            return Findings()
         origins = {name: source.origins(key) for name, key in loaded.items()}
-        if not self._flow:
-            layers = _layers_in(self._model, self._keras)
-            made_of = ((x, origins.get(self._names.get(id(x.weights[0]), ""), ())) for x in layers)
-            return Findings(dict(keras_checks.of_lone_layers(self._stored, made_of, self._keras)))
+        connected = self._live.values() if self._stored else ()
+        seen = {id(part) for x in connected for part in (x, getattr(x, "cell", None))}
+        layers = (x for x in _layers_in(self._model, self._keras) if id(x) not in seen)
+        made_of = ((x, origins.get(self._names.get(id(x.weights[0]), ""), ())) for x in layers)
+        saved = _saved_layers(source.stored)
+        lone = dict(keras_checks.of_lone_layers(self._stored, saved, made_of, self._keras))
+        if not (self._stored and self._flow):
+            return Findings(lone)
         checks = keras_checks.Checks(self._stored, self._flow, origins)
         found = checks.differences()
         self._vocabularies, faults = checks.vocabularies(source.stored, self._live)
-        return Findings(faults | found)
+        return Findings(lone | faults | found)
 
     def explain(self, source: Source, missing: list[str]) -> dict[str, str]:
         found = {name: self._unsettled.get(id(self._variables[name])) for name in missing}
@@ -278,6 +287,21 @@ def _stored_flow(tensors: TensorSet) -> KerasFlow | None:
     except CheckpointError as error:
         warn(f"the model is not used, only its weights: {error}")
         return None
+
+
+def _saved_layers(tensors: TensorSet) -> dict[str, Config]:
+    with suppress(CheckpointError):  # _stored_flow has warned
+        if graph := graph_beside(tensors, frozen_too=False):
+            return lone_layers_by_key(graph, tensors)
+    return {}
+
+
+def _is_of_a_network(tensors: TensorSet) -> bool:
+    """Whether a file of weights shows that a Sequential or a functional model wrote it."""
+    if graph := Variables.of(tensors).graph:
+        return any("layer_with_weights-0" in each for each in graph.children[:1])
+    listed = tensors.keras.listed.values() if tensors.keras else ()
+    return any(name.startswith(group.removeprefix("model_weights/")) for group, name in listed)
 
 
 def _is_theanos(facts: KerasFacts) -> bool:

@@ -78,19 +78,32 @@ class Checks:
 
 
 def of_lone_layers(
-    stored: KerasFlow, layers: Iterable[tuple[Any, tuple[str, ...]]], keras: Any
+    stored: KerasFlow | None,
+    saved: Mapping[str, Config],
+    layers: Iterable[tuple[Any, tuple[str, ...]]],
+    keras: Any,
 ) -> Iterator[tuple[str, str]]:
-    """A subclassed model's connections are not known, but its layers' settings are.
+    """The connections in a subclassed model or layer are not known, but its layers' settings are.
 
-    Each live layer comes with the keys that its first weight is made of.
+    ``saved`` has a SavedModel's layers, by key. Each live layer comes with the keys that its first
+    weight is made of.
     """
-    parts = {w.key: part for unit in stored.units for part in unit.parts() for w in part.weights}
+    units = stored.units if stored else []
+    parts = {w.key: part for unit in units for part in unit.parts() for w in part.weights}
+    version = stored.model.version if stored else (2,)
     for layer, keys in layers:
-        old = parts.get(keys[0]) if keys else None
-        if old and old.kind == type(layer).__name__ and (new := config_of(layer, keras)):
-            reasons = _compared_configs(old, new, stored.model.version)
+        known = (side[key] for side in (parts, saved) for key in keys[:1] if key in side)
+        old = next((each for each in known if each.kind == type(layer).__name__), None)
+        if old and (new := config_of(layer, keras)):
             # The model's call may apply the activation itself.
-            if certain := [each for each in reasons if "but linear in" not in each]:
+            ours, theirs = (each.config.get("activation") for each in (old, new))
+            if ours == "linear" and stored and (unit := stored.by_key.get(keys[0])):
+                calls = stored.calls[unit] if unit.config is old else []
+                is_apart = not calls or stored.activation_after(calls[0]) is not None
+            else:
+                is_apart = "linear" in (ours, theirs)
+            reasons = _compared_configs(old, new, version)
+            if certain := [r for r in reasons if not (is_apart and r.startswith("activation "))]:
                 yield layer.name, "; ".join(certain)
 
 

@@ -103,7 +103,8 @@ class FileWalk:
         return dict(zip(map(id, ordered), keys, strict=True)) if len(keys) == len(ordered) else {}
 
     def _parts(self, layer: Any, scope: str) -> Iterator[tuple[Any, str]]:
-        if isinstance(layer, self._keras.Sequential | self._keras.Function):
+        is_like_one = not scope and self._lists.unordered  # its partner is such a network
+        if isinstance(layer, self._keras.Sequential | self._keras.Function) or is_like_one:
             yield from self._layers(layer, f"{scope}layers/")
             return
         for name, part in attributes_of(layer).items():

@@ -49,6 +49,8 @@ class KerasLayer(Layer):
 
 
 class KerasFlow(Flow):
+    is_literal = True
+
     def __init__(self, model: KerasModel, tensors: TensorSet) -> None:
         super().__init__()
         self.model, self._tensors = model, tensors

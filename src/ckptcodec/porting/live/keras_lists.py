@@ -40,6 +40,8 @@ class Lists:
         self.unsettled: dict[int, str] = {}
         #: The live layers that only their position pairs, as their shapes differ.
         self.doubtful: list[Any] = []
+        #: The ids of a subclassed model's layers, if the file lists its own in the order of use.
+        self.unordered: set[int] = set()
 
     def pair(
         self,
@@ -59,6 +61,7 @@ class Lists:
         for i in sorted(set(range(len(listed))) - set(chosen.values())):
             groups[_signature(listed[i].shapes)][1].append(i)
         lone = {i for ours, theirs in groups.values() if not ours for i in theirs}
+        by_order: list[int] = []
         for ours, theirs in groups.values():
             live = [layers[i] for i in ours]
             if not theirs and (len(live) == 1 or (in_order and self._is_series(live))):
@@ -70,6 +73,13 @@ class Lists:
                 self.unsettled |= dict.fromkeys(map(id, live), f"{why}; {_ADVICE}")
             else:
                 chosen |= dict(zip(ours, theirs, strict=False))
+                by_order += ours if ours[1:] and theirs else []
+        positions = [chosen[i] for i in sorted(chosen)]
+        if by_order and in_order and positions != sorted(positions) and self._is_series([*layers]):
+            for i in by_order:
+                del chosen[i]
+                why = "the checkpoint has its layers in another order"
+                self.unsettled[id(layers[i])] = f"{why}; {_ADVICE}"
         return [(layers[i], listed[j].handle) for i, j in sorted(chosen.items())]
 
     @staticmethod
@@ -92,6 +102,8 @@ class Lists:
         names = folding.listed(layer.name for layer in live)
         if len(live) != len(listed):
             return f"the checkpoint has {len(listed)} layers with the shapes of {names}"
+        if len(live) > 1 and id(live[0]) in self.unordered:
+            return f"the model is subclassed, so nothing tells in which order it calls {names}"
         if len(live) == 1 or (in_order and self._is_series(live)):
             return None
         ours, theirs = defaultdict(list), defaultdict(list)

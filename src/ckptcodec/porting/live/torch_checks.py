@@ -98,6 +98,8 @@ def _compared(old: Step, new: Step) -> Iterator[str]:
     is_all_seen = new.is_known and all(step.is_known for step in new.inputs)
     if old.settings.get("mask") and is_all_seen:
         yield "it skips masked steps in the checkpoint, but not in the model"
+    if old.settings.get("has_state") and new.settings.get("has_state") is False and new.is_known:
+        yield "it starts from another layer's state in the checkpoint, but not in the model"
     directions = [step.settings.get("is_backward") for step in (old, new)]
     if set(directions) == {True, False} and is_all_seen:
         yield "it reads " + differ(*("backwards" if each else "forwards" for each in directions))
@@ -110,7 +112,9 @@ def _of_padding(old: Step, new: Step, *, is_all_seen: bool) -> Iterator[str]:
     """Unless it ``is_all_seen``, the module may add padding before the layer, or crop after it."""
     ours, theirs, is_transposed = old.settings, new.settings, "Transpose" in old.op
     is_cropped = theirs.get("is_cropped") or not is_all_seen
-    if spelt(ours["strides"]) != spelt(theirs["strides"]) or (is_transposed and is_cropped):
+    starts = theirs.get("starts")
+    is_hidden = is_transposed and is_cropped and not (starts and is_all_seen)
+    if spelt(ours["strides"]) != spelt(theirs["strides"]) or is_hidden:
         return
     pads: Sequence[tuple[int, int]] = theirs["pads"]
     for axis, (before, after) in enumerate(pads):
@@ -124,9 +128,11 @@ def _of_padding(old: Step, new: Step, *, is_all_seen: bool) -> Iterator[str]:
                 made = room // stride + 1
                 has_more = theirs.get("rounds_up") and room % stride
                 made += bool(has_more and made * stride < n + before)
-            fits = first == before if is_all_seen else first >= before
+            cut = starts[axis] * (1 if is_transposed else -stride) if starts else 0
+            fits = first == before + cut if is_all_seen else first >= before + cut
             if not fits or (made != count and not is_cropped):
                 shown = spelt(pads if any(a != b for a, b in pads) else [a for a, _ in pads])
+                shown += f", less the first {spelt(starts)}," * any(starts or ())
                 yield f"padding {differ(spelt(ours['padding']), shown)}" + _advice(ours, stride)
                 return
     if theirs.get("filling") and any(map(any, pads)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 from ckptcodec.core import folding
@@ -17,6 +18,7 @@ from ckptcodec.porting.matching.links import Links
 from ckptcodec.porting.matching.values import Candidates
 
 _EXPORT = "`ckpt-inspect export --to torch` writes a module that has such a cell"
+_UNLESS_PERMUTED = "if forward puts the channels last, give match the module itself"
 
 
 def pair_layers(
@@ -91,15 +93,22 @@ def _add(links: Links, stored: StoredLayer, live: TorchLayer, equals: dict[str, 
         if set(port.targets) <= equal.keys():
             links.add(port, "value", equal[port.targets[0]])
         elif port.doubt:
-            links.leave_open(port.doubt, port)
+            layouts = (replace(live, rows_first=b, columns_first=b) for b in (True, False))
+            ways = [p for each in layouts for p in stored.ports(each) if p.targets == port.targets]
+            links.leave_open(port.doubt, *(ways if ways[0].steps != ways[1].steps else [port]))
         else:
             links.add(port, "layer")
-            if fault := _fault(port, stored, equals, is_ported=is_ported):
+            if fault := _fault(port, stored, live, equals, is_ported=is_ported):
                 links.wrong[port.targets[0]] = fault
 
 
 def _fault(
-    port: Port, layer: StoredLayer, equals: dict[str, list[str]], *, is_ported: bool
+    port: Port,
+    layer: StoredLayer,
+    live: TorchLayer,
+    equals: dict[str, list[str]],
+    *,
+    is_ported: bool,
 ) -> str | None:
     """Why a tensor's values are wrong, if they are more than another model's."""
     if not port.sources:
@@ -111,6 +120,7 @@ def _fault(
     if "reorder" in port.steps or "add" in port.steps:
         return "its gates are not as PyTorch has them"
     if "channels" in str(port.steps.get("sizes")):
-        return "its features are an image's pixels, and are not reordered for channels first"
+        why = "its features are an image's pixels, and are not reordered for channels first"
+        return why if live.is_traced else f"{why}; {_UNLESS_PERMUTED}"
     is_square = layer.kind == "Dense" and "rearrange" in port.steps
     return "it is not transposed" if is_square else "its axes are not in PyTorch's order"

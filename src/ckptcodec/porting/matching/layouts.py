@@ -15,6 +15,7 @@ from ckptcodec.core.regions import Shape
 from ckptcodec.porting.layers import kernels
 from ckptcodec.porting.layers.kernels import Axes, Pixels
 from ckptcodec.porting.layers.ports import Port
+from ckptcodec.porting.layers.stored import ROLES
 from ckptcodec.porting.layers.torch_layers import TorchLayer
 from ckptcodec.porting.matching import values
 from ckptcodec.porting.matching.links import Links
@@ -23,6 +24,7 @@ from ckptcodec.porting.matching.values import Order
 _TABLE = re.compile(r"(?i)(?:emb|wte|wpe|lookup|table|attention_bias)[^/.]*(?:[/.]weights?)?$")
 _OF_TORCH = re.compile(r"(?:^|\.)weight$")
 _TRANSPOSED = re.compile(r"(?i)transpose|deconv")
+_OF_NORMS = ("gamma", "beta", "moving_mean", "moving_variance")
 _MAX_CANDIDATES = 6
 _FLATTEN = "its features may be an image's pixels, and the source has no model to tell"
 
@@ -101,6 +103,18 @@ class Layouts:
             is_dense = not votes or (layer and "bias" in layer.names)
             way = ("to torch" if is_torchs[1] else "from torch") if is_dense else ""
         return [ways[way]] if way in ways else every[:_MAX_CANDIDATES]
+
+    def fault(self, source: str, target: str, order: Order) -> str | None:
+        """Why a weight that has the source's values is still not as PyTorch's layer needs it."""
+        label, layer = self._links.labels[0][source], self._layers.get(target)
+        if not layer or _OF_TORCH.search(label):
+            return None
+        ours, theirs = label.rpartition("/")[2], target.rpartition(".")[2]
+        if ours in _OF_NORMS and theirs != ROLES[ours]:
+            return f"it has the values of {label!r}, which belong in {ROLES[ours]!r}"
+        old, new = self._shapes[source], self._links.targets[target].shape
+        usual = values.conventional(old, new) if len(old) > 3 else None
+        return "its axes are not in PyTorch's order" if usual not in (None, order) else None
 
     def after_a_flatten(self, source: str, target: str, order: Order) -> list[Port]:
         """The ports that may be meant, if its features may be the pixels of an image."""

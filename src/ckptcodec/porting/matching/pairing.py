@@ -107,6 +107,8 @@ class Pairer:
     def _doubts(self, layouts: Layouts, port: Port, order: Order) -> list[str]:
         """Of a pair that is equal in one order of axes."""
         (source,), (target,) = port.sources, port.targets
+        if fault := layouts.fault(source, target, order):
+            self._links.wrong.setdefault(target, fault)
         reordered = layouts.after_a_flatten(source, target, order)
         if reordered and target not in self._links.wrong:
             self._links.wrong[target] = (
