@@ -595,3 +595,20 @@ def test_a_chain_in_another_order_is_unsettled_without_a_configuration(tmp_path,
     old.save_weights(path := str(tmp_path / name))
     with pytest.raises(cc.CheckpointError, match="its layers in another order"):
         cc.load_into(new, path)
+
+
+@pytest.mark.parametrize(
+    ("move", "complaint"), [(lambda x: x.mT, None), (lambda x: x.view(-1, 5, 3), "to permute")]
+)
+def test_a_view_in_place_of_a_permutation_is_mismatched(tmp_path, move, complaint):
+    case = saved(tmp_path, (6, 2), LAYERS.Conv1D(3, 2), LAYERS.GRU(4))
+    parts = {"conv": nn.Conv1d(2, 3, 2), "rnn": nn.GRU(3, 4, batch_first=True)}
+    module = Net(lambda net, x: net.rnn(move(net.conv(x.mT)))[1][0], **parts)
+    assert_right_or_refused(module, *case, complaint)
+
+
+def test_hard_swish_may_be_spelt_as_a_product(tmp_path):
+    old = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4, "hard_swish")])
+    old.save(path := tmp_path / "m.keras")
+    module = Net(lambda net, x: (y := net.fc(x)) * functional.hardsigmoid(y), fc=nn.Linear(3, 4))
+    assert_right_or_refused(module, path, x := DICE.normal(2, 3), old(x), None)

@@ -21,6 +21,7 @@ from ckptcodec.model.layers import CELLS
 _COMMUTATIVE = ("Add", "Mul", "Maximum", "Minimum")
 _RISING = ("relu", "leaky_relu", "elu", "selu", "sigmoid", "tanh", "soft", "hard_sigmoid")
 _ACTIVATIONS = (*_RISING, "gelu", "swish", "hard_swish", "mish")
+_GATED = {"sigmoid": "swish", "hard_sigmoid": "hard_swish"}  # x times such a function of x
 _MAXIMUM = re.compile(r"Max(?:Pooling)?\b")
 _MAX_SHOWN = 6  # steps in a message
 
@@ -130,8 +131,8 @@ class Flow:
         for a, b in (
             (step.inputs, step.inputs[::-1]) if op == "Mul" and len(step.inputs) == 2 else ()
         ):
-            if (b.op, b.inputs) == ("sigmoid", [a]):
-                return self.add("swish", [a])
+            if b.op in _GATED and b.inputs == [a]:
+                return self.add(_GATED[b.op], [a])
         if step.commutes and not layer:  # (a + b) + c is a + b + c
             parts = (s.inputs if s.op == op and not s.layer else [s] for s in step.inputs)
             if len(flat := [each for part in parts for each in part]) <= len(self.steps):

@@ -103,8 +103,8 @@ def steps_for(axes: Axes, order: list[list[int]], swaps: dict[int, Pixels]) -> d
     return steps | ({"sizes": sizes} if sizes else {})
 
 
-def flattened(nodes: Sequence[Node]) -> dict[Value, Pixels]:
-    """The values whose last axis has the pixels of an earlier image."""
+def flattened(nodes: Sequence[Node]) -> tuple[dict[Value, Pixels], set[Value]]:
+    """The values whose last axis has an earlier image's pixels, and those where it has channels."""
     images: dict[Value, _Image] = {}
     found: dict[Value, Pixels] = {}
     for node in nodes:
@@ -127,7 +127,8 @@ def flattened(nodes: Sequence[Node]) -> dict[Value, Pixels]:
             found[y] = Pixels(_pixels(node.inputs[0], image).channels, None)
         elif image and (y.shape is None or len(y.shape) == len(image.order)):
             images[y] = image
-    return found
+    whole = ((x, image) for x, image in images.items() if x.shape and image.order[-1] == 1)
+    return found, {x for x, image in whole if _has_pixels(x, image)}
 
 
 def unflattened(nodes: Sequence[Node]) -> dict[Value, Pixels]:

@@ -129,7 +129,8 @@ class StoredFlow(Flow):
         nodes = model.nodes if model else []
         self._known: dict[object, StoredLayer] = {}
         try:
-            self._rows, self._columns = kernels.flattened(nodes), kernels.unflattened(nodes)
+            self._rows, self._images = kernels.flattened(nodes)
+            self._columns = kernels.unflattened(nodes)
             self._of_nodes = {node: self._cells_of(node) for node in nodes}
         except ops.MISFIT:
             message = "the model is damaged: the shapes of its layers do not fit each other"
@@ -184,6 +185,7 @@ class StoredFlow(Flow):
         attrs = node.attrs
         if both := self._of_nodes[node]:
             settings = {"mask": "mask" in attrs, "activation": attrs["activation"]}
+            settings["takes_channels"] = node.inputs[0] in self._images
             settings["has_state"] = any(each and each.layer for each in given[1:])
             sides = [
                 self.add(x.kind, given[:1], x, settings=settings | {"is_backward": x.is_backward})
@@ -197,7 +199,9 @@ class StoredFlow(Flow):
                 given = [self.add(layer.kind, given, layer, is_known=False, settings=settings)]
             return given[0]
         if layer_of_node := self._layer_of(node):
-            return self.add(_op(node), given[:1], layer_of_node, settings=_settings(node))
+            takes_channels = node.op == "Dense" and node.inputs[0] in self._images
+            settings = _settings(node) | {"takes_channels": takes_channels}
+            return self.add(_op(node), given[:1], layer_of_node, settings=settings)
         if node.op in _ARITHMETIC and None in given:
             x, other = next(filter(None, given)), node.inputs[given.index(None)]
             if _is_constant(other):

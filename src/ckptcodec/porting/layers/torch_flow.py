@@ -336,7 +336,8 @@ class _Reader:
     def _of_layers(self, node: Any, layers: list[TorchLayer], x: Step | None) -> Step | None:
         layer, add = layers[0], self._flow.add
         settings, kind = settings_of(layer), str(layer.kind)
-        is_known = is_plain(layer)
+        is_known, rows_first = is_plain(layer), self._order(node, self._before, is_backwards=True)
+        settings["is_only_reshaped"] = rows_first
         if kind in GATES:
             is_known &= hasattr(layer.module, "num_layers")
             settings["has_state"] = len(node.all_input_nodes) > 1
@@ -353,7 +354,7 @@ class _Reader:
             self._recurrent |= {node: ((), node, cells)} if is_known else {}
             return x
         layer.is_traced, layer.channels = True, self._channels.get(self._before(node))
-        layer.rows_first = self._order(node, self._before, is_backwards=True)
+        layer.rows_first = rows_first
         layer.columns_first = self._order(node, self._after, is_backwards=False)
         if "pads" in settings:
             zeros = x and x.settings.get("zeros")

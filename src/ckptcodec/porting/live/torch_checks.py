@@ -100,6 +100,8 @@ def _compared(old: Step, new: Step) -> Iterator[str]:
         yield "it skips masked steps in the checkpoint, but not in the model"
     if old.settings.get("has_state") and new.settings.get("has_state") is False and new.is_known:
         yield "it starts from another layer's state in the checkpoint, but not in the model"
+    if old.settings.get("takes_channels") and new.settings.get("is_only_reshaped") and is_all_seen:
+        yield "it takes each pixel's channels, so the model has to permute, not only reshape"
     directions = [step.settings.get("is_backward") for step in (old, new)]
     if set(directions) == {True, False} and is_all_seen:
         yield "it reads " + differ(*("backwards" if each else "forwards" for each in directions))
