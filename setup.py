@@ -4,12 +4,14 @@ import os
 import sysconfig
 from glob import glob
 
+import numpy
 from setuptools import Extension, setup
 
 native = Extension(
     "ckptcodec.wire._native",
     sorted(glob("src/ckptcodec/wire/c/*.c")),
     depends=sorted(glob("src/ckptcodec/wire/c/*.h")),
+    include_dirs=[numpy.get_include()],
     # The other two let sums and comparisons of floats be vectorised. Neither needs a library.
     extra_compile_args=["-O3", "-fopenmp-simd", "-fno-trapping-math"],
     libraries=["m"],

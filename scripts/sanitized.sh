@@ -9,6 +9,7 @@ rm -rf "$copy" && mkdir -p "$copy" && cp -r src/ckptcodec "$copy"
 flags=(-shared -fPIC -g -O2 -Wall -Werror -fopenmp-simd -fno-trapping-math)
 flags+=(-fno-sanitize-recover=all -fsanitize=address,undefined)
 include=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+flags+=(-isystem "$("$python" -c 'import numpy; print(numpy.get_include())')")
 if [ -n "${FUZZ:-}" ]; then
     compiler=(clang -fsanitize=fuzzer-no-link -fsanitize-trap=undefined -Wno-pass-failed)
     runtime=$("$python" -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so

@@ -119,13 +119,34 @@ def test_no_tool_makes_an_object_or_a_call_for_each_tensor(tmp_path, format, sha
     cc.salvage(source, tmp_path / "d")
 
 
-def test_names_asked_for_in_order_share_their_reads(path, monkeypatch):
+@pytest.mark.parametrize("format", ["v3", "bundle", "safetensors"])
+def test_names_asked_for_in_order_share_their_reads(path, monkeypatch, format):
     tensors = {f"t{i:03}": np.full(1 + i % 90, i, np.float32) for i in range(600)}
-    with cc.open(cc.save(path, tensors, "bundle")) as checkpoint:
-        calls, read = [], FileSource.read
-        monkeypatch.setattr(FileSource, "read", lambda *given: calls.append(1) or read(*given))
+    calls = []
+
+    def counted(method):
+        return lambda *given: calls.append(1) or method(*given)
+
+    with cc.open(cc.save(path, tensors, format)) as checkpoint:
+        for method in (FileSource.read, FileSource.read_into):
+            monkeypatch.setattr(FileSource, method.__name__, counted(method))
         assert_same({name: checkpoint[name] for name in tensors}, tensors)
-    assert len(calls) < 20
+    assert len(calls) < 80
+
+
+def test_a_tensor_that_was_read_ahead_is_given_out_once_and_is_checked(path):
+    tensors = {f"t{i:03}": np.full(9, i + 0.5, np.float32) for i in range(200)}
+    file = Path(f"{cc.save(path, tensors, 'bundle')}.data-00000-of-00001")
+    flip(file, 36 * 150)
+    with cc.open(path) as checkpoint:
+        for name in list(tensors)[:150]:
+            checkpoint[name][:] = 0
+        assert checkpoint["t149"][0] == 149.5
+        with pytest.raises(cc.CorruptCheckpointError, match="'t150'"):
+            checkpoint["t150"]
+        assert checkpoint["t151"].flags.owndata
+    with pytest.raises(cc.CheckpointError, match="closed"):
+        checkpoint["t152"]
 
 
 @pytest.mark.parametrize("format", ["v3-stream", "bundle", "npz"])

@@ -13,7 +13,7 @@ from ckptcodec.containers import block
 from ckptcodec.core.columns import column
 from ckptcodec.formats.bundle.index import TAGS
 from ckptcodec.storage.source import MemorySource
-from ckptcodec.wire import crc, fields, packed, packed_numpy, pieces
+from ckptcodec.wire import crc, fields, lists, packed, packed_numpy, pieces, small_arrays
 from tests import effort
 from tests.helpers import exact, with_and_without_c
 
@@ -185,10 +185,67 @@ def test_cutting_and_summing_pieces(values):
     data, sizes = exact(b"".join(values)).data, np.int64(list(map(len, values)))
     starts = pieces.starts_of(sizes)
     assert assert_twins_agree(lambda: pieces.cut(data, starts, sizes)) == values
-    doubled = assert_twins_agree(lambda: pieces.cut_behind(values, data, starts, sizes))
-    assert doubled == [2 * value for value in values]
+    frames = [(b"<", b">")] * len(values)
+    doubled = assert_twins_agree(lambda: lists.framed(frames, values, (data, sizes)))
+    assert doubled == [b"<%b>%b" % (value, value) for value in values]
+    assert assert_twins_agree(lambda: lists.framed(frames, values)) == [b"<%b>" % v for v in values]
     sums = assert_twins_agree(lambda: pieces.checksums(data, starts, sizes).tolist())
     assert sums == [crc.mask(crc.extend(value, 0)) for value in values]
+
+
+@given(st.lists(st.tuples(st.sampled_from([None, "a", (), 7]), st.integers(0, 2000)), max_size=99))
+def test_mapping_over_items_that_repeat(rows):
+    by_column = [[row[i] for row in rows] for i in range(2)]
+    assert assert_twins_agree(lambda: lists.map_alike(lambda *row: row, *by_column)) == rows
+
+
+def test_a_mapped_function_may_fail_or_empty_its_list():
+    items = list(range(1000, 1100))
+    assert core.map_alike(lambda item: items.clear() or item, items) == list(range(1000, 1100))
+    with pytest.raises(ZeroDivisionError):
+        core.map_alike(lambda item: 1 / item, [1, 1, 0])
+
+
+small = npst.arrays(
+    st.sampled_from(["?", "u1", "f2", "i8", "c8"]), npst.array_shapes(min_dims=0, max_side=2)
+)
+
+
+@given(st.lists(small, max_size=20))
+def test_copying_and_making_arrays(values):
+    sizes, data = np.int64([v.nbytes for v in values]), b"".join(v.tobytes() for v in values)
+
+    def there_and_back():
+        out, kinds = exact(bytes(len(data))).data, small_arrays.map_kinds(kind_of, values)
+        assert small_arrays.copy_into(out, values, sizes)
+        made = small_arrays.make(kinds, out)
+        assert all(each.flags.owndata and each.flags.writeable for each in made)
+        return bytes(out), [(*kind_of(each), each.tobytes()) for each in made]
+
+    assert assert_twins_agree(there_and_back) == (
+        data,
+        [(*kind_of(v), v.tobytes()) for v in values],
+    )
+
+
+def kind_of(array):
+    return array.shape, array.dtype
+
+
+@pytest.mark.parametrize(
+    ("value", "room"),
+    [
+        (np.zeros(8, "u1"), 7),
+        (np.zeros(9, "u1"), 99),
+        (np.zeros(16, "u1")[::2], 99),
+        (np.array([None]), 99),
+        (np.ma.zeros(1), 99),
+        (bytes(8), 99),
+    ],
+)
+def test_only_plain_arrays_of_the_right_size_are_copied(value, room):
+    out = exact(bytes(room)).data
+    assert not assert_twins_agree(lambda: small_arrays.copy_into(out, [value], np.int64([8])))
 
 
 ONE, TWO, FLOATS = np.int64([4]), np.int64([4, 4]), np.zeros(4, np.float32)
@@ -199,8 +256,20 @@ ONE, TWO, FLOATS = np.int64([4]), np.int64([4, 4]), np.zeros(4, np.float32)
     [
         ("cut", (bytes(7), ONE, ONE)),
         ("cut", (bytes(99), ONE, TWO)),
-        ("cut_behind", ([b""], bytes(7), ONE, ONE)),
-        ("cut_behind", ([], bytes(99), ONE, ONE)),
+        ("framed", ([(b"", b"")], [b""], bytes(3), ONE)),
+        ("framed", ([(b"", b"")], [b""], bytes(99), -ONE)),
+        ("framed", ([(b"", b"")], [b""], bytes(99), TWO)),
+        ("framed", ([(b"", b"")], [b""], bytes(99))),
+        ("framed", ([(b"",)], [b""])),
+        ("framed", ([], [b""])),
+        ("map_alike", (max, [1, 2], [1])),
+        ("make_arrays", ([((2,), FLOATS.dtype)] * 2, bytes(15))),
+        ("make_arrays", ([((-1,), FLOATS.dtype)], bytes(99))),
+        ("make_arrays", ([((2**62, 4), FLOATS.dtype)], bytes(99))),
+        ("make_arrays", ([((1,) * 33, FLOATS.dtype)], bytes(99))),
+        ("make_arrays", ([((1,), np.dtype(object))], bytes(99))),
+        ("make_arrays", ([((1,), np.dtype("S"))], bytes(99))),
+        ("make_arrays", ([((1,), "f4")], bytes(99))),
         ("checksums", (bytes(7), ONE, ONE)),
         ("checksums", (bytes(99), -ONE, ONE)),
         ("gather", (bytes(99), ONE, ONE, bytearray(99), TWO)),

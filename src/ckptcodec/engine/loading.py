@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from ckptcodec.core import columns, parallel
 from ckptcodec.core.lazy_numpy import Array, np
@@ -20,10 +20,11 @@ def load(opened: Opened, names: list[str], *, copy: bool, threads: int) -> dict[
     catalog = opened.contents.tensors
     positions = columns.to_array(catalog.positions(names))
     found, is_read = np.empty(len(names), object), np.zeros(len(names), bool)
-    for indexes in catalog.batches(positions, batch_bytes(opened)) if copy else ():
-        indexes = _in_runs_of_a_layout(catalog, positions, indexes)
-        batch, is_read[indexes] = read_batch(catalog, positions[indexes])
-        found[indexes] = np.fromiter(batch.arrays(), object, len(indexes))
+    plan = list(catalog.batches(positions, batch_bytes(opened))) if copy else []
+    batches = (read_batch(catalog, positions[indexes]) for indexes in plan)
+    with closing(parallel.prefetch(batches) if threads > 1 and plan[1:] else batches) as ahead:
+        for indexes, (batch, is_read[indexes]) in zip(plan, ahead, strict=True):
+            found[indexes] = np.fromiter(batch.arrays(), object, len(indexes))
     arrays: dict[str, Array] = dict(zip(names, found.tolist(), strict=True))
 
     rest = list(map(catalog.at, dict.fromkeys(positions[~is_read].tolist())))
@@ -53,15 +54,6 @@ def read_batch(catalog: Catalog, positions: Array) -> tuple[Batch, Array]:
             names = columns.pick(catalog.names, positions[is_read].tolist())
             sizes.update(zip(names, batch.sizes[is_read].tolist(), strict=True))
     return batch, is_read
-
-
-def _in_runs_of_a_layout(catalog: Catalog, positions: Array, indexes: Array) -> Array:
-    """That is how ``Batch.arrays`` is fastest."""
-    layouts = columns.pick(catalog.layouts, columns.from_array(positions[indexes]))
-    if layouts.count(layouts[0]) == len(layouts):
-        return indexes
-    ordered: Array = indexes[np.argsort(list(map(id, layouts)), kind="stable")]
-    return ordered
 
 
 def _allocate_large(tensors: list[StoredTensor], budget: int) -> dict[str, Array]:

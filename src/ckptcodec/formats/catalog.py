@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 from ckptcodec.core import columns
@@ -15,6 +16,8 @@ from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.stored import StoredTensor
 
 _ENDS_IN_A_PARTS_SLOT = re.compile(r"(.*[0-9])/[^/].*", re.DOTALL)
+_IN_ORDER = 32  # fewer tensors cost less one by one than as a batch
+_MAX_AHEAD, _BYTES_AHEAD = 1024, 512 << 10
 
 
 class SmallReader:
@@ -61,6 +64,9 @@ class Catalog(Mapping[str, StoredTensor]):
         self.are_whole = are_whole
         self._make, self._small = make, small or SmallReader()
         self._partitioned: dict[int, StoredTensor] = {}
+        # For read_small: the arrays that nobody has been given yet, and the names in order so far.
+        self._ahead: dict[str, Array] = {}
+        self._next = self._streak = 0
 
     @classmethod
     def of(cls, tensors: Mapping[str, StoredTensor]) -> Self:
@@ -124,12 +130,34 @@ class Catalog(Mapping[str, StoredTensor]):
         return (indexes[run[0] : run[-1] + 1] for run in runs)
 
     def read_small(self, name: str) -> Array | None:
-        """One tensor, if there is a short cut to it."""
+        """One tensor, if there is a short cut to it.
+
+        While the names come in order, the next tensors are read too, ever more of them at a time.
+        """
+        if (array := self._ahead.pop(name, None)) is not None:
+            return array
         position = columns.find(self.names, name)
         if position < 0 or not (layout := self.layouts[position]).is_small:
             return None
+        count = self._streak = self._streak + 1 if position == self._next else 0
+        self._next = position + 1
+        if count >= _IN_ORDER and (ahead := self._read_ahead(position, count)):
+            self._ahead = ahead
+            return ahead.pop(name, None)
         image = self._small.read(self._rows[position], layout.nbytes)
         return np.ndarray(layout.shape, layout.dtype.numpy, image).copy() if image else None
+
+    def _read_ahead(self, first: int, count: int) -> dict[str, Array]:
+        """Up to ``count`` small tensors that follow each other, unless those are too few."""
+        sizes = self.small_sizes[first : first + min(count, _MAX_AHEAD)]
+        count = len(batches_of(sizes, _BYTES_AHEAD)[0].positions)
+        if count < _IN_ORDER:
+            self._streak = 0
+            return {}
+        self._next, self._streak = first + count, self._streak + count
+        batch, is_read = self.read_batch(np.arange(first, first + count))
+        found = zip(self.names[first : first + count], batch.arrays(), strict=True)
+        return dict(compress(found, is_read.tolist()))
 
     # The methods of a SmallReader, by position.
 

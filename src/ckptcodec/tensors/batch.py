@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple, cast
 
 from ckptcodec.core import columns
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.tensors.layout import Layout
-from ckptcodec.wire import pieces
+from ckptcodec.wire import lists, pieces, small_arrays
 from ckptcodec.wire.crc import Bytes
 
 MAX_BYTES = 1 << 20  # it stays in the cache from the file to the result
@@ -65,21 +66,21 @@ class Batch:
         return self.sizes // self.layouts[0].dtype.itemsize
 
     def arrays(self) -> list[Array]:
-        """Copies, each owning its memory. That is fastest where equal layouts are neighbours."""
-        arrays: list[Array] = []
-        start = 0
-        for layout, run in itertools.groupby(self.layouts):
-            count = len(list(run))
-            stack = np.ndarray((count, *layout.shape), layout.dtype.numpy, self.data, start)
-            views = stack if layout.shape else (stack[i, ...] for i in range(count))
-            arrays += map(np.ndarray.copy, views)
-            start += count * layout.nbytes
-        return arrays
+        """Copies, each owning its memory."""
+        return small_arrays.make(lists.map_alike(_kind, self.layouts), self.data)
+
+
+def _kind(layout: Layout) -> small_arrays.Kind:
+    return layout.shape, layout.dtype.numpy
 
 
 def small_sizes(layouts: list[Layout]) -> Array:
     """The bytes of each that is small, and 0 for each of the others."""
-    return np.fromiter([layout.small_size for layout in layouts], np.int64, len(layouts))
+    return _numbers(attrgetter("small_size"), layouts)
+
+
+def _numbers(function: Callable[..., int], *layouts: Sequence[Layout | None]) -> Array:
+    return np.fromiter(lists.map_alike(function, *layouts), np.int64, len(layouts[0]))
 
 
 class Group(NamedTuple):
@@ -100,12 +101,11 @@ def plan_batches(
     """
     if not by_type:
         return batches_of(small_sizes(cast("list[Layout]", by_set[0])), max_bytes)
-    kinds = list(map(cache(_types_if_small), *by_set))
-    numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds))}
-    labels = np.fromiter(map(numbers.__getitem__, kinds), np.int64, len(kinds))
+    numbers: dict[object, int] = {None: 0}
+    labels = _numbers(lambda *row: numbers.setdefault(_types_if_small(*row), len(numbers)), *by_set)
     order = np.argsort(labels, kind="stable")
-    sizes = np.array([[e.nbytes if e else 0 for e in each] for each in by_set], float).sum(0)[order]
-    weights = np.where(labels[order] != numbers.get(None, -1), sizes // len(by_set), 0)
+    sizes = np.array(lists.map_alike(_total_size, *by_set), float)[order]
+    weights = np.where(labels[order] != 0, sizes // len(by_set), 0)
     groups = batches_of(weights, max_bytes, np.diff(labels[order]) != 0)
     return [
         Group(columns.from_array(order[at]), is_batch, int(sizes[at].sum()))
@@ -132,3 +132,7 @@ def _types_if_small(*layouts: Layout | None) -> tuple[DType, ...] | None:
     if len(small) < len(layouts) or len({layout.shape for layout in small}) > 1:
         return None
     return tuple(layout.dtype for layout in small)
+
+
+def _total_size(*layouts: Layout | None) -> int:
+    return sum(layout.nbytes for layout in layouts if layout)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ckptcodec.containers.record import Value
 from ckptcodec.core.columns import pick
@@ -18,6 +18,7 @@ from ckptcodec.tensors import arrays
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.lazy import ArrayTensor, LazyTensor
+from ckptcodec.wire import small_arrays
 
 
 class KerasFacts(NamedTuple):
@@ -166,40 +167,38 @@ class _Arrays(TensorSet):
     """The caller's values. Plain arrays of numbers stay as they are until they are asked for."""
 
     def __init__(self, values: dict[str, Any]) -> None:
-        self._layouts: dict[str, Layout] = {}
-        ndarray, numpy, shape, layout = np.ndarray, None, None, None
-        for name, value in values.items():
-            if type(value) is not ndarray:
-                layout = numpy = None
-            elif value.dtype is not numpy or value.shape != shape:  # most are like the one before
-                numpy, shape = value.dtype, value.shape
-                # Types that differ only in their metadata are equal, and would share the cache.
-                layout = None if numpy.metadata else _plain_layout(numpy, shape)
-            if layout is None:
-                values[name] = as_lazy_tensor(name, value)
-            self._layouts[name] = layout or values[name].layout()
+        if not all(layouts := small_arrays.map_kinds(_layout_of_value, values.values())):
+            for name in [name for name, layout in zip(values, layouts, strict=True) if not layout]:
+                values[name] = as_lazy_tensor(name, values[name])
         super().__init__(values)
 
     def __getitem__(self, name: str) -> LazyTensor:
-        value: Array | LazyTensor = self._tensors[name]
-        return (
-            value
-            if isinstance(value, LazyTensor)
-            else ArrayTensor(value, self._layouts[name].dtype)
-        )
+        return as_lazy_tensor(name, self._tensors[name])
 
     def layouts(self, names: list[str]) -> list[Layout]:
-        return list(map(self._layouts.__getitem__, names))
+        return self._layouts_of(map(self._tensors.__getitem__, names))
 
     def read_batch(self, names: list[str]) -> Batch:
-        with suppress(TypeError):  # one is not a plain array, or is not contiguous
-            return Batch(self.layouts(names), b"".join(map(self._tensors.__getitem__, names)))
-        return super().read_batch(names)
+        values = list(map(self._tensors.__getitem__, names))
+        batch = Batch(self._layouts_of(values))
+        is_done = small_arrays.copy_into(batch.data, values, batch.sizes)
+        return batch if is_done else super().read_batch(names)
+
+    @staticmethod
+    def _layouts_of(values: Iterable[Array | LazyTensor]) -> list[Layout]:
+        return cast("list[Layout]", small_arrays.map_kinds(_layout_of_value, values))
+
+
+def _layout_of_value(value: object) -> Layout | None:
+    """None unless it is a lazy tensor, or an array whose bytes are just what is to be stored."""
+    if type(value) is not np.ndarray:
+        return value.layout() if isinstance(value, LazyTensor) else None
+    # Types that differ only in their metadata are equal, and would share the cache.
+    return None if value.dtype.metadata else _plain_layout(value.dtype, value.shape)
 
 
 @lru_cache(maxsize=4096)
 def _plain_layout(numpy: np.dtype[Any], shape: Shape) -> Layout | None:
-    """None unless the array's bytes are just what is to be stored."""
     with suppress(CheckpointError):
         dtype = arrays.prepare(np.empty(0, numpy))[1]
         if dtype.itemsize and not dtype.is_quantized and dtype.numpy == numpy:

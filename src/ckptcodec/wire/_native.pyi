@@ -40,7 +40,6 @@ def join_fields(heads: list[bytes], tags: Any, table: Any, /) -> list[bytes]:
 
 def ends(files: Any, offsets: Any, sizes: Any, /) -> dict[int, int]: ...
 def cut(data: Any, offsets: Any, sizes: Any, /) -> list[bytes]: ...
-def cut_behind(heads: list[bytes], data: Any, offsets: Any, sizes: Any, /) -> list[bytes]: ...
 def checksums(data: Any, offsets: Any, sizes: Any, /) -> bytes:
     """A column of masked CRCs."""
 
@@ -48,6 +47,19 @@ def gather(
     data: Any, offsets: Any, sizes: Any, out: Any, starts: Any, checksums: Any = ..., /
 ) -> bytes:
     """For each piece 1 if it was copied and has its checksum, and else 0."""
+
+# c/lists.c; wire/lists.py
+
+def map_alike(function: Any, /, *lists: Any) -> list[Any]: ...
+def framed(
+    frames: list[tuple[bytes, bytes]], names: list[bytes], data: Any = ..., sizes: Any = ..., /
+) -> list[bytes]: ...
+
+# c/arrays.c; wire/small_arrays.py
+
+def make_arrays(kinds: Any, data: Any, /) -> list[Any]: ...
+def copy_arrays(values: list[Any], sizes: Any, out: Any, /) -> bool: ...
+def map_kinds(function: Any, values: Any, /) -> list[Any]: ...
 
 # c/casts.c; tensors/floats.py
 

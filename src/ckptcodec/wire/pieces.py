@@ -36,13 +36,6 @@ def cut(data: Bytes, offsets: Numbers, sizes: Numbers) -> list[bytes]:
     return [whole[at : at + n] for at, n in zip(offsets.tolist(), sizes.tolist(), strict=True)]
 
 
-def cut_behind(heads: list[bytes], data: Bytes, offsets: Numbers, sizes: Numbers) -> list[bytes]:
-    """Each head, followed by its piece."""
-    if native.is_in_use:
-        return native.core.cut_behind(heads, data, offsets, sizes)
-    return [head + piece for head, piece in zip(heads, cut(data, offsets, sizes), strict=True)]
-
-
 def checksums(data: Bytes, offsets: Numbers, sizes: Numbers) -> Array:
     """Masked."""
     if native.is_in_use:

@@ -13,6 +13,7 @@ import re
 from functools import lru_cache
 
 from ckptcodec.core.regions import Extents, whole_extents
+from ckptcodec.wire import lists
 
 _ESCAPED = {b"\x00": b"\x00\xff", b"\xff": b"\xff\x00"}
 _KEY = re.compile(rb"\x00((?:[^\x00\xff]|\x00\xff|\xff\x00)*)\x00\x01(.+)", re.DOTALL)
@@ -32,10 +33,10 @@ def frame(extents: Extents) -> tuple[bytes, bytes]:
 
 def of_whole(names: list[bytes], ranks: list[int]) -> list[bytes]:
     """The keys of many tensors that are not partitioned."""
-    if re.search(rb"[\x00\xff]", b"".join(names)):
+    if 0x00 in (joined := b"".join(names)) or 0xFF in joined:
         return list(map(encode, names, map(whole_extents, ranks)))
     frames = {rank: frame(whole_extents(rank)) for rank in set(ranks)}
-    return [name.join(frames[rank]) for name, rank in zip(names, ranks, strict=True)]
+    return lists.framed(list(map(frames.__getitem__, ranks)), names)
 
 
 def decode(key: bytes) -> tuple[bytes, Extents] | None:

@@ -19,7 +19,7 @@ from ckptcodec.formats.common import messages
 from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.proto import BundleEntryProto, BundleHeaderProto, TensorShapeProto
 from ckptcodec.tensors.layout import Layout, layout_of
-from ckptcodec.wire import fields, pieces
+from ckptcodec.wire import fields, lists, pieces
 
 # Of an entry's type, shape, shard, offset, size and CRC. One that lists slices has another.
 TAGS = [fields.tag(number, wire_type) for number, wire_type in enumerate([0, 2, 0, 0, 0, 5], 1)]
@@ -93,7 +93,7 @@ class Index:
         keys, offsets, sizes = block.entries
         data = block.data or b""  # of a block that stays in its file, none is regular
         (numbers, shapes, *places), irregular = fields.split(data, offsets, sizes, TAGS)
-        layouts = list(map(self._layout, numbers.values, pieces.cut(data, *shapes)))
+        layouts = lists.map_alike(self._layout, numbers.values, pieces.cut(data, *shapes))
         unusual = set(irregular)
         if not all(layouts):
             unusual.update(i for i, layout in enumerate(layouts) if layout is None)

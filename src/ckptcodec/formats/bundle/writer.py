@@ -31,7 +31,7 @@ from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.lazy import LazyTensor, strings_of
 from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
-from ckptcodec.wire import crc, fields, slice_keys
+from ckptcodec.wire import crc, fields, lists, slice_keys
 
 _ENTRIES_AT_A_TIME = 4096
 # TensorFlow's reader can join the slices of only these types, though its writer slices any.
@@ -134,7 +134,7 @@ def _write_batch(sink: Sink, shard: int, batch: Batch) -> list[bytes]:
     places = [shards, offsets, batch.sizes, batch.checksums()]
     sink.reserve(len(batch.data))
     sink.write(batch.data)
-    return fields.join(list(map(_type_and_shape, batch.layouts)), TAGS[2:], places)
+    return fields.join(lists.map_alike(_type_and_shape, batch.layouts), TAGS[2:], places)
 
 
 @lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from ckptcodec.core import columns
 from ckptcodec.core.columns import Column, as_array
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CheckpointError
@@ -14,7 +15,6 @@ from ckptcodec.storage.source import Source
 from ckptcodec.wire import crc, pieces
 
 _GAPS_A_READ = 512  # a gap of this share of a source's read size costs less than another call
-_READ_AHEAD = 32 << 10
 
 
 @dataclass(slots=True)
@@ -26,7 +26,6 @@ class RawReader(SmallReader):
     sizes: Column
     files: Column | None = None  # the keys in ``sources``; by default, 0
     checksums: Column | None = None
-    _latest: tuple[Source | None, int, bytes] = (None, 0, b"")  # what was last read, and where
 
     def order(self, rows: Array) -> Array:
         return np.lexsort((as_array(self.offsets)[rows], self._files_of(rows)))
@@ -36,25 +35,45 @@ class RawReader(SmallReader):
         if source is None or self.sizes[row] != size:
             return None
         try:
-            if not self.checksums:
-                return source.read(self.offsets[row], size)
-            image = self._read_on(source, self.offsets[row], size)
+            image = source.read(self.offsets[row], size)
         except (CheckpointError, OSError):
             return None
-        return image if crc.mask(crc.extend(image, 0)) == self.checksums[row] else None
-
-    def _read_on(self, source: Source, offset: int, size: int) -> bytes:
-        """While reads follow each other, it reads ahead. Only a checksum can vouch for that."""
-        held, start, data = self._latest
-        at = offset - start if held is source else -1
-        if 0 <= at <= len(data) - size:
-            return data[at : at + size]
-        ahead = min(_READ_AHEAD, source.size - offset) if 0 <= at <= len(data) else 0
-        data = source.read(offset, max(size, ahead))
-        self._latest = source, offset, data
-        return data[:size]
+        is_sound = not self.checksums or crc.mask(crc.extend(image, 0)) == self.checksums[row]
+        return image if is_sound else None
 
     def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
+        is_done = self._read_in_place(rows, sizes, out, starts)
+        return self._gather_scattered(rows, sizes, out, starts) if is_done is None else is_done
+
+    def _read_in_place(
+        self, rows: Array, sizes: Array, out: memoryview, starts: Array
+    ) -> Array | None:
+        """With no copy, if neighbouring rows lie in one file just as they are to lie in ``out``."""
+        run = columns.from_array(rows)
+        if not isinstance(run, range) or not run:
+            return None
+        at = slice(run.start, run.stop)
+        files, offset = self._files_of(rows), self.offsets[run.start]
+        source = self.sources.get(files[0])
+        if not (
+            source
+            and 0 <= offset <= source.size - len(out)
+            and files.tobytes() == files[:1].tobytes() * len(run)
+            and self.sizes[at].tobytes() == sizes.tobytes()
+            and self.offsets[at].tobytes() == (starts + offset).tobytes()
+            and sizes.sum() == len(out) <= source.read_size
+        ):
+            return None
+        try:
+            source.read_into(offset, out)
+        except CheckpointError:
+            return np.zeros(len(rows), bool)
+        if not self.checksums:
+            return np.ones(len(rows), bool)
+        is_sound: Array = pieces.checksums(out, starts, sizes) == as_array(self.checksums)[at]
+        return is_sound
+
+    def _gather_scattered(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
         is_done, files = np.zeros(len(rows), bool), self._files_of(rows)
         offsets, order = as_array(self.offsets)[rows], self.order(rows)
         is_plausible = (as_array(self.sizes)[rows] == sizes) & (offsets >= 0)

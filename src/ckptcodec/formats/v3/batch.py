@@ -14,7 +14,7 @@ from ckptcodec.errors import CheckpointError
 from ckptcodec.formats.catalog import SmallReader
 from ckptcodec.formats.v3 import data, envelope
 from ckptcodec.formats.v3.contents import Listing
-from ckptcodec.wire import fields, packed, pieces
+from ckptcodec.wire import fields, lists, packed, pieces
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.fields import Field
 
@@ -58,7 +58,7 @@ class RecordReader(SmallReader):
 
 def keys_of(names: list[bytes], listings: list[Listing]) -> list[bytes]:
     """Right for whole tensors without a NUL in their names. Any other fails to match its record."""
-    return [name.join(each.key_frame) for name, each in zip(names, listings, strict=True)]
+    return lists.framed(lists.map_alike(operator.attrgetter("key_frame"), listings), names)
 
 
 def are_plainly_listed(
@@ -79,7 +79,8 @@ def _open(records: Records, names: list[bytes], listings: list[Listing]) -> tupl
     (saved,), _ = fields.split(*records, envelope.RECORD_TAGS)
     (name, extents, tensor), _ = fields.split(records.data, *saved, envelope.SLICE_TAGS)
     is_match = _equal(pieces.cut(records.data, *name), names)
-    is_match &= _equal(pieces.cut(records.data, *extents), [each.whole for each in listings])
+    wholes = lists.map_alike(operator.attrgetter("whole"), listings)
+    is_match &= _equal(pieces.cut(records.data, *extents), wholes)
     return tensor, is_match & (as_array(tensor.sizes) > 0)
 
 

@@ -29,7 +29,7 @@ from ckptcodec.formats.v3 import envelope
 from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices, VersionDef
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
-from ckptcodec.wire import fields, slice_keys, varint
+from ckptcodec.wire import fields, lists, slice_keys, varint
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.fields import Field
 from ckptcodec.wire.pieces import cut
@@ -81,8 +81,8 @@ def encode(pieces: Sequence[Piece]) -> bytes:
         first, *others = group
         names = list(map(str.encode, first.names))
         if isinstance(first, SmallTensors):
-            around = map(_around_name, map(len, names), first.layouts)
-            meta += b"".join(map(bytes.join, names, around))
+            around = lists.map_alike(_around_name, map(len, names), first.layouts)
+            meta += b"".join(lists.framed(around, names))
         else:
             regions = (part.region for part in (first, *others) if isinstance(part, TensorSlice))
             layout = layout_of(first.values.dtype, first.shape)

@@ -23,7 +23,7 @@ from ckptcodec.tensors.decoders import Decoder, MemoryDecoder, RawDecoder, Varin
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.slices import TensorSlice
-from ckptcodec.wire import fields, packed, pieces, varint
+from ckptcodec.wire import fields, lists, packed, pieces, varint
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.fields import Field
 
@@ -51,9 +51,10 @@ def encode_batch(names: list[bytes], batch: Batch) -> list[bytes]:
     if not all(is_raw(layout.dtype) for layout in set(layouts)):
         each = list(map(_as_stored, batch.images(), layouts))
         stored, sizes = memoryview(b"".join(each)), np.array(list(map(len, each)), np.int64)
-    envelopes = map(_envelope_of_whole, map(len, names), layouts, sizes.tolist())
-    heads = list(map(bytes.join, names, envelopes))
-    return pieces.cut_behind(heads, stored, pieces.starts_of(sizes), sizes)
+        envelopes = list(map(_envelope_of_whole, map(len, names), layouts, sizes.tolist()))
+    else:
+        envelopes = lists.map_alike(_envelope_of_whole, map(len, names), layouts)
+    return lists.framed(envelopes, names, (stored, sizes))
 
 
 def _as_stored(image: bytes, layout: Layout) -> bytes:
@@ -63,7 +64,9 @@ def _as_stored(image: bytes, layout: Layout) -> bytes:
 
 
 @lru_cache(maxsize=4096)
-def _envelope_of_whole(name_size: int, layout: Layout, size: int) -> tuple[bytes, bytes]:
+def _envelope_of_whole(name_size: int, layout: Layout, size: int = 0) -> tuple[bytes, bytes]:
+    """``size`` is that of the stored values, unless they are raw."""
+    size = size or layout.nbytes
     return envelope.encode(name_size, whole_extents(len(layout.shape)), layout.dtype.field, size)
 
 

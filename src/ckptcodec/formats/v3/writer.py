@@ -19,7 +19,7 @@ from ckptcodec.formats.base import FormatWriter, WriteOptions
 from ckptcodec.formats.v3 import contents, data
 from ckptcodec.storage.sink import Sink, gzipped
 from ckptcodec.tensors.slices import Piece, SmallTensors, sharing_readers
-from ckptcodec.wire import slice_keys
+from ckptcodec.wire import lists, slice_keys
 
 #: Each record's key and value; or for a batch, a list of each.
 Records: TypeAlias = Iterable[tuple[bytes, Value | bytes] | tuple[list[bytes], list[bytes]]]
@@ -94,7 +94,7 @@ def _records(pieces: Sequence[Piece]) -> Records:
         for piece in group:
             names = list(map(str.encode, piece.names))
             if isinstance(piece, SmallTensors):
-                ranks = [len(layout.shape) for layout in piece.layouts]
+                ranks = lists.map_alike(lambda layout: len(layout.shape), piece.layouts)
                 yield slice_keys.of_whole(names, ranks), data.encode_batch(names, piece.read())
             else:
                 extents = piece.region.extents(piece.shape)

@@ -43,10 +43,12 @@ INLINE bool text_at(PyObject *list, Py_ssize_t row, Text *text) {
     return item && PyBytes_AsStringAndSize(item, &text->bytes, &text->size) == 0;
 }
 
-INLINE PyObject *joined(const Text *head, const void *bytes, size_t size) {
-    PyObject *whole = PyBytes_FromStringAndSize(NULL, head->size + (Py_ssize_t)size);
-    if (!whole) return NULL;
-    memcpy(PyBytes_AsString(whole), head->bytes, (size_t)head->size);
-    memcpy(PyBytes_AsString(whole) + head->size, bytes, size);
+INLINE PyObject *joined(const Text *parts, int count) {
+    Py_ssize_t size = 0;
+    for (int i = 0; i < count; i++) size += parts[i].size;
+    PyObject *whole = PyBytes_FromStringAndSize(NULL, size);
+    char *out = whole ? PyBytes_AsString(whole) : NULL;
+    for (int i = 0; out && i < count; out += parts[i++].size)
+        memcpy(out, parts[i].bytes, (size_t)parts[i].size);
     return whole;
 }

@@ -108,7 +108,7 @@ static PyObject *join_row(Text head, const Py_buffer *tags, const Py_buffer *tab
             used += write_varint(tail + used, value);
         }
     }
-    return joined(&head, tail, used);
+    return joined((Text[]){head, {(char *)tail, (Py_ssize_t)used}}, 2);
 }
 
 static PyObject *join_fields(PyObject *module, PyObject *args) {

@@ -57,26 +57,6 @@ static PyObject *cut(PyObject *module, PyObject *args) {
     return pieces;
 }
 
-static PyObject *cut_behind(PyObject *module, PyObject *args) {
-    PyObject *heads, *pieces = NULL;
-    Py_buffer data, offsets, sizes;
-    if (!PyArg_ParseTuple(args, "O!y*y*y*", &PyList_Type, &heads, &data, &offsets, &sizes))
-        return NULL;
-    if (require_same_rows(&offsets, &sizes) &&
-        require((size_t)PyList_Size(heads) == rows_of(&offsets), "each piece must have a head"))
-        pieces = PyList_New(0);
-    for (size_t row = 0; pieces && row < rows_of(&offsets); row++) {
-        uint64_t offset = cell(&offsets, row), size = cell(&sizes, row);
-        Text head;
-        if (!require(lies_within(offset, size, &data), OUTSIDE) ||
-            !text_at(heads, (Py_ssize_t)row, &head) ||
-            !append_new(pieces, joined(&head, (char *)data.buf + offset, size)))
-            Py_CLEAR(pieces);
-    }
-    release(&data, &offsets, &sizes);
-    return pieces;
-}
-
 static bool sum_each(const Py_buffer *data, const Py_buffer *offsets, const Py_buffer *sizes,
                      char *sums) {
     for (size_t row = 0; row < rows_of(offsets); row++) {
@@ -143,7 +123,6 @@ static PyObject *gather(PyObject *module, PyObject *args) {
 SHARED PyMethodDef piece_methods[] = {
     {"ends", ends, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
-    {"cut_behind", cut_behind, METH_VARARGS, NULL},
     {"checksums", checksums, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -1,0 +1,48 @@
+"""Many small arrays, made from one buffer or copied into one: in C if we have it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.regions import Shape
+from ckptcodec.wire import native
+from ckptcodec.wire.crc import Bytes
+
+Kind: TypeAlias = "tuple[Shape, np.dtype[Any]]"
+Result = TypeVar("Result")
+
+
+def make(kinds: Iterable[Kind], data: Bytes) -> list[Array]:
+    """From memory images that lie end to end. Each array owns its memory."""
+    if native.is_in_use:
+        return native.core.make_arrays(kinds, data)
+    arrays, start = [], 0
+    for shape, dtype in kinds:
+        arrays.append(np.ndarray(shape, dtype, data, start).copy())
+        start += math.prod(shape) * dtype.itemsize
+    return arrays
+
+
+def copy_into(out: memoryview, values: list[Any], sizes: Array) -> bool:
+    """End to end. False, with ``out`` unfinished, unless each is a plain array of its size."""
+    if native.is_in_use:
+        return native.core.copy_arrays(values, sizes, out)
+    found = [
+        each.nbytes
+        for each in values
+        if type(each) is np.ndarray and each.flags.c_contiguous and not each.dtype.hasobject
+    ]
+    if len(found) < len(values) or found != sizes.tolist() or sum(found) > len(out):
+        return False
+    out[: sum(found)] = b"".join(values)
+    return True
+
+
+def map_kinds(function: Callable[[Any], Result], values: Iterable[Any]) -> list[Result]:
+    """``map``, in which plain arrays of one type and shape may share one call."""
+    if native.is_in_use:
+        return native.core.map_kinds(function, values)
+    return list(map(function, values))
