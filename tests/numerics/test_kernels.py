@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ckptcodec.core import frames
 from ckptcodec.core.dtypes import BY_NAME
-from ckptcodec.numerics import summary
-from ckptcodec.numerics.distance import Comparison
+from ckptcodec.numerics import histogram, summary
+from ckptcodec.numerics.distance import Comparison, Distance
 from tests.helpers import with_and_without_c
 
 pytestmark = pytest.mark.usefixtures("each_variant_of_the_c")
@@ -47,11 +48,24 @@ def made(recipe, dtype, size):
     return unaligned
 
 
+def readable(records):
+    """Packed bins differ if one has -0.0 where the other has 0.0."""
+    return [each._replace(bins=each.bins and histogram.unpacked(each.bins)) for each in records]
+
+
+def summaries(*arguments):
+    return frames.tuples(summary.Summary, summary.of_runs(*arguments))
+
+
+def distances(comparison, *arguments):
+    return readable(frames.tuples(Distance, comparison.of_runs(*arguments)))
+
+
 @given(types, lengths, recipes)
 def test_summaries(name, counts, recipe):
     dtype, counts = BY_NAME[name], np.int64(counts)
     values = made(recipe, dtype, counts.sum())
-    in_c, in_numpy = with_and_without_c(lambda: list(summary.of_runs(dtype, values, counts)))
+    in_c, in_numpy = with_and_without_c(lambda: readable(summaries(dtype, values, counts)))
     for ours, theirs in zip(in_c, in_numpy, strict=True):
         rounded = dict.fromkeys(["mean", "std", "norm"], 0)
         assert ours._replace(**rounded) == theirs._replace(**rounded)
@@ -65,7 +79,7 @@ def test_distances(old_name, new_name, counts, old_recipe, new_recipe, tolerance
     old_type, new_type, counts = BY_NAME[old_name], BY_NAME[new_name], np.int64(counts)
     old, new = made(old_recipe, old_type, counts.sum()), made(new_recipe, new_type, counts.sum())
     comparison = Comparison(old_type, new_type, *tolerance)
-    in_c, in_numpy = with_and_without_c(lambda: list(comparison.of_runs(old, new, counts)))
+    in_c, in_numpy = with_and_without_c(lambda: distances(comparison, old, new, counts))
     for ours, theirs in zip(in_c, in_numpy, strict=True):
         assert (ours.changed, ours.largest, ours.bins) == (
             theirs.changed,
@@ -82,9 +96,9 @@ def test_the_c_module_takes_ordinary_runs_and_leaves_the_others():
     values, counts = np.array([1, 2, 1, math.nan, 0, 0, 1e300, 1, 1e-300, 0]), np.full(5, 2)
     dtype = BY_NAME["float64"]
     taken = [True, False, True, False, False]
-    assert list(map(bool, summary._by_c(dtype, values, counts, -1022))) == taken
+    assert summary._by_c(dtype, values, counts, -1022)["is_done"] == taken
     found = Comparison(dtype, dtype, 0, 0)._by_c(values, np.ones(10), counts)
-    assert list(map(bool, found)) == taken
+    assert found["is_done"] == taken
 
 
 def test_a_difference_just_at_the_tolerance_is_judged_as_numpy_judges_it():
@@ -92,15 +106,16 @@ def test_a_difference_just_at_the_tolerance_is_judged_as_numpy_judges_it():
     new, counts = old + (0.1 + 0.3 * old), np.ones(old.size, np.int64)
     wanted = (abs(new - old) > 0.1 + 0.3 * old).tolist()
     found = Comparison(dtype, dtype, 0.1, 0.3).of_runs(old, new, counts)
-    assert [bool(each.changed) for each in found] == wanted
+    assert found["changed"] == wanted
 
 
 @given(types, lengths, recipes)
 def test_joined_runs_are_summed_up_as_one_run_is(name, counts, recipe):
     dtype, counts = BY_NAME[name], np.int64(counts)
     values = made(recipe, dtype, counts.sum())
-    joined = summary.join(list(summary.of_runs(dtype, values, counts)))
-    (whole,) = summary.of_runs(dtype, values, counts.sum(keepdims=True))
+    joined = summary.join(summaries(dtype, values, counts))
+    (whole,) = summaries(dtype, values, counts.sum(keepdims=True))
     rounded = dict.fromkeys(["mean", "std", "norm"], 0)
+    joined, whole = readable([joined, whole])
     assert joined._replace(**rounded) == whole._replace(**rounded)
     assert joined.norm == pytest.approx(whole.norm, 1e-11, 1e-320)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from itertools import compress, repeat
 from typing import Any
 
 import click
@@ -13,14 +14,18 @@ from ckptcodec.cli import figures, options, output, terminal
 from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.cli.options import ReportFile
+from ckptcodec.core import frames
+from ckptcodec.core.frames import Frame
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.errors import shell_word
+from ckptcodec.numerics.computing import in_windows
 from ckptcodec.rules import reading
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import diff as tool
 from ckptcodec.tools.diff import DiffSummary, TensorDiff
 from ckptcodec.tools.inputs import opened
 from ckptcodec.variables.table import Variables, kernels_among
+from ckptcodec.wire.lists import map_alike
 
 _STYLES = {"added": "green", "removed": "red", "shape-changed": "yellow"}
 _COLUMNS = [
@@ -35,13 +40,13 @@ _COLUMNS = [
     Column("Cosine", "number", worth=2),
 ]
 
-#: For --sort: the column, and each tensor's figure, of which the largest comes first.
-_ORDERS: dict[str, tuple[str, Callable[[TensorDiff], float | None]]] = {
-    "changed": ("Changed", lambda t: t.changed_elements),
-    "max": ("Max diff", lambda t: t.max_abs_diff),
-    "mean": ("Mean diff", lambda t: t.mean_abs_diff),
-    "relative": ("Rel L2", lambda t: t.relative_l2),
-    "cosine": ("Cosine", lambda t: 0 if t.cosine_similarity is None else 1 - t.cosine_similarity),
+#: For --sort: the column and the field. The largest comes first, but of cosines the least.
+_ORDERS = {
+    "changed": ("Changed", "changed_elements"),
+    "max": ("Max diff", "max_abs_diff"),
+    "mean": ("Mean diff", "mean_abs_diff"),
+    "relative": ("Rel L2", "relative_l2"),
+    "cosine": ("Cosine", "cosine_similarity"),
 }
 
 
@@ -92,27 +97,26 @@ def diff(
         rule_set, summing = reading.read_if_given(rules, reverse, None), tool.Summing()
         run = RunOptions(progress=advance, executor=executor)
         tolerance = None if shapes_only else (atol, rtol)
-        found: Iterable[TensorDiff] = summing.through(
+        found: Iterable[Frame] = summing.through(
             tool.diff_of_each(before, after, tolerance, include, exclude, rule_set, run)
         )
         known = Variables.of(after)
         variables = Variables.of(before).names | known.names
-        sorted_by, figure = _ORDERS.get(sort, ("Name", None))
-        if figure:
-            found = sorted(found, key=lambda tensor: -(figure(tensor) or 0))
+        sorted_by, field = _ORDERS.get(sort, ("Name", None))
+        if field and (found := list(found)):
+            found = _sorted(frames.stacked(found), field)
         if html:
             found = list(found)
             totals = {what: f"{n:,}" for what, n in _totals(summing.result(), shapes_only).items()}
-            charts = [] if shapes_only else _charts(found, known)
+            charts = [] if shapes_only else _charts(tool.tensors_in(found), known)
             title = f"Diff: {old} \N{RIGHTWARDS ARROW} {new}"
             _write_page(html, title, totals, charts, found, variables)
         if as_json:
-            fields = (vars(tensor) | {"variable": variables.get(tensor.name)} for tensor in found)
-            described = JsonList(map(figures.for_json, fields))
+            described = JsonList(t for f in found for t in figures.records_for_json(f, variables))
         else:
-            listed = (tensor for tensor in found if show_all or tensor.status != "unchanged")
-            rows = ([*_row(tensor), variables.get(tensor.name, "")] for tensor in listed)
-            table = Table([*_COLUMNS, VARIABLE], rows)
+            table = Table([*_COLUMNS, VARIABLE])
+            for frame in found if show_all else map(_without_unchanged, found):
+                table.extend([*_cells(frame), list(map(variables.get, frame["name"], repeat("")))])
     summary = summing.result()
     if as_json:
         output.print_json({"tensors": described, "summary": asdict(summary)})
@@ -155,20 +159,41 @@ def _totals(summary: DiffSummary, is_of_shapes: bool) -> dict[str, int]:
     }
 
 
-def _row(tensor: TensorDiff) -> list[str]:
+def _sorted(frame: Frame, field: str) -> Iterator[Frame]:
+    is_cosine = field == "cosine_similarity"
+    keys = [0 if x is None else x - 1 if is_cosine else -x for x in frame[field]]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return (frames.picked(frame, rows) for rows in in_windows(order))
+
+
+def _without_unchanged(frame: Frame) -> Frame:
+    if "unchanged" not in (statuses := frame["status"]):
+        return frame
+    return frames.picked(frame, [row for row, each in enumerate(statuses) if each != "unchanged"])
+
+
+def _cells(frame: Frame) -> list[list[str]]:
     def change(*both: str | None) -> str:
         return " -> ".join(dict.fromkeys(filter(None, both)))
 
-    is_changed, cosine = tensor.status == "value_changed", tensor.cosine_similarity
-    distances = tensor.max_abs_diff, tensor.mean_abs_diff, tensor.relative_l2
+    def count(status: str, changed: int) -> str:
+        return f"{changed:,}" if status == "value_changed" else ""
+
+    distances = [
+        figures.numbers(frame[f]) for f in ("max_abs_diff", "mean_abs_diff", "relative_l2")
+    ]
+    for row in compress(range(frames.length(frame)), frame["changed_nans"]):
+        for cells in distances:
+            cells[row] = "NaN"
+    shapes = (map_alike(figures.index, frame[field]) for field in ("old_shape", "new_shape"))
     return [
-        tensor.name,
-        tensor.status.replace("_", "-"),
-        change(tensor.old_dtype, tensor.new_dtype),
-        change(figures.index(tensor.old_shape), figures.index(tensor.new_shape)),
-        f"{tensor.changed_elements:,}" if is_changed else "",
-        *("NaN" if tensor.changed_nans else figures.number(each) for each in distances),
-        "" if cosine is None else f"{cosine:.6f}",
+        frame["name"],
+        map_alike(lambda status: status.replace("_", "-"), frame["status"]),
+        map_alike(change, frame["old_dtype"], frame["new_dtype"]),
+        map_alike(change, *shapes),
+        map_alike(count, frame["status"], frame["changed_elements"]),
+        *distances,
+        ["" if cosine is None else f"{cosine:.6f}" for cosine in frame["cosine_similarity"]],
     ]
 
 
@@ -203,17 +228,17 @@ def _write_page(
     title: str,
     totals: dict[str, str],
     sections: list[str],
-    found: list[TensorDiff],
+    found: list[Frame],
     variables: dict[str, str],
 ) -> None:
     from ckptcodec.cli.html import page
 
-    rows = []
-    for t in found:
+    rows, cells = [], (row for frame in found for row in zip(*_cells(frame), strict=True))
+    for t, row in zip(tool.tensors_in(found), cells, strict=True):
         size = math.prod(t.new_shape or t.old_shape or ())
         distances = [t.max_abs_diff, t.mean_abs_diff, t.relative_l2, t.cosine_similarity]
         keys = [None, None, None, size, t.changed_elements, *distances]
         pictures, is_flagged = [page.histogram(t.histogram)], bool(t.changed_nans)
-        rows.append(page.Row(_row(t), keys, variables.get(t.name), pictures, is_flagged))
+        rows.append(page.Row(list(row), keys, variables.get(t.name), pictures, is_flagged))
     titles = [*(column.title for column in _COLUMNS), "New \N{MINUS SIGN} old"]
     page.write(file, title, totals, sections, titles, rows)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ckptcodec.cli import terminal
+from ckptcodec.core.frames import Frame
+from ckptcodec.core.lazy_numpy import np
+from ckptcodec.numerics import histogram
+from ckptcodec.numerics.histogram import Packed
 from ckptcodec.numerics.numbers import Histogram
 
 _MAX_TREND = 20  # characters
@@ -17,6 +21,13 @@ def number(value: float | None) -> str:
     if isinstance(value, int):
         return str(value)
     return "NaN" if math.isnan(value) else f"{value:.4g}"
+
+
+def numbers(values: Sequence[float | None]) -> list[str]:
+    """``number`` of each, at a third of the cost."""
+    if set(map(type, values)) != {float}:
+        return list(map(number, values))
+    return (" %.4g" * len(values) % tuple(values)).replace("nan", "NaN").split()
 
 
 def alarm(cell: str) -> str | None:
@@ -47,12 +58,14 @@ def index(position: Sequence[int] | None) -> str:
     return "" if position is None else str(list(position))
 
 
-def sparkline(histogram: Histogram | None) -> str:
+def sparklines(many: Sequence[Packed | None]) -> list[str]:
     """A character for each bin. Only an empty bin is blank, so a lone outlier shows."""
-    if histogram is None:
-        return ""
-    levels, tallest = _levels(), max(histogram.counts)
-    return "".join([levels[-(-8 * count // tallest)] for count in histogram.counts])
+    counts, lengths = histogram.counts_of(many)
+    heights = np.ceil(8 * counts / counts.max(1, keepdims=True, initial=1)).astype(np.intp)
+    letters = np.array(list(map(ord, _levels())), np.uint32)[heights]
+    letters[np.arange(histogram.MAX_BINS) >= lengths[:, None]] = 0  # which ends NumPy's strings
+    lines: list[str] = letters.view(f"U{histogram.MAX_BINS}").ravel().tolist()
+    return lines
 
 
 def trend(values: Sequence[float | None], *, from_zero: bool) -> str:
@@ -84,6 +97,17 @@ def _peaks(values: Sequence[float | None]) -> list[float | None]:
 
 def _levels() -> str:
     return " ▁▂▃▄▅▆▇█" if terminal.has_unicode() else " ._-=+*#@"
+
+
+def records_for_json(results: Frame, variables: Mapping[str, str]) -> Iterator[object]:
+    """The results of ``stats`` or ``diff``, each with its variable's own name."""
+    fields = histogram.with_histograms(results)
+    fields["variable"] = list(map(variables.get, results["name"]))
+    for field, values in fields.items():
+        kinds = set(map(type, values))
+        if Histogram in kinds or (float in kinds and not math.isfinite(sum(filter(None, values)))):
+            fields[field] = list(map(for_json, values))
+    return (dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True))
 
 
 def for_json(value: object) -> object:

@@ -1,16 +1,15 @@
 """Tables and JSON lists of any length: made into text a page at a time, and printed later.
 
-The pages wait compressed. So a million rows take little memory, and yet nothing is printed by a
-command that fails before its last row.
+So a million rows take little memory, and yet nothing is printed by a command that fails before its
+last row.
 """
 
 from __future__ import annotations
 
 import json
-import operator
 import zlib
 from collections.abc import Container, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import TypeVar
 
 from ckptcodec.cli import terminal
@@ -26,28 +25,34 @@ _PAGE = 4096  # rows or items
 
 class JsonList:
     def __init__(self, items: Iterable[object]) -> None:
-        self._pages = [_pack(to_json(page)[1:-1]) for page in _pages(items)]
+        self._pages = [zlib.compress(to_json(page)[1:-1].encode(), 1) for page in _pages(items)]
 
     def print(self) -> None:
         print("[", end="")
         for number, page in enumerate(self._pages):
-            print(", " if number else "", _unpack(page), sep="", end="")
+            print(", " if number else "", zlib.decompress(page).decode(), sep="", end="")
         print("]", end="")
 
 
 class Table:
     """Columns without titles have no line for those."""
 
-    def __init__(self, columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> None:
+    def __init__(self, columns: Sequence[Column], rows: Iterable[Sequence[str]] = ()) -> None:
         self._columns = columns
-        self._pages: list[bytes] = []
+        #: Each has a text for each column, with tabs between the cells.
+        self._pages: list[list[str]] = []
         self._widths = [0] * len(columns)
         self.row_count = 0
         for page in _pages(rows):
-            by_column = [_printable_all(cells) for cells in zip(*page, strict=True)]
-            self._widths = list(map(max, self._widths, (max(_widths(c)) for c in by_column)))
-            self._pages.append(_pack("\n".join(map("\t".join, by_column))))
-            self.row_count += len(page)
+            self.extend(list(zip(*page, strict=True)))
+
+    def extend(self, by_column: Sequence[Sequence[str]]) -> None:
+        """Add rows, given the cells of each column."""
+        for first in range(0, len(by_column[0]), _PAGE):
+            page = [_printable_all(cells[first : first + _PAGE]) for cells in by_column]
+            self._widths = list(map(max, self._widths, (max(_widths(c)) for c in page)))
+            self._pages.append(list(map("\t".join, page)))
+        self.row_count += len(by_column[0])
 
     def print(self, *, is_by_name: bool = False, keeping: Container[str] = ()) -> None:
         """``is_by_name`` says that the rows are sorted by their first cells.
@@ -70,19 +75,11 @@ class Table:
 
     def _print_whole(self, by_column: list[list[str]], widths: list[int]) -> None:
         padded = map(_padded, by_column, widths, self._columns)
-        print("\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True)))
+        print("\n".join(map(str.rstrip, map("  ".join, zip(*padded, strict=True)))))
 
 
-def _pack(text: str) -> bytes:
-    return zlib.compress(text.encode(), level=1)
-
-
-def _unpack(page: bytes) -> str:
-    return zlib.decompress(page).decode()
-
-
-def _by_column(page: bytes) -> list[list[str]]:
-    return [cells.split("\t") for cells in _unpack(page).split("\n")]
+def _by_column(page: list[str]) -> list[list[str]]:
+    return [cells.split("\t") for cells in page]
 
 
 def _pages(items: Iterable[Item]) -> Iterator[list[Item]]:
@@ -95,11 +92,12 @@ def _printable_all(cells: Sequence[str]) -> Sequence[str]:
     return cells if "".join(cells).isprintable() else list(map(printable, cells))
 
 
-def _padded(cells: Sequence[str], width: int, column: Column) -> list[str]:
-    gaps = (" " * (width - used) for used in _widths(cells))
-    pairs = (gaps, cells) if column.kind == "number" else (cells, gaps)
-    return list(map(operator.add, *pairs))
+def _padded(cells: Sequence[str], width: int, column: Column) -> Iterable[str]:
+    pad = str.rjust if column.kind == "number" else str.ljust
+    if terminal.is_one_column_a_letter("".join(cells)):
+        return map(pad, cells, repeat(width))
+    return (pad(cell, width + len(cell) - terminal.width_of(cell)) for cell in cells)
 
 
 def _widths(cells: Sequence[str]) -> Iterable[int]:
-    return map(len if "".join(cells).isascii() else terminal.width_of, cells)
+    return map(len if terminal.is_one_column_a_letter("".join(cells)) else terminal.width_of, cells)

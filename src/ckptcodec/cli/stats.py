@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from functools import cache
+from itertools import repeat
+from operator import add
+from typing import Any
 
 import click
 
@@ -12,20 +15,22 @@ from ckptcodec.cli import figures, options, output, terminal
 from ckptcodec.cli.column import VARIABLE, Column
 from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.cli.options import ReportFile
+from ckptcodec.core import frames
+from ckptcodec.core.frames import Frame
 from ckptcodec.engine.jobs import RunOptions
+from ckptcodec.numerics.histogram import with_histograms
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import stats as tool
 from ckptcodec.tools.inputs import opened
-from ckptcodec.tools.stats import TensorStats
 from ckptcodec.variables.table import Filter, Variables
-
-_Found: TypeAlias = Iterable[tuple[str, TensorStats]]
+from ckptcodec.wire.lists import map_alike
 
 
 def _red_unless_none(cell: str) -> str | None:
     return None if cell == "0" else "red"
 
 
+_FIGURES = ("min", "max", "mean", "std", "l2_norm")
 _COLUMNS = [
     Column("Name"),
     Column("Dtype", worth=2, usual="float32"),
@@ -79,15 +84,12 @@ def stats(
             found = list(found)
             _write_page(html, str(read), found, totals, known)
         if as_json:
-            fields = ({"name": n, **vars(s), "variable": variables.get(n)} for n, s in found)
-            described = JsonList(map(figures.for_json, fields))
+            described = JsonList(t for f in found for t in figures.records_for_json(f, variables))
         else:
-            listed = ((name, s) for name, s in found if s.nan_count or s.inf_count or not check)
-            rows = (
-                [*_row(name, s), figures.sparkline(s.histogram), variables.get(name, "")]
-                for name, s in listed
-            )
-            table = Table([*_COLUMNS, VARIABLE], rows)
+            table = Table([*_COLUMNS, VARIABLE])
+            for frame in filter(frames.length, map(_non_finite, found) if check else found):
+                own = list(map(variables.get, frame["name"], repeat("")))
+                table.extend([*_cells(frame), figures.sparklines(frame["histogram"]), own])
     if as_json:
         output.print_json({"tensors": described, "totals": totals})
         output.note_choice(path, read)
@@ -103,45 +105,53 @@ def stats(
         raise click.exceptions.Exit(output.FOUND_SOMETHING)
 
 
-def _adding_up(found: _Found, totals: dict[str, int]) -> _Found:
+def _adding_up(found: Iterable[Frame], totals: dict[str, int]) -> Iterable[Frame]:
     """The same, each added to ``totals`` as it passes."""
-    for name, each in found:
-        totals["tensors"] += 1
-        totals["elements"] += math.prod(each.shape)
-        totals["nan_count"] += each.nan_count
-        totals["inf_count"] += each.inf_count
-        yield name, each
+    for frame in found:
+        totals["tensors"] += frames.length(frame)
+        totals["elements"] += sum(map_alike(math.prod, frame["shape"]))
+        totals["nan_count"] += sum(frame["nan_count"])
+        totals["inf_count"] += sum(frame["inf_count"])
+        yield frame
 
 
-def _row(name: str, s: TensorStats) -> list[str]:
+def _non_finite(frame: Frame) -> Frame:
+    counts = map(add, frame["nan_count"], frame["inf_count"])
+    return frames.picked(frame, [row for row, count in enumerate(counts) if count])
+
+
+def _cells(frame: Frame) -> list[list[str]]:
+    """Of each column but the histogram."""
+
     def sightings(count: int, first: tuple[int, ...] | None) -> str:
         return f"{count:,}, first at {figures.index(first)}" if count and first else str(count)
 
     return [
-        name,
-        s.dtype,
-        figures.index(s.shape),
-        *map(figures.number, (s.min, s.max, s.mean, s.std, s.l2_norm)),
-        figures.percent(s.zero_fraction),
-        sightings(s.nan_count, s.first_nan),
-        sightings(s.inf_count, s.first_inf),
+        frame["name"],
+        frame["dtype"],
+        map_alike(figures.index, frame["shape"]),
+        *(figures.numbers(frame[field]) for field in _FIGURES),
+        list(map(cache(figures.percent), frame["zero_fraction"])),
+        map_alike(sightings, frame["nan_count"], frame["first_nan"]),
+        map_alike(sightings, frame["inf_count"], frame["first_inf"]),
     ]
 
 
 def _write_page(
-    file: ReportFile, title: str, found: _Found, sums: dict[str, int], known: Variables
+    file: ReportFile, title: str, found: Iterable[Frame], sums: dict[str, int], known: Variables
 ) -> None:
     from ckptcodec.cli.html import page
 
     rows, sizes, variables = [], [], known.names
-    for name, s in found:
-        size = math.prod(s.shape)
-        keys = [None, None, size, s.min, s.max, s.mean, s.std, s.l2_norm, s.zero_fraction]
-        keys += [s.nan_count, s.inf_count]
-        pictures, is_flagged = [page.histogram(s.histogram)], bool(s.nan_count or s.inf_count)
-        rows.append(page.Row(_row(name, s), keys, variables.get(name), pictures, is_flagged))
-        if not known[name].is_optimizers:
-            sizes.append((variables.get(name, name), size))
+    for frame in map(with_histograms, found):
+        for i, cells in enumerate(zip(*_cells(frame), strict=True)):
+            name, size = frame["name"][i], math.prod(frame["shape"][i])
+            fields = (*_FIGURES, "zero_fraction", "nan_count", "inf_count")
+            keys = [None, None, size, *(frame[field][i] for field in fields)]
+            pictures = [page.histogram(frame["histogram"][i])]
+            rows.append(page.Row(list(cells), keys, variables.get(name), pictures, any(keys[-2:])))
+            if not known[name].is_optimizers:
+                sizes.append((variables.get(name) or name, size))
     layers = {layer: sum(each) for layer, each in page.by_layer(sizes).items()}
     chart = page.bars(
         "Largest layers", "The elements in each, optimizer state aside.", layers, "{:,}".format

@@ -14,6 +14,8 @@ import click
 from ckptcodec.core import folding
 from ckptcodec.core.text import printable
 
+_OF_ONE_COLUMN = re.compile("[ -~\N{LOWER ONE EIGHTH BLOCK}-\N{FULL BLOCK}]*")
+
 
 def is_in_use() -> bool:
     return sys.stdout.isatty()
@@ -68,6 +70,11 @@ def _wrapped(text: str, room: int) -> str:
         else:
             lines.append(f"{indent}  {word}")
     return "\n".join(lines)
+
+
+def is_one_column_a_letter(text: str) -> bool:
+    """True for ASCII and for the bars of a histogram, which are all that a long table often has."""
+    return text.isascii() or bool(_OF_ONE_COLUMN.fullmatch(text))
 
 
 def width_of(text: str) -> int:

@@ -1,19 +1,22 @@
 """Running a computation over every tensor, a piece at a time.
 
-A tool says only what to compute of a run of values, and how to make a result of the runs. A large
-tensor is many runs, its chunks. A small one is a single run, read in a batch with its neighbours.
+A tool says only what to compute of runs of values, and how to make results of that. A large tensor
+is many runs, its chunks. A small one is a single run, read in a batch with its neighbours. All that
+is computed is kept in frames, so that a small tensor costs no object and no call.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
+from ckptcodec.core import columns, frames
 from ckptcodec.core.columns import pick
 from ckptcodec.core.dtypes import DType
+from ckptcodec.core.frames import Frame
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.engine import jobs
 from ckptcodec.engine.jobs import RunOptions
@@ -24,8 +27,7 @@ from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor, map_chunks
 from ckptcodec.tensors.sets import TensorSet
 
-Part = TypeVar("Part")
-Result = TypeVar("Result", covariant=True)
+Item = TypeVar("Item")
 
 #: The tensor of one name in each of several sets, or None where a set has none.
 SameName: TypeAlias = Sequence[LazyTensor | None]
@@ -33,65 +35,61 @@ SameName: TypeAlias = Sequence[LazyTensor | None]
 _NAMES_AT_A_TIME = 50_000  # whose results are held
 
 
-class Computation(Protocol[Part, Result]):
+class Computation(Protocol):
     """For an executor, it has to pickle."""
 
-    def of_runs(
-        self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array
-    ) -> Iterable[Part]:
-        """A part for each run. Each set gives a flat array, with runs of ``counts`` end to end."""
+    def of_runs(self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array) -> Frame:
+        """A row for each run. Each set gives a flat array, with runs of ``counts`` end to end."""
 
-    def result(self, name: str, layouts: Sequence[Layout], parts: list[Part]) -> Result | None:
-        """From all the parts of one tensor, in order. Of several, None asks for ``otherwise``."""
+    def join(self, runs: Frame) -> Frame | None:
+        """One row for the runs of one tensor. None asks for ``otherwise``."""
 
-    def otherwise(self, name: str, tensors: SameName, threads: int) -> Result:
-        """For tensors that are absent, empty, not numbers or not of one shape."""
+    def results(self, layouts: Sequence[list[Layout]], joined: Frame) -> Frame:
+        """From a row for each tensor. ``layouts`` has those of each set, which are of one type."""
+
+    def otherwise(self, tensors: SameName, threads: int) -> Frame:
+        """The result for tensors that are absent, empty, not numbers or not of one shape."""
 
 
 def for_each_name(
-    computation: Computation[Part, Result],
-    sets: Sequence[TensorSet],
-    names: list[str],
-    options: RunOptions,
-) -> Iterator[Result]:
-    """A result for each name, in order."""
+    computation: Computation, sets: Sequence[TensorSet], names: list[str], options: RunOptions
+) -> Iterator[Frame]:
+    """The results in order, some at a time. Their first field is the ``name``."""
     if options.executor is not None:
         jobs.require_stored(sets)
     if options.threads is None:
         options = replace(
             options, threads=max(filter(None, (s.threads for s in sets)), default=None)
         )
-    windows = [names[i : i + _NAMES_AT_A_TIME] for i in range(0, len(names), _NAMES_AT_A_TIME)]
+    windows = in_windows(names)
     plans = [plan_batches([_layouts(s, window) for s in sets], by_type=True) for window in windows]
     meter = Meter(options.progress, sum(group.size for plan in plans for group in plan))
     for window, plan in zip(windows, plans, strict=True):
         tasks = [_task(pick(window, group.positions), group, sets, options) for group in plan]
         sizes = [group.size for group in plan]
         done = jobs.run_on(partial(_do, computation), tasks, sizes, options, meter)
-        results: list[Any] = [None] * len(window)
-        for group, found in zip(plan, done, strict=True):
-            for position, result in zip(group.positions, found, strict=True):
-                results[position] = result
-        yield from results
+        positions = np.concatenate([columns.to_array(group.positions) for group in plan])
+        order = columns.from_array(np.argsort(positions))
+        yield {"name": window} | frames.picked(frames.stacked(done), order)
 
 
-def of_tensors(
-    computation: Computation[Part, Result], name: str, tensors: SameName, threads: int
-) -> Result:
+def in_windows(items: list[Item]) -> list[list[Item]]:
+    return [items[i : i + _NAMES_AT_A_TIME] for i in range(0, len(items), _NAMES_AT_A_TIME)]
+
+
+def of_tensors(computation: Computation, tensors: SameName, threads: int) -> Frame:
     """The result for one name, read in chunks."""
     present = [tensor for tensor in tensors if tensor and tensor.nbytes]
     if len(present) == len(tensors) and len({tensor.shape for tensor in present}) == 1:
         dtypes = [tensor.dtype for tensor in present]
 
-        def of_chunk(*values: Array) -> Part:
-            (part,) = computation.of_runs(dtypes, values, np.array([values[0].size], np.int64))
-            return part
+        def of_chunk(*values: Array) -> Frame:
+            return computation.of_runs(dtypes, values, np.array([values[0].size], np.int64))
 
-        parts = map_chunks(of_chunk, present, numbers.chunk_elements(*dtypes), threads)
-        result = computation.result(name, [tensor.layout() for tensor in present], parts)
-        if result is not None:
-            return result
-    return computation.otherwise(name, tensors, threads)
+        runs = map_chunks(of_chunk, present, numbers.chunk_elements(*dtypes), threads)
+        if joined := computation.join(frames.stacked(runs)) if runs[1:] else runs[0]:
+            return computation.results([[tensor.layout()] for tensor in present], joined)
+    return computation.otherwise(tensors, threads)
 
 
 class _Task(NamedTuple):
@@ -113,14 +111,13 @@ def _layouts(tensors: TensorSet, names: list[str]) -> Sequence[Layout | None]:
     return [tensors[name].layout() if name in tensors else None for name in names]
 
 
-def _do(computation: Computation[Part, Any], task: _Task, threads: int, meter: Meter) -> list[Any]:
+def _do(computation: Computation, task: _Task, threads: int, meter: Meter) -> Frame:
     if not task.is_batch:
         tensors = [meter.watch_all(each).get(task.names[0]) for each in task.sets]
         for tensor in filter(None, tensors):
             tensor.require_available()
-        return [of_tensors(computation, task.names[0], tensors, threads)]
+        return of_tensors(computation, tensors, threads)
     batches = [each.read_batch(task.names) for each in task.sets]
     dtypes, values = [b.layouts[0].dtype for b in batches], [b.values() for b in batches]
-    parts = ([part] for part in computation.of_runs(dtypes, values, batches[0].counts()))
-    layouts = zip(*(batch.layouts for batch in batches), strict=True)
-    return list(map(computation.result, task.names, layouts, parts))
+    runs = computation.of_runs(dtypes, values, batches[0].counts())
+    return computation.results([batch.layouts for batch in batches], runs)

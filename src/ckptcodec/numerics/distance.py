@@ -6,19 +6,20 @@ The C module takes the runs of ordinary values. NumPy takes the rest, or all.
 from __future__ import annotations
 
 import math
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any, NamedTuple
 
+from ckptcodec.core import frames
 from ckptcodec.core.dtypes import DType
+from ckptcodec.core.frames import Frame
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.numerics import histogram, numbers
-from ckptcodec.numerics.histogram import Bins
+from ckptcodec.numerics.histogram import Packed
 from ckptcodec.wire import native
 
-_NATIVE_FORMAT = "=2q5d" + histogram.NATIVE_FORMAT
+_NATIVE_FIELDS = {"is_done": "q", "changed": "q"}
+_NATIVE_FIELDS |= dict.fromkeys(("largest", "total", "norm", "old_norm", "new_norm", "cosine"), "d")
 _HUGE = 2.0**900  # no number of smaller values can add up to float64's limit
 _LARGE_UNIT = 2.0**80
 _UINT64_LIMIT = 2.0**64
@@ -32,7 +33,7 @@ class Distance(NamedTuple):
     largest: float  # exact, between integers
     total: float  # of the absolute differences
     # Of the pairs whose difference is finite, if there are any.
-    bins: Bins | None = None
+    bins: Packed | None = None
     norm: float = 0.0
     old_norm: float = 0.0
     new_norm: float = 0.0
@@ -49,23 +50,21 @@ class Distance(NamedTuple):
         scaled: dict[str, Any] = {field: getattr(self, field) / _LARGE_UNIT for field in fields}
         return self._replace(**scaled, unit=_LARGE_UNIT)
 
-    def mean(self, count: int) -> float:
-        """The mean absolute difference, if the runs had ``count`` elements."""
-        return self.total / max(1, count) * self.unit
-
     @property
     def l2(self) -> float:
         return math.inf if math.isinf(self.total) else self.norm * self.unit
 
-    @property
-    def relative_l2(self) -> float:
-        if math.isinf(self.total) or (self.norm and not self.old_norm):
-            return math.inf
-        return self.norm and self.norm / self.old_norm
 
-    @property
-    def cosine_similarity(self) -> float | None:
-        return max(-1.0, min(1.0, self.cosine)) if self.old_norm and self.new_norm else None
+def relative_l2(total: float, norm: float, old_norm: float) -> float:
+    if total == math.inf or (norm and not old_norm):
+        return math.inf
+    return norm and norm / old_norm
+
+
+def cosine_similarity(cosine: float, old_norm: float, new_norm: float) -> float | None:
+    if not (old_norm and new_norm):
+        return None
+    return cosine if -1 <= cosine <= 1 else math.copysign(1, cosine)
 
 
 def join(runs: Sequence[Distance]) -> Distance:
@@ -99,12 +98,15 @@ class Comparison:
     atol: float
     rtol: float
 
-    def of_runs(self, old: Array, new: Array, counts: Array) -> Iterator[Distance]:
-        """The arrays are flat, and have runs of ``counts`` values end to end. None is empty."""
-        start = 0
-        for found, count in zip(self._by_c(old, new, counts), counts.tolist(), strict=True):
-            yield found or self._by_numpy(old[start : start + count], new[start : start + count])
-            start += count
+    def of_runs(self, old: Array, new: Array, counts: Array) -> Frame:
+        """A frame of distances. The arrays are flat, with runs of ``counts`` values end to end."""
+        found = self._by_c(old, new, counts)
+        frame = frames.with_defaults(Distance, found)
+        for row, run in numbers.undone(found, counts.tolist()):
+            frames.put(frame, row, self._by_numpy(old[run], new[run])._asdict())
+        if self._is_exact:
+            frame["largest"] = list(map(int, frame["largest"]))
+        return frame
 
     @property
     def _is_exact(self) -> bool:
@@ -114,15 +116,15 @@ class Comparison:
     def _exponent(self) -> int:
         return histogram.least_exponent(whole_numbers=self._is_exact)
 
-    def _by_c(self, old: Array, new: Array, counts: Array) -> Iterator[Distance | None]:
+    def _by_c(self, old: Array, new: Array, counts: Array) -> Frame:
         is_exact, kinds = self._is_exact, (self.old_type.kind, self.new_type.kind)
         if not native.is_in_use or "complex" in kinds or (is_exact and _are_huge(old, new)):
-            return repeat(None, len(counts))
+            return {"is_done": [False] * len(counts)}
         is_wide = numbers.needs_float64(self.old_type) or numbers.needs_float64(self.new_type)
         first = numbers.for_kernel(old, self.old_type, is_wide)
         second = numbers.for_kernel(new, self.new_type, is_wide)
         rows = native.core.distances(*first, *second, counts, self._exponent, self.atol, self.rtol)
-        return map(_from_native, struct.iter_unpack(_NATIVE_FORMAT, rows), repeat(is_exact))
+        return histogram.read_native(rows, _NATIVE_FIELDS, spare=4)
 
     def _by_numpy(self, old: Array, new: Array) -> Distance:
         with np.errstate(all="ignore"):
@@ -138,7 +140,7 @@ class Comparison:
                 return counted
             signed = np.abs(step) if step.dtype.kind == "c" else step
             limit = np.finfo(np.float64).max  # the difference of two finite values may pass it
-            bins = histogram.count(signed.clip(-limit, limit), self._exponent)
+            bins = histogram.count(signed.clip(-limit, limit), self._exponent).packed()
             a, b = a.view(np.float64), b.view(np.float64)
             total, unit = counted.total, 1.0
             if max(np.abs(a).max(), np.abs(b).max()) > _HUGE:
@@ -162,7 +164,6 @@ class Comparison:
             largest = math.inf if unlike else float(size.max(initial=0))
         changed = unlike + int(np.count_nonzero(size > self._tolerance(a)))
         total = math.inf if unlike else float(size.sum())
-        largest = int(largest) if self._is_exact else largest
         return Distance(changed, largest, total, nans=nans), a, b, step, bool(unlike)
 
     def _count_exactly(self, old: Array, new: Array, a: Array) -> tuple[Distance, Array]:
@@ -188,25 +189,6 @@ class Comparison:
 
     def _tolerance(self, old: Array) -> Array | float:
         return self.atol + self.rtol * np.abs(old) if self.rtol else self.atol
-
-
-def _from_native(row: tuple[Any, ...], is_exact: bool) -> Distance | None:
-    is_done, changed, total, squares, old_squares, new_squares, dot = row[:7]
-    if not is_done:
-        return None
-    bins, old, new = histogram.from_native(row[7:]), math.sqrt(old_squares), math.sqrt(new_squares)
-    largest = abs(bins.low if -bins.low > bins.high else bins.high)
-    cosine = dot / (old * new) if old and new else 0.0
-    return Distance(
-        changed,
-        int(largest) if is_exact else largest,
-        total,
-        bins,
-        math.sqrt(squares),
-        old,
-        new,
-        cosine,
-    )
 
 
 def _are_huge(*integers: Array) -> bool:

@@ -7,16 +7,20 @@ neighbours can be joined without loss. The result does not depend on how the val
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import struct
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from ckptcodec.core.frames import Frame
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.numerics.numbers import Histogram
 
 MAX_BINS = 24
-#: How the C module lays out its own, for ``struct``.
-NATIVE_FORMAT = f"2d3q{MAX_BINS}q"
+#: Bins as the C module lays them out. Results keep them so, as that is one object for each.
+Packed: TypeAlias = bytes
+_PACKING = struct.Struct(f"=2d3q{MAX_BINS}q")
+_BEFORE_COUNTS = 5  # fields
 
 
 class Bins(NamedTuple):
@@ -28,17 +32,50 @@ class Bins(NamedTuple):
     first: int
     counts: tuple[int, ...]
 
-    def histogram(self) -> Histogram:
-        return Histogram(self.counts, _edges(self.exponent, self.first, len(self.counts)))
+    def packed(self) -> Packed:
+        empty = [0] * (MAX_BINS - len(self.counts))
+        return _PACKING.pack(*self[:-1], len(self.counts), *self.counts, *empty)
+
+
+def unpacked(bins: Packed) -> Bins:
+    low, high, exponent, first, count, *counts = _PACKING.unpack(bins)
+    return Bins(low, high, exponent, first, tuple(counts[:count]))
+
+
+def of_bins(bins: Packed | None) -> Histogram | None:
+    if bins is None:
+        return None
+    fields = _PACKING.unpack(bins)
+    return Histogram(fields[_BEFORE_COUNTS:][: fields[4]], _edges(*fields[2:_BEFORE_COUNTS]))
+
+
+def with_histograms(results: Frame) -> Frame:
+    """The same, with its ``histogram`` field unpacked."""
+    return results | {"histogram": list(map(of_bins, results["histogram"]))}
+
+
+def counts_of(many: Sequence[Packed | None]) -> tuple[Array, Array]:
+    """A row of ``MAX_BINS`` counts for each, and how many bins each has."""
+    joined = b"".join([bins or bytes(_PACKING.size) for bins in many])
+    table = np.frombuffer(joined, np.int64).reshape(len(many), -1)
+    return table[:, _BEFORE_COUNTS:], table[:, _BEFORE_COUNTS - 1]
+
+
+def read_native(rows: bytes, fields: Mapping[str, str], spare: int) -> Frame:
+    """The C module's structs: the ``fields``, ``spare`` others, and then the bins."""
+    own = 8 * (len(fields) + spare)
+    size, words = own + _PACKING.size, memoryview(rows)
+    codes = {**fields, "low": "d", "high": "d"}
+    places = [*range(len(fields)), own // 8, own // 8 + 1]
+    frame: Frame = {
+        name: words.cast(code)[at :: size // 8].tolist()  # type: ignore[call-overload]
+        for (name, code), at in zip(codes.items(), places, strict=True)
+    }
+    return frame | {"bins": [rows[at : at + _PACKING.size] for at in range(own, len(rows), size)]}
 
 
 def least_exponent(*, whole_numbers: bool) -> int:
     return 0 if whole_numbers else -1022
-
-
-def from_native(fields: tuple[Any, ...]) -> Bins:
-    low, high, exponent, first, count = fields[:5]
-    return Bins(low, high, exponent, first, fields[5 : 5 + count])
 
 
 def count(values: Array, least_exponent: int) -> Bins:
@@ -53,8 +90,8 @@ def count(values: Array, least_exponent: int) -> Bins:
     return Bins(low, high, exponent, first, tuple(np.bincount(bins.astype(np.intp)).tolist()))
 
 
-def join(parts: Iterable[Bins | None]) -> Bins | None:
-    if not (given := list(filter(None, parts))):
+def join(parts: Iterable[Packed | None]) -> Packed | None:
+    if not (given := list(map(unpacked, filter(None, parts)))):
         return None
     low, high = min(part.low for part in given), max(part.high for part in given)
     exponent = _exponent_for(low, high, max(part.exponent for part in given))
@@ -63,7 +100,7 @@ def join(parts: Iterable[Bins | None]) -> Bins | None:
     for part in given:
         for number, found in enumerate(part.counts, part.first):
             counts[(number >> exponent - part.exponent) - first] += found
-    return Bins(low, high, exponent, first, tuple(counts))
+    return Bins(low, high, exponent, first, tuple(counts)).packed()
 
 
 def _bin(value: float, exponent: int) -> int:

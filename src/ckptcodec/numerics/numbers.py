@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from ckptcodec.core.dtypes import BY_NAME, DType
+from ckptcodec.core.frames import Frame
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.tensors.floats import NATIVE_TYPES
 from ckptcodec.wire import native
@@ -34,6 +37,13 @@ def for_kernel(values: Array, dtype: DType, is_wide: bool = False) -> tuple[Arra
         dtype = BY_NAME["float64" if is_wide or needs_float64(dtype) else "float32"]
     with np.errstate(all="ignore"):
         return values.astype(dtype.numpy, copy=False), NATIVE_TYPES[dtype]
+
+
+def undone(found: Frame, sizes: list[int]) -> Iterator[tuple[int, slice]]:
+    """The runs that a kernel has left for NumPy: each one's row, and where its values are."""
+    is_done = found["is_done"]
+    ends = () if all(is_done) else accumulate(sizes)
+    return ((i, slice(end - sizes[i], end)) for i, end in enumerate(ends) if not is_done[i])
 
 
 def widened(values: Array) -> Array:

@@ -6,18 +6,16 @@ The C module takes the runs of ordinary values. NumPy takes the rest, or all.
 from __future__ import annotations
 
 import math
-import struct
-from collections.abc import Iterator, Sequence
-from itertools import repeat
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from ckptcodec.core import frames
 from ckptcodec.core.dtypes import DType
+from ckptcodec.core.frames import Frame
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.numerics import histogram, numbers
-from ckptcodec.numerics.histogram import Bins
+from ckptcodec.numerics.histogram import Packed
 from ckptcodec.wire import native, pieces
-
-_NATIVE_FORMAT = "=2q2d" + histogram.NATIVE_FORMAT
 
 
 class Sightings(NamedTuple):
@@ -29,7 +27,7 @@ class Summary(NamedTuple):
     size: int
     zeros: int = 0
     # Of the finite values, if there are any. The extremes of integers are exact.
-    bins: Bins | None = None
+    bins: Packed | None = None
     low: float = math.inf
     high: float = -math.inf
     mean: float = 0.0
@@ -43,24 +41,21 @@ class Summary(NamedTuple):
         return self.size - self.nans.total - self.infs.total
 
 
-def of_runs(dtype: DType, values: Array, counts: Array) -> Iterator[Summary]:
-    """``values`` is flat, and has runs of ``counts`` values end to end. None is empty."""
-    is_integer = dtype.kind not in ("float", "complex")
-    exponent, starts = histogram.least_exponent(whole_numbers=is_integer), pieces.starts_of(counts)
-    found = (
-        summary or _by_numpy(values[start : start + count], exponent)
-        for summary, start, count in zip(
-            _by_c(dtype, values, counts, exponent), starts.tolist(), counts.tolist(), strict=True
-        )
-    )
-    if not is_integer:
-        return found
-    exact = values if dtype.module == "numpy" else values.astype(np.int8)
-    lows, highs = (each.reduceat(exact, starts).tolist() for each in (np.minimum, np.maximum))
-    return (
-        summary._replace(low=int(low), high=int(high))
-        for summary, low, high in zip(found, lows, highs, strict=True)
-    )
+def of_runs(dtype: DType, values: Array, counts: Array) -> Frame:
+    """A frame of summaries. ``values`` is flat, and has runs of ``counts`` values end to end."""
+    is_integer, sizes = dtype.kind not in ("float", "complex"), counts.tolist()
+    exponent = histogram.least_exponent(whole_numbers=is_integer)
+    found = _by_c(dtype, values, counts, exponent) | {"size": sizes}
+    frame = frames.with_defaults(Summary, found)
+    for row, run in numbers.undone(found, sizes):
+        frames.put(frame, row, _by_numpy(values[run], exponent)._asdict())
+    if is_integer:
+        exact = values if dtype.module == "numpy" else values.astype(np.int8)
+        for field, extreme in (("low", np.minimum), ("high", np.maximum)):
+            frame[field] = list(
+                map(int, extreme.reduceat(exact, pieces.starts_of(counts)).tolist())
+            )
+    return frame
 
 
 def join(runs: Sequence[Summary]) -> Summary:
@@ -98,20 +93,12 @@ def _seen_later(old: Sightings, new: Sightings, start: int) -> Sightings:
     return Sightings(old.total + new.total, start + new.first if old.first is None else old.first)
 
 
-def _by_c(dtype: DType, values: Array, counts: Array, exponent: int) -> Iterator[Summary | None]:
+def _by_c(dtype: DType, values: Array, counts: Array, exponent: int) -> Frame:
     if not native.is_in_use or dtype.kind == "complex":
-        return repeat(None, len(counts))
+        return {"is_done": [False] * len(counts)}
     rows = native.core.summaries(*numbers.for_kernel(values, dtype), counts, exponent)
-    return map(_from_native, struct.iter_unpack(_NATIVE_FORMAT, rows), counts.tolist())
-
-
-def _from_native(row: tuple[Any, ...], size: int) -> Summary | None:
-    is_done, zeros, mean, deviations = row[:4]
-    if not is_done:
-        return None
-    bins = histogram.from_native(row[4:])
-    std, norm = math.sqrt(deviations / size), math.sqrt(deviations + size * mean * mean)
-    return Summary(size, zeros, bins, bins.low, bins.high, mean, std, norm)
+    fields = {"is_done": "q", "zeros": "q"} | dict.fromkeys(("mean", "std", "norm"), "d")
+    return histogram.read_native(rows, fields, spare=1)
 
 
 def _by_numpy(stored: Array, exponent: int) -> Summary:
@@ -130,7 +117,7 @@ def _by_numpy(stored: Array, exponent: int) -> Summary:
             return Summary(stored.size, nans=nans, infs=infs)
         zeros, bins = int(np.count_nonzero(values == 0)), histogram.count(values, exponent)
         moments = _moments(values, numbers.scale_of(max(-bins.low, bins.high)))
-    return Summary(stored.size, zeros, bins, bins.low, bins.high, *moments, nans, infs)
+    return Summary(stored.size, zeros, bins.packed(), bins.low, bins.high, *moments, nans, infs)
 
 
 def _sightings(is_one: Array) -> Sightings:

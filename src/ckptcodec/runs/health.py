@@ -148,8 +148,8 @@ class Health:
                 with closing(StoredSet(save.path, whole=True)) as tensors, tensors.reading():
                     known.watched = _watched(Variables.of(tensors))
                     unread = sorted(set(chosen()) - known.non_finite.keys())
-                    found = stats_of(tensors, unread, replace(self._options, progress=None))
-                    known.add((name, s.nan_count, s.inf_count) for name, s in found)
+                    for f in stats_of(tensors, unread, replace(self._options, progress=None)):
+                        known.add(zip(f["name"], f["nan_count"], f["inf_count"], strict=True))
         except UnavailableError:
             raise
         except CheckpointError:

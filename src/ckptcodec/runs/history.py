@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import repeat
 from typing import NamedTuple, TypedDict, TypeVar
 
+from ckptcodec.core import frames
 from ckptcodec.core.dtypes import DType
+from ckptcodec.core.frames import Frame
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.jobs import RunOptions
@@ -128,30 +129,29 @@ class Reading(NamedTuple):
 class _Measuring:
     """A tensor's norm, and its distance from the one in a second set, in one pass over both."""
 
-    def of_runs(
-        self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array
-    ) -> Iterable[tuple[Summary, Distance | None]]:
-        distances: Iterable[Distance | None] = repeat(None)
-        if values[1:]:
-            comparison = Comparison(dtypes[1], dtypes[0], atol=0, rtol=0)
-            distances = comparison.of_runs(values[1], values[0], counts)
-        return zip(summary.of_runs(dtypes[0], values[0], counts), distances, strict=False)
+    def of_runs(self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array) -> Frame:
+        own = frames.tuples(Summary, summary.of_runs(dtypes[0], values[0], counts))
+        if not values[1:]:
+            return {"own": own, "apart": [None] * len(own)}
+        apart = Comparison(dtypes[1], dtypes[0], 0, 0).of_runs(values[1], values[0], counts)
+        return {"own": own, "apart": frames.tuples(Distance, apart)}
 
-    def result(
-        self, name: str, layouts: Sequence[Layout], parts: list[tuple[Summary, Distance | None]]
-    ) -> Reading:
-        found = summary.join([each for each, _ in parts])
-        nans, infs = found.nans.total, found.infs.total
-        norm = math.nan if nans else math.inf if infs else found.norm
-        if not (distances := [each for _, each in parts if each]):
-            return Reading(norm, None, nans, infs)
-        apart = distance.join(distances)
-        return Reading(
-            norm, math.nan if apart.changed and (nans or apart.nans) else apart.l2, nans, infs
-        )
+    def join(self, runs: Frame) -> Frame:
+        apart = runs["apart"][0] and distance.join(runs["apart"])
+        return {"own": [summary.join(runs["own"])], "apart": [apart]}
 
-    def otherwise(self, name: str, tensors: SameName, threads: int) -> Reading:
-        return of_tensors(self, name, tensors[:1], threads)
+    def results(self, layouts: Sequence[list[Layout]], joined: Frame) -> Frame:
+        return {"reading": list(map(_reading, joined["own"], joined["apart"]))}
+
+    def otherwise(self, tensors: SameName, threads: int) -> Frame:
+        return of_tensors(self, tensors[:1], threads)
+
+
+def _reading(own: Summary, apart: Distance | None) -> Reading:
+    nans, infs = own.nans.total, own.infs.total
+    norm = math.nan if nans else math.inf if infs else own.norm
+    moved = apart and (math.nan if apart.changed and (nans or apart.nans) else apart.l2)
+    return Reading(norm, moved, nans, infs)
 
 
 class _Log:
@@ -186,7 +186,9 @@ class _Log:
                 k for k in self._last.tensors if self._wanted.takes(self._aliases.get(k, [k]))
             )
             sets = [now, self._last.tensors.renamed(moved)]
-        readings = dict(zip(names, for_each_name(_Measuring(), sets, names, options), strict=True))
+        readings: dict[str, Reading] = {}
+        for frame in for_each_name(_Measuring(), sets, names, options):
+            readings.update(zip(frame["name"], frame["reading"], strict=True))
         self.health.note(save, table, ((name, r.nans, r.infs) for name, r in readings.items()))
 
         if renames := self._displaced_by(table) | moved:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from itertools import chain, repeat
-from typing import Literal
+from itertools import chain
+from operator import attrgetter, mul, ne, truediv
+from typing import Any, Literal
 
-from ckptcodec.core import parallel
+from ckptcodec.core import frames, parallel
 from ckptcodec.core.dtypes import DType
+from ckptcodec.core.frames import Frame
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
 from ckptcodec.engine.progress import Progress
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.numerics import distance, numbers
-from ckptcodec.numerics.computing import SameName, for_each_name, of_tensors
+from ckptcodec.numerics.computing import SameName, for_each_name, in_windows, of_tensors
 from ckptcodec.numerics.distance import Comparison, Distance
+from ckptcodec.numerics.histogram import with_histograms
 from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
 from ckptcodec.rules.rule import RuleSet
@@ -27,14 +29,15 @@ from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor, have_same_bits
 from ckptcodec.tensors.sets import TensorSet
-from ckptcodec.tensors.stored import HasDtypeAndShape
 from ckptcodec.tools.inputs import Tensors, opened
 from ckptcodec.transform.applying_rules import max_threads
 from ckptcodec.transform.loading import planned
 from ckptcodec.variables.align import Alignment, align
 from ckptcodec.variables.table import Filter, Globs, Variables
+from ckptcodec.wire.lists import map_alike
 
 Status = Literal["added", "removed", "shape_changed", "value_changed", "unchanged"]
+_SKIPPED = Distance(0, 0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,11 @@ def diff(
         tolerance = None if shapes_only else (atol, rtol)
         found = diff_of_each(before, after, tolerance, include, exclude, rule_set, options)
         summing = Summing()
-        return Diff(list(summing.through(found)), summing.result())
+        return Diff(tensors_in(summing.through(found)), summing.result())
+
+
+def tensors_in(found: Iterable[Frame]) -> list[TensorDiff]:
+    return [t for frame in found for t in frames.instances(TensorDiff, with_histograms(frame))]
 
 
 def diff_of_each(
@@ -120,8 +127,8 @@ def diff_of_each(
     exclude: Globs,
     rules: RuleSet | None,
     options: RunOptions,
-) -> Iterator[TensorDiff]:
-    """``diff`` of one tensor after another. With no ``tolerance``, only the shapes count."""
+) -> Iterator[Frame]:
+    """``diff`` as frames, with the histograms packed. With no ``tolerance``, only shapes count."""
     atol, rtol = tolerance or (0, 0)
     if not (atol >= 0 and rtol >= 0):
         raise InvalidArgumentError(f"atol and rtol must be 0 or more, not {atol} and {rtol}")
@@ -145,7 +152,10 @@ def diff_of_each(
     names = Filter(include, exclude).among(sorted(dict.fromkeys(chain(old, new))), names_of)
     alignment.require_clear(names)
     if tolerance is None:
-        return (_by_shape(name, old.get(name), new.get(name)) for name in names)
+        return (
+            {"name": some} | frames.of(_by_shape(old.get(name), new.get(name)) for name in some)
+            for some in in_windows(names)
+        )
     # An array can't say that it is quantized, so that is no change.
     judge = _Judge(float(atol), float(rtol), is_typed=old.is_stored and new.is_stored)
     return for_each_name(judge, [old, new], names, options)
@@ -157,11 +167,11 @@ class Summing:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
 
-    def through(self, tensors: Iterable[TensorDiff]) -> Iterator[TensorDiff]:
-        for tensor in tensors:
-            self._counts[tensor.status] += 1
-            self._counts["total_changed_elements"] += tensor.changed_elements
-            yield tensor
+    def through(self, found: Iterable[Frame]) -> Iterator[Frame]:
+        for frame in found:
+            self._counts.update(frame["status"])
+            self._counts["total_changed_elements"] += sum(frame["changed_elements"])
+            yield frame
 
     def result(self) -> DiffSummary:
         return DiffSummary(**self._counts)
@@ -176,37 +186,57 @@ class _Judge:
     #: Bits are much cheaper to compare than numbers, so a run that has the same is passed over.
     skips_equal_runs: bool = True
 
-    def of_runs(
-        self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array
-    ) -> Iterable[Distance | None]:
+    def of_runs(self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array) -> Frame:
         (old_type, new_type), (old, new) = dtypes, values
         may_skip = self.skips_equal_runs and not self._is_retyped(old_type, new_type)
         if may_skip and have_same_bits(old, new):
-            return repeat(None, len(counts))
+            return {field: [value] * len(counts) for field, value in _SKIPPED._asdict().items()}
         return Comparison(old_type, new_type, self.atol, self.rtol).of_runs(old, new, counts)
 
-    def result(
-        self, name: str, layouts: Sequence[Layout], parts: list[Distance | None]
-    ) -> TensorDiff | None:
-        (old, new), apart = layouts, parts[0]
-        if len(parts) > 1 and (measured := list(filter(None, parts))):
-            if len(measured) < len(parts):  # the equal runs count towards the norms too
-                return None
-            apart = distance.join(measured)
-        if apart is None or not (apart.changed or self._is_retyped(old.dtype, new.dtype)):
-            return _described(name, "unchanged", old, new)
-        return _changed(name, old, new, apart)
+    def join(self, runs: Frame) -> Frame | None:
+        apart = frames.tuples(Distance, runs)
+        if self.skips_equal_runs and 0 < apart.count(_SKIPPED) < len(apart):
+            return None  # the equal runs count towards the norms too
+        return frames.of([distance.join(apart)._asdict()])
 
-    def otherwise(self, name: str, tensors: SameName, threads: int) -> TensorDiff:
+    def results(self, layouts: Sequence[list[Layout]], joined: Frame) -> Frame:
+        (old, *_), (new, *_) = layouts
+        shapes, changed = map_alike(attrgetter("shape"), layouts[0]), joined["changed"]
+        norms, totals = (joined["old_norm"], joined["new_norm"]), joined["total"]
+        means = map(truediv, totals, map_alike(attrgetter("size"), layouts[0]))
+        figures: Frame = {
+            "max_abs_diff": joined["largest"],
+            "mean_abs_diff": list(map(mul, means, joined["unit"])),
+            "relative_l2": list(map(distance.relative_l2, totals, joined["norm"], norms[0])),
+            "cosine_similarity": list(map(distance.cosine_similarity, joined["cosine"], *norms)),
+            "histogram": joined["bins"],
+        }
+        statuses = ["value_changed"] * len(shapes)
+        if not (all(changed) or self._is_retyped(old.dtype, new.dtype)):
+            statuses = ["value_changed" if count else "unchanged" for count in changed]
+            for field, values in figures.items():
+                figures[field] = [x if n else None for x, n in zip(values, changed, strict=True)]
+        return {
+            "status": statuses,
+            "old_dtype": [old.dtype.name] * len(shapes),
+            "new_dtype": [new.dtype.name] * len(shapes),
+            "old_shape": shapes,
+            "new_shape": shapes,
+            "changed_elements": changed,
+            **figures,
+            "changed_nans": joined["nans"],
+        }
+
+    def otherwise(self, tensors: SameName, threads: int) -> Frame:
         old, new = tensors
         if old is None or new is None or old.shape != new.shape:
-            return _by_shape(name, old, new)
+            return frames.of([_by_shape(old, new)])
         if old.nbytes and new.nbytes:
-            return of_tensors(replace(self, skips_equal_runs=False), name, tensors, threads)
+            return of_tensors(replace(self, skips_equal_runs=False), tensors, threads)
         is_retyped = self._is_retyped(old.dtype, new.dtype)
         changed = _changed_strings(old, new) if old.dtype.kind == new.dtype.kind else old.size
         status: Status = "value_changed" if changed or is_retyped else "unchanged"
-        return replace(_described(name, status, old, new), changed_elements=changed)
+        return frames.of([_described(status, old, new) | {"changed_elements": changed}])
 
     def _is_retyped(self, old: DType, new: DType) -> bool:
         return old is not new if self.is_typed else old.numpy != new.numpy
@@ -214,36 +244,19 @@ class _Judge:
 
 def _changed_strings(old: LazyTensor, new: LazyTensor) -> int:
     pairs = zip(old.string_lists(), new.string_lists(), strict=True)
-    return sum(sum(map(operator.ne, a, b)) for a, b in pairs)
+    return sum(sum(map(ne, a, b)) for a, b in pairs)
 
 
-def _by_shape(name: str, old: LazyTensor | None, new: LazyTensor | None) -> TensorDiff:
+def _by_shape(old: LazyTensor | None, new: LazyTensor | None) -> dict[str, Any]:
     if old is None or new is None:
-        return _described(name, "added" if old is None else "removed", old, new)
-    return _described(name, "unchanged" if old.shape == new.shape else "shape_changed", old, new)
+        return _described("added" if old is None else "removed", old, new)
+    return _described("unchanged" if old.shape == new.shape else "shape_changed", old, new)
 
 
-def _described(
-    name: str, status: Status, old: HasDtypeAndShape | None, new: HasDtypeAndShape | None
-) -> TensorDiff:
+def _described(status: Status, old: LazyTensor | None, new: LazyTensor | None) -> dict[str, Any]:
+    """The fields of a ``TensorDiff``, but for its name."""
     old_dtype, old_shape = (old.dtype.name, old.shape) if old else (None, None)
     new_dtype, new_shape = (new.dtype.name, new.shape) if new else (None, None)
-    return TensorDiff(name, status, old_dtype, new_dtype, old_shape, new_shape)
-
-
-def _changed(name: str, old: Layout, new: Layout, apart: Distance) -> TensorDiff:
-    return TensorDiff(
-        name,
-        "value_changed",
-        old.dtype.name,
-        new.dtype.name,
-        old.shape,
-        new.shape,
-        changed_elements=apart.changed,
-        max_abs_diff=apart.largest,
-        mean_abs_diff=apart.mean(old.size),
-        relative_l2=apart.relative_l2,
-        cosine_similarity=apart.cosine_similarity,
-        histogram=apart.bins.histogram() if apart.bins else None,
-        changed_nans=apart.nans,
-    )
+    fields = vars(TensorDiff("", status, old_dtype, new_dtype, old_shape, new_shape))
+    del fields["name"]
+    return fields

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from operator import attrgetter, truediv
 
+from ckptcodec.core import frames
 from ckptcodec.core.dtypes import DType
+from ckptcodec.core.frames import Frame
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Progress
 from ckptcodec.numerics import summary
 from ckptcodec.numerics.computing import SameName, for_each_name
+from ckptcodec.numerics.histogram import with_histograms
 from ckptcodec.numerics.numbers import Histogram
-from ckptcodec.numerics.summary import Summary
+from ckptcodec.numerics.summary import Sightings, Summary
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.inputs import Tensors, opened
 from ckptcodec.variables.table import Filter, Globs
+from ckptcodec.wire.lists import map_alike
+
+#: Each of these fields, and the field of a summary that it is.
+_OF_FINITE_VALUES = {"min": "low", "max": "high", "mean": "mean", "std": "std", "l2_norm": "norm"}
 
 
 @dataclass(frozen=True)
@@ -63,51 +71,45 @@ def stats(
     """
     options = RunOptions(threads=threads, progress=progress, executor=executor)
     with opened(source, storage_options) as given:
-        return dict(stats_of(given, Filter(include, exclude).select(given), options))
+        found: dict[str, TensorStats] = {}
+        for frame in stats_of(given, Filter(include, exclude).select(given), options):
+            names = frame.pop("name")
+            made = frames.instances(TensorStats, with_histograms(frame))
+            found.update(zip(names, made, strict=True))
+        return found
 
 
-def stats_of(
-    tensors: TensorSet, names: list[str], options: RunOptions
-) -> Iterator[tuple[str, TensorStats]]:
-    """``stats`` of one tensor after another, for a caller that need not hold them all."""
-    return zip(names, for_each_name(_Describing(), [tensors], names, options), strict=True)
+def stats_of(tensors: TensorSet, names: list[str], options: RunOptions) -> Iterator[Frame]:
+    """``stats`` as frames, with a ``name`` too, and with the histograms packed."""
+    return for_each_name(_Describing(), [tensors], names, options)
 
 
 class _Describing:
-    def of_runs(
-        self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array
-    ) -> Iterable[Summary]:
+    def of_runs(self, dtypes: Sequence[DType], values: Sequence[Array], counts: Array) -> Frame:
         return summary.of_runs(dtypes[0], values[0], counts)
 
-    def result(self, name: str, layouts: Sequence[Layout], parts: list[Summary]) -> TensorStats:
-        return _stats(layouts[0], summary.join(parts))
+    def join(self, runs: Frame) -> Frame:
+        return frames.of([summary.join(frames.tuples(Summary, runs))._asdict()])
 
-    def otherwise(self, name: str, tensors: SameName, threads: int) -> TensorStats:
+    def results(self, layouts: Sequence[list[Layout]], joined: Frame) -> Frame:
+        shapes, bins = map_alike(attrgetter("shape"), layouts[0]), joined["bins"]
+        found: Frame = {"dtype": [layouts[0][0].dtype.name] * len(shapes), "shape": shapes}
+        for field, source in _OF_FINITE_VALUES.items():
+            pairs = zip(joined[source], bins, strict=True)
+            found[field] = joined[source] if all(bins) else [x if b else None for x, b in pairs]
+        found["zero_fraction"] = list(map(truediv, joined["zeros"], joined["size"]))
+        for kind in ("nan", "inf"):
+            found[f"{kind}_count"] = map_alike(attrgetter("total"), joined[f"{kind}s"])
+        for kind in ("nan", "inf"):
+            found[f"first_{kind}"] = map_alike(_first, joined[f"{kind}s"], shapes)
+        return found | {"histogram": bins}
+
+    def otherwise(self, tensors: SameName, threads: int) -> Frame:
         (tensor,) = filter(None, tensors)
         for _ in tensor.string_lists():  # there is nothing to say of them, but damage must show
             pass
-        return TensorStats(tensor.dtype.name, tensor.shape)
+        return frames.of([vars(TensorStats(tensor.dtype.name, tensor.shape))])
 
 
-def _stats(layout: Layout, found: Summary) -> TensorStats:
-    size, zeros, bins, *figures, nans, infs = found
-    low, high, mean, std, norm = figures if bins else [None] * 5
-    return TensorStats(
-        layout.dtype.name,
-        layout.shape,
-        min=low,
-        max=high,
-        mean=mean,
-        std=std,
-        l2_norm=norm,
-        zero_fraction=zeros / size,
-        nan_count=nans.total,
-        inf_count=infs.total,
-        first_nan=_index(nans.first, layout.shape),
-        first_inf=_index(infs.first, layout.shape),
-        histogram=bins.histogram() if bins else None,
-    )
-
-
-def _index(position: int | None, shape: Shape) -> tuple[int, ...] | None:
-    return None if position is None else tuple(map(int, np.unravel_index(position, shape)))
+def _first(seen: Sightings, shape: Shape) -> tuple[int, ...] | None:
+    return None if seen.first is None else tuple(map(int, np.unravel_index(seen.first, shape)))

@@ -16,14 +16,16 @@
 /* Python reads these by their fields' order. Each field takes eight bytes. */
 typedef struct {
     int64_t is_done, zeros;
-    double mean, deviations; /* the latter squared, and summed */
+    double mean, std, norm;
+    double deviations; /* squared, and summed */
     Histogram histogram;
 } Summary;
 
 typedef struct {
     int64_t is_done, changed;
-    double total;                                      /* of the absolute differences */
-    double step_squares, old_squares, new_squares, dot; /* sums too */
+    double largest, total; /* of the absolute differences */
+    double norm, old_norm, new_norm, cosine;
+    double step_squares, old_squares, new_squares, dot; /* sums */
     Histogram histogram;                               /* of new - old */
 } Distance;
 
@@ -153,6 +155,8 @@ INLINE void summarise_run(const Job *job, size_t start, size_t length, size_t ro
         s.is_done = job->old_type == FLOAT64 ? summarise(&s, values, count, seen, true)
                                              : summarise(&s, values, count, seen, false);
     }
+    s.std = sqrt(s.deviations / length);
+    s.norm = sqrt(s.deviations + length * s.mean * s.mean);
     memcpy(job->rows + row * sizeof s, &s, sizeof s);
 }
 
@@ -167,6 +171,11 @@ INLINE void compare_run(const Job *job, size_t start, size_t length, size_t row)
                     : job->rtol              ? compare(&d, job, old, new, count, false, true)
                                              : compare(&d, job, old, new, count, false, false);
     }
+    d.largest = fmax(fabs(d.histogram.low), fabs(d.histogram.high));
+    d.norm = sqrt(d.step_squares);
+    d.old_norm = sqrt(d.old_squares);
+    d.new_norm = sqrt(d.new_squares);
+    d.cosine = d.old_norm && d.new_norm ? d.dot / (d.old_norm * d.new_norm) : 0;
     memcpy(job->rows + row * sizeof d, &d, sizeof d);
 }
 

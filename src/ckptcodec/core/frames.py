@@ -1,0 +1,59 @@
+"""Frames: many records of one kind, kept as a list for each field instead of as objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, TypeAlias, TypeVar
+
+from ckptcodec.core.columns import pick
+
+#: The lists are equally long, and in the order of the record's fields.
+Frame: TypeAlias = dict[str, list[Any]]
+Record = TypeVar("Record")
+
+
+def of(records: Iterable[Mapping[str, Any]]) -> Frame:
+    """Of one record or more."""
+    listed = list(records)
+    return {field: [each[field] for each in listed] for field in listed[0]}
+
+
+def with_defaults(kind: Any, given: Frame) -> Frame:
+    """The fields of a named tuple: those that are given, and its defaults for the others."""
+    count = length(given)
+    return {f: given.get(f) or [kind._field_defaults.get(f)] * count for f in kind._fields}
+
+
+def length(frame: Frame) -> int:
+    return len(next(iter(frame.values())))
+
+
+def stacked(frames: Sequence[Frame]) -> Frame:
+    """The rows of one frame or more, one frame after another."""
+    if len(frames) == 1:
+        return frames[0]
+    return {field: list(chain.from_iterable([f[field] for f in frames])) for field in frames[0]}
+
+
+def picked(frame: Frame, positions: Sequence[int]) -> Frame:
+    return {field: pick(values, positions) for field, values in frame.items()}
+
+
+def put(frame: Frame, position: int, record: Mapping[str, Any]) -> None:
+    for field, values in frame.items():
+        values[position] = record[field]
+
+
+def tuples(kind: Callable[..., Record], frame: Frame) -> list[Record]:
+    """The rows as named tuples."""
+    return list(map(kind, *frame.values()))
+
+
+def instances(kind: type[Record], frame: Frame) -> Iterator[Record]:
+    """The rows as a frozen dataclass, whose own ``__init__`` would take three times as long."""
+    fields = list(frame)
+    for row in zip(*frame.values(), strict=True):
+        made = object.__new__(kind)
+        vars(made).update(zip(fields, row, strict=True))
+        yield made
