@@ -7,13 +7,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from ckptcodec import proto
 from ckptcodec.core.indexing import Index
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.engine import loading
 from ckptcodec.engine.object_graph import graph_of
 from ckptcodec.engine.stored_set import StoredSet
 from ckptcodec.errors import CheckpointError, TensorNotFoundError
-from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.storage.paths import AnyPath, resolve
 from ckptcodec.tensors.stored import StoredTensor
@@ -92,7 +92,7 @@ class Checkpoint(Mapping[str, Array]):
 
         return dask_arrays.from_stored(self._tensors, _known(self._tensors, name))
 
-    def object_graph(self) -> TrackableObjectGraph | None:
+    def object_graph(self) -> proto.TrackableObjectGraph | None:
         """The objects that a TF2 or Keras checkpoint was saved from; None for any other."""
         return graph_of(self._tensors)
 

@@ -73,6 +73,16 @@ def test_listing_imports_nothing_heavy(name):
     assert not imported & {"numpy", "ml_dtypes"}
 
 
+@pytest.mark.parametrize("format", ["v3", "bundle"])
+def test_listing_plain_tensors_needs_no_protobuf(path, format):
+    cc.save(path, {"w": [[1.5, 2]], "step": 3, "none": []}, format)
+    words = [sys.executable, "-X", "importtime", *PROGRAM[1:], path]
+    done = subprocess.run(words, capture_output=True, text=True, check=True, timeout=120)
+    assert "3 tensors" in done.stdout
+    assert "ckptcodec.checkpoint" in done.stderr
+    assert "protobuf" not in done.stderr
+
+
 def test_a_mistyped_command_is_not_taken_for_a_path(command, path, monkeypatch):
     monkeypatch.chdir(path.parent)
     assert "No such command 'sho'" in command("sho", "m", "w").err

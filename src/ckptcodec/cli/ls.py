@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import compress, count
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from ckptcodec.checkpoint import Checkpoint
 from ckptcodec.cli import options, output, terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import JsonList, Table
+from ckptcodec.core import frames
+from ckptcodec.core.frames import Frame
 from ckptcodec.core.regions import Region
 from ckptcodec.discovery.resolve import locate
 from ckptcodec.errors import CheckpointError, warn
@@ -24,6 +27,7 @@ from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import as_tensor_set
 from ckptcodec.variables.table import Filter, Variables
 from ckptcodec.variables.variable import ROLES, Role
+from ckptcodec.wire.lists import map_alike
 
 _COLUMNS = [
     Column("Name"),
@@ -37,7 +41,7 @@ _DEEPEST = 100  # levels of the tree; the rest of a name stays on one line
 
 
 class _Entry(NamedTuple):
-    """There may be a million, so it holds nothing of its own that it can share."""
+    """There may be a million, so they are kept as a frame, and share all that they can."""
 
     name: str
     layout: Layout
@@ -71,27 +75,32 @@ def ls(
     """
     with Checkpoint(path, verify) as checkpoint:
         entries = _entries(checkpoint, patterns)
-        if patterns and not entries and all(map(os.path.exists, patterns)):  # a shell's glob
+        is_a_shells_glob = patterns and not entries["name"] and all(map(os.path.exists, patterns))
+        if is_a_shells_glob:
             if any(locate(local_path(other)) != locate(path) for other in patterns):
                 raise click.UsageError("these paths are of several checkpoints; give one")
             entries = _entries(checkpoint, ())
-    if patterns and not entries:
+    if patterns and not entries["name"]:
         warn(f"none of the {len(checkpoint)} tensors matches {' or '.join(map(repr, patterns))}")
     _warn_of_gaps(checkpoint, entries)
     if sort == "size":
-        entries.sort(key=attrgetter("nbytes"), reverse=True)
+        sizes = entries["nbytes"]
+        entries = frames.picked(entries, sorted(range(len(sizes)), key=lambda row: -sizes[row]))
     if as_json:
         output.print_json(_document(checkpoint, entries))
         return
 
-    if entries:
-        rows = _tree(entries, sort) if tree else (_row(entry.name, entry) for entry in entries)
-        Table(_COLUMNS, rows).print(is_by_name=sort == "name" and not tree, keeping=[sort.title()])
+    if entries["name"]:
+        if tree:
+            table = Table(_COLUMNS, _tree(frames.tuples(_Entry, entries), sort))
+        else:
+            (table := Table(_COLUMNS)).extend(_cells(entries))
+        table.print(is_by_name=sort == "name" and not tree, keeping=[sort.title()])
         print()
     _print_totals(checkpoint, entries)
 
 
-def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
+def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> Frame:
     table, wanted = Variables.of(as_tensor_set(checkpoint)), Filter(patterns)
     names, has_roles = table.names, False
     with suppress(CheckpointError):  # which has been warned of
@@ -101,31 +110,45 @@ def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> list[_Entry]:
     def whole(layout: Layout) -> list[Region]:
         return [Region.whole(layout.shape)]
 
-    catalog, entries = checkpoint.__tensor_set__().opened.contents.tensors, []
-    for position, (name, layout) in enumerate(zip(catalog.names, catalog.layouts, strict=True)):
-        nbytes = layout.nbytes if layout.dtype.itemsize else checkpoint.info(name).nbytes
-        regions = whole(layout)
-        if not catalog.are_whole:
-            stored = [part.region for part in catalog.at(position).slices]
-            regions = regions if stored == regions else stored
-        role = table[name].role if has_roles else None
-        entries.append(_Entry(name, layout, nbytes, regions, names.get(name), role))
-    return [e for e in entries if wanted.takes(table.aliases(e.name))] if wanted else entries
+    catalog = checkpoint.__tensor_set__().opened.contents.tensors
+    keys, layouts, nothing = catalog.names, catalog.layouts, [None] * len(catalog)
+    sizes, regions = map_alike(attrgetter("nbytes"), layouts), map_alike(whole, layouts)
+    for row in compress(count(), map_alike(lambda layout: not layout.dtype.itemsize, layouts)):
+        sizes[row] = checkpoint.info(keys[row]).nbytes
+    for row in range(0 if catalog.are_whole else len(keys)):
+        if (stored := [part.region for part in catalog.at(row).slices]) != regions[row]:
+            regions[row] = stored
+    entries: Frame = {"name": keys, "layout": layouts, "nbytes": sizes, "regions": regions}
+    entries["variable"] = list(map(names.get, keys)) if names else nothing
+    entries["role"] = [table[key].role for key in keys] if has_roles else nothing
+    if not wanted:
+        return entries
+    return frames.picked(entries, [i for i, k in enumerate(keys) if wanted.takes(table.aliases(k))])
 
 
-def _warn_of_gaps(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:
-    for name, layout, _, regions, _, _ in entries:
-        if len(regions) == 1 and regions[0].shape == layout.shape:
-            continue
+def _warn_of_gaps(checkpoint: Checkpoint, entries: Frame) -> None:
+    def is_in_parts(layout: Layout, regions: Sequence[Region]) -> bool:
+        return len(regions) != 1 or regions[0].shape != layout.shape
+
+    tensors = checkpoint.__tensor_set__()
+    for name in compress(
+        entries["name"], map_alike(is_in_parts, entries["layout"], entries["regions"])
+    ):
         try:
-            checkpoint.__tensor_set__().stored(name).require_coverage(Region.whole(layout.shape))
+            (stored := tensors.stored(name)).require_coverage(Region.whole(stored.shape))
         except CheckpointError as error:
             warn(f"tensor {name!r} cannot be read whole: {error.args[0]}")
 
 
-def _row(label: str, entry: _Entry) -> list[str]:
-    cells = [label, entry.layout.dtype.name, str(list(entry.layout.shape))]
-    return [*cells, output.size(entry.nbytes), str(len(entry.regions)), entry.variable or ""]
+def _cells(entries: Frame) -> list[list[str]]:
+    return [
+        entries["name"],
+        map_alike(attrgetter("dtype.name"), entries["layout"]),
+        map_alike(lambda layout: str(list(layout.shape)), entries["layout"]),
+        map_alike(output.size, entries["nbytes"]),
+        map_alike(lambda regions: str(len(regions)), entries["regions"]),
+        map_alike(lambda name: name or "", entries["variable"]),
+    ]
 
 
 def _tree(entries: list[_Entry], sort: str, start: int = 0, depth: int = 0) -> Iterator[list[str]]:
@@ -146,28 +169,30 @@ def _tree(entries: list[_Entry], sort: str, start: int = 0, depth: int = 0) -> I
     for key in keys:
         group = groups[key]
         if len(group) == 1:  # a lone tensor needs no branch of its own
-            yield _row(indent + group[0].name[start:], group[0])
+            lone = group[0]._asdict() | {"name": indent + group[0].name[start:]}
+            yield [cells[0] for cells in _cells(frames.of([lone]))]
         else:
             tensors = output.count(len(group), "tensor")
             yield [f"{indent}{key[0]}/", "", tensors, output.size(nbytes(key)), "", ""]
             yield from _tree(group, sort, start + len(key[0]) + 1, depth + 1)
 
 
-def _totals(entries: Sequence[_Entry]) -> dict[str, int]:
+def _totals(entries: Frame) -> dict[str, int]:
     return {
-        "tensors": len(entries),
-        "elements": sum(entry.layout.size for entry in entries),
-        "nbytes": sum(entry.nbytes for entry in entries),
+        "tensors": frames.length(entries),
+        "elements": sum(map_alike(attrgetter("size"), entries["layout"])),
+        "nbytes": sum(entries["nbytes"]),
     }
 
 
-def _totals_by_role(entries: Sequence[_Entry]) -> dict[Role, dict[str, int]] | None:
-    if not any(entry.role for entry in entries):
+def _totals_by_role(entries: Frame) -> dict[Role, dict[str, int]] | None:
+    if not any(roles := entries["role"]):
         return None
-    return {role: _totals([e for e in entries if e.role == role]) for role in ROLES}
+    rows = {role: [row for row, each in enumerate(roles) if each == role] for role in ROLES}
+    return {role: _totals(frames.picked(entries, rows[role])) for role in ROLES}
 
 
-def _print_totals(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:
+def _print_totals(checkpoint: Checkpoint, entries: Frame) -> None:
     def cells(totals: dict[str, int]) -> list[str]:
         tensors, elements, nbytes = totals.values()
         return [
@@ -185,7 +210,7 @@ def _print_totals(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> None:
         Table([Column(""), *[Column("", "number")] * 3], rows).print()
 
 
-def _document(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> dict[str, object]:
+def _document(checkpoint: Checkpoint, entries: Frame) -> dict[str, object]:
     tensors = JsonList(
         {
             "name": name,
@@ -196,7 +221,7 @@ def _document(checkpoint: Checkpoint, entries: Sequence[_Entry]) -> dict[str, ob
             "variable": variable,
             "role": role,
         }
-        for name, layout, nbytes, regions, variable, role in entries
+        for name, layout, nbytes, regions, variable, role in zip(*entries.values(), strict=True)
     )
     return {
         "format": checkpoint.format,

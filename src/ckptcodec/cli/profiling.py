@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ckptcodec.cli import figures, options, output
+from ckptcodec.cli import options, output
 from ckptcodec.cli.column import Column
 from ckptcodec.cli.listings import Table
 
@@ -56,6 +56,8 @@ def add_options(command: click.Command) -> click.Command:
 
 
 def formatted(metrics: PipelinePerformanceMetrics) -> dict[str, str]:
+    from ckptcodec.cli import figures  # only a profile has to wait for it
+
     units: dict[str, Callable[[Any], str]] = {
         **dict.fromkeys(("peak_memory_usage", "avg_memory_usage", "data_size"), output.size),
         **dict.fromkeys(("latency", "io_wait_time"), _milliseconds),

@@ -11,8 +11,8 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ckptcodec import proto
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.proto import CheckpointState
 from ckptcodec.storage.store import StorePath
 from ckptcodec.storage.text import decode
 
@@ -83,7 +83,7 @@ def write(path: StorePath, state: State) -> None:
     from google.protobuf import text_format
 
     times = list(state.managed.values())
-    message = CheckpointState(
+    message = proto.CheckpointState(
         model_checkpoint_path=state.latest,
         all_model_checkpoint_paths=list(state.managed),
         all_model_checkpoint_timestamps=times if any(times) else None,

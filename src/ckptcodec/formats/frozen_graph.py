@@ -17,6 +17,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from ckptcodec import proto
 from ckptcodec.containers.record import Value
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.regions import Region
@@ -42,7 +43,6 @@ from ckptcodec.formats.common.messages import (
 )
 from ckptcodec.formats.common.rewriting import Edit, Rewriter, edited
 from ckptcodec.formats.contents import Contents
-from ckptcodec.proto import TensorProto
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import SMALL, Source
@@ -239,7 +239,7 @@ def _parse(data: bytes) -> NodeDef:
     return messages.parse(NodeDef, data)
 
 
-def _tensor_of(node: NodeDef) -> TensorProto:
+def _tensor_of(node: NodeDef) -> proto.TensorProto:
     for attribute in reversed(node.attr):  # in a map, the last entry for a key counts
         if attribute.key == "value" and attribute.value.HasField("tensor"):
             return attribute.value.tensor

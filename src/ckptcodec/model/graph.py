@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
+from ckptcodec import proto
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.discovery import names
@@ -23,7 +24,6 @@ from ckptcodec.errors import (
 from ckptcodec.formats import foreign
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.common.constants import values_of
-from ckptcodec.proto import TensorProto, TensorShapeProto
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.sets import TensorSet
 
@@ -103,10 +103,10 @@ def graph_beside(tensors: TensorSet, *, frozen_too: bool = True) -> Graph | None
 
 def collection_beside(tensors: TensorSet, name: str) -> list[str]:
     """A collection of the .meta file, without the time that its nodes take. Empty on any fault."""
-    from ckptcodec.proto.saved_model_pb2 import MetaGraphDef
-
     if tensors.path and (file := expected_file(tensors.path)).name.endswith(names.GRAPH):
         with suppress(CheckpointError, OSError), file.open() as source:
+            from ckptcodec.proto.saved_model_pb2 import MetaGraphDef
+
             walked = messages.MessageFile(source)
             fields = (each for each in walked.fields(0, source.size) if each.number != _GRAPH_DEF)
             rest = b"".join([walked.read(each.start, each.stop) for each in fields])
@@ -205,14 +205,14 @@ def shortest(single: float) -> float:
     return short if array("f", [short])[0] == single else single
 
 
-def shape_of(message: TensorShapeProto) -> tuple[int | None, ...] | None:
+def shape_of(message: proto.TensorShapeProto) -> tuple[int | None, ...] | None:
     """None stands for an unknown size, or for an unknown number of axes."""
     if message.unknown_rank or len(message.dim) > limits.MAX_DIMENSIONS:
         return None
     return tuple(dim.size if dim.size >= 0 else None for dim in message.dim)
 
 
-def array_of(tensor: TensorProto) -> Array:
+def array_of(tensor: proto.TensorProto) -> Array:
     shape = messages.read_shape(tensor.tensor_shape)
     count, dtype = int(np.prod(shape, dtype=object)), dtypes.from_number(tensor.dtype)
     if refusal := limits.ImpliedBytes(tensor.ByteSize() * 8).excess(count * (dtype.itemsize or 8)):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from ckptcodec.model.graph import collection_beside
-from ckptcodec.model.graph_variables import GraphVariables
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.variables.variable import Variable, could_be_weights
+
+if TYPE_CHECKING:
+    from ckptcodec.model.graph_variables import GraphVariables
 
 
 def bears_out(tensors: TensorSet, guessed: Mapping[str, Variable]) -> bool:

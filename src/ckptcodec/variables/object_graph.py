@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import cached_property
 from typing import NamedTuple
 
+from ckptcodec import proto
 from ckptcodec.engine.object_graph import OBJECT_GRAPH
-from ckptcodec.proto import TrackableObjectGraph
 from ckptcodec.tensors.stored import HasDtypeAndShape
 from ckptcodec.variables import by_names, keys
 from ckptcodec.variables.variable import OTHER, WEIGHT, Variable, could_be_weights, of_optimizer
@@ -45,7 +45,7 @@ class Edge(NamedTuple):
 class ObjectGraph:
     """An index of the graph's message. Nodes go by their numbers, and the root is 0."""
 
-    def __init__(self, message: TrackableObjectGraph) -> None:
+    def __init__(self, message: proto.TrackableObjectGraph) -> None:
         self.message = message
         self.nodes = nodes = message.nodes
         #: For each node, its children by their names, less any that the graph does not have.

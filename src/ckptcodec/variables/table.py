@@ -13,18 +13,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.object_graph import graph_of
 from ckptcodec.errors import CheckpointError, TensorNotFoundError, UnsupportedError, some_of, warn
 from ckptcodec.model.graph import graph_beside
-from ckptcodec.model.graph_variables import GraphVariables
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.variables import by_graph, by_names, keys
-from ckptcodec.variables.object_graph import ObjectGraph
 from ckptcodec.variables.variable import OTHER, WEIGHT, Variable, could_be_weights, is_default_name
+
+if TYPE_CHECKING:  # these are imported only for a checkpoint that has a graph
+    from ckptcodec.model.graph_variables import GraphVariables
+    from ckptcodec.variables.object_graph import ObjectGraph
 
 Globs: TypeAlias = str | Iterable[str] | None
 Found = TypeVar("Found")
@@ -47,8 +49,11 @@ class Variables:
 
     @cached_property
     def graph(self) -> ObjectGraph | None:
-        message = graph_of(self.tensors)
-        return None if message is None else ObjectGraph(message)
+        if (message := graph_of(self.tensors)) is None:
+            return None
+        from ckptcodec.variables.object_graph import ObjectGraph
+
+        return ObjectGraph(message)
 
     @property
     def is_told(self) -> bool:
@@ -80,8 +85,11 @@ class Variables:
 
     @cached_property
     def _stored_graph(self) -> GraphVariables | None:
-        graph = graph_beside(self.tensors, frozen_too=False)
-        return GraphVariables(graph, self.tensors) if graph else None
+        if not (graph := graph_beside(self.tensors, frozen_too=False)):
+            return None
+        from ckptcodec.model.graph_variables import GraphVariables
+
+        return GraphVariables(graph, self.tensors)
 
     @cached_property
     def places(self) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from ckptcodec.containers.table import Table, has_footer
 from ckptcodec.errors import CorruptCheckpointError, ErrorHandler, LimitExceededError
 from ckptcodec.formats.base import DebugEntry, FormatWriter, IndexedName
-from ckptcodec.formats.bundle import data_files, reader
+from ckptcodec.formats.bundle import data_files
 from ckptcodec.formats.common.table_file import TableFormat
 from ckptcodec.formats.contents import Contents
 from ckptcodec.storage.open_files import OpenFiles
@@ -41,6 +41,8 @@ class Bundle(TableFormat):
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
     ) -> Contents:
+        from ckptcodec.formats.bundle import reader  # other formats need not wait for it
+
         index = self.open_table(files.open(path), verify=verify, on_error=on_error)
         prefix = path.with_name(data_files.prefix_of_index(path.name))
         return reader.read(index, prefix, files, verify=verify, on_error=on_error)
@@ -53,6 +55,8 @@ class Bundle(TableFormat):
 
     def debug_entries(self, tensor: StoredTensor) -> list[DebugEntry]:
         """In place of a partitioned tensor, TensorFlow lists the raw keys of its slices."""
+        from ckptcodec.formats.bundle import reader
+
         return [
             DebugEntry(reader.key_of_slice(tensor, part), part.region.shape)
             for part in tensor.slices

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import count
 from typing import NamedTuple, cast
 
+from ckptcodec import proto
 from ckptcodec.containers.record import Record
 from ckptcodec.containers.table import Block, Table
 from ckptcodec.core import dtypes, limits
@@ -16,10 +17,10 @@ from ckptcodec.core.regions import Extents, Shape
 from ckptcodec.errors import CheckpointError, CorruptCheckpointError, ErrorHandler, add_location
 from ckptcodec.formats import shard_names
 from ckptcodec.formats.common import messages
+from ckptcodec.formats.common.strings import ByteOrder
 from ckptcodec.formats.common.table_file import RecordFile
-from ckptcodec.proto import BundleEntryProto, BundleHeaderProto, TensorShapeProto
 from ckptcodec.tensors.layout import Layout, layout_of
-from ckptcodec.wire import fields, lists, pieces
+from ckptcodec.wire import fields, lists, pieces, varint
 
 # Of an entry's type, shape, shard, offset, size and CRC. One that lists slices has another.
 TAGS = [fields.tag(number, wire_type) for number, wire_type in enumerate([0, 2, 0, 0, 0, 5], 1)]
@@ -43,24 +44,30 @@ def key_of(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
 
-def read_header(file: RecordFile) -> BundleHeaderProto:
+class Header(NamedTuple):
+    shards: int
+    order: ByteOrder
+
+
+def read_header(file: RecordFile) -> Header:
     data = file.first.read()
-    header = messages.parse(BundleHeaderProto, data)
+    if data[1:] and data[1] < 0x80 and data == encode_header(data[1]):  # without the bindings
+        return Header(data[1], "little")
+    header = messages.parse(proto.BundleHeaderProto, data)
     messages.check_versions(header.version)
     if not 0 <= header.num_shards <= shard_names.MAX_SHARDS:
         raise CorruptCheckpointError(f"the header claims {header.num_shards} data files")
-    if header.endianness not in (BundleHeaderProto.LITTLE, BundleHeaderProto.BIG):
+    if header.endianness not in (header.LITTLE, header.BIG):
         raise CorruptCheckpointError(f"the header has the unknown byte order {header.endianness}")
     # File names and checksums will bear out a damaged header, except for its byte order.
     if file.header_error and data != encode_header(header.num_shards):
         raise file.header_error
-    return header
+    return Header(header.num_shards, "big" if header.endianness == header.BIG else "little")
 
 
 def encode_header(shards: int) -> bytes:
-    header = BundleHeaderProto(num_shards=shards)
-    header.version.producer = messages.VERSION
-    return header.SerializeToString()
+    count = b"\x08" + varint.encode(shards) if shards else b""
+    return count + messages.framed(3, messages.USUAL_VERSIONS)
 
 
 class Index:
@@ -112,7 +119,7 @@ class Index:
 
     def _add_one(self, key: bytes, record: Record, on_error: ErrorHandler) -> None:
         try:
-            entry = messages.parse(BundleEntryProto, record.read())
+            entry = messages.parse(proto.BundleEntryProto, record.read())
             # The keys of slices start with a zero, so their entries have come already.
             limits.require_slices(self._listed + len(entry.slices), capacity=len(self))
             self._listed += len(entry.slices)
@@ -138,6 +145,5 @@ class Index:
 
 def _layout_if_valid(number: int, shape: bytes) -> Layout | None:
     with suppress(CheckpointError):
-        parsed = messages.parse(TensorShapeProto, shape)
-        return layout_of(dtypes.from_number(number), messages.read_shape(parsed))
+        return layout_of(dtypes.from_number(number), messages.decode_shape(shape))
     return None

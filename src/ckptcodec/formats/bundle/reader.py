@@ -23,7 +23,6 @@ from ckptcodec.formats.common import messages, strings
 from ckptcodec.formats.common.raw_reader import RawReader
 from ckptcodec.formats.common.table_file import RecordFile
 from ckptcodec.formats.contents import Contents
-from ckptcodec.proto import BundleHeaderProto
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.source import SMALL, Source, written_to
@@ -110,16 +109,15 @@ def read(
         on_error(error)
 
     try:
-        header = read_header(file)
+        shards, order = read_header(file)
         entries = Index(table, note)
-        data = DataFiles(prefix, header.num_shards, entries, files)
+        data = DataFiles(prefix, shards, entries, files)
     except CheckpointError as error:
         add_location(error, file=index, offset=file.first.file_offset)
         raise
     if verify:  # the index has the checksums of all the data
         for source in data.present:
             source.is_watched = False
-    order: strings.ByteOrder = "big" if header.endianness == BundleHeaderProto.BIG else "little"
     is_whole = not errors and not table.is_rebuilt
     bundle = _Bundle(index, entries, data, order, verify)
     others, partitioned = _partitions(bundle, is_whole, on_error)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from ckptcodec import proto
 from ckptcodec.core import dtypes
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.formats.common import strings
-from ckptcodec.proto import TensorProto
 
 
-def values_of(tensor: TensorProto, count: int) -> Array | list[bytes]:
+def values_of(tensor: proto.TensorProto, count: int) -> Array | list[bytes]:
     """Flat. A list shorter than ``count`` repeats its last value, and an empty one means zeros."""
     (dtype := dtypes.from_number(tensor.dtype)).require_known()
     if dtype is dtypes.STRING and tensor.tensor_content:
@@ -23,7 +23,7 @@ def values_of(tensor: TensorProto, count: int) -> Array | list[bytes]:
     return np.pad(values, (0, max(0, count - values.size)), "edge")
 
 
-def _numbers(tensor: TensorProto, dtype: DType) -> Array:
+def _numbers(tensor: proto.TensorProto, dtype: DType) -> Array:
     listed = getattr(tensor, dtype.field)
     if len(content := tensor.tensor_content) % dtype.itemsize == 0 and content:
         return np.frombuffer(content, dtype.numpy)

@@ -8,34 +8,39 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from google.protobuf.message import DecodeError, Message
-
+from ckptcodec import proto
 from ckptcodec.core import limits
 from ckptcodec.core.regions import WHOLE, Extents, Region, Shape
 from ckptcodec.errors import CorruptCheckpointError, UnsupportedError
-from ckptcodec.proto import TensorShapeProto, TensorSliceProto, VersionDef
 from ckptcodec.storage.source import Source
-from ckptcodec.wire import varint
+from ckptcodec.wire import fields, varint
 from ckptcodec.wire.crc import Bytes
 
-VERSION = 1  # of either format, as its producer and as its consumer
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
 
-AnyMessage = TypeVar("AnyMessage", bound=Message)
+VERSION = 1  # of either format, as its producer and as its consumer
+USUAL_VERSIONS = bytes([0x08, VERSION])  # a VersionDef that names only the producer
+WHOLE_AXIS = b"\x0a\x00"  # in a TensorSliceProto
+
+AnyMessage = TypeVar("AnyMessage", bound="Message")
 HAS_VARINT, HAS_SIZE = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _READ_AHEAD = 256 << 10
 
 
 def parse(kind: type[AnyMessage], data: Bytes) -> AnyMessage:
+    from google.protobuf.message import DecodeError
+
     try:
         return kind.FromString(bytes(data))
     except (DecodeError, UnicodeDecodeError):  # the latter from the pure-Python runtime
         raise CorruptCheckpointError(f"a {kind.__name__} message does not parse") from None
 
 
-def check_versions(versions: VersionDef) -> None:
+def check_versions(versions: proto.VersionDef) -> None:
     if versions.min_consumer > VERSION or VERSION in versions.bad_consumers:
         raise UnsupportedError(
             f"the file rules out readers of format version {VERSION}, which this is "
@@ -44,9 +49,18 @@ def check_versions(versions: VersionDef) -> None:
         )
 
 
-def read_shape(message: TensorShapeProto) -> Shape:
+def read_shape(message: proto.TensorShapeProto) -> Shape:
     shape = tuple([dim.size for dim in message.dim[: limits.MAX_DIMENSIONS + 1]])
     return checked_shape(shape, is_known=not message.unknown_rank)
+
+
+def decode_shape(data: bytes) -> Shape:
+    """Of a TensorShapeProto. The usual encoding does not wait for the bindings to load."""
+    dims, end = fields.split_repeated(data, fields.tag(2, fields.SIZED))
+    (sizes,), irregular = fields.split(data, *dims, [fields.tag(1, fields.NUMBER)])
+    if end < len(data) or irregular:
+        return read_shape(parse(proto.TensorShapeProto, data))
+    return checked_shape(tuple(sizes.values[: limits.MAX_DIMENSIONS + 1]))
 
 
 def checked_shape(shape: Shape, *, is_known: bool = True) -> Shape:
@@ -58,19 +72,19 @@ def checked_shape(shape: Shape, *, is_known: bool = True) -> Shape:
     return shape
 
 
-def write_shape(message: TensorShapeProto, shape: Shape) -> None:
+def write_shape(message: proto.TensorShapeProto, shape: Shape) -> None:
     message.SetInParent()  # TensorFlow writes a scalar's shape too, though it is empty
     for size in shape:
         message.dim.add(size=size)
 
 
-def read_extents(message: TensorSliceProto) -> Extents:
+def read_extents(message: proto.TensorSliceProto) -> Extents:
     if len(message.extent) > limits.MAX_DIMENSIONS:
         raise CorruptCheckpointError("a slice has more dimensions than any tensor can")
     return tuple([(e.start, e.length if e.HasField("length") else -1) for e in message.extent])
 
 
-def write_extents(message: TensorSliceProto, extents: Iterable[tuple[int, int]]) -> None:
+def write_extents(message: proto.TensorSliceProto, extents: Iterable[tuple[int, int]]) -> None:
     for start, length in extents:
         if (start, length) == WHOLE:
             message.extent.add()

@@ -98,7 +98,7 @@ def _by_type(listings: list[Listing]) -> dict[DType, Array | bool]:
 
 
 def _values(buffer: Bytes, tensors: Field, dtype: DType) -> tuple[Array, Array]:
-    (values,), _ = fields.split(buffer, *tensors, [envelope.TAG_NUMBERS[dtype.field]])
+    (values,), _ = fields.split(buffer, *tensors, [envelope.tag_numbers()[dtype.field]])
     return as_array(values.values), as_array(values.sizes)
 
 

@@ -12,10 +12,11 @@ from functools import cached_property, lru_cache
 from operator import add, sub
 from typing import ClassVar, cast
 
+from ckptcodec import proto
 from ckptcodec.containers.record import Record
 from ckptcodec.core import dtypes, limits
 from ckptcodec.core.columns import column
-from ckptcodec.core.regions import Extents, Region
+from ckptcodec.core.regions import Extents, Region, whole_extents
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -26,7 +27,6 @@ from ckptcodec.errors import (
 from ckptcodec.formats.common import messages
 from ckptcodec.formats.contents import agree
 from ckptcodec.formats.v3 import envelope
-from ckptcodec.proto import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices, VersionDef
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
 from ckptcodec.wire import fields, lists, slice_keys, varint
@@ -36,6 +36,7 @@ from ckptcodec.wire.pieces import cut
 
 _FIRST_FIELD = b"\x0a"  # the tag of `meta`, of `tensor` in that, and of `name` in that
 _TENSOR_TAGS = list(b"\x0a\x12\x18\x22")  # of a tensor's name, shape, type and slice
+_USUAL_VERSIONS = messages.framed(2, messages.USUAL_VERSIONS)
 _TENSORS_AT_A_TIME = 4096
 _MAX_ENVELOPE = 128  # bytes of framing, or of one dimension
 _MAX_ELEMENT = 18  # an unpacked complex128
@@ -87,7 +88,7 @@ def encode(pieces: Sequence[Piece]) -> bytes:
             regions = (part.region for part in (first, *others) if isinstance(part, TensorSlice))
             layout = layout_of(first.values.dtype, first.shape)
             meta += names[0].join(_around_name(len(names[0]), layout, *regions))
-    meta += SavedTensorSliceMeta(versions={"producer": messages.VERSION}).SerializeToString()
+    meta += _USUAL_VERSIONS
     return _FIRST_FIELD + varint.encode(len(meta)) + meta
 
 
@@ -95,7 +96,7 @@ def encode(pieces: Sequence[Piece]) -> bytes:
 def _around_name(name_size: int, layout: Layout, *regions: Region) -> tuple[bytes, bytes]:
     """With no ``regions``, it is whole."""
     shape = layout.shape
-    tensor = SavedSliceMeta(type=layout.dtype.number)  # type: ignore[arg-type]
+    tensor = proto.SavedSliceMeta(type=layout.dtype.number)  # type: ignore[arg-type]
     messages.write_shape(tensor.shape, shape)
     for region in regions or [Region.whole(shape)]:
         messages.write_extents(tensor.slice.add(), region.extents(shape))
@@ -104,7 +105,7 @@ def _around_name(name_size: int, layout: Layout, *regions: Region) -> tuple[byte
     return _FIRST_FIELD + varint.encode(len(before) + name_size + len(after)) + before, after
 
 
-def require_plausible(meta: SavedTensorSliceMeta, size: int, capacity: int) -> None:
+def require_plausible(meta: proto.SavedTensorSliceMeta, size: int, capacity: int) -> None:
     """Refuse a list that is too long to be true, before any work is done for each of its items."""
     if size // 2 > min(capacity + limits.SPARE_SLICES, limits.MAX_SLICES):  # none takes fewer bytes
         limits.require_slices(len(meta.tensor), capacity)
@@ -113,7 +114,7 @@ def require_plausible(meta: SavedTensorSliceMeta, size: int, capacity: int) -> N
 
 def bounds(first: Record, capacity: int) -> tuple[int, int]:
     """The most bytes and the most records that we allow a file with these contents."""
-    meta = messages.parse(SavedTensorSlices, first.read()).meta
+    meta = messages.parse(proto.SavedTensorSlices, first.read()).meta
     require_plausible(meta, first.size, capacity)
     size, records = first.size + limits.SPARE_BYTES, 1 + limits.SPARE_RECORDS
     for tensor in meta.tensor:
@@ -133,11 +134,15 @@ def decode(record: Bytes, capacity: int, on_error: ErrorHandler) -> dict[str, Li
     limits.require_slices(len(tensors.values), capacity)
     names, encodings = _names_apart(meta, tensors)
     uses = Counter(encodings)
-    parsed = {encoded: messages.parse(SavedSliceMeta, encoded) for encoded in uses}
-    limits.require_slices(sum(len(parsed[each].slice) * uses[each] for each in uses), capacity)
-    messages.check_versions(versions)
+    decoded: dict[bytes, Listing | CheckpointError] = {}
+    decoded |= {each: usual for each in uses if (usual := _listing_if_usual(each))}
+    parsed = {e: messages.parse(proto.SavedSliceMeta, e) for e in uses if e not in decoded}
+    counts = (uses[each] * (len(parsed[each].slice) if each in parsed else 1) for each in uses)
+    limits.require_slices(sum(counts), capacity)
+    if versions:
+        messages.check_versions(versions)
 
-    decoded = {encoded: _decode_listing(tensor) for encoded, tensor in parsed.items()}
+    decoded |= {encoded: _decode_listing(tensor) for encoded, tensor in parsed.items()}
     listed = list(map(decoded.__getitem__, encodings))
     if all(isinstance(each, Listing) for each in decoded.values()):
         listings = cast("dict[str, Listing]", dict(zip(names, listed, strict=True)))
@@ -154,16 +159,20 @@ def decode(record: Bytes, capacity: int, on_error: ErrorHandler) -> dict[str, Li
     return listings
 
 
-def _split(record: Bytes) -> tuple[Bytes, Field, VersionDef]:
-    """The ``meta`` message, where its tensors are, and its versions."""
+def _split(record: Bytes) -> tuple[Bytes, Field, proto.VersionDef | None]:
+    """The ``meta`` message, where its tensors are, and its versions unless they are the usual."""
     start = envelope.field_to_end(bytes(record[:_MAX_ENVELOPE]), 0, _FIRST_FIELD, len(record))
     if start is not None:
         meta = memoryview(record)[start:]
         tensors, end = fields.split_repeated(meta, _FIRST_FIELD[0])
-        rest = messages.parse(SavedTensorSliceMeta, meta[end:])
+        if meta[end:] in (b"", _USUAL_VERSIONS):
+            return meta, tensors, None
+        rest = messages.parse(proto.SavedTensorSliceMeta, meta[end:])
         if not rest.tensor:
             return meta, tensors, rest.versions
-    parsed = messages.parse(SavedTensorSlices, record).meta  # laid out in some other legal way
+    parsed = messages.parse(
+        proto.SavedTensorSlices, record
+    ).meta  # laid out in some other legal way
     usual = parsed.SerializeToString()
     return usual, fields.split_repeated(usual, _FIRST_FIELD[0])[0], parsed.versions
 
@@ -181,19 +190,34 @@ def _names_apart(meta: Bytes, tensors: Field) -> tuple[list[str], list[bytes]]:
             names += map(bytes.decode, texts)
             rests = cut(meta, starts, column(list(map(sub, map(add, offsets, sizes), starts))))
         else:  # or one is irregular, as one with several slices is
-            parsed = [messages.parse(SavedSliceMeta, each) for each in cut(meta, offsets, sizes)]
+            parsed = [
+                messages.parse(proto.SavedSliceMeta, each) for each in cut(meta, offsets, sizes)
+            ]
             names += [tensor.name for tensor in parsed]
             rests = list(map(_without_name, parsed))
         encodings += map(known.setdefault, rests, rests)
     return names, encodings
 
 
-def _without_name(tensor: SavedSliceMeta) -> bytes:
+def _without_name(tensor: proto.SavedSliceMeta) -> bytes:
     tensor.name = ""
     return tensor.SerializeToString()
 
 
-def _decode_listing(tensor: SavedSliceMeta) -> Listing | CheckpointError:
+def _listing_if_usual(encoded: bytes) -> Listing | None:
+    """Of a whole tensor as TensorFlow lists it, which needs no bindings."""
+    place = column([0]), column([len(encoded)])
+    (shape, number, extents), irregular = fields.split(encoded, *place, _TENSOR_TAGS[1:])
+    with suppress(CheckpointError):
+        dims = messages.decode_shape(*cut(encoded, *shape))
+        is_whole = extents.values[0] and cut(encoded, *extents) == [messages.WHOLE_AXIS * len(dims)]
+        if is_whole and not irregular and number.values[0] < 1 << 31:
+            layout = layout_of(dtypes.from_number(number.values[0]), dims)
+            return Listing(layout, [(whole_extents(len(dims)), Region.whole(dims))])
+    return None
+
+
+def _decode_listing(tensor: proto.SavedSliceMeta) -> Listing | CheckpointError:
     try:
         shape = messages.read_shape(tensor.shape)
         listed = map(messages.read_extents, tensor.slice)
@@ -203,11 +227,11 @@ def _decode_listing(tensor: SavedSliceMeta) -> Listing | CheckpointError:
     return Listing(layout_of(dtypes.from_number(tensor.type), shape), slices)
 
 
-def merge(metas: Iterable[SavedTensorSliceMeta]) -> SavedTensorSlices:
+def merge(metas: Iterable[proto.SavedTensorSliceMeta]) -> proto.SavedTensorSlices:
     """The contents of a shard set, as if it were one file."""
-    record = SavedTensorSlices()
+    record = proto.SavedTensorSlices()
     record.meta.SetInParent()
-    tensors: list[SavedSliceMeta] = []
+    tensors: list[proto.SavedSliceMeta] = []
     for meta in metas:
         tensors += meta.tensor
         if meta.HasField("versions"):
@@ -231,7 +255,7 @@ class Keys:
     A whole dimension has two encodings, and the one in the contents decides the key.
     """
 
-    def __init__(self, meta: SavedTensorSliceMeta) -> None:
+    def __init__(self, meta: proto.SavedTensorSliceMeta) -> None:
         limit = limits.MAX_DIMENSIONS + 1
         self._shapes = {t.name: tuple(dim.size for dim in t.shape.dim[:limit]) for t in meta.tensor}
         self._listed = {
@@ -266,7 +290,7 @@ def is_contents(record: Record) -> bool:
         return True  # without parsing a list that may be very long
     data = record.read()
     try:
-        message = messages.parse(SavedTensorSlices, data)
+        message = messages.parse(proto.SavedTensorSlices, data)
     except CheckpointError:
         return False
     # A tf.train.Example can parse as contents, but then nothing in it has a type.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 
+from ckptcodec import proto
 from ckptcodec.containers.record import Record, Value
 from ckptcodec.core import dtypes
 from ckptcodec.core.dtypes import DType
@@ -14,7 +15,6 @@ from ckptcodec.core.regions import Extents, whole_extents
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.formats.v3 import envelope
-from ckptcodec.proto import SavedSlice, SavedTensorSlices, TensorProto, TensorSliceProto
 from ckptcodec.storage.cursor import Cursor
 from ckptcodec.storage.sink import coalesce
 from ckptcodec.storage.source import CHUNK, SMALL, MemorySource, written_to
@@ -76,7 +76,7 @@ def is_raw(dtype: DType) -> bool:
 
 
 def _repeated_bytes(tensor: LazyTensor, field: str) -> Value:
-    tag = envelope.TAGS[field]
+    tag = envelope.tag_of(field)
 
     def size_of(values: list[bytes]) -> int:
         lengths = np.fromiter(map(len, values), np.uint64)
@@ -84,7 +84,7 @@ def _repeated_bytes(tensor: LazyTensor, field: str) -> Value:
 
     def encoded(values: list[bytes]) -> Iterable[Bytes]:
         if sum(map(len, values)) <= CHUNK:
-            return [TensorProto(**{field: values}).SerializeToString()]  # type: ignore[arg-type]
+            return [proto.TensorProto(**{field: values}).SerializeToString()]  # type: ignore[arg-type]
         return coalesce(part for each in values for part in (tag, varint.encode(len(each)), each))
 
     size = sum(map(size_of, tensor.string_lists()))
@@ -121,7 +121,9 @@ def direct_decoder(record: Record, dtype: DType, count: int) -> Decoder | None:
     head = cursor.peek(envelope.PEEK)
     if found := envelope.decode(head, record.size):
         for field in (dtype.field, _CONTENT):
-            start = envelope.field_to_end(head, found.tensor_at, envelope.TAGS[field], record.size)
+            start = envelope.field_to_end(
+                head, found.tensor_at, envelope.tag_of(field), record.size
+            )
             if start is not None:
                 cursor.skip(start)
                 return _numbers(cursor, field, dtype, count)
@@ -132,7 +134,7 @@ def _string_decoder(record: Record, dtype: DType, count: int) -> Decoder | None:
     scan, cursor = record._replace(checksum=None).cursor(), record.cursor()
     found, tag = (
         envelope.decode(scan.peek(envelope.PEEK), record.size),
-        envelope.TAG_NUMBERS[dtype.field],
+        envelope.tag_numbers()[dtype.field],
     )
     if found is None:
         return None
@@ -156,7 +158,7 @@ def parsed_decoder(record: Record, dtype: DType, count: int) -> Decoder:
     field, start = _CONTENT, 0
     if not content:
         field, content = dtype.field, _only_field(tensor, dtype.field)
-        start = varint.decode(content, len(envelope.TAGS[field]))[1] if content else 0
+        start = varint.decode(content, len(envelope.tag_of(field)))[1] if content else 0
     cursor = Cursor(MemorySource(record.source.name, content), start, len(content) - start, None)
     return _numbers(cursor, field, dtype, count)
 
@@ -166,7 +168,7 @@ def identify(record: Record) -> tuple[str, Extents]:
     found = envelope.decode(record.cursor().peek(envelope.PEEK), record.size)
     if found is not None:
         try:
-            extents = messages.read_extents(messages.parse(TensorSliceProto, found.slice))
+            extents = messages.read_extents(messages.parse(proto.TensorSliceProto, found.slice))
             return found.name.decode(), extents
         except (CorruptCheckpointError, UnicodeDecodeError):
             pass  # the checksum or the bindings will say what is wrong
@@ -177,7 +179,7 @@ def identify(record: Record) -> tuple[str, Extents]:
 def starts_with_field(record: Record, field: str) -> bool:
     head = record.cursor().peek(envelope.PEEK)
     found = envelope.decode(head, record.size)
-    return found is not None and head.startswith(envelope.TAGS[field], found.tensor_at)
+    return found is not None and head.startswith(envelope.tag_of(field), found.tensor_at)
 
 
 def min_size(dtype: DType, count: int) -> int:
@@ -185,17 +187,17 @@ def min_size(dtype: DType, count: int) -> int:
     return count if dtype.field in _VARINT_FIELDS else count * (dtype.itemsize or 1)
 
 
-def _parse(record: Record) -> SavedSlice:
-    message = messages.parse(SavedTensorSlices, record.read())
+def _parse(record: Record) -> proto.SavedSlice:
+    message = messages.parse(proto.SavedTensorSlices, record.read())
     if not message.HasField("data"):
         raise CorruptCheckpointError("a record after the table of contents holds no slice")
     return message.data
 
 
-def _only_field(tensor: TensorProto, field: str) -> bytes:
+def _only_field(tensor: proto.TensorProto, field: str) -> bytes:
     """Have the bindings pack one field, however it came, so that no Python loop visits it."""
     tensor.DiscardUnknownFields()
-    for other in envelope.TAGS.keys() - {field}:
+    for other in envelope.tag_numbers().keys() - {field}:
         tensor.ClearField(other)
     return tensor.SerializeToString()
 

@@ -12,13 +12,13 @@ go straight between the file and the array.
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
-from ckptcodec.core.regions import Extents
+from ckptcodec import proto
+from ckptcodec.core.regions import Extents, whole_extents
 from ckptcodec.errors import CorruptCheckpointError
 from ckptcodec.formats.common import messages
-from ckptcodec.proto import TensorProto, TensorSliceProto
 from ckptcodec.wire import fields, varint
 
 #: How much of a record to look at. One with a longer envelope goes through the bindings.
@@ -28,15 +28,22 @@ _RECORD, _NAME, _SLICE, _TENSOR = b"\x12", b"\x0a", b"\x12", b"\x1a"
 #: The same as numbers: those of the outer message, and those of the SavedSlice.
 RECORD_TAGS, SLICE_TAGS = list(_RECORD), list(_NAME + _SLICE + _TENSOR)
 
-#: The tag of each field of TensorProto, as bytes or packed numbers; and the same, encoded.
-TAG_NUMBERS = {f.name: fields.tag(f.number, fields.SIZED) for f in TensorProto.DESCRIPTOR.fields}
-TAGS = {name: varint.encode(tag) for name, tag in TAG_NUMBERS.items()}
-
 
 class Envelope(NamedTuple):
     name: bytes
     slice: bytes  # a serialized TensorSliceProto
     tensor_at: int  # where the TensorProto starts; it runs to the end of the record
+
+
+@cache
+def tag_numbers() -> dict[str, int]:
+    """The tag of each field of TensorProto, as bytes or packed numbers."""
+    return {f.name: fields.tag(f.number, fields.SIZED) for f in proto.TensorProto.DESCRIPTOR.fields}
+
+
+@cache
+def tag_of(field: str) -> bytes:
+    return varint.encode(tag_numbers()[field])
 
 
 @lru_cache(maxsize=4096)  # a checkpoint has many tensors, but few shapes
@@ -46,7 +53,7 @@ def encode(name_size: int, extents: Extents, field: str | None, size: int) -> tu
     They are those of ``field``, or with None, whole fields of the TensorProto.
     """
     before = _NAME + varint.encode(name_size) if name_size else b""
-    field_head = TAGS[field] + varint.encode(size) if field and size else b""
+    field_head = tag_of(field) + varint.encode(size) if field and size else b""
     message = encode_extents(extents)
     after = _SLICE + varint.encode(len(message)) + message
     after += _TENSOR + varint.encode(len(field_head) + size) + field_head
@@ -54,7 +61,9 @@ def encode(name_size: int, extents: Extents, field: str | None, size: int) -> tu
 
 
 def encode_extents(extents: Extents) -> bytes:
-    message = TensorSliceProto()
+    if extents == whole_extents(len(extents)):
+        return messages.WHOLE_AXIS * len(extents)
+    message = proto.TensorSliceProto()
     messages.write_extents(message, extents)
     return message.SerializeToString()
 

@@ -12,8 +12,7 @@ from ckptcodec.errors import CorruptCheckpointError, ErrorHandler, LimitExceeded
 from ckptcodec.formats.base import Format, FormatWriter
 from ckptcodec.formats.common.table_file import TableFormat, other_table
 from ckptcodec.formats.contents import Contents
-from ckptcodec.formats.v3 import contents, reader
-from ckptcodec.formats.v3.stream_index import open_stream
+from ckptcodec.formats.v3 import contents
 from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.pipe import Pipe
 from ckptcodec.storage.source import Source
@@ -44,6 +43,8 @@ class V3Table(TableFormat):
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
     ) -> Contents:
+        from ckptcodec.formats.v3 import reader  # other formats need not wait for it
+
         file = self.open_table(files.open(path), verify=verify, on_error=on_error)
         return reader.read(file, verify=verify, on_error=on_error)
 
@@ -77,6 +78,9 @@ class V3Stream(Format):
     def open(
         self, path: StorePath, files: OpenFiles, *, verify: bool, on_error: ErrorHandler
     ) -> Contents:
+        from ckptcodec.formats.v3 import reader
+        from ckptcodec.formats.v3.stream_index import open_stream
+
         file = open_stream(files.open(path), files, verify=verify, on_error=on_error)
         return reader.read(file, verify=verify, on_error=on_error)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from ckptcodec.containers.record import Record
@@ -29,6 +30,7 @@ from ckptcodec.storage.source import Source
 from ckptcodec.tensors.decoders import Decoder
 from ckptcodec.tensors.stored import StoredTensor
 from ckptcodec.wire import slice_keys
+from ckptcodec.wire.lists import map_alike
 
 # The types that a record's field gives away. The narrower integers share one, as do 16-bit floats.
 _SELF_EVIDENT = {
@@ -149,10 +151,10 @@ def _read(file: RecordFile, verify: bool, on_error: ErrorHandler) -> Contents:
         audit(container, dict(zip(names, listed, strict=True)), on_error)
 
     small = RecordReader(names, listed, partial(_find_small, container))
-    layouts = [listing.layout for listing in listed]
-    return Contents(
-        Catalog(names, layouts, tensor_of, None if file.header_error else small), audit=audit
-    )
+    layouts = map_alike(attrgetter("layout"), listed)
+    are_whole = all(each.whole is not None for each in set(listed))
+    short_cut = None if file.header_error else small
+    return Contents(Catalog(names, layouts, tensor_of, short_cut, are_whole=are_whole), audit=audit)
 
 
 def _find_small(
