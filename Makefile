@@ -71,6 +71,7 @@ test-ports: $(TF)/ready
 
 test-oldest: $(OLDEST)/ready
 	THOROUGH=1 CKPTCODEC_NATIVE=0 $(OLDEST)/bin/pytest -n auto --dist loadgroup
+	$(OLDEST)/bin/pytest -q tests/wire/test_native.py -k arrays  # the C, on the oldest NumPy
 
 test-sanitized: $(DEV)/ready
 	THOROUGH=1 bash scripts/sanitized.sh $(DEV)/bin/python -m pytest -s -q $(REACH_THE_C)

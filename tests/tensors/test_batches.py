@@ -1,5 +1,6 @@
 """Small tensors go in batches, and give just what they would one by one."""
 
+import errno
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -122,6 +123,7 @@ def test_no_tool_makes_an_object_or_a_call_for_each_tensor(tmp_path, format, sha
 @pytest.mark.parametrize("format", ["v3", "bundle", "safetensors"])
 def test_names_asked_for_in_order_share_their_reads(path, monkeypatch, format):
     tensors = {f"t{i:03}": np.full(1 + i % 90, i, np.float32) for i in range(600)}
+    tensors |= {f"t{i:03}": np.ones(20_000, np.float32) for i in range(0, 600, 50)}
     calls = []
 
     def counted(method):
@@ -131,7 +133,20 @@ def test_names_asked_for_in_order_share_their_reads(path, monkeypatch, format):
         for method in (FileSource.read, FileSource.read_into):
             monkeypatch.setattr(FileSource, method.__name__, counted(method))
         assert_same({name: checkpoint[name] for name in tensors}, tensors)
-    assert len(calls) < 80
+    assert len(calls) < 120
+
+
+def test_a_neighbour_that_cannot_be_read_ahead_spares_the_others(path, monkeypatch):
+    def read_into(source, offset, buffer, read=FileSource.read_into):
+        if offset <= 36 * 50 < offset + len(buffer):
+            raise OSError(errno.EIO, "Input/output error")
+        read(source, offset, buffer)
+
+    tensors = {f"t{i:03}": np.full(9, i, np.float32) for i in range(200)}
+    with cc.open(cc.save(path, tensors, "bundle")) as checkpoint:
+        monkeypatch.setattr(FileSource, "read_into", read_into)
+        del tensors["t050"]
+        assert_same({name: checkpoint[name] for name in tensors}, tensors)
 
 
 def test_a_tensor_that_was_read_ahead_is_given_out_once_and_is_checked(path):

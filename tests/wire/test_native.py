@@ -206,6 +206,12 @@ def test_a_mapped_function_may_fail_or_empty_its_list():
         core.map_alike(lambda item: 1 / item, [1, 1, 0])
 
 
+@given(st.lists(st.binary() | st.text().map(str.encode)))
+def test_decoding_keys(keys):
+    names = assert_twins_agree(lambda: lists.decode_all(keys))
+    assert [name.encode(errors="surrogateescape") for name in names] == keys
+
+
 small = npst.arrays(
     st.sampled_from(["?", "u1", "f2", "i8", "c8"]), npst.array_shapes(min_dims=0, max_side=2)
 )

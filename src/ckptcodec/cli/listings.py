@@ -1,7 +1,7 @@
 """Tables and JSON lists of any length: made into text a page at a time, and printed later.
 
-So a million rows take little memory, and yet nothing is printed by a command that fails before its
-last row.
+A page is a few long strings, so a million rows take little memory. Nothing is printed by a command
+that fails before its last row.
 """
 
 from __future__ import annotations

@@ -74,16 +74,18 @@ class TableWriter:
 
     def extend(self, keys: list[bytes], values: list[bytes]) -> None:
         """Add many entries, at much less cost than one by one."""
-        sizes = list(map(operator.add, map(len, keys), map(len, values)))
-        if sizes and max(sizes) >= _OWN_BLOCK:
+        sizes = list(map(len, keys)), list(map(len, values))
+        if keys and sum(map(max, sizes)) >= _OWN_BLOCK:
             for key, value in zip(keys, values, strict=True):
                 self.add(key, value)
             return
         self._require_ascending(keys)
         self._keys += keys
         self._values += values
-        self._added += sum(sizes)
+        self._added += sum(map(sum, sizes))
         if self._added >= 2 * _BLOCK_SIZE:
+            if not self._compress:
+                self._sink.reserve(sum(sizes[1]))
             self._write_waiting(is_last=False)
 
     def finish(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from ckptcodec.core.lazy_numpy import Array, np
@@ -33,6 +34,20 @@ def pick(items: list[Item], positions: Iterable[int]) -> list[Item]:
     if isinstance(positions, range):
         return items[positions.start : positions.stop : positions.step]
     return [items[position] for position in positions]
+
+
+def put(items: list[Item], positions: Sequence[int], values: list[Item]) -> None:
+    if isinstance(positions, range):
+        items[positions.start : positions.stop : positions.step] = values
+    else:
+        for position, value in zip(positions, values, strict=True):
+            items[position] = value
+
+
+def union(*groups: Iterable[str]) -> list[str]:
+    """Sorted. No group has a key twice, and often all have the same ones."""
+    first, *others = [sorted(group) for group in groups]
+    return first if all(first == each for each in others) else sorted(set(chain(first, *others)))
 
 
 def sort_order(keys: list[Key]) -> Sequence[int]:

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Self, TypeVar
@@ -157,9 +157,9 @@ def map_ahead(
                 requests.put(None)
 
 
-def prefetch(items: Iterator[Item]) -> Generator[Item, None, None]:
+def prefetch(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, which are never None, each made on another thread while the last is used."""
-    import queue  # which a listing need not wait for
+    import queue  # only a conversion needs it
 
     requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
     replies: queue.SimpleQueue[Item | BaseException | None] = queue.SimpleQueue()

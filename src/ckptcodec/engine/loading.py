@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from typing import Any
 
 from ckptcodec.core import columns, parallel
 from ckptcodec.core.lazy_numpy import Array, np
@@ -15,17 +18,19 @@ from ckptcodec.tensors import reader
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.stored import StoredTensor
 
+_BATCHES_AHEAD = 4
+
 
 def load(opened: Opened, names: list[str], *, copy: bool, threads: int) -> dict[str, Array]:
     catalog = opened.contents.tensors
     positions = columns.to_array(catalog.positions(names))
-    found, is_read = np.empty(len(names), object), np.zeros(len(names), bool)
+    found: list[Any] = [None] * len(names)
+    is_read = np.zeros(len(names), bool)
     plan = list(catalog.batches(positions, batch_bytes(opened))) if copy else []
-    batches = (read_batch(catalog, positions[indexes]) for indexes in plan)
-    with closing(parallel.prefetch(batches) if threads > 1 and plan[1:] else batches) as ahead:
+    with _reading_ahead(catalog, [positions[indexes] for indexes in plan], threads) as ahead:
         for indexes, (batch, is_read[indexes]) in zip(plan, ahead, strict=True):
-            found[indexes] = np.fromiter(batch.arrays(), object, len(indexes))
-    arrays: dict[str, Array] = dict(zip(names, found.tolist(), strict=True))
+            columns.put(found, columns.from_array(indexes), batch.arrays())
+    arrays: dict[str, Array] = dict(zip(names, found, strict=True))
 
     rest = list(map(catalog.at, dict.fromkeys(positions[~is_read].tolist())))
     file_size = sum(source.size for source in opened.files.sources.values())
@@ -54,6 +59,16 @@ def read_batch(catalog: Catalog, positions: Array) -> tuple[Batch, Array]:
             names = columns.pick(catalog.names, positions[is_read].tolist())
             sizes.update(zip(names, batch.sizes[is_read].tolist(), strict=True))
     return batch, is_read
+
+
+def _reading_ahead(
+    catalog: Catalog, plan: list[Array], threads: int
+) -> AbstractContextManager[Iterator[tuple[Batch, Array]]]:
+    """A second thread reads and checks the next batches, while this one makes their arrays."""
+    read = partial(read_batch, catalog)
+    if threads == 1 or len(plan) < _BATCHES_AHEAD:
+        return nullcontext(map(read, plan))
+    return parallel.map_ahead(read, plan, [1] * len(plan), 1, _BATCHES_AHEAD)
 
 
 def _allocate_large(tensors: list[StoredTensor], budget: int) -> dict[str, Array]:

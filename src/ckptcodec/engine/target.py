@@ -214,7 +214,7 @@ def obstacle_to(format: Format, name: str, dtype: DType) -> Obstacle | None:
     if not is_utf8(name):
         return Obstacle("this name", "rename it")
     if dtype in format.writer.dtypes:
-        return format.writer.obstacle_in_name(name)
+        return format.writer.obstacles_in_names([name]).get(name)
     holders = [f'"{other.name}"' for other, writer in registry.writers() if dtype in writer.dtypes]
     return Obstacle(dtype.name, f"use format={' or '.join(holders)}" if holders else "leave it out")
 
@@ -226,8 +226,8 @@ def obstacles_among(
     if format.writer is None:
         return {}
     are_plain = (  # asked of all at once, since there may be very many
-        all(map(str.isascii, names))
-        and not any(map(format.writer.obstacle_in_name, names))
+        "".join(names).isascii()
+        and not format.writer.obstacles_in_names(names)
         and {layout.dtype for layout in set(layouts)} <= format.writer.dtypes
     )
     if are_plain:

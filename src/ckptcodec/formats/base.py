@@ -147,8 +147,9 @@ class FormatWriter(ABC):
         """Whether a tensor of this type may be stored as several slices."""
         return self.has_slices
 
-    def obstacle_in_name(self, name: str) -> Obstacle | None:
-        return None
+    def obstacles_in_names(self, names: list[str]) -> dict[str, Obstacle]:
+        """Why it cannot hold some of them. It is asked of all at once, as there may be many."""
+        return {}
 
     def require_distinct(self, names: Collection[str]) -> None:
         """Refuse names that differ, but that the format's own reader can't tell apart."""

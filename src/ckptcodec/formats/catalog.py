@@ -138,6 +138,7 @@ class Catalog(Mapping[str, StoredTensor]):
             return array
         position = columns.find(self.names, name)
         if position < 0 or not (layout := self.layouts[position]).is_small:
+            self._next += position == self._next
             return None
         count = self._streak = self._streak + 1 if position == self._next else 0
         self._next = position + 1
@@ -148,15 +149,18 @@ class Catalog(Mapping[str, StoredTensor]):
         return np.ndarray(layout.shape, layout.dtype.numpy, image).copy() if image else None
 
     def _read_ahead(self, first: int, count: int) -> dict[str, Array]:
-        """Up to ``count`` small tensors that follow each other, unless those are too few."""
+        """The small ones of up to ``count`` tensors, unless those are too few or unreadable."""
         sizes = self.small_sizes[first : first + min(count, _MAX_AHEAD)]
-        count = len(batches_of(sizes, _BYTES_AHEAD)[0].positions)
-        if count < _IN_ORDER:
-            self._streak = 0
+        positions = first + np.flatnonzero((sizes > 0) & (np.cumsum(sizes) <= _BYTES_AHEAD))
+        self._streak = 0
+        if len(positions) < _IN_ORDER // 2:
             return {}
-        self._next, self._streak = first + count, self._streak + count
-        batch, is_read = self.read_batch(np.arange(first, first + count))
-        found = zip(self.names[first : first + count], batch.arrays(), strict=True)
+        try:
+            batch, is_read = self.read_batch(positions)
+        except OSError:  # which may be a neighbour's
+            return {}
+        self._next, self._streak = int(positions[-1]) + 1, count + len(positions)
+        found = zip(columns.pick(self.names, positions.tolist()), batch.arrays(), strict=True)
         return dict(compress(found, is_read.tolist()))
 
     # The methods of a SmallReader, by position.

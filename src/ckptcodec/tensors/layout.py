@@ -9,7 +9,7 @@ from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Shape
 from ckptcodec.storage.source import SMALL
 
-_MAX_RANK = 31  # the oldest NumPy has 32 dimensions, and a batch needs one of them
+_MAX_RANK = 32  # of the oldest NumPy
 
 
 class Layout:

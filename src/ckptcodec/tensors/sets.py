@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
 from ckptcodec.containers.record import Value
-from ckptcodec.core.columns import pick
+from ckptcodec.core.columns import pick, put
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Shape
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, add_location
@@ -129,8 +129,7 @@ class Gathered(TensorSet):
     def layouts(self, names: list[str]) -> list[Layout]:
         found: list[Any] = [None] * len(names)
         for source, old, positions in self._by_part(names):
-            for position, layout in zip(positions, source.layouts(old), strict=True):
-                found[position] = layout
+            put(found, positions, source.layouts(old))
         return found
 
     def read_batch(self, names: list[str]) -> Batch:

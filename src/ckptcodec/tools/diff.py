@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from itertools import chain
 from operator import attrgetter, mul, ne, truediv
 from typing import Any, Literal
 
 from ckptcodec.core import frames, parallel
+from ckptcodec.core.columns import union
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.frames import Frame
 from ckptcodec.core.lazy_numpy import Array
@@ -149,7 +149,7 @@ def diff_of_each(
             return after.aliases(name)
         return [name, *before.aliases(old_keys.get(name, name))]
 
-    names = Filter(include, exclude).among(sorted(dict.fromkeys(chain(old, new))), names_of)
+    names = Filter(include, exclude).among(union(old, new), names_of)
     alignment.require_clear(names)
     if tolerance is None:
         return (

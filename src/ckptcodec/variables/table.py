@@ -12,9 +12,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
+from ckptcodec.core.columns import union
 from ckptcodec.core.regions import Shape
 from ckptcodec.engine.object_graph import graph_of
 from ckptcodec.errors import CheckpointError, TensorNotFoundError, UnsupportedError, some_of, warn
@@ -255,7 +255,7 @@ class Filter:
         def names_of(key: str) -> list[str]:
             return [name for t in tables if key in t.tensors for name in t.aliases(key)]
 
-        return self.among(sorted(dict.fromkeys(chain(*sets))), names_of)
+        return self.among(union(*sets), names_of)
 
     def among(self, found: list[str], names_of: Callable[[str], Sequence[str]]) -> list[str]:
         """``select`` for any keys. It refuses or warns of globs that match nothing."""

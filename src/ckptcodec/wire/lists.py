@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import starmap
 from typing import Any, TypeVar
 
 from ckptcodec.core.lazy_numpy import Array
@@ -16,7 +17,14 @@ def map_alike(function: Callable[..., Result], *lists: Iterable[Any]) -> list[Re
     """``map`` over up to four equally long lists. Rows of the same objects may share one call."""
     if native.is_in_use:
         return native.core.map_alike(function, *lists)
-    return list(map(function, *lists))
+    return list(starmap(function, zip(*lists, strict=True)))
+
+
+def decode_all(keys: list[bytes]) -> list[str]:
+    """From UTF-8. Any other byte becomes a lone surrogate."""
+    if native.is_in_use:
+        return native.core.decode_all(keys)
+    return [key.decode(errors="surrogateescape") for key in keys]
 
 
 def framed(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from ckptcodec.core.lazy_numpy import Array, np
@@ -17,7 +18,7 @@ Result = TypeVar("Result")
 
 def make(kinds: Iterable[Kind], data: Bytes) -> list[Array]:
     """From memory images that lie end to end. Each array owns its memory."""
-    if native.is_in_use:
+    if native.is_in_use and _knows_this_numpy():
         return native.core.make_arrays(kinds, data)
     arrays, start = [], 0
     for shape, dtype in kinds:
@@ -28,7 +29,7 @@ def make(kinds: Iterable[Kind], data: Bytes) -> list[Array]:
 
 def copy_into(out: memoryview, values: list[Any], sizes: Array) -> bool:
     """End to end. False, with ``out`` unfinished, unless each is a plain array of its size."""
-    if native.is_in_use:
+    if native.is_in_use and _knows_this_numpy():
         return native.core.copy_arrays(values, sizes, out)
     found = [
         each.nbytes
@@ -43,6 +44,15 @@ def copy_into(out: memoryview, values: list[Any], sizes: Array) -> bool:
 
 def map_kinds(function: Callable[[Any], Result], values: Iterable[Any]) -> list[Result]:
     """``map``, in which plain arrays of one type and shape may share one call."""
-    if native.is_in_use:
+    if native.is_in_use and _knows_this_numpy():
         return native.core.map_kinds(function, values)
     return list(map(function, values))
+
+
+@cache
+def _knows_this_numpy() -> bool:
+    """A later NumPy may change the interface that the C module was compiled for."""
+    try:
+        return native.core.make_arrays([], b"") == []
+    except ImportError:
+        return False

@@ -136,7 +136,7 @@ class Index:
 
     def _extend(self, keys: list[bytes], layouts: list[Layout], places: list[Column]) -> None:
         self.slice_rows.update(zip(keys[: bisect_left(keys, b"\1")], count(len(self))))
-        self.names += map(bytes.decode if b"".join(keys).isascii() else name_of, keys)
+        self.names += lists.decode_all(keys)
         self.layouts += layouts
         ours = self.shards, self.offsets, self.sizes, self.checksums
         for old, new in zip(ours, places, strict=True):

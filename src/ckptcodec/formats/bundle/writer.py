@@ -53,8 +53,8 @@ class BundleWriter(FormatWriter):
     def can_slice(self, dtype: DType) -> bool:
         return dtype in _JOINABLE
 
-    def obstacle_in_name(self, name: str) -> Obstacle | None:
-        return None if name else Obstacle("an empty name", 'use format="v3"')
+    def obstacles_in_names(self, names: list[str]) -> dict[str, Obstacle]:
+        return {} if all(names) else {"": Obstacle("an empty name", 'use format="v3"')}
 
     def shard_files(self, prefix: str, shards: int) -> tuple[str, ...]:
         return data_files.data_files(prefix, shards)

@@ -26,7 +26,11 @@ class NpzWriter(FormatWriter):
     # NumPy would pickle strings, or drop their trailing NULs, and forget what ml_dtypes' are.
     dtypes = frozenset(t for t in BY_NAME.values() if t.module == "numpy" and t.itemsize)
 
-    def obstacle_in_name(self, name: str) -> Obstacle | None:
+    def obstacles_in_names(self, names: list[str]) -> dict[str, Obstacle]:
+        return {name: found for name in names if (found := self._obstacle_in(name))}
+
+    @staticmethod
+    def _obstacle_in(name: str) -> Obstacle | None:
         if _LEADS_OUT.search(name):
             return Obstacle("a name that unzip would follow out of the archive", "rename it")
         is_unfit = "\0" in name or len(name.encode()) > _MAX_NAME

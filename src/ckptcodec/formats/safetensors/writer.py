@@ -21,8 +21,9 @@ class SafetensorsWriter(FormatWriter):
     dtypes = frozenset(header.CODES)
     has_metadata = True
 
-    def obstacle_in_name(self, name: str) -> Obstacle | None:
-        return Obstacle("this name", "rename it") if name == header.METADATA else None
+    def obstacles_in_names(self, names: list[str]) -> dict[str, Obstacle]:
+        is_taken = header.METADATA in names
+        return {header.METADATA: Obstacle("this name", "rename it")} if is_taken else {}
 
     def arrange(self, pieces: list[Piece]) -> list[Piece]:
         return list(_widest_first(pieces))

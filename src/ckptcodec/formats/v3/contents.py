@@ -170,9 +170,8 @@ def _split(record: Bytes) -> tuple[Bytes, Field, proto.VersionDef | None]:
         rest = messages.parse(proto.SavedTensorSliceMeta, meta[end:])
         if not rest.tensor:
             return meta, tensors, rest.versions
-    parsed = messages.parse(
-        proto.SavedTensorSlices, record
-    ).meta  # laid out in some other legal way
+    # It is laid out in some other legal way.
+    parsed = messages.parse(proto.SavedTensorSlices, record).meta
     usual = parsed.SerializeToString()
     return usual, fields.split_repeated(usual, _FIRST_FIELD[0])[0], parsed.versions
 
@@ -185,9 +184,10 @@ def _names_apart(meta: Bytes, tensors: Field) -> tuple[list[str], list[bytes]]:
     for first in range(0, len(tensors.values), _TENSORS_AT_A_TIME):
         offsets, sizes = (each[first : first + _TENSORS_AT_A_TIME] for each in tensors)
         name = fields.split(meta, offsets, sizes, _TENSOR_TAGS)[0][0]
-        texts, starts = cut(meta, *name), column(list(map(add, *name)))
+        texts = cut(meta, *name)
         if all(texts) and b"".join(texts).isascii():
-            names += map(bytes.decode, texts)
+            names += lists.decode_all(texts)
+            starts = column(list(map(add, *name)))
             rests = cut(meta, starts, column(list(map(sub, map(add, offsets, sizes), starts))))
         else:  # or one is irregular, as one with several slices is
             parsed = [
@@ -195,7 +195,7 @@ def _names_apart(meta: Bytes, tensors: Field) -> tuple[list[str], list[bytes]]:
             ]
             names += [tensor.name for tensor in parsed]
             rests = list(map(_without_name, parsed))
-        encodings += map(known.setdefault, rests, rests)
+        encodings += lists.map_alike(known.setdefault, rests, rests)
     return names, encodings
 
 

@@ -6,6 +6,7 @@
 #include "native.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_25_API_VERSION /* which is NumPy 1.26's too */
 #include <numpy/arrayobject.h>
 
 #include "columns.h"

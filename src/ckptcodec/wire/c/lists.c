@@ -88,8 +88,20 @@ static PyObject *framed(PyObject *module, PyObject *args) {
     return results;
 }
 
+static PyObject *decode_all(PyObject *module, PyObject *keys) {
+    PyObject *names = require(PyList_Check(keys), "the keys must be a list") ? PyList_New(0) : NULL;
+    for (Py_ssize_t row = 0; names && row < PyList_Size(keys); row++) {
+        Text key;
+        if (!text_at(keys, row, &key) ||
+            !append_new(names, PyUnicode_DecodeUTF8(key.bytes, key.size, "surrogateescape")))
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
 SHARED PyMethodDef list_methods[] = {
     {"map_alike", map_alike, METH_VARARGS, NULL},
+    {"decode_all", decode_all, METH_O, NULL},
     {"framed", framed, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
