@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import atexit
 import importlib.util
+import math
 import os
 import subprocess
 import sys
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Generator
 from contextlib import suppress
@@ -23,6 +26,7 @@ from ckptcodec.storage.source import Source
 
 #: Seconds of processor time that HDF5 may spend on one object, or on one read of values.
 TIME_LIMIT = 5.0
+_ELAPSED_FACTOR = 4  # where only elapsed time can be limited, which other work lengthens
 
 # By process, since a forked child must not use its parent's.
 _idle: defaultdict[int, list[subprocess.Popen[bytes]]] = defaultdict(list)
@@ -36,17 +40,19 @@ def ask(
     assert helper.stdin
     assert helper.stdout
     seconds = TIME_LIMIT * (1 + details.get("nbytes", 0) // (32 << 20))
-    has_answered = False
+    has_answered, watchdog = False, _Watchdog(helper)
     try:
         request = {"job": job, "size": source.size, "seconds": seconds, **details}
         hdf5_helper.send(helper.stdin, request)
         while "end" not in (reply := hdf5_helper.receive(helper.stdout))[0]:
+            watchdog.allow(math.inf)  # neither a slow server nor the caller's work counts
             parallel.stop_if_interrupted()
             has_answered = True
             if span := reply[0].get("read"):
                 hdf5_helper.send(helper.stdin, {}, source.read(*span))
             else:
                 yield reply
+            watchdog.allow(_ELAPSED_FACTOR * seconds)
     except BaseException as failure:
         _stop(helper)
         if not isinstance(failure, EOFError | BrokenPipeError):
@@ -59,7 +65,32 @@ def ask(
         raise CorruptCheckpointError(
             "the file is damaged: the HDF5 library crashed or hung on it", file=source.name
         ) from None
+    finally:
+        watchdog.stop()
     _idle[os.getpid()].append(helper)
+
+
+class _Watchdog:
+    """Kills a helper that is silent for too long, on Windows. Elsewhere a helper ends itself.
+
+    There a process cannot be trusted to do so: its exit may wait for a lock that HDF5 holds.
+    """
+
+    def __init__(self, helper: subprocess.Popen[bytes]) -> None:
+        self._helper, self._deadline, self._is_stopped = helper, math.inf, threading.Event()
+        if sys.platform == "win32":
+            threading.Thread(target=self._watch, daemon=True).start()
+
+    def allow(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+
+    def stop(self) -> None:
+        self._is_stopped.set()
+
+    def _watch(self) -> None:
+        while not self._is_stopped.wait(0.1):
+            if time.monotonic() > self._deadline:
+                self._helper.kill()
 
 
 def fault(text: str) -> CorruptCheckpointError:

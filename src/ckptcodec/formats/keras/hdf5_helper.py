@@ -16,7 +16,6 @@ it the bytes that it asks for. Both sides exchange frames:
 
 from __future__ import annotations
 
-import faulthandler
 import io
 import json
 import os
@@ -98,22 +97,13 @@ class _Job(io.RawIOBase):
     def _fetch(self, offset: int, size: int) -> bytes:
         if (size := min(size, self._request["size"] - offset)) <= 0 or offset < 0:
             return b""
-        if sys.platform == "win32":  # where the limit is on elapsed time, and a server may be slow
-            self._allow(0)
         send(self._outgoing, {"read": [offset, size]})
-        data = receive(self._incoming)[1]
-        if sys.platform == "win32":
-            self._allow(self._request["seconds"])
-        return data
+        return receive(self._incoming)[1]
 
     def _allow(self, seconds: float) -> None:
         """End this process, whatever C code it is in, after so long. 0 lifts the limit."""
-        if sys.platform != "win32":
+        if sys.platform != "win32":  # which has no such timer, so the parent keeps the time
             signal.setitimer(signal.ITIMER_PROF, seconds)  # processor time, so load does not count
-        elif seconds:
-            faulthandler.dump_traceback_later(4 * seconds, exit=True)
-        else:
-            faulthandler.cancel_dump_traceback_later()
 
     def _report(self, message: dict[str, Any], payload: bytes = b"") -> None:
         """Each result is progress, and starts the time limit afresh."""
