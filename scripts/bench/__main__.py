@@ -23,7 +23,7 @@ TARGETS = {
     "dense v3 load": 5,
     "dense v3 load, copy=False": 15,
     "dense v3 save": 4,
-    "dense v3 ls": 15,
+    "dense v3 ls": 35,
     "dense bundle load": 1.5,
     "dense bundle save": 1.4,
     "half v3 load": 6,
@@ -32,12 +32,12 @@ TARGETS = {
     "int8 v3 save": 3,
     "int64 v3 load": 1.5,
     "int64 v3 save": 1.5,
-    "many v3 load": 30,
-    "many v3 save": 3,
-    "many bundle load": 3.5,
-    "many bundle save": 3,
+    "many v3 load": 40,
+    "many v3 save": 4,
+    "many bundle load": 4,
+    "many bundle save": 4,
 }
-MAX_OVER_BARE = 1.25  # for "dense v3 load"
+MIN_OF_BARE = 0.87  # the bare loop's time over ours, for a load of "dense"
 MAX_GROWTH = 12
 MAX_MIB = 64
 MAX_MIB_FOR_A_TOOL = 256
@@ -98,7 +98,7 @@ def speed(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             row(label, ours, theirs, f"{ratio:.2f}", TARGETS.get(label, ""), *others, *mebibytes)
             if ratio < TARGETS.get(label, 0):
                 yield label
-            if label == "dense v3 load" and times["ours"] > MAX_OVER_BARE * times["bare"]:
+            if (workload, job) == ("dense", "load") and times["bare"] < MIN_OF_BARE * times["ours"]:
                 yield f"{label}, against the bare loop"
             if memory and memory[0] >= MAX_MIB:
                 yield f"{label}, in memory"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -49,3 +49,12 @@ def write(path: Path, data: memoryview) -> None:
     with open(path, "wb") as file:
         pieces = (data[at : at + PIECE] for at in range(0, len(data), PIECE))
         FileSink(file).write_summed(pieces, len(data))  # which reserves the space first
+
+
+def write_arrays(path: Path, arrays: Iterable[np.ndarray]) -> None:
+    with open(path, "wb") as file:
+        sink = FileSink(file)
+        for data in (array.reshape(-1).view(np.uint8).data for array in arrays):
+            sink.write_summed(
+                (data[at : at + PIECE] for at in range(0, len(data), PIECE)), len(data)
+            )

@@ -44,9 +44,9 @@ def _on_many(old: str, new: str, out: Path, arrays: Arrays) -> Iterator[Contest]
         return lambda: list(map(open(old), names))
 
     theirs = each_name(lambda path: tf.train.load_checkpoint(path).get_tensor)
-    yield "`ckpt[name]` for each name", 1, each_name(lambda path: cc.open(path).__getitem__), theirs
+    yield "`ckpt[name]` for each name", 2, each_name(lambda path: cc.open(path).__getitem__), theirs
     ours = each_name(lambda path: compat.load_checkpoint(path).get_tensor)
-    yield "`get_tensor` for each name", 1, ours, theirs
+    yield "`get_tensor` for each name", 2, ours, theirs
 
     file, target = out.with_name("many.safetensors"), out.with_suffix(".safetensors")
     safetensors.numpy.save_file(arrays, file)
@@ -66,8 +66,8 @@ def _on_many(old: str, new: str, out: Path, arrays: Arrays) -> Iterator[Contest]
     }
     assert cc.verify(old).intact == names
     yield "`verify`", 3, lambda: cc.verify(old), lambda: tf.raw_ops.RestoreV2(prefix=old, **wanted)
-    yield "`stats`", 2, lambda: cc.stats(old), lambda: _stats(old)
-    yield "`diff`", 1.5, lambda: cc.diff(old, new), lambda: _diff(old, new)
+    yield "`stats`", 5, lambda: cc.stats(old), lambda: _stats(old)
+    yield "`diff`", 4, lambda: cc.diff(old, new), lambda: _diff(old, new)
 
     require_same(safetensors.numpy.load_file(cc.convert(old, target).path), arrays)
     yield "`convert`", 2, lambda: cc.convert(old, target), lambda: _convert(old, target)
