@@ -197,7 +197,7 @@ def _cells(frame: Frame) -> list[list[str]]:
     ]
 
 
-def _charts(found: list[TensorDiff], new: Variables) -> list[str]:
+def _charts(found: Iterable[TensorDiff], new: Variables) -> list[str]:
     from ckptcodec.cli.html import page
 
     weights = set(new.weights())

@@ -74,18 +74,19 @@ class TableWriter:
 
     def extend(self, keys: list[bytes], values: list[bytes]) -> None:
         """Add many entries, at much less cost than one by one."""
-        sizes = list(map(len, keys)), list(map(len, values))
-        if keys and sum(map(max, sizes)) >= _OWN_BLOCK:
+        sizes = list(map(len, values))
+        size = sum(sizes) + (of_keys := len(b"".join(keys)))
+        if size >= _OWN_BLOCK and max(sizes) + of_keys >= _OWN_BLOCK:  # one may be that large
             for key, value in zip(keys, values, strict=True):
                 self.add(key, value)
             return
         self._require_ascending(keys)
         self._keys += keys
         self._values += values
-        self._added += sum(map(sum, sizes))
+        self._added += size
         if self._added >= 2 * _BLOCK_SIZE:
             if not self._compress:
-                self._sink.reserve(sum(sizes[1]))
+                self._sink.reserve(size - of_keys)
             self._write_waiting(is_last=False)
 
     def finish(self) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from operator import iadd
 from typing import Any, TypeAlias, TypeVar
 
 from ckptcodec.core.columns import pick
@@ -26,14 +27,14 @@ def with_defaults(kind: Any, given: Frame) -> Frame:
 
 
 def length(frame: Frame) -> int:
-    return len(next(iter(frame.values())))
+    return len(next(iter(frame.values()), ()))
 
 
 def stacked(frames: Sequence[Frame]) -> Frame:
-    """The rows of one frame or more, one frame after another."""
-    if len(frames) == 1:
-        return frames[0]
-    return {field: list(chain.from_iterable([f[field] for f in frames])) for field in frames[0]}
+    """The rows of one frame after another."""
+    if len(frames) < 2:
+        return frames[0] if frames else {}
+    return {field: reduce(iadd, (each[field] for each in frames), []) for field in frames[0]}
 
 
 def picked(frame: Frame, positions: Sequence[int]) -> Frame:
@@ -48,12 +49,3 @@ def put(frame: Frame, position: int, record: Mapping[str, Any]) -> None:
 def tuples(kind: Callable[..., Record], frame: Frame) -> list[Record]:
     """The rows as named tuples."""
     return list(map(kind, *frame.values()))
-
-
-def instances(kind: type[Record], frame: Frame) -> Iterator[Record]:
-    """The rows as a frozen dataclass, whose own ``__init__`` would take three times as long."""
-    fields = list(frame)
-    for row in zip(*frame.values(), strict=True):
-        made = object.__new__(kind)
-        vars(made).update(zip(fields, row, strict=True))
-        yield made

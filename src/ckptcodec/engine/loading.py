@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 from ckptcodec.core import columns, parallel
@@ -18,18 +16,16 @@ from ckptcodec.tensors import reader
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.stored import StoredTensor
 
-_BATCHES_AHEAD = 4
-
 
 def load(opened: Opened, names: list[str], *, copy: bool, threads: int) -> dict[str, Array]:
     catalog = opened.contents.tensors
     positions = columns.to_array(catalog.positions(names))
     found: list[Any] = [None] * len(names)
     is_read = np.zeros(len(names), bool)
-    plan = list(catalog.batches(positions, batch_bytes(opened))) if copy else []
-    with _reading_ahead(catalog, [positions[indexes] for indexes in plan], threads) as ahead:
-        for indexes, (batch, is_read[indexes]) in zip(plan, ahead, strict=True):
-            columns.put(found, columns.from_array(indexes), batch.arrays())
+    # On one thread: handing the GIL back and forth would cost more than reading a batch does.
+    for indexes in catalog.batches(positions, batch_bytes(opened)) if copy else ():
+        batch, is_read[indexes] = read_batch(catalog, positions[indexes])
+        columns.put(found, columns.from_array(indexes), batch.arrays())
     arrays: dict[str, Array] = dict(zip(names, found, strict=True))
 
     rest = list(map(catalog.at, dict.fromkeys(positions[~is_read].tolist())))
@@ -59,16 +55,6 @@ def read_batch(catalog: Catalog, positions: Array) -> tuple[Batch, Array]:
             names = columns.pick(catalog.names, positions[is_read].tolist())
             sizes.update(zip(names, batch.sizes[is_read].tolist(), strict=True))
     return batch, is_read
-
-
-def _reading_ahead(
-    catalog: Catalog, plan: list[Array], threads: int
-) -> AbstractContextManager[Iterator[tuple[Batch, Array]]]:
-    """A second thread reads and checks the next batches, while this one makes their arrays."""
-    read = partial(read_batch, catalog)
-    if threads == 1 or len(plan) < _BATCHES_AHEAD:
-        return nullcontext(map(read, plan))
-    return parallel.map_ahead(read, plan, [1] * len(plan), 1, _BATCHES_AHEAD)
 
 
 def _allocate_large(tensors: list[StoredTensor], budget: int) -> dict[str, Array]:

@@ -21,7 +21,7 @@ from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.numerics import distance, numbers
 from ckptcodec.numerics.computing import SameName, for_each_name, in_windows, of_tensors
 from ckptcodec.numerics.distance import Comparison, Distance
-from ckptcodec.numerics.histogram import with_histograms
+from ckptcodec.numerics.results import Results
 from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
 from ckptcodec.rules.rule import RuleSet
@@ -80,7 +80,7 @@ class DiffSummary:
 @dataclass(frozen=True)
 class Diff:
     #: Every tensor of either checkpoint, sorted by name.
-    tensors: list[TensorDiff]
+    tensors: Sequence[TensorDiff]
     summary: DiffSummary
 
 
@@ -115,8 +115,8 @@ def diff(
         return Diff(tensors_in(summing.through(found)), summing.result())
 
 
-def tensors_in(found: Iterable[Frame]) -> list[TensorDiff]:
-    return [t for frame in found for t in frames.instances(TensorDiff, with_histograms(frame))]
+def tensors_in(found: Iterable[Frame]) -> Sequence[TensorDiff]:
+    return Results(TensorDiff, frames.stacked(list(found)))
 
 
 def diff_of_each(

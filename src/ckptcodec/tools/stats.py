@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from operator import attrgetter, truediv
@@ -16,8 +16,8 @@ from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Progress
 from ckptcodec.numerics import summary
 from ckptcodec.numerics.computing import SameName, for_each_name
-from ckptcodec.numerics.histogram import with_histograms
 from ckptcodec.numerics.numbers import Histogram
+from ckptcodec.numerics.results import ResultsByName
 from ckptcodec.numerics.summary import Sightings, Summary
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tensors.layout import Layout
@@ -63,7 +63,7 @@ def stats(
     progress: Progress | None = None,
     executor: Executor | None = None,
     storage_options: StorageOptions = None,
-) -> dict[str, TensorStats]:
+) -> Mapping[str, TensorStats]:
     """Describe the values of each tensor of a checkpoint or a mapping, sorted by name.
 
     ``include`` and ``exclude`` are globs that pick tensors. ``threads`` caps the threads, and an
@@ -71,12 +71,8 @@ def stats(
     """
     options = RunOptions(threads=threads, progress=progress, executor=executor)
     with opened(source, storage_options) as given:
-        found: dict[str, TensorStats] = {}
-        for frame in stats_of(given, Filter(include, exclude).select(given), options):
-            names = frame.pop("name")
-            made = frames.instances(TensorStats, with_histograms(frame))
-            found.update(zip(names, made, strict=True))
-        return found
+        names = Filter(include, exclude).select(given)
+        return ResultsByName(TensorStats, stats_of(given, names, options))
 
 
 def stats_of(tensors: TensorSet, names: list[str], options: RunOptions) -> Iterator[Frame]:

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from operator import add, sub
 from typing import ClassVar, cast
 
 from ckptcodec import proto
@@ -183,12 +182,11 @@ def _names_apart(meta: Bytes, tensors: Field) -> tuple[list[str], list[bytes]]:
     known: dict[bytes, bytes] = {}  # so that equal ones take memory once
     for first in range(0, len(tensors.values), _TENSORS_AT_A_TIME):
         offsets, sizes = (each[first : first + _TENSORS_AT_A_TIME] for each in tensors)
-        name = fields.split(meta, offsets, sizes, _TENSOR_TAGS)[0][0]
+        (name, shape, number, extents), _ = fields.split(meta, offsets, sizes, _TENSOR_TAGS)
         texts = cut(meta, *name)
-        if all(texts) and b"".join(texts).isascii():
+        if all(texts) and all(extents.values) and b"".join(texts).isascii():
             names += lists.decode_all(texts)
-            starts = column(list(map(add, *name)))
-            rests = cut(meta, starts, column(list(map(sub, map(add, offsets, sizes), starts))))
+            rests = lists.map_alike(_encoded, cut(meta, *shape), number.values, cut(meta, *extents))
         else:  # or one is irregular, as one with several slices is
             parsed = [
                 messages.parse(proto.SavedSliceMeta, each) for each in cut(meta, offsets, sizes)
@@ -197,6 +195,12 @@ def _names_apart(meta: Bytes, tensors: Field) -> tuple[list[str], list[bytes]]:
             rests = list(map(_without_name, parsed))
         encodings += lists.map_alike(known.setdefault, rests, rests)
     return names, encodings
+
+
+@lru_cache(maxsize=4096)
+def _encoded(shape: bytes, number: int, extents: bytes) -> bytes:
+    """A SavedSliceMeta of one slice, without its name."""
+    return messages.framed(2, shape) + b"\x18" + varint.encode(number) + messages.framed(4, extents)
 
 
 def _without_name(tensor: proto.SavedSliceMeta) -> bytes:

@@ -14,10 +14,15 @@ typedef struct {
 } Field;
 
 /* Reads the field at `*at` and steps past it, if it has this tag and is whole and not negative. */
-static bool read_field(const uint8_t *data, size_t *at, size_t end, uint64_t tag, Field *field) {
+INLINE bool read_field(const uint8_t *data, size_t *at, size_t end, uint64_t tag, Field *field) {
     uint64_t value, size = 0;
-    int used = read_varint(data + *at, end - *at, &value);
-    if (used <= 0 || value != tag || (size_t)used != varint_size(tag)) return false;
+    int used = 1;
+    if (tag < 0x80) { /* as nearly all are */
+        if (*at == end || data[*at] != tag) return false;
+    } else {
+        used = read_varint(data + *at, end - *at, &value);
+        if (used <= 0 || value != tag || (size_t)used != varint_size(tag)) return false;
+    }
     size_t next = *at + (size_t)used;
     if ((tag & 7) == FIXED32) {
         if (end - next < 4) return false;

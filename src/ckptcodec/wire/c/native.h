@@ -40,6 +40,14 @@ INLINE bool require(bool condition, const char *message) {
 SHARED void prepare_crc(void);
 SHARED uint32_t masked_crc(const uint8_t *data, size_t size);
 
+#define ABREAST 4
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+    uint32_t crc;
+} Summed;
+SHARED void masked_crcs(Summed *runs, size_t count); /* of up to ABREAST runs */
+
 /* ---- Choosing instructions at run time ---- */
 
 SHARED extern bool is_vectorised;

@@ -59,11 +59,16 @@ static PyObject *cut(PyObject *module, PyObject *args) {
 
 static bool sum_each(const Py_buffer *data, const Py_buffer *offsets, const Py_buffer *sizes,
                      char *sums) {
-    for (size_t row = 0; row < rows_of(offsets); row++) {
-        uint64_t offset = cell(offsets, row), size = cell(sizes, row);
-        if (!lies_within(offset, size, data)) return false;
-        uint64_t sum = masked_crc((uint8_t *)data->buf + offset, size);
-        memcpy(sums + 8 * row, &sum, 8);
+    for (size_t first = 0, rows = rows_of(offsets); first < rows; first += ABREAST) {
+        Summed runs[ABREAST];
+        size_t count = rows - first < ABREAST ? rows - first : ABREAST;
+        for (size_t j = 0; j < count; j++) {
+            uint64_t offset = cell(offsets, first + j), size = cell(sizes, first + j);
+            if (!lies_within(offset, size, data)) return false;
+            runs[j] = (Summed){(uint8_t *)data->buf + offset, size};
+        }
+        masked_crcs(runs, count);
+        for (size_t j = 0; j < count; j++) memcpy(sums + 8 * (first + j), &(uint64_t){runs[j].crc}, 8);
     }
     return true;
 }
