@@ -8,7 +8,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ckptcodec import proto
-from ckptcodec.checkpoint import Checkpoint, TensorInfo, load, open
 from ckptcodec.errors import (
     CheckpointError,
     CheckpointNotFoundError,
@@ -80,6 +79,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ckptcodec import compat
+    from ckptcodec.checkpoint import Checkpoint, TensorInfo, load, open
     from ckptcodec.engine.profile import profile
     from ckptcodec.metrics.records import OperationContext, PipelinePerformanceMetrics
     from ckptcodec.porting.export import export
@@ -101,8 +101,9 @@ if TYPE_CHECKING:
     from ckptcodec.tools.verify import Problem, VerifyReport, verify
     from ckptcodec.writer import Writer, save
 else:
-    # These are imported on first use, so that reading a checkpoint does not wait for them.
+    # These are imported on first use, so that a program waits only for what it uses.
     _LATER = {
+        "checkpoint": ["Checkpoint", "TensorInfo", "load", "open"],
         "engine.profile": ["profile"],
         "metrics.records": ["OperationContext", "PipelinePerformanceMetrics"],
         "porting.export": ["export"],
@@ -130,7 +131,8 @@ else:
             return importlib.import_module(f"{__name__}.compat")
         for module, names in _LATER.items():
             if name in names:
-                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                found = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                return globals().setdefault(name, found)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import gc
 import glob
 import importlib
 import io
@@ -98,14 +97,6 @@ def commands() -> None:
       ckpt-inspect show model.ckpt dense/kernel '[:3, 5]'
       ckpt-inspect --file_name=model.ckpt --all_tensor_names
     """
-
-
-def program() -> NoReturn:
-    """``ckpt-inspect`` as a process of its own, which Ctrl-C may therefore end outright."""
-    set_deadline()
-    # A large graph is millions of objects that all stay, and each collection would go over them.
-    gc.set_threshold(200_000)
-    main()
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ckptcodec import proto
+from ckptcodec.core import patterns
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.storage.store import StorePath
 from ckptcodec.storage.text import decode
@@ -19,11 +20,11 @@ from ckptcodec.storage.text import decode
 NAME = "checkpoint"
 
 _MAX_BYTES = 16 << 20
-_KEY = re.compile(rb"^\s*(?:all_)?model_checkpoint_paths?\b", re.MULTILINE)
+_KEY = patterns.lazy(rb"^\s*(?:all_)?model_checkpoint_paths?\b", re.MULTILINE)
 _FIELD = rb"""^(?:[^#\n]*?[ \t,;])?%b [ \t]*[:=] [ \t]*
     (?: \s*"((?:[^"\\\n]|\\.)*)" | \s*'((?:[^'\\\n]|\\.)*)' | ([^\n]*) )"""
-_NUMBER = re.compile(rb"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
-_ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))")
+_NUMBER = patterns.lazy(rb"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
+_ESCAPE = patterns.lazy(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))")
 _LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 _STRAY_QUOTES = "\"'\u201c\u201d\u2018\u2019 \t\u00a0"
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from ckptcodec.core import patterns
 from ckptcodec.discovery import names
 from ckptcodec.discovery.contents import is_complete
 from ckptcodec.discovery.find import find_by_prefix, list_checkpoints
@@ -18,8 +19,8 @@ from ckptcodec.formats import shard_names
 from ckptcodec.storage import temporary
 from ckptcodec.storage.store import StorePath
 
-_TEMP = re.compile(r"(.*)_temp(?:_[0-9a-f]+)?", re.DOTALL)
-_PART = re.compile(r"(part-[0-9]{5}(?:-of-([0-9]{5}))?)(?:\.|$)")
+_TEMP = patterns.lazy(r"(.*)_temp(?:_[0-9a-f]+)?", re.DOTALL)
+_PART = patterns.lazy(r"(part-[0-9]{5}(?:-of-([0-9]{5}))?)(?:\.|$)")
 _MAX_NAMED = 20
 
 

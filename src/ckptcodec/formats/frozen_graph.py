@@ -10,7 +10,6 @@ takes little memory.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from ckptcodec import proto
 from ckptcodec.containers.record import Value
-from ckptcodec.core import dtypes, limits
+from ckptcodec.core import dtypes, limits, patterns
 from ckptcodec.core.regions import Region
 from ckptcodec.errors import (
     CheckpointError,
@@ -56,7 +55,8 @@ if TYPE_CHECKING:
     from ckptcodec.proto.graph_pb2 import NodeDef
 
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
-_START = re.compile(rb"(?s)\x0a%b\x0a%b[!-~]+\x12.[A-Z_]\w" % (_VARINT, _VARINT))  # a name, an op
+# A node's name and its op.
+_START = patterns.lazy(rb"(?s)\x0a%b\x0a%b[!-~]+\x12.[A-Z_]\w" % (_VARINT, _VARINT))
 _HEAD = 1024
 _READ_WHOLE = 16 << 20  # up to this size, leaving out the values would only take time
 _OF_A_SAVED_MODEL = b"\x08\x01\x12"  # its schema's version, and its first MetaGraphDef

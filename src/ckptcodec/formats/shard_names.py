@@ -10,11 +10,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from ckptcodec.core import patterns
+
 MAX_SHARDS = 99_999
 
-_SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)
-_SUFFIXED = re.compile(r"(.*)-([0-9]{5}|\?{5})-of-(?!00000)([0-9]{5})(\.safetensors)", re.DOTALL)
-_PATTERN = re.compile(r"(.*)-\?{5}-of-([0-9]{5}|\?{5})", re.DOTALL)
+_SHARD = patterns.lazy(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)
+_SUFFIXED = patterns.lazy(r"(.*)-([0-9]{5}|\?{5})-of-(?!00000)([0-9]{5})(\.safetensors)", re.DOTALL)
+_PATTERN = patterns.lazy(r"(.*)-\?{5}-of-([0-9]{5}|\?{5})", re.DOTALL)
 
 
 def shards(prefix: str, count: int) -> tuple[str, ...]:

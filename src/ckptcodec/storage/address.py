@@ -16,19 +16,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from ckptcodec.core import patterns
 from ckptcodec.errors import InvalidArgumentError
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
-_IS_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://|\w+::.*://|(?:zip|tar)::")
-_ONE_SLASH = re.compile(r"(?:https?|s3|gs|s?ftp|smb|hf):[/\\](?![/\\])")
-_CHAINED = re.compile(r"(?P<kind>zip|tar)://(?P<member>.*?)::(?P<archive>.+)", re.DOTALL)
-_PUBLIC = re.compile(r"(?P<kind>zip|tar)::(?P<archive>.+)!(?:/(?P<member>.*))?", re.DOTALL)
-_PLAIN = re.compile(r"([^:]+)://(?:([^/?#]*)@)?([^/?#]*)/?(.*)", re.DOTALL)
-_QUERY = re.compile(r"(?:-\?{5}-of-(?:\?{5})?|[^?#])*", re.DOTALL)  # up to the query
+_IS_URL = patterns.lazy(r"[a-zA-Z][a-zA-Z0-9+]+://|\w+::.*://|(?:zip|tar)::")
+_ONE_SLASH = patterns.lazy(r"(?:https?|s3|gs|s?ftp|smb|hf):[/\\](?![/\\])")
+_CHAINED = patterns.lazy(r"(?P<kind>zip|tar)://(?P<member>.*?)::(?P<archive>.+)", re.DOTALL)
+_PUBLIC = patterns.lazy(r"(?P<kind>zip|tar)::(?P<archive>.+)!(?:/(?P<member>.*))?", re.DOTALL)
+_PLAIN = patterns.lazy(r"([^:]+)://(?:([^/?#]*)@)?([^/?#]*)/?(.*)", re.DOTALL)
+_QUERY = patterns.lazy(r"(?:-\?{5}-of-(?:\?{5})?|[^?#])*", re.DOTALL)  # up to the query
 _WEB = ("http", "https")
 _CONTAINER_AT_ACCOUNT = ("abfs", "abfss", "az", "wasb", "wasbs", "oci")  # which is no login
-_OTHER_CHAIN = re.compile(r"\w+(?:://[^:]*)?::.*://|(?:zip|tar)://", re.DOTALL)
+_OTHER_CHAIN = patterns.lazy(r"\w+(?:://[^:]*)?::.*://|(?:zip|tar)://", re.DOTALL)
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,14 @@ import re
 import zlib
 from typing import NamedTuple
 
+from ckptcodec.core import patterns
+
 MARK = ".tempstate"
 LOCK = f"{MARK}-lock"
 NEW, OLD = ".new", ".old"
 
-_LEFTOVER = re.compile(rf"(.*{re.escape(MARK)}[0-9]+)(\.new|\.old)?[^/]*", re.DOTALL)
-_ANY_MARK = re.compile(re.escape(MARK) + r"[^/\\]*$")
+_LEFTOVER = patterns.lazy(rf"(.*{re.escape(MARK)}[0-9]+)(\.new|\.old)?[^/]*", re.DOTALL)
+_ANY_MARK = patterns.lazy(re.escape(MARK) + r"[^/\\]*$")
 _MAX_NAME = 190  # bytes; the longest that a file system allows must have room for a suffix
 
 

@@ -16,6 +16,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+from ckptcodec.core import patterns
 from ckptcodec.core.regions import Shape
 from ckptcodec.tensors.stored import HasDtypeAndShape
 from ckptcodec.variables.variable import Variable, could_be_weights
@@ -25,27 +26,27 @@ _FAMILIES = (
     "sgdw?|lamb|lars|lion|yogi|novograd|shampoo|sm3|optimizer"
 )
 # As a word of a longer name too: AdamWeightDecayOptimizer and adam_m, but not Adamant or lambda.
-_OPTIMIZER = re.compile(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{_FAMILIES})(?![a-z])")
-_AVERAGE = re.compile(r"(?i)average|shadow|(?<![a-z])(?:ema|avg|biased|local_step)(?![a-z])")
-_TF1_AVERAGE = re.compile(
+_OPTIMIZER = patterns.lazy(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{_FAMILIES})(?![a-z])")
+_AVERAGE = patterns.lazy(r"(?i)average|shadow|(?<![a-z])(?:ema|avg|biased|local_step)(?![a-z])")
+_TF1_AVERAGE = patterns.lazy(
     r"(?P<variable>.+)/(?P<slot>(?:ExponentialMovingAverage|EMA|ema)(?:_[0-9]+)?)"
 )
-_CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]+")
-_NUMBER = re.compile(r"_[0-9]+$")  # by which TensorFlow makes a name unique
+_CLASS_NAME = patterns.lazy(r"[A-Z][A-Za-z0-9]+")
+_NUMBER = patterns.lazy(r"_[0-9]+$")  # by which TensorFlow makes a name unique
 # Each part of a variable has its own slots. A scope cuts off the start of "/part_3", or adds to it.
-_PARTITION = re.compile(r"/(?:(?:(?:(?:p?a)?r)?t)?_)?[0-9]+$")
-_CUDNN = re.compile(r"(?:.*/)?opaque_kernel(?:_[0-9]+)?")  # is stored as the layers' own weights
-_MESH = re.compile(r"(?P<variable>.+)_(?:slot_[a-z]{1,2}|momentum_v)")
-_KERAS_SLOT = re.compile(
+_PARTITION = patterns.lazy(r"/(?:(?:(?:(?:p?a)?r)?t)?_)?[0-9]+$")
+_CUDNN = patterns.lazy(r"(?:.*/)?opaque_kernel(?:_[0-9]+)?")  # is stored as the layers' own weights
+_MESH = patterns.lazy(r"(?P<variable>.+)_(?:slot_[a-z]{1,2}|momentum_v)")
+_KERAS_SLOT = patterns.lazy(
     r"m|v|vhat|u|rms|mg|moment|momentum|velocity|linear|(?:delta_)?accum(?:ulator|_grad|_var)?"
 )
-_KERAS_UNNAMED = re.compile(
+_KERAS_UNNAMED = patterns.lazy(
     rf"(?:.*/)?training(?:_[0-9]+)?/[^/]+/(?:Variable|{_KERAS_SLOT.pattern})(?:_[0-9]+)*"
 )
-_COUNTER = re.compile(r"(?:.*/)?beta_?[12]_power(?:_[0-9]+)?")
+_COUNTER = patterns.lazy(r"(?:.*/)?beta_?[12]_power(?:_[0-9]+)?")
 _KERAS_COUNTERS = ("iter", "iteration", "iterations")
-_NUMBER_OF_A_LAYER = re.compile(r"[0-9]{2,}")
-_ANY_SIGN = re.compile(
+_NUMBER_OF_A_LAYER = patterns.lazy(r"[0-9]{2,}")
+_ANY_SIGN = patterns.lazy(
     rf"(?i:{_FAMILIES}|_slot)|training|/(?:Exponential|EMA|ema)|/[A-Z]\w*_1$", re.MULTILINE
 )
 

@@ -9,11 +9,11 @@ it is the path of a layer's group, and has a list of shards. The shards lie besi
 from __future__ import annotations
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from ckptcodec.core import patterns
 from ckptcodec.errors import (
     CheckpointError,
     CorruptCheckpointError,
@@ -28,9 +28,9 @@ from ckptcodec.storage.store import StorePath
 
 _HEAD = 4096
 _MAX_SIZE = 100_000_000  # as for the header of a safetensors file
-_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
-_FIRST_SHARD = re.compile(rb'"weight_map"\s*:\s*\{\s*"[^"]*"\s*:[\s\[]*"([^"]*)"')
-_FILE_NAME = re.compile(r"[^/\\:\0\ud800-\udfff]+")
+_START = patterns.lazy(rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
+_FIRST_SHARD = patterns.lazy(rb'"weight_map"\s*:\s*\{\s*"[^"]*"\s*:[\s\[]*"([^"]*)"')
+_FILE_NAME = patterns.lazy(r"[^/\\:\0\ud800-\udfff]+")
 
 
 class WeightMap(NamedTuple):

@@ -44,16 +44,44 @@ class RecordReader(SmallReader):
         listings = columns.pick(self._listings, wanted)
         keys = keys_of(names, listings)
         order = columns.sort_order(keys)
+        heads = _heads(columns.pick(names, order), columns.pick(listings, order))
+        lengths = np.fromiter(map(len, heads), np.int64, len(heads))
         for run, records in self._find(columns.pick(keys, order)):
+            chosen, offsets = columns.to_array(order[run]), as_array(records.offsets)
+            if (
+                heads
+                and records.sizes.tobytes() == (lengths[run] + sizes[chosen]).tobytes()
+                and pieces.cut(records.data, offsets, lengths[run]) == heads[run]
+            ):
+                place = records.data, offsets + lengths[run], sizes[chosen]
+                is_done[chosen] = pieces.gather(*place, out, starts[chosen])
+                continue
             listed = columns.pick(listings, order[run])
             tensors, is_match = _open(records, columns.pick(names, order[run]), listed)
             for dtype, is_of_type in _by_type(listed).items():
-                offsets, lengths = _values(records.data, tensors, dtype)
-                is_wanted = is_match & is_of_type & (lengths > 0)
-                chosen = columns.to_array(order[run])[is_wanted]
-                place = records.data, offsets[is_wanted], lengths[is_wanted]
-                is_done[chosen] = _copy(*place, dtype, sizes[chosen], out, starts[chosen])
+                offsets, stored = _values(records.data, tensors, dtype)
+                is_wanted = is_match & is_of_type & (stored > 0)
+                some, place = (
+                    chosen[is_wanted],
+                    (records.data, offsets[is_wanted], stored[is_wanted]),
+                )
+                is_done[some] = _copy(*place, dtype, sizes[some], out, starts[some])
         return is_done
+
+
+def _heads(names: list[bytes], listings: list[Listing]) -> list[bytes]:
+    """The bytes that TensorFlow puts before each one's values, if those are all memory images.
+
+    Comparing them costs less than taking the records apart.
+    """
+    if not all(each.whole is not None and data.is_raw(each.layout.dtype) for each in set(listings)):
+        return []
+    return lists.framed(lists.map_alike(_envelope, map(len, names), listings), names)
+
+
+def _envelope(name_size: int, listing: Listing) -> tuple[bytes, bytes]:
+    layout, ((extents, _),) = listing.layout, listing.slices
+    return envelope.encode(name_size, extents, layout.dtype.field, layout.nbytes)
 
 
 def keys_of(names: list[bytes], listings: list[Listing]) -> list[bytes]:
