@@ -59,7 +59,7 @@ test-slow: $(DEV)/ready
 	THOROUGH=1 $(DEV)/bin/pytest -n auto --dist loadgroup -m slow
 
 test-tf: $(TF)/transformers4
-	$(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live
+	$(TF)/bin/pytest -o addopts=-ra -o filterwarnings= -n 2 --dist loadfile tests/live
 
 test-models: $(TF)/transformers4
 	REAL_MODELS=1 $(TF)/bin/pytest -o addopts=-ra -o filterwarnings= tests/live/test_export.py

@@ -33,7 +33,7 @@ env/bin/python -m pip install --quiet "$(echo "$root"/dist/*linux*.whl)[test]"
     test -f proto/tensor.proto
     ../env/bin/pytest -q --collect-only | tail -1
     ../env/bin/pytest -q -n auto --dist loadgroup tests/test_{docs,fuzz,public_interface}.py \
-        tests/formats/test_golden.py tests/{object_graph,porting,proto,wire} | tail -1
+        tests/formats/test_golden.py tests/{porting,proto,variables,wire} | tail -1
 )
 
 # Without a compiler, the sdist still installs.

@@ -16,13 +16,14 @@ from pathlib import Path
 import ckptcodec
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+_HELPERS = "porting/pytorch/helpers.py.txt"
 VERSIONS = {"--native": "native C core", "--fallback": "NumPy fallback"}
 
 
 def main(flags: list[str]) -> None:
     package = files("ckptcodec")
     assert "site-packages" in str(package), package
-    for data in ("py.typed", "proto/tensor_pb2.pyi", "rules/builtin/bert.toml"):
+    for data in ("py.typed", "proto/tensor_pb2.pyi", "rules/builtin/bert.toml", _HELPERS):
         assert package.joinpath(data).is_file(), data
 
     with tempfile.TemporaryDirectory() as folder:

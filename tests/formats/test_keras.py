@@ -223,6 +223,7 @@ def test_a_file_that_hangs_the_library_is_damaged_and_its_values_are_read(hangin
 @needs_posix("SIGINT for another thread")
 def test_ctrl_c_ends_a_wait_for_the_library(hanging, monkeypatch):
     monkeypatch.setattr(hdf5, "TIME_LIMIT", 60)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in a job with &
     main = threading.main_thread().ident
     (timer := threading.Timer(1, signal.pthread_kill, (main, signal.SIGINT))).start()
     try:
