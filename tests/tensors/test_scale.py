@@ -161,7 +161,10 @@ def test_results_come_in_order_however_the_names_are_divided(path, monkeypatch, 
         "t20s": b""
     }
     cc.save(path, tensors, "bundle")
+    other = cc.save(path.with_name("other"), {k: v * 2 for k, v in tensors.items()}, "bundle")
     lines = [
+        ["diff", path, other, "--sort", "max"],
+        ["diff", path, other, "--sort", "max", "--json"],
         ["stats", path],
         ["stats", path, "--json"],
         ["diff", path, path, "--all"],

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from itertools import compress, repeat
 from typing import Any
@@ -103,8 +104,8 @@ def diff(
         known = Variables.of(after)
         variables = Variables.of(before).names | known.names
         sorted_by, field = _ORDERS.get(sort, ("Name", None))
-        if field and (found := list(found)):
-            found = _sorted(frames.stacked(found), field)
+        if field and (html or as_json) and (whole := frames.stacked(list(found))):
+            found = (frames.picked(whole, rows) for rows in in_windows(_order(_keys(whole, field))))
         if html:
             found = list(found)
             totals = {what: f"{n:,}" for what, n in _totals(summing.result(), shapes_only).items()}
@@ -114,9 +115,13 @@ def diff(
         if as_json:
             described = JsonList(t for f in found for t in figures.records_for_json(f, variables))
         else:
-            table = Table([*_COLUMNS, VARIABLE])
+            table, keys = Table([*_COLUMNS, VARIABLE]), list[float]()
             for frame in found if show_all else map(_without_unchanged, found):
                 table.extend([*_cells(frame), list(map(variables.get, frame["name"], repeat("")))])
+                keys.extend(_keys(frame, field) if field else ())
+            if keys:  # the text takes much less memory than the frames do
+                order, keys = array("q", _order(keys)), []
+                table.reorder(order)
     summary = summing.result()
     if as_json:
         output.print_json({"tensors": described, "summary": asdict(summary)})
@@ -159,11 +164,14 @@ def _totals(summary: DiffSummary, is_of_shapes: bool) -> dict[str, int]:
     }
 
 
-def _sorted(frame: Frame, field: str) -> Iterator[Frame]:
+def _keys(frame: Frame, field: str) -> list[float]:
+    """For --sort: the least is the most changed."""
     is_cosine = field == "cosine_similarity"
-    keys = [0 if x is None else x - 1 if is_cosine else -x for x in frame[field]]
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    return (frames.picked(frame, rows) for rows in in_windows(order))
+    return [0 if x is None else x - 1 if is_cosine else -x for x in frame[field]]
+
+
+def _order(keys: Sequence[float]) -> list[int]:
+    return sorted(range(len(keys)), key=keys.__getitem__)
 
 
 def _without_unchanged(frame: Frame) -> Frame:

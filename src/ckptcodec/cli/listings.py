@@ -54,6 +54,18 @@ class Table:
             self._pages.append(list(map("\t".join, page)))
         self.row_count += len(by_column[0])
 
+    def reorder(self, order: Sequence[int]) -> None:
+        """``order`` has the number of each row, in its new place."""
+        pages: list[list[str]] = [[] for _ in order[::_PAGE]]
+        for position in range(len(self._columns)):  # one at a time, to spare memory
+            cells = [cell for page in self._pages for cell in page[position].split("\t")]
+            for page in self._pages:
+                page[position] = ""
+            for page, rows in zip(pages, _pages(order), strict=True):
+                page.append("\t".join([cells[row] for row in rows]))
+            del cells
+        self._pages = pages
+
     def print(self, *, is_by_name: bool = False, keeping: Container[str] = ()) -> None:
         """``is_by_name`` says that the rows are sorted by their first cells.
 

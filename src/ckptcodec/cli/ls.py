@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import compress, count
 from operator import attrgetter
-from typing import NamedTuple
 
 import click
 
@@ -38,17 +37,6 @@ _COLUMNS = [
     Column("Variable", is_optional=True),  # the keys stay too, as they are what a program needs
 ]
 _DEEPEST = 100  # levels of the tree; the rest of a name stays on one line
-
-
-class _Entry(NamedTuple):
-    """There may be a million, so they are kept as a frame, and share all that they can."""
-
-    name: str
-    layout: Layout
-    nbytes: int
-    regions: Sequence[Region]  # of its slices
-    variable: str | None
-    role: Role | None
 
 
 @click.command()
@@ -92,7 +80,7 @@ def ls(
 
     if entries["name"]:
         if tree:
-            table = Table(_COLUMNS, _tree(frames.tuples(_Entry, entries), sort))
+            table = Table(_COLUMNS, _tree(entries, sort))
         else:
             (table := Table(_COLUMNS)).extend(_cells(entries))
         table.print(is_by_name=sort == "name" and not tree, keeping=[sort.title()])
@@ -101,6 +89,7 @@ def ls(
 
 
 def _entries(checkpoint: Checkpoint, patterns: Sequence[str]) -> Frame:
+    """Each tensor's name, layout, size, slices' regions, variable and role."""
     table, wanted = Variables.of(as_tensor_set(checkpoint)), Filter(patterns)
     names, has_roles = table.names, False
     with suppress(CheckpointError):  # which has been warned of
@@ -151,30 +140,33 @@ def _cells(entries: Frame) -> list[list[str]]:
     ]
 
 
-def _tree(entries: list[_Entry], sort: str, start: int = 0, depth: int = 0) -> Iterator[list[str]]:
-    """Rows for entries whose names are alike up to ``start``, grouped by their next slashes."""
-    groups: dict[tuple[str, bool], list[_Entry]] = {}
-    for entry in entries:
-        rest = entry.name[start:]
-        part, slash, _ = rest.partition("/") if depth < _DEEPEST else (rest, "", "")
-        groups.setdefault((part, bool(slash)), []).append(entry)
+def _tree(entries: Frame, sort: str) -> Iterator[list[str]]:
+    (names, *others), sizes = _cells(entries), entries["nbytes"]
 
-    def nbytes(key: tuple[str, bool]) -> int:
-        return sum(entry.nbytes for entry in groups[key])
+    def branch(rows: Iterable[int], start: int, depth: int) -> Iterator[list[str]]:
+        """For names that are alike up to ``start``, grouped by their next slashes."""
+        groups: dict[str, list[int]] = {}
+        for row in rows:
+            rest = names[row][start:]
+            end = rest.find("/") + 1 if depth < _DEEPEST else 0
+            groups.setdefault(rest[:end] if end else rest, []).append(row)
 
-    keys = sorted(groups, key=lambda key: (terminal.name_order(key[0]), key[1]))
-    indent = "  " * depth
-    if sort == "size":
-        keys.sort(key=nbytes, reverse=True)
-    for key in keys:
-        group = groups[key]
-        if len(group) == 1:  # a lone tensor needs no branch of its own
-            lone = group[0]._asdict() | {"name": indent + group[0].name[start:]}
-            yield [cells[0] for cells in _cells(frames.of([lone]))]
-        else:
-            tensors = output.count(len(group), "tensor")
-            yield [f"{indent}{key[0]}/", "", tensors, output.size(nbytes(key)), "", ""]
-            yield from _tree(group, sort, start + len(key[0]) + 1, depth + 1)
+        def nbytes(key: str) -> int:
+            return sum(sizes[row] for row in groups[key])
+
+        keys, indent = sorted(groups, key=lambda key: key.endswith("/")), "  " * depth
+        keys.sort(key=lambda key: terminal.name_order(key.removesuffix("/")))
+        if sort == "size":
+            keys.sort(key=nbytes, reverse=True)
+        for key in keys:
+            if len(group := groups[key]) == 1:  # a lone tensor needs no branch of its own
+                yield [indent + names[group[0]][start:], *(cells[group[0]] for cells in others)]
+            else:
+                tensors = output.count(len(group), "tensor")
+                yield [indent + key, "", tensors, output.size(nbytes(key)), "", ""]
+                yield from branch(group, start + len(key), depth + 1)
+
+    return branch(range(len(names)), 0, 0)
 
 
 def _totals(entries: Frame) -> dict[str, int]:

@@ -32,7 +32,7 @@ Item = TypeVar("Item")
 #: The tensor of one name in each of several sets, or None where a set has none.
 SameName: TypeAlias = Sequence[LazyTensor | None]
 
-_NAMES_AT_A_TIME = 50_000  # whose results are held
+_NAMES_AT_A_TIME = 20_000  # whose results are held
 
 
 class Computation(Protocol):
