@@ -38,7 +38,8 @@ VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _PORTS = {"batch_mean": 1, "batch_variance": 2, "indices": 1, "backprop": 1, "flow": 1}
 _PORTS |= {"output_true": 1, "value_index": 1}
 _UNUSED_ATTRIBUTES = ("_output_shapes", "_class")  # the first may be stale, and both are long
-_GRAPH_DEF = 2  # its field in a MetaGraphDef
+_GRAPH_DEF, _COLLECTIONS = 2, 4  # their fields in a MetaGraphDef
+_TO_A_VARIABLES_NAME = (2, 2, 1, 1)  # an entry's value, its bytes_list, a VariableDef, its name
 _AS_TEXT = re.compile(rb"(?:meta_info_def|graph_def) \{")
 _ADVICE = "copy or download it again; the weights can be read without it"
 
@@ -102,15 +103,23 @@ def graph_beside(tensors: TensorSet, *, frozen_too: bool = True) -> Graph | None
 
 
 def collection_beside(tensors: TensorSet, name: str) -> list[str]:
-    """A collection of the .meta file, without the time that its nodes take. Empty on any fault."""
+    """A collection of variables in the .meta file, or nothing on any fault.
+
+    It waits neither for the graph's nodes nor for the protobuf runtime.
+    """
     if tensors.path and (file := expected_file(tensors.path)).name.endswith(names.GRAPH):
         with suppress(CheckpointError, OSError), file.open() as source:
-            from ckptcodec.proto.saved_model_pb2 import MetaGraphDef
-
             walked = messages.MessageFile(source)
-            fields = (each for each in walked.fields(0, source.size) if each.number != _GRAPH_DEF)
-            rest = b"".join([walked.read(each.start, each.stop) for each in fields])
-            return Graph(file, messages.parse(MetaGraphDef, rest)).collection(name)
+
+            def texts(span: tuple[int, int], *path: int) -> list[tuple[int, int]]:
+                fields = (f for f in walked.fields(*span) if f[:2] == (path[0], messages.HAS_SIZE))
+                spans = [(field.value_start, field.stop) for field in fields]
+                return [each for s in spans for each in texts(s, *path[1:])] if path[1:] else spans
+
+            for entry in texts((0, source.size), _COLLECTIONS):
+                if [walked.read(*key) for key in texts(entry, 1)] == [name.encode()]:
+                    found = (walked.read(*each) for each in texts(entry, *_TO_A_VARIABLES_NAME))
+                    return [split(each.decode(errors="replace"))[0] for each in found]
     return []
 
 

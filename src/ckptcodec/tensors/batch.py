@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import NamedTuple, cast
 
@@ -70,6 +70,7 @@ class Batch:
         return small_arrays.make(lists.map_alike(_kind, self.layouts), self.data)
 
 
+@lru_cache(maxsize=4096)
 def _kind(layout: Layout) -> small_arrays.Kind:
     return layout.shape, layout.dtype.numpy
 

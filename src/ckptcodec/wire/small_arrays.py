@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import groupby
 from typing import Any, TypeAlias, TypeVar
 
 from ckptcodec.core.lazy_numpy import Array, np
@@ -20,10 +21,14 @@ def make(kinds: Iterable[Kind], data: Bytes) -> list[Array]:
     """From memory images that lie end to end. Each array owns its memory."""
     if native.is_in_use and _knows_this_numpy():
         return native.core.make_arrays(kinds, data)
-    arrays, start = [], 0
-    for shape, dtype in kinds:
-        arrays.append(np.ndarray(shape, dtype, data, start).copy())
-        start += math.prod(shape) * dtype.itemsize
+    arrays, start = list[Array](), 0
+    for _, run in groupby(kinds, id):  # types that differ only in their metadata are equal
+        (shape, dtype), *others = run
+        count, size = 1 + len(others), math.prod(shape)
+        rows = np.ndarray((count, size), dtype, data, start)
+        views = rows if len(shape) == 1 else (row.reshape(shape) for row in rows)
+        arrays += map(np.ndarray.copy, views)
+        start += rows.nbytes
     return arrays
 
 
