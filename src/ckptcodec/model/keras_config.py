@@ -113,6 +113,9 @@ def parse(config: Any, version: tuple[int, ...], file: str) -> Layer:
     """``config`` is JSON, or what that decodes to."""
     try:
         decoded = json.loads(config) if isinstance(config, str) else config
+        match decoded:
+            case {"config": {"layers": list()}}:  # the layers have their names even with no class
+                decoded = {"class_name": "Sequential"} | decoded
         return _layer(_plain(decoded), version, is_trainable=True, depth=0)
     except RecursionError:
         raise LimitExceededError("the model's layers are nested too deeply", file=file) from None
