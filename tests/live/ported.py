@@ -10,6 +10,9 @@ import numpy as np
 import torch
 
 import ckptcodec as cc
+from ckptcodec.model.evaluation import evaluate
+from ckptcodec.model.reading import Choice, read_model
+from ckptcodec.tools.inputs import opened
 
 #: How many seeds each generated case is tried with. `make test-ports` sets it to many.
 SEEDS = range(int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("SEEDS", 1)))
@@ -52,6 +55,15 @@ def to_torch(source, **options):
         module = runpy.run_path(str(folder / "model.py"))["load"]()
     module.code = code
     return module
+
+
+def in_numpy(source, arrays, inputs=(), outputs=()):
+    """The outputs as load_into computes them, to hold a port against."""
+    with opened(source, None) as tensors:
+        model = read_model(tensors, Choice.of(None, inputs, outputs, None))
+        given = dict(zip(model.inputs.values(), map(np.asarray, arrays), strict=True))
+        found = dict(evaluate(set(model.outputs.values()), given))
+    return [found[each].astype(each.dtype) for each in model.outputs.values()]
 
 
 def listed(outputs):

@@ -10,7 +10,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 import ckptcodec as cc
 from ckptcodec.model import keras_layers
 from tests.live.layer_cases import CASES
-from tests.live.ported import SEEDS, Dice, assert_same, listed, outputs_of, randomize, to_torch
+from tests.live.ported import SEEDS, Dice, assert_same, in_numpy, listed, outputs_of, randomize, to_torch
 
 #: Only earlier versions of Keras have these. test_published_models.py has the cuDNN layers.
 ELSEWHERE = ["CuDNNGRU", "CuDNNLSTM", "RandomHeight", "RandomWidth"]
@@ -75,6 +75,7 @@ def test_a_layer_is_the_same_function_after_each_export(name, k, seed, tmp_path)
         suffix = ".keras" if k is keras else ".h5"
     model.save(path := tmp_path / f"m{suffix}")
     assert_described(path, model, wanted)
+    assert_same(in_numpy(path, arrays), wanted)
 
     module = to_torch(path)
     assert_same(outputs_of(module, arrays), wanted)
@@ -88,6 +89,7 @@ def test_a_layer_is_the_same_function_after_each_export(name, k, seed, tmp_path)
 
     ends = freeze(model, arrays, tmp_path / "frozen.pb")
     assert_same(outputs_of(to_torch(tmp_path / "frozen.pb", **ends), arrays), wanted)
+    assert_same(in_numpy(tmp_path / "frozen.pb", arrays, **ends), wanted)
 
 
 def test_every_supported_layer_has_a_case():

@@ -9,7 +9,7 @@ from tf_keras.src.layers.rnn import legacy_cells as cells
 from tf_keras.src.legacy_tf_layers import convolutional, core, normalization
 
 import ckptcodec as cc
-from tests.live.ported import Dice, assert_same, listed, outputs_of, to_torch
+from tests.live.ported import Dice, assert_same, in_numpy, listed, outputs_of, to_torch
 
 
 @pytest.fixture(params=["Switch and Merge", "If and While"])
@@ -132,6 +132,7 @@ def test_recurrent_networks(train, name, how):
     assert names[0].removesuffix(":0") in [each["name"] for each in cc.describe(prefix).outputs]
     module = to_torch(prefix, inputs=list(feeds), outputs=names)
     assert_same(outputs_of(module, feeds.values()), wanted)
+    assert_same(in_numpy(prefix, feeds.values(), list(feeds), names), wanted)
     assert sum(p.numel() for p in module.parameters() if p.requires_grad) == count
     assert how != "dynamic" or expected in module.code
 

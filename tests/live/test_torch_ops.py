@@ -1,4 +1,4 @@
-"""Each op's PyTorch code against TensorFlow, over generated attributes and shapes."""
+"""Each op's PyTorch code and NumPy value against TensorFlow, over generated attributes and shapes."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ckptcodec.model import tensorflow_ops
 from tests.live.op_cases import CASES
-from tests.live.ported import SEEDS, Dice, assert_same, listed, outputs_of, to_torch
+from tests.live.ported import SEEDS, Dice, assert_same, in_numpy, listed, outputs_of, to_torch
 
 #: These need the sizes other than the batch's, and are refused where the graph has none.
 NEED_SIZES = {"spectrogram", "moments", "patches"}
@@ -47,6 +47,7 @@ def test_an_op_computes_what_tensorflow_does(name, how, seed, tmp_path):
         )
     module = to_torch(tmp_path / "g.pb", inputs=inputs, outputs=outputs)
     assert_same(outputs_of(module, arrays), wanted)
+    assert_same(in_numpy(tmp_path / "g.pb", arrays, inputs, outputs), wanted)
 
 
 def test_every_supported_op_has_a_case():
