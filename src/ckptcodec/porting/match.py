@@ -11,7 +11,7 @@ from ckptcodec.core import folding
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import InvalidArgumentError
-from ckptcodec.porting.layers import torch_flow, torch_layers
+from ckptcodec.porting.layers import torch_flow, torch_layers, torch_modules
 from ckptcodec.porting.layers.flow import Flow
 from ckptcodec.porting.layers.stored import StoredFlow, labels_of
 from ckptcodec.porting.matching import as_rules
@@ -81,8 +81,8 @@ def match(
     ``target`` may also be a ``torch.nn.Module``, whose classes and ``forward`` then count too.
     ``exclude`` has globs of tensors to leave out. The report has the pairs, and rules for them.
     """
-    module = target if torch_flow.is_module(target) else None
-    tensors = target if module is None else torch_flow.tensors_of(module)
+    module = target if torch_modules.is_module(target) else None
+    tensors = target if module is None else torch_modules.tensors_of(module)
     with opened(source, storage_options) as old, opened(tensors, storage_options) as new:
         return match_sets(old, new, exclude, progress, module)[0]
 

@@ -1,15 +1,13 @@
 """The flow of a live ``torch.nn.Module``, from a symbolic trace of its ``forward``.
 
-The trace runs on a copy that shares the parameters, and computes nothing. A ``forward`` that
-branches on its tensors cannot be traced. Its flow then has the layers and no steps.
+A ``forward`` that branches on its tensors cannot be traced. Its flow then has the layers and no
+steps.
 """
 
 from __future__ import annotations
 
-import copy
 import inspect
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +15,14 @@ from typing import Any
 from ckptcodec.porting.layers import torch_layers
 from ckptcodec.porting.layers.cells import GATES
 from ckptcodec.porting.layers.flow import Flow, Step, spelt
-from ckptcodec.porting.layers.torch_layers import TorchLayer, resize_op, window_op
+from ckptcodec.porting.layers.torch_layers import (
+    TorchLayer,
+    is_plain,
+    resize_op,
+    settings_of,
+    window_op,
+)
+from ckptcodec.porting.layers.torch_modules import traced
 
 # A module, a function and a method all go by their name, in lower case and without underscores.
 _ACTIVATIONS = {name: name for name in ("relu", "relu6", "sigmoid", "tanh", "selu", "mish")}
@@ -43,90 +48,17 @@ _PADS = ("zeropad", "constantpad")
 _POOLING = ("kernel_size", "stride", "padding")
 
 
-def is_module(thing: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(thing, torch.nn.Module)
-
-
-def tensors_of(module: Any) -> dict[str, Any]:
-    """Its ``state_dict``. A submodule that has several names is there under the first."""
-    firsts = {name for name, _ in module.named_modules()}
-    seconds = {name for name, _ in module.named_modules(remove_duplicate=False)} - firsts
-    return {
-        name: tensor
-        for name, tensor in module.state_dict().items()
-        if sys.modules["torch"].is_tensor(tensor) and name.rpartition(".")[0] not in seconds
-    }
-
-
 def flow_of(module: Any, shapes: dict[str, tuple[int, ...]]) -> tuple[Flow, list[TorchLayer]]:
     """``shapes`` has those of the module's tensors that are to be taken."""
     torch = sys.modules["torch"]
     modules = {n: (each, torch_layers.kind_of(each, torch)) for n, each in module.named_modules()}
     layers = torch_layers.layers_of(shapes, modules, is_in_order=True)
     root = torch.nn.Sequential(module) if modules[""][1] else module
-    if (graph := _traced(root, torch)) is None:
+    if (graph := traced(root, torch)) is None:
         for layer in layers if _may_permute(module) else ():
             layer.rows_first = layer.columns_first = None
         return Flow(layers), layers
     return _Reader(root, layers, torch).flow(graph), layers
-
-
-def is_plain(layer: TorchLayer) -> bool:
-    """A subclass with a ``forward`` of its own may do anything with its weights."""
-    return str(type(layer.module).forward.__module__).startswith("torch.")
-
-
-def settings_of(layer: TorchLayer) -> dict[str, Any]:
-    module = layer.module
-    if layer.kind in GATES:
-        return {"activation": getattr(module, "nonlinearity", "tanh")}
-    if layer.kind not in ("Conv", "ConvTranspose"):
-        names = {"epsilon": "eps", "groups": "num_groups"}
-        return {key: getattr(module, name) for key, name in names.items() if hasattr(module, name)}
-    if isinstance(module.padding, str):
-        totals = [(n - 1) * d for n, d in zip(module.kernel_size, module.dilation, strict=True)]
-        pads = [(n // 2, n - n // 2) if module.padding == "same" else (0, 0) for n in totals]
-    else:
-        pads = [
-            (n, n - more) for n, more in zip(module.padding, module.output_padding, strict=True)
-        ]
-    settings = {"strides": module.stride, "dilation_rate": module.dilation, "pads": pads}
-    return settings | {"filling": None if module.padding_mode == "zeros" else module.padding_mode}
-
-
-def _traced(root: Any, torch: Any) -> Any:
-    def stand_in(module: Any) -> Any:
-        made = copy.copy(module)
-        vars(made).update({k: v.copy() for k, v in vars(made).items() if type(v) in (list, dict)})
-        children = {
-            name: each if each is None else stand_in(each)
-            for name, each in vars(made)["_modules"].items()
-        }
-        buffers = {k: v if v is None else v.clone() for k, v in vars(made)["_buffers"].items()}
-        vars(made).update(_modules=children, _buffers=buffers, training=False)
-        return made
-
-    def is_whole(module: Any, name: str) -> bool:
-        return bool(is_leaf(module, name) or torch_layers.kind_of(module, torch))
-
-    try:
-        parameters = inspect.signature(root.forward).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        tracer = torch.fx.Tracer()
-        is_leaf, tracer.is_leaf_module = tracer.is_leaf_module, is_whole
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.simplefilter("ignore")
-            graph = tracer.trace(stand_in(root), defaults)
-    except Exception:  # it is the user's code, and may raise anything on symbols
-        return None
-    is_in_place = (
-        str(node.target).endswith(("_", "setitem>")) or node.kwargs.get("inplace")
-        for node in graph.nodes
-        if not node.users and node.op in ("call_function", "call_method")
-    )
-    is_unused = (node.op == "call_module" and not node.users for node in graph.nodes)
-    return None if any(is_in_place) or any(is_unused) else graph
 
 
 def _starts(index: Any, rank: int) -> list[int] | None:

@@ -57,6 +57,29 @@ def kind_of(module: Any, torch: Any) -> str | None:
     )
 
 
+def is_plain(layer: TorchLayer) -> bool:
+    """A subclass with a ``forward`` of its own may do anything with its weights."""
+    return str(type(layer.module).forward.__module__).startswith("torch.")
+
+
+def settings_of(layer: TorchLayer) -> dict[str, Any]:
+    module = layer.module
+    if layer.kind in GATES:
+        return {"activation": getattr(module, "nonlinearity", "tanh")}
+    if layer.kind not in ("Conv", "ConvTranspose"):
+        names = {"epsilon": "eps", "groups": "num_groups"}
+        return {key: getattr(module, name) for key, name in names.items() if hasattr(module, name)}
+    if isinstance(module.padding, str):
+        totals = [(n - 1) * d for n, d in zip(module.kernel_size, module.dilation, strict=True)]
+        pads = [(n // 2, n - n // 2) if module.padding == "same" else (0, 0) for n in totals]
+    else:
+        pads = [
+            (n, n - more) for n, more in zip(module.padding, module.output_padding, strict=True)
+        ]
+    settings = {"strides": module.stride, "dilation_rate": module.dilation, "pads": pads}
+    return settings | {"filling": None if module.padding_mode == "zeros" else module.padding_mode}
+
+
 def signature(kind: str | None, shape: Shape, *, has_classes: bool) -> Hashable:
     """From a layer's kind, and the shape of its main weight in PyTorch."""
     kind = "Conv" if kind == "DepthwiseConv" else kind

@@ -8,7 +8,7 @@ from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.errors import CheckpointError, InvalidArgumentError
-from ckptcodec.porting.layers.torch_flow import tensors_of
+from ckptcodec.porting.layers.torch_modules import tensors_of
 from ckptcodec.porting.live import torch_checks
 from ckptcodec.porting.live.base import Findings, Pairing, Source, Weight
 from ckptcodec.porting.match import match_sets

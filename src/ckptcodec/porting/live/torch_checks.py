@@ -10,7 +10,8 @@ from ckptcodec.porting.layers.cells import BIASES
 from ckptcodec.porting.layers.equality import equal_targets
 from ckptcodec.porting.layers.flow import Flow, Layer, Step, differ, differences, spelt
 from ckptcodec.porting.layers.stored import StoredFlow, StoredLayer, labels_of
-from ckptcodec.porting.layers.torch_layers import TorchLayer
+from ckptcodec.porting.layers.torch_layers import TorchLayer, is_plain, settings_of
+from ckptcodec.porting.layers.torch_modules import tensors_of
 from ckptcodec.porting.live.base import Findings, Source
 from ckptcodec.rules.steps import Resize, Value
 from ckptcodec.variables.table import Variables
@@ -21,7 +22,7 @@ _ANY_SIZE = 1000  # with the next few, it stands for a size that the model leave
 
 
 def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
-    shapes = {name: tuple(each.shape) for name, each in torch_flow.tensors_of(module).items()}
+    shapes = {name: tuple(each.shape) for name, each in tensors_of(module).items()}
     theirs, layers = torch_flow.flow_of(module, shapes)
     labels = labels_of(source.stored, Variables.of(source.stored).weights())
     ours = StoredFlow(source.stored, labels, layers)
@@ -41,10 +42,10 @@ def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
         kinds = {stored.kind.removeprefix("Depthwise"), str(live.kind)}
         if kinds not in _SAME_PRODUCT and len(kinds) > 1:
             reasons.append(differ(stored.kind, live.kind))
-        if stored in alike and torch_flow.is_plain(live):
+        if stored in alike and is_plain(live):
             if stored.node and not (ours.calls[stored] and theirs.calls[live]):
                 old = next(iter(ours.calls[stored]), Step("", []))
-                new = Step("", [], live, is_known=False, settings=torch_flow.settings_of(live))
+                new = Step("", [], live, is_known=False, settings=settings_of(live))
                 reasons += _compared(old, new)
             reasons += _of_values(stored, live, source)
         found |= {live.name: "; ".join(reasons)} if reasons else {}
