@@ -10,7 +10,16 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 import ckptcodec as cc
 from ckptcodec.model import keras_layers
 from tests.live.layer_cases import CASES
-from tests.live.ported import SEEDS, Dice, assert_same, in_numpy, listed, outputs_of, randomize, to_torch
+from tests.live.ported import (
+    SEEDS,
+    Dice,
+    assert_same,
+    in_numpy,
+    listed,
+    outputs_of,
+    randomize,
+    to_torch,
+)
 
 #: Only earlier versions of Keras have these. test_published_models.py has the cuDNN layers.
 ELSEWHERE = ["CuDNNGRU", "CuDNNLSTM", "RandomHeight", "RandomWidth"]

@@ -1,4 +1,4 @@
-"""Each op's PyTorch code and NumPy value against TensorFlow, over generated attributes and shapes."""
+"""Each op in PyTorch and in NumPy against TensorFlow, over generated attributes and shapes."""
 
 import numpy as np
 import pytest

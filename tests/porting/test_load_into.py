@@ -4,6 +4,7 @@ import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import einops
 import numpy as np
 import pytest
 
@@ -59,6 +60,7 @@ class Classes(SimpleNamespace):
 
 @pytest.fixture(autouse=True)
 def torch(monkeypatch):
+    einops.rearrange(np.zeros(1), "a -> a")  # or its first call would look into the stand-in
     parameter = SimpleNamespace(is_lazy=lambda tensor: False)
     made = SimpleNamespace(
         nn=Classes(Module=Module, Linear=Linear, BatchNorm1d=BatchNorm1d, parameter=parameter),

@@ -43,7 +43,7 @@ def evaluate(
 
 def is_computable(node: Node) -> bool:
     """Not if it draws random numbers, or is known only by its name, as a Lambda is."""
-    tables = _SOURCES, numpy_layers.RULES, numpy_ops.RULES, ["While"]
+    tables = numpy_layers.RULES, numpy_ops.RULES, ("Const", "Input", "Weight", "While")
     return not node.fault and any(node.op in each for each in tables)
 
 
@@ -78,8 +78,11 @@ class _Run:
             raise NotComputableError("its tensors are too large")
 
     def _results(self, node: Node) -> Sequence[Any]:
-        if node.op in _SOURCES:
-            return [_SOURCES[node.op](self, node)]
+        if (const := node.outputs[0].const) is not None:
+            has_sizes = const.dtype == object
+            return [np.reshape(self._plain([*const.flat]), const.shape) if has_sizes else const]
+        if node.op in ("Input", "Weight"):
+            return [node.attrs["load"]() if node.op == "Weight" else self._inputs[node.outputs[0]]]
         given = [self.arrays[each] for each in node.inputs]
         if node.op == "While":
             return self._loop(node, given)
@@ -132,17 +135,3 @@ class _Run:
             result = np.real(result)
             return np.asarray(result, np.float64 if self._is_precise else np.float32)
         return np.asarray(result).astype(dtypes.BY_NAME[dtype].numpy, copy=False)
-
-    def _constant(self, node: Node) -> Any:
-        array = node.outputs[0].const
-        assert array is not None
-        if array.dtype != object:
-            return array
-        return np.reshape(self._plain(array.reshape(-1).tolist()), array.shape)
-
-
-_SOURCES: dict[str, Callable[[_Run, Node], Any]] = {
-    "Const": _Run._constant,
-    "Input": lambda run, node: run._inputs[node.outputs[0]],
-    "Weight": lambda run, node: node.attrs["load"](),
-}

@@ -101,7 +101,7 @@ def _pooling(node: Node, x: Array, weights: Weights) -> Any:
     return total / count
 
 
-def _norm(node: Node, inputs: Sequence[Array], weights: Weights) -> Array:
+def _norm(node: Node, inputs: Sequence[Array], weights: Weights) -> Any:
     attrs, axis = node.attrs, node.attrs.get("axis", -1)
     x = np.moveaxis(inputs[0], axis, -1)
     shape, axes = x.shape, tuple(range(x.ndim - 1))
@@ -125,7 +125,7 @@ def _step(node: Node, given: Array, states: list[Array], weights: Weights) -> li
     held = h @ kernel + weights.get("recurrent_bias", 0)
     if cell == "SimpleRNN":
         return [activation(given + held, name)]
-    gates = np.split(activation(given + held, attrs["recurrent_activation"]), 3 + len(states[1:]), 1)
+    gates = np.split(activation(given + held, attrs["recurrent_activation"]), 2 + len(states), 1)
     third = slice(2 * h.shape[1], 3 * h.shape[1])
     if cell == "LSTM":
         c = gates[1] * states[1] + gates[0] * activation((given + held)[:, third], name)

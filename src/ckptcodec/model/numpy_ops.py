@@ -50,8 +50,7 @@ def _gather(x: Array, ids: Array, axis: int, batch_dims: int = 0) -> Array:
 
 
 def _pad(x: Array, *filling: Array, padding: _Pairs, mode: Any) -> Any:
-    more = {"constant_values": each for each in filling if mode == "constant"}
-    return np.pad(x, padding, mode, **more)
+    return np.pad(x, padding, constant_values=filling[0]) if filling else np.pad(x, padding, mode)
 
 
 def _reverse_sequences(x: Array, lengths: Array, axis: int, batch_axis: int) -> Array:
@@ -101,7 +100,7 @@ _RENAMED |= {"ComplexAbs": "abs", **{n: n.lower() for n in ("Angle", "Conj", "Im
 
 RULES: dict[str, Callable[..., Any]] = {
     **{op: row.fold for op, row in ops.OPS.items() if row.fold},
-    **{op: ops.from_numpy(name) for op, name in _RENAMED.items()},
+    **{op: ops.of_numpy(name) for op, name in _RENAMED.items()},
     **{op: _position(op.lower()) for op in ("ArgMax", "ArgMin")},
     # An output gets its node's type anyway.
     **dict.fromkeys(("Cast", "Dropout", "StopGradient"), lambda x, **settings: x),

@@ -260,7 +260,7 @@ def _erf(x: Array) -> Array:
     return np.array(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
 
 
-def from_numpy(name: str) -> Callable[..., Any]:
+def of_numpy(name: str) -> Callable[..., Any]:
     return lambda *arrays, **attrs: getattr(np, name)(*arrays, **attrs)
 
 
@@ -294,8 +294,8 @@ _ARITHMETIC |= {"FloorDiv": operator.floordiv, "FloorMod": operator.mod}
 
 OPS: dict[str, Op] = {
     # Element by element
-    **{name: Op(_first, from_numpy(name.lower())) for name in _OF_ONE.split()},
-    **{name: Op(_of_all, from_numpy(twin), "bool") for name, twin in _TESTS.items()},
+    **{name: Op(_first, of_numpy(name.lower())) for name in _OF_ONE.split()},
+    **{name: Op(_of_all, of_numpy(twin), "bool") for name, twin in _TESTS.items()},
     **{name: Op(_of_all, fold, takes_dims=True) for name, fold in _ARITHMETIC.items()},  # type: ignore[arg-type]
     **dict.fromkeys(("Acos", "Asin", "Atan", "Conj", "StopGradient"), Op(_first)),
     **dict.fromkeys(("Atan2", "DivNoNan", "TruncateDiv"), Op(_of_all)),
@@ -311,18 +311,22 @@ OPS: dict[str, Op] = {
     "Rsqrt": Op(_first, lambda x: 1 / np.sqrt(x)),
     "Select": Op(_of_all, lambda a, b, condition: np.where(condition, a, b), takes_dims=True),
     "SquaredDifference": Op(_of_all, lambda a, b: (a - b) ** 2),
-    "ZerosLike": Op(_first, from_numpy("zeros_like"), takes_dims=True),
-    "OnesLike": Op(_first, from_numpy("ones_like"), takes_dims=True),
+    "ZerosLike": Op(_first, of_numpy("zeros_like"), takes_dims=True),
+    "OnesLike": Op(_first, of_numpy("ones_like"), takes_dims=True),
     # Along axes
-    **{n: Op(_reduced, from_numpy(n.lower()), takes_dims=True) for n in ("Sum", "Prod", "Max", "Min")},
-    **{name: Op(_reduced, from_numpy(name.lower())) for name in ("Mean", "All", "Any")},
+    **{
+        n: Op(_reduced, of_numpy(n.lower()), takes_dims=True) for n in ("Sum", "Prod", "Max", "Min")
+    },
+    **{name: Op(_reduced, of_numpy(name.lower())) for name in ("Mean", "All", "Any")},
     **dict.fromkeys(("ArgMax", "ArgMin"), Op(_reduced)),
     **dict.fromkeys(("Softmax", "LogSoftmax", "Cumsum", "MatrixBandPart"), Op(_first)),
     "TopK": Op(lambda node: with_size(_first(node), -1, node.attrs["k"])),
     # Moving elements
-    "BroadcastTo": Op(_stated, from_numpy("broadcast_to"), takes_dims=True),
+    "BroadcastTo": Op(_stated, of_numpy("broadcast_to"), takes_dims=True),
     "Concatenate": _view(_concatenated, lambda *arrays, axis: np.concatenate(arrays, axis)),
-    "ExpandDims": _view(lambda n: _inserted(_first(n), n.attrs["axis"], 1), from_numpy("expand_dims")),
+    "ExpandDims": _view(
+        lambda n: _inserted(_first(n), n.attrs["axis"], 1), of_numpy("expand_dims")
+    ),
     "Flatten": _view(
         lambda node: (_first(node)[0], product(_first(node)[1:])), lambda x: x.reshape(len(x), -1)
     ),
@@ -340,11 +344,11 @@ OPS: dict[str, Op] = {
         )
     ),
     "Reshape": _view(_reshaped, lambda x, shape: x.reshape(shape)),
-    "Reverse": _view(_first, from_numpy("flip")),
+    "Reverse": _view(_first, of_numpy("flip")),
     "ReverseSequence": Op(_first),
     "Slice": _view(_sliced, lambda x, index, sizes=None: x[index]),
     **dict.fromkeys(("SpaceToBatchND", "BatchToSpaceND"), Op(_in_blocks)),
-    "Squeeze": _view(_reduced, from_numpy("squeeze")),
+    "Squeeze": _view(_reduced, of_numpy("squeeze")),
     "Stack": _view(
         lambda node: _inserted(_of_all(node), node.attrs["axis"], len(node.inputs)),
         lambda *arrays, axis: np.stack(arrays, axis),
@@ -354,11 +358,13 @@ OPS: dict[str, Op] = {
         lambda x, reps: np.tile(x, reps),
         takes_dims=True,
     ),
-    "Transpose": _view(lambda n: tuple(_first(n)[i] for i in n.attrs["axes"]), from_numpy("transpose")),
+    "Transpose": _view(
+        lambda n: tuple(_first(n)[i] for i in n.attrs["axes"]), of_numpy("transpose")
+    ),
     # Making tensors
     "Fill": Op(_stated, lambda value, shape: np.full(shape, value), takes_dims=True),
     "OneHot": Op(lambda node: _inserted(_first(node), node.attrs["axis"], node.attrs["depth"])),
-    "Range": Op(_counted, from_numpy("arange")),
+    "Range": Op(_counted, of_numpy("arange")),
     "Shape": Op(lambda node: (None,)),
     **dict.fromkeys(("RandomUniform", "RandomStandardNormal"), Op(_stated)),
     # Products and transforms

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Set
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, replace
 
 from ckptcodec.core import dtypes, folding, parallel
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CheckpointError, add_location, refusal
 from ckptcodec.porting.layers.stored import labels_of
-from ckptcodec.porting.live.base import LiveModel, Pairing, Source, Weight
+from ckptcodec.porting.live import trial
+from ckptcodec.porting.live.base import LiveModel, Pairing, Runner, Source, Weight
 from ckptcodec.porting.live.keras3 import KerasModel
 from ckptcodec.porting.live.pytorch import TorchModel
-from ckptcodec.porting.matching.as_rules import REST
 from ckptcodec.porting.model_weights import weights_to_export
 from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
 from ckptcodec.rules.rule import RuleSet
+from ckptcodec.rules.steps import Resize, Value
 from ckptcodec.storage.address import StorageOptions
 from ckptcodec.tensors import arrays
 from ckptcodec.tensors.lazy import LazyTensor
@@ -43,6 +44,8 @@ class LoadReport:
     mismatched: dict[str, str]
     #: Why some of the missing weights have no tensor, though the checkpoint may have theirs.
     unsettled: dict[str, str]
+    #: Why the outputs of the two models were not compared on a random input. None if they were.
+    not_compared: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -62,6 +65,7 @@ def load_into(
 
     A module's weights are paired by name, after ``rules``, and a Keras model's by how its
     layers are connected. ``ema`` loads each weight's moving average in its place.
+    If the checkpoint has its model, both models are run on a random input and have to agree.
     With ``strict``, anything missing, unexpected or mismatched is an error. All values are read and
     checked before the first is assigned, so an error leaves the model as it was.
     """
@@ -72,19 +76,44 @@ def load_into(
         ruled, ignored = _after_rules(stored, rule_set, keeps_graph=live.follows_graph)
         pairing, tensors = live.pair(ruled), ruled.tensors
         report = _report(live, pairing, ruled, ignored)
-        if strict and not report.ok:
-            summary = "the checkpoint does not fit the model, which is untouched"
-            raise refusal(summary, list(_reasons(report)), str(given.path) if given.path else None)
-
-        def read(name: str, threads: int) -> Array:
-            key, weight = report.loaded[name], pairing.weights[name]
-            return _values(key, weight.converted or tensors[key], weight.dtype)
-
-        sizes = [tensors[key].nbytes for key in report.loaded.values()]
-        threads = parallel.thread_count(given.threads)
-        values = parallel.parallel_map(read, list(report.loaded), sizes, threads)
-    live.assign(dict(zip(report.loaded, values, strict=True)))
+        if strict:
+            _require_fit(report, given)
+        types = {name: pairing.weights[name].dtype for name in report.loaded}
+        values = _read(types, pairing, tensors, given.threads)
+        if why := _why_not_run(report, ruled):
+            report = replace(report, not_compared=why)
+        else:  # in float32, since weights that are rounded to 16 bits would hide a difference
+            others = {k: "float32" for k, v in types.items() if "float" in v and v != "float32"}
+            run = live.runner(values | _read(others, pairing, tensors, given.threads))
+            report = _after_a_trial(report, ruled, run)
+        if strict:
+            _require_fit(report, given)
+    live.assign(values)
     return report
+
+
+def _require_fit(report: LoadReport, source: TensorSet) -> None:
+    if not report.ok:
+        summary = "the checkpoint does not fit the model, which is untouched"
+        raise refusal(summary, list(_reasons(report)), str(source.path) if source.path else None)
+
+
+def _why_not_run(report: LoadReport, source: Source) -> str | None:
+    if not report.ok:
+        return "the checkpoint does not fit the model"
+    for name in report.loaded.values():
+        is_new = not source.origins(name) and len(source.tensors[name].shape) > 1
+        if is_new or any(isinstance(step, Resize | Value) for step in source.steps(name)):
+            return f"the rules give {name!r} other values"
+    return None if source.model else "the checkpoint has no model"
+
+
+def _after_a_trial(report: LoadReport, source: Source, run: Runner | None) -> LoadReport:
+    if not (run and source.model):
+        return replace(report, not_compared="the model computes with fewer than 32 bits")
+    origins = {name: source.origins(key) for name, key in report.loaded.items()}
+    differences, why_not = trial.compare(source.model, origins, run)
+    return replace(report, mismatched=differences, not_compared=why_not)
 
 
 def _live(model: object) -> LiveModel:
@@ -108,14 +137,8 @@ def _after_rules(
     plan = planned(given, rules, keeps_graph=keeps_graph)
     made = (a.targets for a in plan.applications if a.sources and others.issuperset(a.sources))
     applications = {name: each for each in plan.applications for name in each.targets}
-    source = Source(given, plan.tensors(), applications, _ends_as_match_does(rules))
+    source = Source(given, plan.tensors(), rules, applications)
     return source, (others & plan.names.keys()).union(*made)
-
-
-def _ends_as_match_does(rules: RuleSet) -> bool:
-    """Whether the last rule drops all that is left, so that nobody has chosen what goes."""
-    last = rules.rules[-1] if rules.rules else None
-    return bool(last and last.drops and last.is_optional and last.sources[0].text == REST["from"])
 
 
 def _report(live: LiveModel, pairing: Pairing, source: Source, ignored: set[str]) -> LoadReport:
@@ -175,6 +198,21 @@ def _reasons(report: LoadReport) -> Iterator[str]:
         yield "if the model is meant to differ, strict=False loads the weights that fit"
     if report.missing and report.unexpected and not report.unsettled:
         yield "ckptcodec.match can find rules for other names; strict=False loads what fits"
+
+
+def _read(
+    types: Mapping[str, str], pairing: Pairing, tensors: TensorSet, threads: int | None
+) -> dict[str, Array]:
+    """``types`` has the weights to read, by the model's names."""
+    weights = {name: pairing.weights[name] for name in types}
+    lazy = {name: each.converted or tensors[str(each.key)] for name, each in weights.items()}
+
+    def read(name: str, threads: int) -> Array:
+        return _values(str(weights[name].key), lazy[name], types[name])
+
+    sizes = [each.nbytes for each in lazy.values()]
+    values = parallel.parallel_map(read, list(types), sizes, parallel.thread_count(threads))
+    return dict(zip(types, values, strict=True))
 
 
 def _values(key: str, tensor: LazyTensor, dtype: str) -> Array:

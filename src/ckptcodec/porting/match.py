@@ -13,7 +13,7 @@ from ckptcodec.engine.progress import Meter, Progress
 from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.porting.layers import torch_flow, torch_layers, torch_modules
 from ckptcodec.porting.layers.flow import Flow
-from ckptcodec.porting.layers.stored import StoredFlow, labels_of
+from ckptcodec.porting.layers.stored import StoredFlow, labels_of, model_of
 from ckptcodec.porting.matching import as_rules
 from ckptcodec.porting.matching.as_rules import Folded
 from ckptcodec.porting.matching.by_layers import pair_layers
@@ -138,7 +138,7 @@ def _find(links: Links, source: TensorSet, target: TensorSet, module: Any) -> No
         flow, layers = torch_flow.flow_of(module, theirs)
     modelled = set()
     if layers:
-        stored = StoredFlow(source, links.labels[0], layers)
+        stored = StoredFlow(source, model_of(source), links.labels[0], layers)
         pair_layers(links, stored, flow, lots, chooser)
         modelled = {key for layer in stored.stored for key in layer.keys}
     Pairer(links, values, chooser).run(lots, flow, modelled)

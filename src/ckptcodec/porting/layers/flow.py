@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,6 +23,7 @@ _RISING = ("relu", "leaky_relu", "elu", "selu", "sigmoid", "tanh", "soft", "hard
 _ACTIVATIONS = (*_RISING, "gelu", "swish", "hard_swish", "mish")
 _GATED = {"sigmoid": "swish", "hard_sigmoid": "hard_swish"}  # x times such a function of x
 _MAXIMUM = re.compile(r"Max(?:Pooling)?\b")
+_LAMBDA = "Lambda"
 _MAX_SHOWN = 6  # steps in a message
 
 
@@ -280,8 +281,9 @@ def differences(
                 return True
             if a.op == b.op and not (a.layer or b.layer) and are_unlike(a, b):
                 return True
-        layers = [[s for s in feed.steps if s.layer] for feed in (our_feeds[old], their_feeds[new])]
-        return any(
+        feeds = our_feeds[old], their_feeds[new]
+        layers = [[step for step in feed.steps if step.layer] for feed in feeds]
+        return _lacks_a_step(*feeds) or any(
             _are_two(ours.activation_after(a), theirs.activation_after(b))
             for a, b in product(*layers)
             if a.layer and pairs.get(a.layer) is b.layer and len(ours.calls[a.layer]) == 1
@@ -327,6 +329,22 @@ def differences(
 def _are_two(a: str | None, b: str | None) -> bool:
     """Of activations. An unknown step may turn relu into relu6, so those two do not count."""
     return bool(a and b and not a.startswith(b) and not b.startswith(a))
+
+
+def _lacks_a_step(ours: Feed, theirs: Feed) -> bool:
+    """Whether one side has a Lambda or an activation, and the other has nothing in its place.
+
+    Nothing tells what a Lambda computes, so any step that the other side has to spare may be it.
+    """
+    sides = [Counter(step.op for step in feed.steps if not step.layer) for feed in (ours, theirs)]
+    activations = {step.op for step in (*ours.steps, *theirs.steps) if step.is_activation}
+    scalings = {step.op for step in theirs.steps if step.scaling}
+    lacking, spare = sides[0] - sides[1], sides[1] - sides[0]
+    if not sides[0][_LAMBDA]:
+        return False
+    if not spare or not lacking:
+        return _LAMBDA in lacking or not activations.isdisjoint(lacking + spare)
+    return spare.keys() <= scalings and not activations.isdisjoint(lacking)
 
 
 def _distinct(calls: list[Step], feeds: Mapping[Step, Feed]) -> list[Step]:

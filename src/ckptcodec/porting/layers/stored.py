@@ -119,13 +119,16 @@ class StoredFlow(Flow):
     """
 
     def __init__(
-        self, tensors: TensorSet, labels: Mapping[str, str], other: Sequence[TorchLayer]
+        self,
+        tensors: TensorSet,
+        model: Model | None,
+        labels: Mapping[str, str],
+        other: Sequence[TorchLayer],
     ) -> None:
         super().__init__()
         self._tensors, self._labels = tensors, labels
         self._has_classes = any(layer.kind for layer in other)
         self._has_directions = any(layer.is_backward for layer in other)
-        self.model = model = model_of(tensors)
         nodes = model.nodes if model else []
         self._known: dict[object, StoredLayer] = {}
         try:

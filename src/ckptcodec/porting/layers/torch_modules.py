@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import sys
 import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ckptcodec.porting.layers import torch_layers
@@ -27,17 +28,33 @@ def tensors_of(module: Any) -> dict[str, Any]:
     }
 
 
+@contextmanager
+def borrowed(module: Any, tensors: Mapping[int, Any], torch: Any) -> Iterator[None]:
+    """In evaluation mode, and with ``tensors`` in place of those that have these ids.
+
+    Afterwards each submodule has its former attributes, whatever ``forward`` has done to them.
+    """
+    saved = [(vars(each), vars(each).copy()) for each in module.modules()]
+    try:
+        for own, _ in saved:
+            own.update({k: v.copy() for k, v in own.items() if isinstance(v, list | dict)})
+            own["training"] = False
+            for key, each in own["_parameters"].items():
+                own["_parameters"][key] = tensors.get(id(each), each)
+            for key, each in own["_buffers"].items():
+                if each is not None:
+                    own["_buffers"][key] = tensors.get(id(each), each).to("cpu", copy=True)
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        for own, former in saved:
+            own.clear()
+            own.update(former)
+
+
 def traced(root: Any, torch: Any) -> Any:
-    def stand_in(module: Any) -> Any:
-        made = copy.copy(module)
-        vars(made).update({k: v.copy() for k, v in vars(made).items() if type(v) in (list, dict)})
-        children = {
-            name: each if each is None else stand_in(each)
-            for name, each in vars(made)["_modules"].items()
-        }
-        buffers = {k: v if v is None else v.clone() for k, v in vars(made)["_buffers"].items()}
-        vars(made).update(_modules=children, _buffers=buffers, training=False)
-        return made
+    """The graph of a symbolic trace, which computes nothing. None if it would not be faithful."""
 
     def is_whole(module: Any, name: str) -> bool:
         return bool(is_leaf(module, name) or torch_layers.kind_of(module, torch))
@@ -47,9 +64,8 @@ def traced(root: Any, torch: Any) -> Any:
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         tracer = torch.fx.Tracer()
         is_leaf, tracer.is_leaf_module = tracer.is_leaf_module, is_whole
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.simplefilter("ignore")
-            graph = tracer.trace(stand_in(root), defaults)
+        with borrowed(root, {}, torch):
+            graph = tracer.trace(root, defaults)
     except Exception:  # it is the user's code, and may raise anything on symbols
         return None
     is_in_place = (

@@ -2,36 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from functools import cached_property
 from types import MappingProxyType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Shape
+from ckptcodec.model.reading import Model
+from ckptcodec.porting.layers.stored import model_of
+from ckptcodec.porting.matching.as_rules import REST
+from ckptcodec.rules.rule import RuleSet
 from ckptcodec.rules.steps import Step
 from ckptcodec.tensors.lazy import LazyTensor
 from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.transform.plan import RuleApplication
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True)
+class Source:
     """A checkpoint, before and after the rules."""
 
     stored: TensorSet
     tensors: TensorSet
-    #: By the names that they make. None if there are no rules.
-    applications: Mapping[str, RuleApplication] | None = None
-    #: Whether the rules end as those of ``match`` do, by dropping whatever is left.
-    is_matched: bool = False
+    rules: RuleSet | None = None
+    #: By the names that they make.
+    applications: Mapping[str, RuleApplication] = field(default_factory=dict)
+
+    @cached_property
+    def model(self) -> Model | None:
+        return model_of(self.stored)
+
+    @property
+    def is_matched(self) -> bool:
+        """Whether the last rule drops all that is left, so that nobody has chosen what goes."""
+        last = self.rules.rules[-1] if self.rules and self.rules.rules else None
+        return bool(
+            last and last.drops and last.is_optional and last.sources[0].text == REST["from"]
+        )
 
     def origins(self, name: str) -> tuple[str, ...]:
         """The keys that a tensor is made of."""
-        if made := (self.applications or {}).get(name):
+        if made := self.applications.get(name):
             return made.sources
         return (name,) if name in self.stored else ()
 
     def steps(self, name: str) -> tuple[Step, ...]:
-        return made.steps if (made := (self.applications or {}).get(name)) else ()
+        return made.steps if (made := self.applications.get(name)) else ()
 
 
 class Weight(NamedTuple):
@@ -61,6 +79,18 @@ class Findings(NamedTuple):
     needed: Set[str] = frozenset()
 
 
+class Run(NamedTuple):
+    """What a live model has computed for one input."""
+
+    outputs: list[Array]
+    #: For each call of a layer, if the framework shows those: the layer's name, the names of its
+    #: weights, and the size and the mean magnitude of its result.
+    layers: Sequence[tuple[str, Sequence[str], int, float]] = ()
+
+
+Runner: TypeAlias = Callable[[Sequence["Array"]], Run]
+
+
 class LiveModel(Protocol):
     #: Whether it follows an object graph, which rules then have to keep.
     follows_graph: bool
@@ -72,6 +102,12 @@ class LiveModel(Protocol):
 
     def explain(self, source: Source, missing: list[str]) -> dict[str, str]:
         """Why some of these weights have no tensor, though the checkpoint may have theirs."""
+
+    def runner(self, values: Mapping[str, Array]) -> Runner | None:
+        """It runs the model for inference, with these weights, and leaves the model as it is.
+
+        The floats are float32. None if the model cannot be made to compute that precisely.
+        """
 
     def assign(self, values: Mapping[str, Array]) -> None:
         """They have the weights' shapes and types."""

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.errors import CheckpointError, InvalidArgumentError
-from ckptcodec.porting.layers.torch_modules import tensors_of
+from ckptcodec.porting.layers.torch_layers import kind_of
+from ckptcodec.porting.layers.torch_modules import borrowed, tensors_of
 from ckptcodec.porting.live import torch_checks
-from ckptcodec.porting.live.base import Findings, Pairing, Source, Weight
-from ckptcodec.porting.match import match_sets
+from ckptcodec.porting.live.base import Findings, Pairing, Run, Runner, Source, Weight
+from ckptcodec.porting.match import MatchReport, match_sets
+from ckptcodec.rules import reading
+from ckptcodec.rules.reading import Rules
+from ckptcodec.rules.rule import RuleSet
 from ckptcodec.tensors.sets import as_tensor_set
 
 _COUNTER = "num_batches_tracked"  # which TensorFlow has not, and PyTorch does not ask for
@@ -22,6 +27,7 @@ class TorchModel:
 
     def __init__(self, module: Any, torch: Any) -> None:
         self._module, self._torch = module, torch
+        self._matches: dict[bool, MatchReport | None] = {}
         state = module.state_dict(keep_vars=True)
         self._tensors = {name: each for name, each in state.items() if torch.is_tensor(each)}
         for name, tensor in self._tensors.items():
@@ -46,25 +52,77 @@ class TorchModel:
         return Pairing(weights)
 
     def check(self, source: Source, loaded: Mapping[str, str]) -> Findings:
-        return (
-            torch_checks.check(self._module, source, loaded) if source.applications else Findings()
-        )
+        if not source.rules:
+            return Findings()
+        findings = torch_checks.check(self._module, source, loaded)
+        if source.is_matched and not source.model:
+            return findings._replace(differences=self._guessed(source) | dict(findings.differences))
+        return findings
 
     def explain(self, source: Source, missing: list[str]) -> dict[str, str]:
         """Rules do not say what ``match`` has left out of them, so it is asked again."""
         found: dict[str, str] = {}
-        for module in (None, self._module) if source.is_matched else ():
-            with suppress(CheckpointError):
-                target = as_tensor_set(tensors_of(self._module))
-                report, _ = match_sets(source.stored, target, None, None, module)
-                for name in missing:
-                    if why := report.unsettled.get(name):
-                        found[name] = (
-                            f"the evidence does not settle it, so match wrote no rule: {why}"
-                        )
-                    elif name in found and name not in report.unmatched_target:
-                        found[name] += "; given the module itself, match does settle it"
+        for sees_module in (False, True) if source.is_matched else ():
+            if not (report := self._match(source, sees_module=sees_module)):
+                continue
+            for name in missing:
+                if why := report.unsettled.get(name):
+                    found[name] = f"the evidence does not settle it, so match wrote no rule: {why}"
+                elif name in found and name not in report.unmatched_target:
+                    found[name] += "; given the module itself, match does settle it"
         return found
+
+    def _guessed(self, source: Source) -> dict[str, str]:
+        """The weights that ``match`` has paired from a ``state_dict``, and the module gainsays.
+
+        Rules that a user has changed are that user's decision.
+        """
+        seeing = self._match(source, sees_module=True)
+        if not seeing or _said_by(seeing.rules) == _said_by(source.rules):
+            return {}
+        blind = self._match(source, sees_module=False)
+        if not blind or _said_by(blind.rules) != _said_by(source.rules):
+            return {}
+        why = (
+            "its rule was found from a state_dict, and the module's forward does not bear that "
+            "rule out; give match the module itself"
+        )
+        ours, theirs = (
+            {(p.source, p.target, p.rearrange) for p in r.pairs} for r in (blind, seeing)
+        )
+        return {target: why for _, target, _ in sorted(ours - theirs, key=str)}
+
+    def _match(self, source: Source, *, sees_module: bool) -> MatchReport | None:
+        if sees_module not in self._matches:
+            self._matches[sees_module] = None
+            target, module = as_tensor_set(tensors_of(self._module)), self._module
+            with suppress(CheckpointError):
+                found = match_sets(
+                    source.stored, target, None, None, module if sees_module else None
+                )
+                self._matches[sees_module] = found[0]
+        return self._matches[sees_module]
+
+    def runner(self, values: Mapping[str, Array]) -> Runner:
+        return partial(self._run, values)
+
+    def _run(self, values: Mapping[str, Array], inputs: Sequence[Array]) -> Run:
+        torch, layers = self._torch, []
+
+        def note(name: str, layer: Any, _: Any, result: Any) -> None:
+            weights = [f"{name}.{each}".lstrip(".") for each in layer.state_dict()]
+            for each in _tensors_in(result, torch)[:1]:
+                layers.append(
+                    (name or "the module", weights, each.numel(), float(each.abs().mean()))
+                )
+
+        tensors = {id(self._tensors[name]): torch.from_numpy(each) for name, each in values.items()}
+        with borrowed(self._module, tensors, torch), torch.no_grad(), _precisely(torch):
+            for name, layer in self._module.named_modules():
+                if kind_of(layer, torch):  # `borrowed` takes the hook away again
+                    layer.register_forward_hook(partial(note, name))
+            result = self._module(*(torch.from_numpy(each.copy()) for each in inputs))
+        return Run([each.detach().numpy() for each in _tensors_in(result, torch)], layers)
 
     def assign(self, values: Mapping[str, Array]) -> None:
         firsts: dict[int, str] = {}
@@ -81,3 +139,23 @@ class TorchModel:
                         self._torch.from_numpy(array.ravel().view("u1")),
                     )
                     target.copy_(flat.view(target.dtype).reshape(array.shape))
+
+
+def _said_by(rules: Rules | RuleSet | None) -> list[object]:
+    parsed = rules if isinstance(rules, RuleSet) else reading.read(rules or [])
+    return [([t.text for t in (*r.sources, *r.targets)], r.steps) for r in parsed.rules]
+
+
+def _tensors_in(result: Any, torch: Any) -> list[Any]:
+    if torch.is_tensor(result):
+        return [result]
+    parts = result.values() if isinstance(result, Mapping) else result
+    is_nested = isinstance(result, Mapping | list | tuple)
+    return [each for part in parts for each in _tensors_in(part, torch)] if is_nested else []
+
+
+@contextmanager
+def _precisely(torch: Any) -> Iterator[None]:
+    """A program may have asked for products in bfloat16, on a CPU too."""
+    with torch.autocast("cpu", enabled=False), torch.backends.mkldnn.flags(enabled=False):
+        yield

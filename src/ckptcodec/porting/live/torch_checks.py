@@ -25,7 +25,7 @@ def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
     shapes = {name: tuple(each.shape) for name, each in tensors_of(module).items()}
     theirs, layers = torch_flow.flow_of(module, shapes)
     labels = labels_of(source.stored, Variables.of(source.stored).weights())
-    ours = StoredFlow(source.stored, labels, layers)
+    ours = StoredFlow(source.stored, source.model, labels, layers)
     by_key = {key: layer for layer in reversed(ours.stored) for key in layer.keys}
     by_main = {(layer.keys[0], layer.shapes): layer for layer in ours.stored}
     pairs: dict[StoredLayer, TorchLayer] = {}
