@@ -29,10 +29,12 @@ def evaluate(
 ) -> Iterator[tuple[Value, Array]]:
     """Each wanted value with its array, as soon as that is known. No array is kept needlessly.
 
+    ``inputs`` may also have values from the middle of the pass, which are then not computed.
     Floats are float32, whatever their stored type, or float64 if it ``is_precise``.
     """
-    nodes, run = upstream(wanted), _Run(inputs, is_precise=is_precise)
-    last_users = {value: node for node in nodes for value in node.needs()}
+    given, run = {each.node for each in inputs}, _Run(inputs, is_precise=is_precise)
+    nodes = upstream(wanted, stop=given.__contains__)
+    last_users = {value: node for node in nodes if node not in given for value in node.needs()}
     for node in nodes:
         run.compute(node)
         yield from ((each, run.arrays[each]) for each in node.outputs if each in wanted)
@@ -81,8 +83,10 @@ class _Run:
         if (const := node.outputs[0].const) is not None:
             has_sizes = const.dtype == object
             return [np.reshape(self._plain([*const.flat]), const.shape) if has_sizes else const]
-        if node.op in ("Input", "Weight"):
-            return [node.attrs["load"]() if node.op == "Weight" else self._inputs[node.outputs[0]]]
+        if node.op == "Input" or node.outputs[0] in self._inputs:
+            return [self._inputs[node.outputs[0]]]
+        if node.op == "Weight":
+            return [node.attrs["load"]()]
         given = [self.arrays[each] for each in node.inputs]
         if node.op == "While":
             return self._loop(node, given)

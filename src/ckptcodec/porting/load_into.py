@@ -44,7 +44,7 @@ class LoadReport:
     mismatched: dict[str, str]
     #: Why some of the missing weights have no tensor, though the checkpoint may have theirs.
     unsettled: dict[str, str]
-    #: Why the outputs of the two models were not compared on a random input. None if they were.
+    #: What a run of both models on a random input has not compared, and why. None if it has all.
     not_compared: str | None = None
 
     @property
@@ -81,7 +81,7 @@ def load_into(
         types = {name: pairing.weights[name].dtype for name in report.loaded}
         values = _read(types, pairing, tensors, given.threads)
         if why := _why_not_run(report, ruled):
-            report = replace(report, not_compared=why)
+            report = replace(report, not_compared=f"the two models were not run: {why}")
         else:  # in float32, since weights that are rounded to 16 bits would hide a difference
             others = {k: "float32" for k, v in types.items() if "float" in v and v != "float32"}
             run = live.runner(values | _read(others, pairing, tensors, given.threads))
@@ -110,10 +110,12 @@ def _why_not_run(report: LoadReport, source: Source) -> str | None:
 
 def _after_a_trial(report: LoadReport, source: Source, run: Runner | None) -> LoadReport:
     if not (run and source.model):
-        return replace(report, not_compared="the model computes with fewer than 32 bits")
+        return replace(
+            report, not_compared="the two models were not run: the model computes in 16 bits"
+        )
     origins = {name: source.origins(key) for name, key in report.loaded.items()}
-    differences, why_not = trial.compare(source.model, origins, run)
-    return replace(report, mismatched=differences, not_compared=why_not)
+    differences, gap = trial.compare(source.model, origins, run)
+    return replace(report, mismatched=differences, not_compared=gap)
 
 
 def _live(model: object) -> LiveModel:

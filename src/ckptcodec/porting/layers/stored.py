@@ -102,7 +102,7 @@ def model_of(tensors: TensorSet) -> Model | None:
             return None
         if keras := keras_model_of(tensors):
             network = Network(keras, tensors)
-            model = Model(keras.file, network.inputs, network.outputs, keras=keras)
+            model = Model(keras.file, network.inputs, network.outputs, keras=keras, network=network)
             if tensors.keras or not any(node.fault for node in model.nodes):
                 return model
         with suppress(UnsupportedError):

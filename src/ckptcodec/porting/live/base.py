@@ -79,16 +79,11 @@ class Findings(NamedTuple):
     needed: Set[str] = frozenset()
 
 
-class Run(NamedTuple):
-    """What a live model has computed for one input."""
-
-    outputs: list[Array]
-    #: For each call of a layer, if the framework shows those: the layer's name, the names of its
-    #: weights, and the size and the mean magnitude of its result.
-    layers: Sequence[tuple[str, Sequence[str], int, float]] = ()
-
-
-Runner: TypeAlias = Callable[[Sequence["Array"]], Run]
+#: It is told of each call of a layer: the layer's name, the names of its weights, its result,
+#: and the axis that has the result's channels.
+Watcher: TypeAlias = Callable[[str, Sequence[str], "Array", int], None]
+#: From the arrays of a model's arguments, those of its outputs.
+Runner: TypeAlias = Callable[[Sequence["Array"], Watcher], list["Array"]]
 
 
 class LiveModel(Protocol):

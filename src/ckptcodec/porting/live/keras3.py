@@ -6,7 +6,6 @@ graph or the structure of one of Keras's files, and last the variables' paths.
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -24,8 +23,8 @@ from ckptcodec.model.nodes import weights_in
 from ckptcodec.model.reading import has_model, keras_model_of
 from ckptcodec.porting.layers.flow import Layer
 from ckptcodec.porting.layers.partners import Partners, is_default_name
-from ckptcodec.porting.live import keras_checks, keras_flow
-from ckptcodec.porting.live.base import Findings, Pairing, Run, Runner, Source, Weight
+from ckptcodec.porting.live import keras_checks, keras_flow, keras_running
+from ckptcodec.porting.live.base import Findings, Pairing, Runner, Source, Weight
 from ckptcodec.porting.live.keras_checks import NAME_THEM
 from ckptcodec.porting.live.keras_file_walk import FileWalk, from_cudnn
 from ckptcodec.porting.live.keras_flow import STATE, KerasFlow, KerasLayer, variables_of
@@ -125,35 +124,16 @@ class KerasModel:
     def runner(self, values: Mapping[str, Array]) -> Runner | None:
         layers = _layers_in(self._model, self._keras)
         is_precise = all(each.compute_dtype in ("float32", "float64") for each in layers)
-        return partial(self._run, values) if is_precise else None
-
-    def _run(self, values: Mapping[str, Array], inputs: Sequence[Array]) -> Run:
-        """On a CPU, since a GPU may multiply with fewer digits."""
-        keras, model = self._keras, self._model
-        given: Any = list(inputs) if inputs[1:] else inputs[0]
-        if isinstance(model, keras.Function):
-            given = keras.tree.pack_sequence_as(model.input, list(inputs))
-        try:
-            with keras.device("cpu"), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                with keras.StatelessScope([(self._variables[k], v) for k, v in values.items()]):
-                    self._finalize()
-                    result = model(keras.tree.map_structure(keras.ops.convert_to_tensor, given))
-        finally:
-            self._finalize()
-        return Run(list(map(keras.ops.convert_to_numpy, keras.tree.flatten(result))))
+        pairs = [(self._variables[name], each) for name, each in values.items()]
+        runner = partial(keras_running.run, self._model, layers, self._names, pairs, self._keras)
+        return runner if is_precise else None
 
     def assign(self, values: Mapping[str, Array]) -> None:
         for layer, tokens in self._vocabularies:
             layer.set_vocabulary(tokens)
         for name, array in values.items():
             self._variables[name].assign(array)
-        self._finalize()
-
-    def _finalize(self) -> None:
-        for layer in _layers_in(self._model, self._keras):
-            if hasattr(layer, "finalize_state"):  # Normalization works from copies of its weights
-                layer.finalize_state()
+        keras_running.finalize(_layers_in(self._model, self._keras))
 
     def _by_connections(
         self, ours: KerasFlow, theirs: KerasFlow, tensors: TensorSet, lists: Lists

@@ -1,50 +1,60 @@
 """What a stored model computes with only the loaded weights, and so what a port may return.
 
 A port may leave out the model's last layers, or all but one network of a training graph.
+
+A Lambda or a random number cannot be computed. The stored model then resumes at the next layer,
+from the result that the port has there, so that only the stretch in between goes unchecked.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence, Set
-from operator import attrgetter
 
 from ckptcodec.model import ops
 from ckptcodec.model.evaluation import NotComputableError, is_computable
-from ckptcodec.model.nodes import Node, Value, upstream
+from ckptcodec.model.nodes import Node, Value, upstream, weights_in
 from ckptcodec.model.reading import Model
 from ckptcodec.porting.live.probes import RESHAPING
+from ckptcodec.porting.pytorch.layers import is_always_on
 
 _SOFTMAXES, _OF_CLASSES = ("LogSoftmax", "Softmax"), ("ArgMax", "TopK")
 
 
+def keys_of(layer: Node) -> frozenset[str]:
+    return frozenset(filter(None, (n.attrs["key"] for n in weights_in(layer.weights.values()))))
+
+
 class LoadedPart:
-    """Raises NotComputableError if the outputs that need the ``loaded`` keys cannot be computed."""
+    """Raises NotComputableError if nothing can be computed with the ``loaded`` keys."""
 
     def __init__(self, model: Model, loaded: Set[str]) -> None:
-        #: For each node that needs no other weights: the weights, the inputs and the nodes that
-        #: cannot be computed, of all that it depends on.
-        self.needs = needs = dict[Node, frozenset[Node]]()
+        self._model = model
+        #: For each node that needs no other weights: the weights and the inputs that it needs.
+        self._needs = needs = dict[Node, frozenset[Node]]()
         for node in model.nodes:
             key = node.attrs["key"] if node.op == "Weight" else None
             before = [needs.get(each.node) for each in node.needs()]
             if None not in before and (key is None or key in loaded):
-                own = [node] if key or node.op == "Input" or not is_computable(node) else []
+                own = [node] if key or node.op == "Input" else []
                 needs[node] = frozenset(own).union(*filter(None, before))
-        self.weights = {node for node in needs if node.op == "Weight" and node.attrs["key"]}
-        if not self.weights:
-            raise NotComputableError("its outputs need none of the loaded weights")
+        self._weights = {node for node in needs if node.op == "Weight" and node.attrs["key"]}
+
         outputs = [each for each in model.outputs.values() if each.node in needs]
         #: Whether the port lacks the model's last layers, and so may end in any way.
         self.is_cut = not self.covers(outputs)
         if self.is_cut:
             outer = (node for node in model.nodes if node not in needs)
-            last = {needs.get(v.node, frozenset()) & self.weights for n in outer for v in n.inputs}
-            outputs += [n.outputs[0] for n in needs if needs[n] & self.weights in last]
-        #: Whether a port has to return them all, if it returns as many.
-        self.is_marked = not (self.is_cut or model.is_guessed)
-        self.is_in_order, self._is_guessed = not model.graph, model.is_guessed
-        self.outputs = self._chosen([each for each in outputs if not each.is_weight])
-        self.nodes = upstream(self.outputs)
+            last = {self._weights_for(each) for node in outer for each in node.inputs}
+            outputs += [n.outputs[0] for n in needs if self._weights_for(n.outputs[0]) in last]
+        outputs = [each for each in outputs if self._weights_for(each) and not each.is_weight]
+        if not (outputs and self.covers(outputs)):
+            raise NotComputableError("the loaded layers come after layers that are left out")
+        is_marked = not (self.is_cut or model.is_guessed)
+        #: A port that returns this many outputs has to return every one of the model's.
+        self.count = len(model.outputs) if is_marked else None
+        self.is_in_order = not model.graph
+        self._choose(outputs if is_marked else self._with_fewest_inputs(outputs))
         needed = set(self.nodes)
         self.inputs = [each for each in model.inputs.values() if each.node in needed]
         if any(n.op == "BatchNormalization" and "moving_mean" not in n.weights for n in self.nodes):
@@ -52,45 +62,55 @@ class LoadedPart:
 
     def covers(self, values: Sequence[Value]) -> bool:
         """Whether every loaded weight counts in one of them."""
-        return self.weights <= set().union(*(self.needs[each.node] for each in values))
+        return self._weights <= set().union(*map(self._weights_for, values))
 
-    def _chosen(self, outputs: list[Value]) -> list[Value]:
-        """Those that can be computed. Of a guess, those that need no more inputs than the best."""
-        faults = {
-            each: [n for n in self.needs[each.node] if not is_computable(n)] for each in outputs
-        }
-        sound = [v for v in outputs if not faults[v] and self.needs[v.node] & self.weights]
-        if not self.covers(sound):
-            first = min(
-                (n for each in faults.values() for n in each),
-                key=attrgetter("serial"),
-                default=None,
-            )
-            if first:
-                raise NotComputableError(f"its {first.kind} at {first.name!r} cannot be computed")
-            raise NotComputableError("the loaded layers come after layers that are left out")
-        if self.is_marked:
-            return sound
+    def _weights_for(self, value: Value) -> frozenset[Node]:
+        return self._needs.get(value.node, frozenset()) & self._weights
+
+    def _with_fewest_inputs(self, outputs: list[Value]) -> list[Value]:
+        """A training graph also has outputs for other inputs, such as those of another tower."""
 
         def rank(value: Value) -> tuple[int, int]:
-            return -len(self.needs[value.node] & self.weights), len(self.needs[value.node])
+            return -len(self._weights_for(value)), len(self._needs[value.node])
 
         needed: set[Node] = set()
-        for each in sorted(sound, key=rank):
-            if not self.needs[each.node] & self.weights <= needed:
-                needed |= self.needs[each.node]
-        return [each for each in sound if self.needs[each.node] <= needed]
+        for each in sorted(outputs, key=rank):
+            if not self._weights_for(each) <= needed:
+                needed |= self._needs[each.node]
+        return [each for each in outputs if self._needs[each.node] <= needed]
+
+    def _choose(self, outputs: list[Value]) -> None:
+        nodes, is_served = upstream(outputs), self._model.is_served
+        faults = [n for n in nodes if not is_computable(n) or is_always_on(n, is_served=is_served)]
+        unknown, spoiled = set(faults), set(faults)
+        calls = Counter(keys_of(node) for node in nodes if node.weights)
+        #: The layers at which the model resumes.
+        self.resumed: list[Node] = []
+        for node in (each for each in nodes if each not in unknown):
+            needed = {each.node for each in node.needs()}
+            spoiled.update([node] if needed & spoiled else [])
+            if needed & unknown:
+                is_plain = len(node.outputs) == 1 and keys_of(node) and calls[keys_of(node)] == 1
+                self.resumed += [node] if is_plain else []
+                unknown.update([] if is_plain else [node])
+        sound = [each for each in outputs if each.node not in spoiled]
+        #: The first node that cannot be computed, if the loaded weights cannot be tried without.
+        self.fault = None if self.covers(sound) else faults[0]
+        self.resumed = self.resumed if self.fault else []
+        self.outputs = [v for v in outputs if v.node not in unknown] if self.fault else sound
+        self.nodes = nodes if self.fault else upstream(sound)
+        self.layers = [node for node in self.nodes if node.weights and node not in unknown]
 
     def stand_ins(self, output: Value) -> list[Value]:
         """The output, and what a port may return in its place: logits for a class, for one."""
         found = [output]
         while (node := found[-1].node).inputs and not node.inputs[0].is_weight:
-            is_sigmoid = self._is_guessed and node.attrs.get("activation") == "sigmoid"
+            is_sigmoid = self._model.is_guessed and node.attrs.get("activation") == "sigmoid"
             if not (is_sigmoid or node.op in (*_SOFTMAXES, *_OF_CLASSES, *RESHAPING, "Dropout")):
                 break
             found.append(node.inputs[0])
         passed, logits = {each.op for each in found}, found[-1:]
-        may_be_logits = self._is_guessed or not passed.isdisjoint(_OF_CLASSES)
+        may_be_logits = self._model.is_guessed or not passed.isdisjoint(_OF_CLASSES)
         if may_be_logits and passed.isdisjoint(_SOFTMAXES) and logits[0].shape:
             found.append(ops.node("", "Softmax", logits, {"axis": -1}))
             found.append(ops.node("", "Activation", logits, {"activation": "sigmoid"}))

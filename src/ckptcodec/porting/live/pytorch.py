@@ -12,7 +12,7 @@ from ckptcodec.errors import CheckpointError, InvalidArgumentError
 from ckptcodec.porting.layers.torch_layers import kind_of
 from ckptcodec.porting.layers.torch_modules import borrowed, tensors_of
 from ckptcodec.porting.live import torch_checks
-from ckptcodec.porting.live.base import Findings, Pairing, Run, Runner, Source, Weight
+from ckptcodec.porting.live.base import Findings, Pairing, Runner, Source, Watcher, Weight
 from ckptcodec.porting.match import MatchReport, match_sets
 from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
@@ -20,6 +20,7 @@ from ckptcodec.rules.rule import RuleSet
 from ckptcodec.tensors.sets import as_tensor_set
 
 _COUNTER = "num_batches_tracked"  # which TensorFlow has not, and PyTorch does not ask for
+_WITH_CHANNELS_FIRST = ("BatchNormalization", "Conv", "ConvTranspose", "GroupNormalization")
 
 
 class TorchModel:
@@ -106,15 +107,16 @@ class TorchModel:
     def runner(self, values: Mapping[str, Array]) -> Runner:
         return partial(self._run, values)
 
-    def _run(self, values: Mapping[str, Array], inputs: Sequence[Array]) -> Run:
-        torch, layers = self._torch, []
+    def _run(
+        self, values: Mapping[str, Array], inputs: Sequence[Array], watch: Watcher
+    ) -> list[Array]:
+        torch = self._torch
 
         def note(name: str, layer: Any, _: Any, result: Any) -> None:
             weights = [f"{name}.{each}".lstrip(".") for each in layer.state_dict()]
+            axis = 1 if kind_of(layer, torch) in _WITH_CHANNELS_FIRST else -1
             for each in _tensors_in(result, torch)[:1]:
-                layers.append(
-                    (name or "the module", weights, each.numel(), float(each.abs().mean()))
-                )
+                watch(name or "the module", weights, each.detach().numpy(), axis)
 
         tensors = {id(self._tensors[name]): torch.from_numpy(each) for name, each in values.items()}
         with borrowed(self._module, tensors, torch), torch.no_grad(), _precisely(torch):
@@ -122,7 +124,7 @@ class TorchModel:
                 if kind_of(layer, torch):  # `borrowed` takes the hook away again
                     layer.register_forward_hook(partial(note, name))
             result = self._module(*(torch.from_numpy(each.copy()) for each in inputs))
-        return Run([each.detach().numpy() for each in _tensors_in(result, torch)], layers)
+        return [each.detach().numpy() for each in _tensors_in(result, torch)]
 
     def assign(self, values: Mapping[str, Array]) -> None:
         firsts: dict[int, str] = {}

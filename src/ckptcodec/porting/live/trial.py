@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.model.evaluation import NotComputableError, evaluate
-from ckptcodec.model.nodes import Value, weights_in
+from ckptcodec.model.nodes import Value
 from ckptcodec.model.reading import Model
 from ckptcodec.porting.layers.flow import differ
-from ckptcodec.porting.live.base import Run, Runner
-from ckptcodec.porting.live.loaded_part import LoadedPart
+from ckptcodec.porting.live.base import Runner
+from ckptcodec.porting.live.loaded_part import LoadedPart, keys_of
 from ckptcodec.porting.live.probes import OPEN_SIZES, Probe, layouts
 
 _TOLERANCE = 2e-4  # of an output's largest element
@@ -28,106 +28,121 @@ _LEAST_PROBABILITY = 1e-6
 class Verdict(NamedTuple):
     #: By the name of a live layer, or "the outputs". Empty if the two models agree.
     differences: dict[str, str]
-    #: If they were not compared.
-    why_not: str | None = None
+    #: What has not been compared, and why.
+    gap: str | None = None
+
+
+class _Call(NamedTuple):
+    """Of a layer. Its result's size and mean magnitude are the same in any layout."""
+
+    name: str
+    keys: frozenset[str]
+    size: int
+    magnitude: float
+
+    @classmethod
+    def of(cls, name: str, keys: frozenset[str], result: Array) -> _Call:
+        return cls(name, keys, result.size, float(np.abs(result).mean()))
 
 
 def compare(model: Model, origins: Mapping[str, Sequence[str]], run: Runner) -> Verdict:
     """``origins`` has, for each live weight, the keys that it is made of."""
-    why = ""
+    errors = []
     try:
         part = LoadedPart(model, {key for keys in origins.values() for key in keys})
-    except NotComputableError as error:
-        return Verdict({}, f"the checkpoint's model cannot be run: {error}")
-    is_open = any(None in (each.known_shape or ())[1:] for each in part.inputs)
-    for size in OPEN_SIZES[: None if is_open else 1]:
-        try:
-            verdict = _Trial(part, Probe(part.inputs, part.nodes, size), origins).verdict(run)
-        except NotComputableError as error:
-            verdict = Verdict({}, f"the checkpoint's model cannot be run: {error}")
-        if not verdict.why_not:
-            return verdict
-        why = why or verdict.why_not
-    return Verdict({}, why)
-
-
-class _Trial:
-    def __init__(
-        self, part: LoadedPart, probe: Probe, origins: Mapping[str, Sequence[str]]
-    ) -> None:
-        self._part, self._probe, self._origins = part, probe, origins
-        self._stand_ins = {each: part.stand_ins(each) for each in part.outputs}
-        self._wanted = {value for values in self._stand_ins.values() for value in values}
-        layers = {node.outputs[0] for node in part.nodes if node.weights}
-        self._arrays: dict[Value, Array] = {}
-        #: For each call of a layer: its keys, and its result's size and mean magnitude.
-        self._layers: list[tuple[set[str], int, float]] = []
-        for value, array in evaluate(self._wanted | layers, probe.arrays):
-            self._arrays |= {value: array} if value in self._wanted else {}
-            if value in layers:
-                keys = {node.attrs["key"] for node in weights_in(value.node.weights.values())}
-                self._layers.append((keys, array.size, float(np.abs(array).mean())))
-        if not any(np.isfinite(self._arrays[each]).any() for each in part.outputs):
-            raise NotComputableError("it gives no finite output for a random input")
-        #: The same values in float64. They are computed only if a run seems to disagree.
-        self._precise: dict[Value, Array] = {}
-
-    def verdict(self, run: Runner) -> Verdict:
-        runs, why = [], ""
-        for arrays in self._probe.forms(is_in_order=self._part.is_in_order):
+        is_open = any(None in (each.known_shape or ())[1:] for each in part.inputs)
+        for size in OPEN_SIZES[: None if is_open else 1]:
+            probe = Probe(part.inputs, part.nodes, size)
             try:
-                found = run(arrays)
-            except Exception as error:  # it is the user's code, which may take other arguments
-                shapes = ", ".join(str(list(each.shape)) for each in arrays)
-                why = why or f"the model raises {type(error).__name__} for inputs of shape {shapes}"
-                continue
-            if self._agrees(found):
-                return Verdict({})
-            runs.append((found, arrays))
-        if not (runs := [each for each in runs if each[0].outputs]):
-            return Verdict({}, why or "the model returns no tensor")
-        self._precise = dict(evaluate(self._wanted, self._probe.arrays, is_precise=True))
-        if any(self._agrees(found) for found, _ in runs):
-            return Verdict({})
-        best, arrays = max(runs, key=lambda each: self._first_unlike_layer(each[0])[0])
-        if not all(map(_are_same, best.outputs, run(arrays).outputs)):
-            return Verdict({}, "the model gives other outputs at each call")
-        return self._described(best)
+                return _verdict(part, probe, origins, run)
+            except NotComputableError as error:
+                errors.append(error)
+    except NotComputableError as error:
+        errors.append(error)
+    return Verdict({}, f"the two models were not run: {errors[0]}")
 
-    def _described(self, found: Run) -> Verdict:
-        if layer := self._first_unlike_layer(found)[1]:
-            why = "it is the first layer that gives other values than in the checkpoint's model"
-            return Verdict({layer: f"for a random input, {why}"})
-        if self._part.is_cut:
-            return Verdict({}, "the model lacks the checkpoint's last layers, and ends otherwise")
-        missed = next(v for v in self._part.outputs if v not in self._matched(found))
-        wanted = self._arrays[missed]
-        gaps = [np.abs(wanted - each).max() for each in _laid_out_like(wanted, found.outputs)]
-        if not gaps:
-            shapes = " and ".join(str(list(each.shape)) for each in found.outputs)
-            return Verdict({"the outputs": f"shape {differ(list(wanted.shape), shapes)}"})
-        why = f"they are up to {min(gaps):.2g} from those of the checkpoint's {missed.node.name!r}"
-        return Verdict({"the outputs": f"for a random input, {why}"})
 
-    def _agrees(self, found: Run) -> bool:
-        matched, part = self._matched(found), self._part
-        is_all_needed = part.is_marked and len(found.outputs) == len(part.outputs)
-        return len(matched) == len(part.outputs) if is_all_needed else part.covers(matched)
+def _verdict(
+    part: LoadedPart, probe: Probe, origins: Mapping[str, Sequence[str]], run: Runner
+) -> Verdict:
+    """The live model is right if it is for one of the forms in which it may take the input."""
+    trials: list[_Trial] = []
+    errors, stored = [], None
+    for arrays in probe.forms(is_in_order=part.is_in_order):
+        live = _LiveRun(part, origins)
+        try:
+            live.outputs = run(arrays, live.note)
+        except Exception as error:  # it is the user's code, which may take other arguments
+            shapes = ", ".join(str(list(each.shape)) for each in arrays)
+            errors.append(f"the model raises {type(error).__name__} for inputs of shape {shapes}")
+            continue
+        if not live.outputs or len(live.resumed) < len(part.resumed):
+            errors.append("the model's results cannot be told from what it returns")
+            continue
+        if stored is None or part.resumed:
+            stored = _StoredRun(part, {**probe.arrays, **live.resumed})
+        trials.append(_Trial(part, stored, live))
+        if trials[-1].agrees():
+            break
+    else:
+        if not trials:
+            raise NotComputableError(errors[0])
+        best = max(trials, key=lambda trial: trial.first_unlike_layer()[0])
+        for each in {trial.stored for trial in trials}:
+            each.measure_rounding()
+        if not any(trial.agrees() for trial in trials):
+            return best.described()
+    if not part.fault:
+        return Verdict({})
+    where = f"{part.fault.kind} at {part.fault.name!r}"
+    return Verdict({}, f"from the checkpoint's {where} to the next layer, nothing was compared")
 
-    def _matched(self, found: Run) -> list[Value]:
-        return [
-            output
-            for output, values in self._stand_ins.items()
-            if any(
-                self._is_close(value, each)
-                for value in values
-                for each in _laid_out_like(self._arrays[value], found.outputs)
-            )
-        ]
+
+class _LiveRun:
+    def __init__(self, part: LoadedPart, origins: Mapping[str, Sequence[str]]) -> None:
+        self._origins, self._resumed = origins, {keys_of(node): node for node in part.resumed}
+        self.outputs: list[Array] = []
+        self.calls: list[_Call] = []
+        #: The results of the layers at which the stored model resumes, in TensorFlow's layout.
+        self.resumed: dict[Value, Array] = {}
+
+    def note(self, name: str, weights: Sequence[str], result: Array, axis: int) -> None:
+        keys = frozenset(key for each in weights for key in self._origins.get(each, ()))
+        self.calls.append(_Call.of(name, keys, result))
+        if node := self._resumed.get(keys):
+            stored = 1 if node.attrs.get("channels_first") else node.attrs.get("axis", -1)
+            self.resumed[node.outputs[0]] = np.moveaxis(result, axis, stored).copy()
+
+
+class _StoredRun:
+    def __init__(self, part: LoadedPart, inputs: Mapping[Value, Array]) -> None:
+        self._inputs = inputs
+        self.stand_ins = {each: part.stand_ins(each) for each in part.outputs}
+        self._wanted = {value for values in self.stand_ins.values() for value in values}
+        self.arrays: dict[Value, Array] = {}
+        self.calls: list[_Call] = []
+        layers = {node.outputs[0] for node in part.layers}
+        for value, array in evaluate(self._wanted | layers, inputs):
+            self.arrays |= {value: array} if value in self._wanted else {}
+            self.calls += [_Call.of("", keys_of(value.node), array)] if value in layers else []
+        if not all(np.isfinite(self.arrays[each]).any() for each in part.outputs):
+            raise NotComputableError("the checkpoint's model gives NaN for a random input")
+        self._precise = self.arrays
+
+    def measure_rounding(self) -> None:
+        """Some models magnify it. This takes a second run, so it waits for a disagreement."""
+        self._precise = dict(evaluate(self._wanted, self._inputs, is_precise=True))
+
+    def matches(self, output: Value, outputs: Sequence[Array]) -> bool:
+        return any(
+            self._is_close(value, each)
+            for value in self.stand_ins[output]
+            for each in _laid_out_like(self.arrays[value], outputs)
+        )
 
     def _is_close(self, value: Value, found: Array) -> bool:
         """Probabilities are compared as logarithms, or one near 1 would hide the others."""
-        arrays = [found, self._arrays[value], self._precise.get(value, self._arrays[value])]
+        arrays = [found, self.arrays[value], self._precise[value]]
         with np.errstate(all="ignore"):
             if value.op == "Softmax":
                 arrays = [np.log(np.maximum(each, _LEAST_PROBABILITY)) for each in arrays]
@@ -139,12 +154,45 @@ class _Trial:
             room = _TOLERANCE * largest + _ROUNDING * error
             return np.allclose(found, wanted, rtol=0, atol=room, equal_nan=True)
 
-    def _first_unlike_layer(self, found: Run) -> tuple[int, str | None]:
+
+class _Trial(NamedTuple):
+    part: LoadedPart
+    stored: _StoredRun
+    live: _LiveRun
+
+    def agrees(self) -> bool:
+        part, missed = self.part, self._missed()
+        if missed and len(self.live.outputs) == part.count:
+            return False
+        if part.fault:  # then the outputs say nothing of what comes before it
+            is_ended = len(missed) < len(part.outputs) or not missed
+            return is_ended and not self.first_unlike_layer()[1]
+        return part.covers([each for each in part.outputs if each not in missed])
+
+    def described(self) -> Verdict:
+        if layer := self.first_unlike_layer()[1]:
+            why = "it is the first layer that gives other values than in the checkpoint's model"
+            return Verdict({layer: f"for a random input, {why}"})
+        if self.part.is_cut:
+            gap = "the model lacks the checkpoint's last layers, so its outputs were not compared"
+            return Verdict({}, gap)
+        missed, outputs = self._missed()[0], self.live.outputs
+        wanted = self.stored.arrays[missed]
+        gaps = [np.abs(wanted * 1.0 - each).max() for each in _laid_out_like(wanted, outputs)]
+        if not gaps:
+            shapes = " and ".join(str(list(each.shape)) for each in outputs)
+            return Verdict({"the outputs": f"shape {differ(list(wanted.shape), shapes)}"})
+        why = f"they differ by {min(gaps):.2g} from those of the checkpoint's {missed.node.name!r}"
+        return Verdict({"the outputs": f"for a random input, {why}"})
+
+    def _missed(self) -> list[Value]:
+        return [v for v in self.part.outputs if not self.stored.matches(v, self.live.outputs)]
+
+    def first_unlike_layer(self) -> tuple[int, str | None]:
         """How many live layers agree with their stored ones before it, and its name."""
         count = 0
-        for name, weights, size, magnitude in found.layers:
-            own = {key for each in weights for key in self._origins.get(each, ())}
-            stored = [m for keys, n, m in self._layers if own and own == keys and n == size]
+        for name, keys, size, magnitude in self.live.calls:
+            stored = [c.magnitude for c in self.stored.calls if keys and c[1:3] == (keys, size)]
             if stored and not any(math.isclose(magnitude, m, rel_tol=1e-3) for m in stored):
                 return count, name
             count += bool(stored)
@@ -161,7 +209,3 @@ def _laid_out_like(wanted: Array, outputs: Sequence[Array]) -> Iterator[Array]:
                 array = np.empty(wanted.size, found.dtype)
                 array[order.reshape(-1)] = found.reshape(-1)
                 yield array.reshape(wanted.shape)
-
-
-def _are_same(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and np.allclose(a, b, equal_nan=True)
