@@ -293,16 +293,17 @@ def _tf1_recurrent(x, settings, dice):
 class InTorch(nn.Module):
     """With ``names``, its layers are made in any order and are called anything."""
 
-    def __init__(self, nodes, order, names, *, flattens_channels_last):
+    def __init__(self, nodes, order, names, *, flattens_channels_last, is_traceable):
         super().__init__()
         self.nodes, self.order, self.names = nodes, order, {}
-        self.flattens_channels_last = flattens_channels_last
+        self.flattens_channels_last, self.is_traceable = flattens_channels_last, is_traceable
         for i in sorted(order, key=names.__getitem__) if names else order:
             if nodes[i].inputs and (made := _module(nodes[i], nodes[nodes[i].inputs[0]].shape)):
                 self.names[i] = names[i] if names else f"layer{len(self.names)}"
                 self.add_module(self.names[i], made)
 
     def forward(self, x):
+        assert self.is_traceable or x.isfinite().all()
         made = {0: x.permute(0, 3, 1, 2) if len(self.nodes[0].shape) == 3 else x}
         for i in self.order[1:]:
             node = self.nodes[i]
@@ -401,16 +402,23 @@ def outcome_of(seed, folder):
             else None
         )
         is_last = has_model and target == "module" and dice(False, False, True)
-        model = InTorch(nodes, order, names, flattens_channels_last=is_last).eval()
+        is_traceable = not has_slip or dice.flag()
+        model = InTorch(
+            nodes, order, names, flattens_channels_last=is_last, is_traceable=is_traceable
+        ).eval()
     route = f"{kind} -> {target}"
     try:
         given = model.state_dict() if target == "state_dict" else model
-        cc.load_into(model, path, None if target == "keras 3" else cc.match(path, given).rules)
+        report = cc.load_into(
+            model, path, None if target == "keras 3" else cc.match(path, given).rules
+        )
     except cc.CheckpointError as error:
         return Outcome(route, has_model, has_slip, "refused", str(error))
     found = model(x) if target == "keras 3" else model(torch.tensor(x)).detach()
     is_right = np.allclose(found, wanted, rtol=0, atol=1e-4 * max(1, np.abs(wanted).max()))
-    return Outcome(route, has_model, has_slip, "right" if is_right else "wrong")
+    return Outcome(
+        route, has_model, has_slip, "right" if is_right else "wrong", report.not_compared or ""
+    )
 
 
 def main(seeds):
@@ -421,7 +429,7 @@ def main(seeds):
             route, has_model, has_slip, verdict, detail = outcome_of(seed, Path(folder))
         group = "with a slip" if has_slip else "with a model" if has_model else "weights only"
         counts[group, route.partition(" -> ")[2], verdict] += 1
-        if verdict == "wrong" or (verdict == "refused" and group == "with a model"):
+        if verdict == "wrong" or (detail and group == "with a model"):
             print(
                 f"seed {seed}, {route}, {group}: {verdict}", *detail.splitlines()[-4:], flush=True
             )

@@ -117,6 +117,24 @@ def test_a_layer_in_the_middle_is_not_dropped_in_silence(tmp_path):
         fill(Module(first=Linear(4, 5), last=Linear(5, 2)), source)
 
 
+@pytest.mark.parametrize(
+    ("extra", "is_needed"),
+    [
+        ({"dense_1/kernel": (5, 5), "dense_1/bias": (5,)}, True),
+        ({"norm/gamma": (5,), "norm/beta": (5,)}, True),
+        ({"norm/gamma": (5,), "head/kernel": (2, 7)}, True),
+        ({"dense_3/kernel": (2, 7), "norm/gamma": (7,)}, False),
+    ],
+)
+def test_without_a_model_only_a_head_is_dropped_in_silence(extra, is_needed):
+    shapes = {"dense/kernel": (4, 5), "dense_2/kernel": (5, 2), **extra}
+    source = {name: noise(*shape) for name, shape in shapes.items()}
+    module = Module(fc1=Linear(4, 5, bias=False), fc2=Linear(5, 2, bias=False))
+    assert (next(iter(extra)) in fill(module, source, strict=False).unexpected) == is_needed
+    on_purpose = [{"from": name, "drop": True} for name in extra]
+    assert cc.load_into(module, source, on_purpose + cc.match(source, module).rules).ok
+
+
 @pytest.mark.parametrize("epsilon", [1e-3, 1e-5])
 def test_a_norm_without_a_scale_gets_ones_and_has_its_epsilon_checked(tmp_path, epsilon):
     weights = {f"n/{name}:0": noise(4) for name in ("beta", "moving_mean", "moving_variance")}

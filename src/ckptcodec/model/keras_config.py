@@ -203,7 +203,8 @@ def _layer(entry: Any, version: tuple[int, ...], *, is_trainable: bool, depth: i
     config = {"layers": config} if isinstance(config, list) else dict(config)
     module = entry.get("module", "keras")
     is_custom = not _KERAS_MODULE.fullmatch(str(module)) or ">" in kind
-    kind = kind if is_custom else _KINDS.get(kind, kind)
+    is_subclass = kind == "Model" and "layers" not in config  # a user's class of that name
+    kind = kind if is_custom or is_subclass else _KINDS.get(kind, kind)
     if version < (2,):
         kind, config = _from_keras_1(kind, config)
     if "batch_input_shape" in config:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ckptcodec.core import dtypes, folding, parallel
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CheckpointError, add_location, refusal
-from ckptcodec.porting.layers.stored import labels_of
 from ckptcodec.porting.live import trial
 from ckptcodec.porting.live.base import LiveModel, Pairing, Runner, Source, Weight
+from ckptcodec.porting.live.dropped import still_needed
 from ckptcodec.porting.live.keras3 import KerasModel
 from ckptcodec.porting.live.pytorch import TorchModel
 from ckptcodec.porting.model_weights import weights_to_export
@@ -27,8 +27,6 @@ from ckptcodec.tensors.sets import TensorSet
 from ckptcodec.tools.inputs import Tensors, opened
 from ckptcodec.transform.loading import planned
 from ckptcodec.variables.table import Variables
-
-_PARTS = ("bias", "biases", "beta", "gamma", "moving_mean", "moving_variance")
 
 
 @dataclass(frozen=True)
@@ -157,22 +155,10 @@ def _report(live: LiveModel, pairing: Pairing, source: Source, ignored: set[str]
     unexpected = tensors.keys() - placed - ignored - pairing.spare
     findings = live.check(source, loaded)
     if source.is_matched:
-        unexpected |= _lost(source, findings.needed)
+        unexpected |= still_needed(source, findings.needed)
     unsettled = live.explain(source, missing) if missing else {}
     mismatched |= findings.differences
     return LoadReport(loaded, missing, sorted(unexpected), mismatched, unsettled)
-
-
-def _lost(source: Source, needed: Set[str]) -> set[str]:
-    """The dropped weights that what is kept depends on: by the model, or as parts of its layers."""
-    kept = {key for name in source.tensors for key in source.origins(name)}
-    labels = labels_of(source.stored, Variables.of(source.stored).weights())
-    parts = {key: label.rpartition("/") for key, label in labels.items()}
-    scopes = {parts[key][0] for key in kept & parts.keys()} - {""}
-    siblings = {
-        key for key, (scope, _, last) in parts.items() if scope in scopes and last in _PARTS
-    }
-    return (siblings | set(needed)) - kept
 
 
 def _difference(tensor: LazyTensor, weight: Weight) -> str | None:
@@ -198,6 +184,8 @@ def _reasons(report: LoadReport) -> Iterator[str]:
         yield from (f"{verdict}: {folding.listed(names)}: {why}" for why, names in alike.items())
     if report.mismatched and not (report.missing or report.unexpected):
         yield "if the model is meant to differ, strict=False loads the weights that fit"
+    if report.unexpected and not report.missing:
+        yield "if the model is meant to lack those, drop them with a rule, or pass strict=False"
     if report.missing and report.unexpected and not report.unsettled:
         yield "ckptcodec.match can find rules for other names; strict=False loads what fits"
 

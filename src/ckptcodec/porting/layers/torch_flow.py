@@ -268,7 +268,10 @@ class _Reader:
     def _of_layers(self, node: Any, layers: list[TorchLayer], x: Step | None) -> Step | None:
         layer, add = layers[0], self._flow.add
         settings, kind = settings_of(layer), str(layer.kind)
-        is_known, rows_first = is_plain(layer), self._order(node, self._before, is_backwards=True)
+        is_known, rows_first = (
+            is_plain(layer.module),
+            self._order(node, self._before, is_backwards=True),
+        )
         settings["is_only_reshaped"] = rows_first
         if kind in GATES:
             is_known &= hasattr(layer.module, "num_layers")

@@ -57,9 +57,9 @@ def kind_of(module: Any, torch: Any) -> str | None:
     )
 
 
-def is_plain(layer: TorchLayer) -> bool:
+def is_plain(module: Any) -> bool:
     """A subclass with a ``forward`` of its own may do anything with its weights."""
-    return str(type(layer.module).forward.__module__).startswith("torch.")
+    return str(type(module).forward.__module__).startswith("torch.")
 
 
 def settings_of(layer: TorchLayer) -> dict[str, Any]:

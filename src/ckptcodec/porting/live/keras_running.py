@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.porting.live.base import Watcher
+
+_WATCHED = re.compile(
+    r"(?:Dense|(?:Depthwise)?Conv.D\w*|Embedding|\w+Normalization|LSTM|GRU|SimpleRNN)$"
+)
 
 
 def run(
@@ -23,8 +28,7 @@ def run(
 ) -> list[Array]:
     """``layers`` are those with weights, and ``names`` has the name of each variable by its id."""
 
-    def watched(layer: Any, call: Any, *arguments: Any, **options: Any) -> Any:
-        result = call(*arguments, **options)
+    def note(layer: Any, result: Any) -> Any:
         is_first = getattr(layer, "data_format", "") == "channels_first"
         axis = getattr(layer, "axis", 1 if is_first else -1)
         weights = [names[id(each)] for each in layer.weights]
@@ -42,12 +46,31 @@ def run(
         stack.enter_context(keras.device("cpu"))  # a GPU may multiply with fewer digits
         stack.enter_context(keras.StatelessScope(values))
         for layer in layers:
-            if "call" not in vars(layer) and not isinstance(layer, keras.Model):
-                vars(layer)["call"] = partial(watched, layer, layer.call)
-                stack.callback(vars(layer).pop, "call")
+            if (kind := type(layer)).__module__.startswith("keras.") and _WATCHED.match(
+                kind.__name__
+            ):
+                stack.enter_context(_watched(layer, partial(note, layer)))
         finalize(layers)
         result = model(keras.tree.map_structure(keras.ops.convert_to_tensor, given))
         return list(map(keras.ops.convert_to_numpy, keras.tree.flatten(result)))
+
+
+@contextmanager
+def _watched(layer: Any, note: Callable[[Any], Any]) -> Iterator[None]:
+    """The stored model has a layer's activation as a node of its own, so it is left out here."""
+    own, call = vars(layer), layer.call
+    activation = own.get("activation")
+    if activation:
+        own["activation"] = lambda x: activation(note(x))
+    else:
+        own["call"] = lambda *arguments, **options: note(call(*arguments, **options))
+    try:
+        yield
+    finally:
+        if activation:
+            own["activation"] = activation
+        else:
+            del own["call"]
 
 
 def finalize(layers: Sequence[Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.errors import CheckpointError, InvalidArgumentError
-from ckptcodec.porting.layers.torch_layers import kind_of
+from ckptcodec.porting.layers.torch_layers import is_plain, kind_of
 from ckptcodec.porting.layers.torch_modules import borrowed, tensors_of
 from ckptcodec.porting.live import torch_checks
 from ckptcodec.porting.live.base import Findings, Pairing, Runner, Source, Watcher, Weight
@@ -121,7 +121,7 @@ class TorchModel:
         tensors = {id(self._tensors[name]): torch.from_numpy(each) for name, each in values.items()}
         with borrowed(self._module, tensors, torch), torch.no_grad(), _precisely(torch):
             for name, layer in self._module.named_modules():
-                if kind_of(layer, torch):  # `borrowed` takes the hook away again
+                if kind_of(layer, torch) and is_plain(layer):  # `borrowed` removes the hook
                     layer.register_forward_hook(partial(note, name))
             result = self._module(*(torch.from_numpy(each.copy()) for each in inputs))
         return [each.detach().numpy() for each in _tensors_in(result, torch)]

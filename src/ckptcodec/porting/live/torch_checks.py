@@ -42,7 +42,7 @@ def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
         kinds = {stored.kind.removeprefix("Depthwise"), str(live.kind)}
         if kinds not in _SAME_PRODUCT and len(kinds) > 1:
             reasons.append(differ(stored.kind, live.kind))
-        if stored in alike and is_plain(live):
+        if stored in alike and is_plain(live.module):
             if stored.node and not (ours.calls[stored] and theirs.calls[live]):
                 old = next(iter(ours.calls[stored]), Step("", []))
                 new = Step("", [], live, is_known=False, settings=settings_of(live))

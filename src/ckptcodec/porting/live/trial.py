@@ -8,6 +8,7 @@ runs in NumPy. The live one runs with the values that it is about to be given, a
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -76,8 +77,9 @@ def _verdict(
             shapes = ", ".join(str(list(each.shape)) for each in arrays)
             errors.append(f"the model raises {type(error).__name__} for inputs of shape {shapes}")
             continue
-        if not live.outputs or len(live.resumed) < len(part.resumed):
-            errors.append("the model's results cannot be told from what it returns")
+        if not (live.outputs and live.can_resume()):
+            why = f"the checkpoint's {part.fault.kind} cannot be computed" if part.fault else ""
+            errors.append(why if live.outputs else "the model returns no tensor")
             continue
         if stored is None or part.resumed:
             stored = _StoredRun(part, {**probe.arrays, **live.resumed})
@@ -112,6 +114,11 @@ class _LiveRun:
         if node := self._resumed.get(keys):
             stored = 1 if node.attrs.get("channels_first") else node.attrs.get("axis", -1)
             self.resumed[node.outputs[0]] = np.moveaxis(result, axis, stored).copy()
+
+    def can_resume(self) -> bool:
+        """Not if a layer is called for each step, where the stored one takes all steps at once."""
+        counts = Counter(call.keys for call in self.calls)
+        return all(counts[keys] == 1 for keys in self._resumed)
 
 
 class _StoredRun:

@@ -1,0 +1,204 @@
+"""load_into's run of both models, with the real frameworks."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+import torch
+from torch import nn
+from torch.nn import functional
+
+import ckptcodec as cc
+from tests.live.ported import Dice, assert_same, outputs_of, randomize
+
+
+def module_of(forward, **parts):
+    made = type("Port", (nn.Module,), {"forward": forward})()
+    for name, part in parts.items():
+        made.add_module(name, part)
+    return made
+
+
+def saved(path, shape, *layers):
+    model = tf_keras.Sequential([tf_keras.Input(shape), *layers])
+    randomize(model, Dice("trial", 0))
+    model.save(path)
+    return model
+
+
+def fill(module, path, **options):
+    return cc.load_into(module, path, cc.match(path, module).rules, **options)
+
+
+@pytest.fixture(scope="module")
+def cnn(tmp_path_factory):
+    layers, path = tf_keras.layers, tmp_path_factory.mktemp("cnn") / "m.h5"
+    parts = layers.Conv2D(4, 3), layers.BatchNormalization(epsilon=1e-5), layers.ReLU()
+    head = layers.AveragePooling2D(), layers.Flatten(), layers.Dense(3, "softmax")
+    return path, saved(path, (8, 8, 2), *parts, *head)
+
+
+def cnn_port(slip=None):
+    def forward(self, x):
+        if "untraceable" in str(slip):
+            assert x.isfinite().all()
+        x = self.norm(self.conv(x))
+        x = (
+            x.tanh()
+            if slip == "untraceable tanh"
+            else functional.dropout(x.relu(), 0.5, slip == "noise")
+        )
+        x = (functional.adaptive_max_pool2d if slip == "pool" else functional.adaptive_avg_pool2d)(
+            x, 3
+        )
+        x = self.fc((x.mT if slip == "order" else x).flatten(1))
+        ends = {"dim": x.softmax(0), "logits": x, "untraceable log": x.log_softmax(1)}
+        return ends.get(slip, x.softmax(1))
+
+    return module_of(forward, conv=nn.Conv2d(2, 4, 3), norm=nn.BatchNorm2d(4), fc=nn.Linear(36, 3))
+
+
+@pytest.mark.parametrize("variant", [None, "logits", "untraceable", "untraceable log"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_a_right_port_is_compared_and_loads(cnn, variant, dtype):
+    (path, original), module, x = cnn, cnn_port(variant).to(dtype), Dice("x", 0).normal(2, 8, 8, 2)
+    report = cc.load_into(module, path, cc.match(path, module.state_dict()).rules)
+    assert report.not_compared is None
+    assert module.training
+    (found,) = outputs_of(module.eval().float(), [x.transpose(0, 3, 1, 2)])
+    assert list(found.argmax(1)) == list(np.argmax(original(x), 1))
+
+
+@pytest.mark.parametrize(
+    ("slip", "where"),
+    [("dim", "the outputs"), *((n, "fc") for n in ("pool", "order", "noise", "untraceable tanh"))],
+)
+def test_a_slip_that_only_a_run_shows_is_refused_and_the_module_is_untouched(cnn, slip, where):
+    module = cnn_port(slip)
+    before, seed = {k: v.clone() for k, v in module.state_dict().items()}, torch.get_rng_state()
+    with pytest.raises(cc.CheckpointError, match=f"mismatched: '{where}': for a random input"):
+        cc.load_into(module, cnn[0], cc.match(cnn[0], module.state_dict()).rules)
+    assert all(torch.equal(before[name], each) for name, each in module.state_dict().items())
+    assert torch.equal(seed, torch.get_rng_state())
+    assert not any(each._forward_hooks for each in module.modules())
+
+
+def test_a_module_that_cannot_be_called_loads_and_the_report_says_so(cnn):
+    report = fill(nn.ModuleDict(dict(cnn_port().named_children())), cnn[0])
+    assert "raises NotImplementedError for inputs of shape [2, 8, 8, 2]" in report.not_compared
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Hardshrink])
+def test_a_port_without_the_head_is_compared_as_far_as_it_goes(tmp_path, activation):
+    layers = tf_keras.layers
+    saved(path := tmp_path / "m.h5", (4,), layers.Dense(5, "relu"), *map(layers.Dense, (6, 2)))
+    report = fill(nn.Sequential(nn.Linear(4, 5), activation(), nn.Linear(5, 6)), path, strict=False)
+    assert list(report.mismatched) == ([] if activation is nn.ReLU else ["2"])
+    assert report.not_compared is None
+
+
+@pytest.mark.parametrize("slip", [None, "no activation", "no lambda", "dim", "first"])
+def test_all_but_a_lambda_is_compared(tmp_path, slip):
+    def forward(self, x):
+        x = self.a(x.flip(1) if slip == "first" else x)
+        x = x if slip == "no activation" else x.relu()
+        return self.b(x if slip == "no lambda" else x * 2).softmax(0 if slip == "dim" else 1)
+
+    layers, path = tf_keras.layers, tmp_path / "m.h5"
+    saved(
+        path,
+        (4,),
+        layers.Dense(5, "relu"),
+        layers.Lambda(lambda x: x * 2),
+        layers.Dense(3, "softmax"),
+    )
+    report = fill(module_of(forward, a=nn.Linear(4, 5), b=nn.Linear(5, 3)), path, strict=False)
+    where = {None: [], "dim": ["the outputs"], "first": ["a"]}.get(slip, ["b"])
+    assert list(report.mismatched) == where
+    assert slip or "from the checkpoint's Lambda" in report.not_compared
+
+
+@pytest.mark.parametrize("suffix", [".h5", ""])
+@pytest.mark.parametrize("slip", [None, "shape", "no activation"])
+def test_keras_3_is_run_too_and_keeps_its_weights(tmp_path, suffix, slip):
+    def layers_of(layers, slip=None):
+        return [
+            layers.Normalization(),
+            layers.Dense(5, None if slip == "no activation" else "relu"),
+            layers.Lambda(lambda x: x * 2),
+            layers.Dense(24),
+            layers.Reshape((3, 4, 2) if slip == "shape" else (4, 3, 2)),
+            layers.Conv2D(2, 3, padding="same"),
+            layers.Flatten(),
+        ]
+
+    original = saved(path := str(tmp_path / f"m{suffix}"), (4,), *layers_of(tf_keras.layers))
+    original.layers[0].finalize_state()
+    original.save(path)
+    model, x = (
+        keras.Sequential([keras.Input((4,)), *layers_of(keras.layers, slip)]),
+        np.ones((1, 4), "f"),
+    )
+    before = model(x)
+    if slip:
+        with pytest.raises(cc.CheckpointError, match=r"mismatched: '(conv2d|dense)"):
+            cc.load_into(model, path)
+    else:
+        assert (cc.load_into(model, path).not_compared is None) == (not suffix)
+    assert_same(model(x), before if slip else original(x))
+
+
+@pytest.mark.parametrize("has_slip", [False, True])
+def test_the_call_of_a_subclassed_model_is_compared_with_the_saved_graph(tmp_path, has_slip):
+    def model_of(k, sign):
+        class Model(k.Model):
+            def __init__(self):
+                super().__init__()
+                self.left, self.right = k.layers.Dense(3), k.layers.Dense(3)
+
+            def call(self, x):
+                return self.left(x) + sign * self.right(x)
+
+        (made := Model())(tf.ones((1, 4)))
+        return made
+
+    model_of(tf_keras, 1.0).save(str(tmp_path / "m"))
+    report = cc.load_into(model_of(keras, -1.0 if has_slip else 1.0), tmp_path / "m", strict=False)
+    assert list(report.mismatched) == ["the outputs"] * has_slip
+    assert report.not_compared is None
+
+
+@pytest.mark.parametrize("end", ["logits", "softmax", "log", "dim"])
+def test_a_training_graph_that_takes_rows_against_a_module_that_takes_images(tmp_path, end):
+    v1, dice = tf.compat.v1, Dice("graph", 0)
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, labels = v1.placeholder("float32", (None, 36)), v1.placeholder("int32", (None,))
+        y = tf.nn.conv2d(
+            tf.reshape(x, (-1, 6, 6, 1)), v1.Variable(dice.normal(3, 3, 1, 2)), 1, "VALID"
+        )
+        y = v1.nn.dropout(
+            tf.reshape(tf.nn.relu(y), (-1, 32)), v1.placeholder("float32", name="keep")
+        )
+        logits = y @ v1.Variable(dice.normal(32, 3))
+        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+        v1.train.AdamOptimizer().minimize(tf.reduce_mean(loss))
+        session.run(v1.global_variables_initializer())
+        path = v1.train.Saver().save(session, str(tmp_path / "m"))
+    ends = {"softmax": [nn.Softmax(1)], "log": [nn.LogSoftmax(1)], "dim": [nn.Softmax(0)]}
+    layers = nn.Conv2d(1, 2, 3), nn.ReLU(), nn.Flatten(), nn.Dropout(), nn.Linear(32, 3)
+    report = fill(nn.Sequential(*layers, *ends.get(end, ())), path, strict=False)
+    assert list(report.mismatched) == ["the outputs"] * (end == "dim")
+    assert report.not_compared is None
+
+
+def test_rules_from_a_state_dict_are_held_against_the_order_of_the_module(tmp_path):
+    names = [f"{layer}/{role}" for layer in ("dense", "dense_1") for role in ("kernel", "bias")]
+    dice = Dice("order", 0)
+    source = {name: dice.normal(*[4] * (1 + ("kernel" in name))) for name in names}
+    layers = {"fc1": nn.Linear(4, 4), "fc2": nn.Linear(4, 4)}
+    module = module_of(lambda self, x: self.fc1(self.fc2(x).relu()), **layers)
+    rules = cc.match(source, module.state_dict()).rules
+    with pytest.raises(cc.CheckpointError, match="give match the module itself"):
+        cc.load_into(module, source, rules)
+    assert cc.load_into(module, source, rules[:-1]).ok
