@@ -155,7 +155,7 @@ def _both_ways(node: Node, inputs: Sequence[Array], weights: Weights) -> list[Ar
     theirs = {role.removeprefix(side): w for role, w in weights.items() if role.startswith(side)}
     forward, backward = _one_way(node, [x], weights), _one_way(node, [x[:, ::-1]], theirs)
     backward[0] = backward[0][:, ::-1]
-    return [np.concatenate(pair, -1) for pair in zip(forward, backward, strict=True)]
+    return [np.concatenate(pair, -1) for pair in zip(forward[:2], backward, strict=False)]
 
 
 def _resize(node: Node, inputs: Sequence[Array], weights: Weights) -> Array:
