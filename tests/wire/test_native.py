@@ -1,6 +1,7 @@
 """The C module does just what NumPy and Python do. `make test-sanitized` runs these under ASan."""
 
 import itertools
+import tempfile
 
 import numpy as np
 import pytest
@@ -178,6 +179,82 @@ def test_gathering_pieces(data, rows):
 def test_the_ends_of_files(rows):
     table = [column([row[i] for row in rows]) for i in range(3)]
     assert_twins_agree(lambda: pieces.ends(*table))
+    total = assert_twins_agree(lambda: round(pieces.total(table[2]), -6))
+    assert total == pytest.approx(sum(max(0, row[2]) for row in rows), abs=1e6)
+
+
+@given(st.lists(st.tuples(st.text(max_size=5), st.binary(max_size=40), st.booleans())), damage)
+def test_framing_and_unframing(rows, changes):
+    names, values = [row[0] for row in rows], [row[1] for row in rows]
+    data, sizes = exact(b"".join(values)).data, np.int64(list(map(len, values)))
+    frames = [(b"<", b">")] * len(rows)
+    records = assert_twins_agree(lambda: lists.framed(frames, names, (data, sizes)))
+    assert records == [b"<%b>%b" % (name.encode(), value) for name, value, _ in rows]
+    heads = assert_twins_agree(lambda: lists.framed(frames, names))
+    assert [len(head) - 2 for head in heads] == list(lists.encoded_sizes(names))
+
+    def unframe(stored):
+        out, lengths = exact(bytes(len(data))).data, np.int64(list(map(len, records)))
+        places = column(pieces.starts_of(lengths).tolist()), column(lengths.tolist())
+        known = [(b"<", b">") if is_known else None for *_, is_known in rows]
+        tails = out, pieces.starts_of(sizes), sizes
+        return lists.unframe(known, names, (exact(stored).data, *places), tails).tolist(), bytes(
+            out
+        )
+
+    is_done, out = assert_twins_agree(lambda: unframe(b"".join(records)))
+    assert is_done == [is_known for *_, is_known in rows]
+    assert out == b"".join(v if is_known else bytes(len(v)) for _, v, is_known in rows)
+    assert_twins_agree(lambda: unframe(damaged(b"".join(records), changes)[:-1]))
+
+
+@given(st.lists(st.tuples(st.text(max_size=5), st.binary(max_size=9))), damage)
+def test_splitting_names(rows, changes):
+    messages = [b"\n%c%b%b" % (len(name.encode()), name.encode(), rest) for name, rest in rows]
+    sizes = np.int64(list(map(len, messages)))
+    places = fields.Field(column(pieces.starts_of(sizes).tolist()), column(sizes.tolist()))
+
+    def split(data):
+        return assert_twins_agree(lambda: fields.split_names(exact(data).data, places, 10))
+
+    wanted = [r if r[0].isascii() else (None, m) for r, m in zip(rows, messages, strict=True)]
+    assert list(zip(*split(b"".join(messages)), strict=True)) == wanted
+    split(damaged(b"".join(messages), changes))
+
+
+@pytest.mark.skipif(not hasattr(core, "read_arrays"), reason="Windows has no pread")
+@given(
+    st.lists(st.tuples(places, st.integers(0, 40), st.booleans())),
+    st.sampled_from([1, 30, 1 << 20]),
+    st.booleans(),
+)
+def test_reading_arrays_from_a_file(rows, read_size, has_helper):
+    data = bytes(range(100))
+    wanted = [data[at : at + n] if 0 <= at <= len(data) - n else None for at, n, _ in rows]
+    sums = np.int64([crc.mask(crc.extend(each or b"", 0)) for each in wanted])
+    kinds, offsets = [((n,), np.dtype("u1")) for _, n, _ in rows], np.int64([r[0] for r in rows])
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(data)
+        arguments = file.fileno(), offsets, sums ^ np.int64([r[2] for r in rows]), read_size
+        arrays, is_read = small_arrays.read(kinds, *arguments, 1 + has_helper)
+    assert is_read.tolist() == [each is not None for each in arrays]
+    for array, image, (_, size, is_spoilt) in zip(arrays, wanted, rows, strict=True):
+        if size:
+            is_readable = size <= read_size and not is_spoilt
+            assert (None if array is None else array.tobytes()) == (image if is_readable else None)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_load_of_many_parts_is_the_same_without_the_c(tmp_path, threads):
+    arrays = {f"t{i:04}": np.full(i % 900, i, "f8") for i in range(1500)}
+    cc.save(tmp_path / "b", arrays, "bundle", durable=False)
+
+    def load():
+        loaded = cc.load(tmp_path / "b", threads=threads)
+        assert all(each.flags.owndata and each.flags.writeable for each in loaded.values())
+        return {name: each.tobytes() for name, each in loaded.items()}
+
+    assert assert_twins_agree(load) == {name: each.tobytes() for name, each in arrays.items()}
 
 
 @given(st.lists(st.binary(max_size=100)))
@@ -185,10 +262,6 @@ def test_cutting_and_summing_pieces(values):
     data, sizes = exact(b"".join(values)).data, np.int64(list(map(len, values)))
     starts = pieces.starts_of(sizes)
     assert assert_twins_agree(lambda: pieces.cut(data, starts, sizes)) == values
-    frames = [(b"<", b">")] * len(values)
-    doubled = assert_twins_agree(lambda: lists.framed(frames, values, (data, sizes)))
-    assert doubled == [b"<%b>%b" % (value, value) for value in values]
-    assert assert_twins_agree(lambda: lists.framed(frames, values)) == [b"<%b>" % v for v in values]
     sums = assert_twins_agree(lambda: pieces.checksums(data, starts, sizes).tolist())
     assert sums == [crc.mask(crc.extend(value, 0)) for value in values]
 
@@ -262,12 +335,15 @@ ONE, TWO, FLOATS = np.int64([4]), np.int64([4, 4]), np.zeros(4, np.float32)
     [
         ("cut", (bytes(7), ONE, ONE)),
         ("cut", (bytes(99), ONE, TWO)),
-        ("framed", ([(b"", b"")], [b""], bytes(3), ONE)),
-        ("framed", ([(b"", b"")], [b""], bytes(99), -ONE)),
-        ("framed", ([(b"", b"")], [b""], bytes(99), TWO)),
-        ("framed", ([(b"", b"")], [b""], bytes(99))),
-        ("framed", ([(b"",)], [b""])),
-        ("framed", ([], [b""])),
+        ("framed", ([(b"", b"")], [""], bytes(3), ONE)),
+        ("framed", ([(b"", b"")], [""], bytes(99), -ONE)),
+        ("framed", ([(b"", b"")], [""], bytes(99), TWO)),
+        ("framed", ([(b"", b"")], [""], bytes(99))),
+        ("framed", ([(b"",)], [""])),
+        ("framed", ([], [""])),
+        ("unframe", ([], [], bytes(9), ONE, ONE, bytearray(9), ONE, ONE)),
+        ("unframe", ([None], [""], bytes(9), ONE, ONE, bytearray(9), ONE, TWO)),
+        ("split_names", (bytes(7), ONE, ONE, 10)),
         ("map_alike", (max, [1, 2], [1])),
         ("make_arrays", ([((2,), FLOATS.dtype)] * 2, bytes(15))),
         ("make_arrays", ([((-1,), FLOATS.dtype)], bytes(99))),

@@ -70,6 +70,14 @@ def find_all(ascending: list[Key], keys: list[Key]) -> Sequence[int]:
     return [find(ascending, key) for key in keys]
 
 
+def find_every(ascending: list[Key], keys: list[Key]) -> Sequence[int]:
+    """``find_all`` for keys that have to be there. Raises a KeyError if one is not."""
+    positions = find_all(ascending, keys)
+    if -1 in positions:
+        raise KeyError(keys[positions.index(-1)])
+    return positions
+
+
 def to_array(positions: Sequence[int]) -> Array:
     if isinstance(positions, range):
         return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)

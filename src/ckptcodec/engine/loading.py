@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from ckptcodec.core import columns, parallel
 from ckptcodec.core.lazy_numpy import Array, np
@@ -16,16 +18,18 @@ from ckptcodec.tensors import reader
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.stored import StoredTensor
 
+Result = TypeVar("Result")
+
 
 def load(opened: Opened, names: list[str], *, copy: bool, threads: int) -> dict[str, Array]:
     catalog = opened.contents.tensors
     positions = columns.to_array(catalog.positions(names))
     found: list[Any] = [None] * len(names)
     is_read = np.zeros(len(names), bool)
-    # On one thread: handing the GIL back and forth would cost more than reading a batch does.
-    for indexes in catalog.batches(positions, batch_bytes(opened)) if copy else ():
-        batch, is_read[indexes] = read_batch(catalog, positions[indexes])
-        columns.put(found, columns.from_array(indexes), batch.arrays())
+    for indexes in catalog.batches(positions, batch_bytes(opened), of_arrays=True) if copy else ():
+        read_some = partial(catalog.read_arrays, threads=threads)
+        some, is_read[indexes] = _counted(read_some, catalog, positions[indexes])
+        columns.put(found, columns.from_array(indexes), some)
     arrays: dict[str, Array] = dict(zip(names, found, strict=True))
 
     rest = list(map(catalog.at, dict.fromkeys(positions[~is_read].tolist())))
@@ -48,13 +52,20 @@ def batch_bytes(opened: Opened) -> int:
 
 
 def read_batch(catalog: Catalog, positions: Array) -> tuple[Batch, Array]:
-    """``Catalog.read_batch``, counted in a profile as a read of each tensor."""
+    return _counted(catalog.read_batch, catalog, positions)
+
+
+def _counted(
+    read: Callable[[Array], tuple[Result, Array]], catalog: Catalog, positions: Array
+) -> tuple[Result, Array]:
+    """In a profile, it counts as a read of each tensor."""
     with hooks.reading_together() as sizes:
-        batch, is_read = catalog.read_batch(positions)
+        found, is_read = read(positions)
         if sizes is not None:
-            names = columns.pick(catalog.names, positions[is_read].tolist())
-            sizes.update(zip(names, batch.sizes[is_read].tolist(), strict=True))
-    return batch, is_read
+            done = positions[is_read]
+            names = columns.pick(catalog.names, columns.from_array(done))
+            sizes.update(zip(names, catalog.small_sizes[done].tolist(), strict=True))
+    return found, is_read
 
 
 def _allocate_large(tensors: list[StoredTensor], budget: int) -> dict[str, Array]:

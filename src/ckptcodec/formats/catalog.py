@@ -17,6 +17,7 @@ from ckptcodec.tensors.stored import StoredTensor
 
 _ENDS_IN_A_PARTS_SLOT = re.compile(r"(.*[0-9])/[^/].*", re.DOTALL)
 _IN_ORDER = 32  # fewer tensors cost less one by one than as a batch
+_BYTES_OF_ARRAYS = 32 << 20  # at a time, so that an interrupt does not have to wait long
 _MAX_AHEAD, _BYTES_AHEAD = 1024, 512 << 10
 
 
@@ -30,6 +31,16 @@ class SmallReader:
     def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
         """Copy checked memory images to their ``starts``. Returns whether each was copied."""
         return np.zeros(len(rows), bool)
+
+    def makes_arrays(self) -> bool:
+        """Whether it has ``arrays``, which is faster than a batch and needs no buffer."""
+        return False
+
+    def arrays(
+        self, rows: Array, layouts: list[Layout], sizes: Array, threads: int
+    ) -> tuple[list[Array], Array]:
+        """The checked arrays, and whether each has been read. ``rows`` are in their ``order``."""
+        raise NotImplementedError
 
     def read(self, row: int, size: int) -> bytes | None:
         """One checked memory image."""
@@ -105,10 +116,7 @@ class Catalog(Mapping[str, StoredTensor]):
         return self.layouts[position]
 
     def positions(self, names: list[str]) -> Sequence[int]:
-        positions = columns.find_all(self.names, names)
-        if -1 in positions:
-            raise KeyError(names[positions.index(-1)])
-        return positions
+        return columns.find_every(self.names, names)
 
     @cached_property
     def small_sizes(self) -> Array:
@@ -120,8 +128,21 @@ class Catalog(Mapping[str, StoredTensor]):
         batch = Batch(layouts, sizes=self.small_sizes[positions])
         return batch, self.gather(positions, batch.sizes, batch.data, batch.starts)
 
-    def batches(self, positions: Array, max_bytes: int) -> Iterator[Array]:
+    def read_arrays(self, positions: Array, threads: int = 1) -> tuple[list[Array], Array]:
+        """The same as arrays, each of which owns its memory."""
+        if not self._small.makes_arrays():
+            batch, is_read = self.read_batch(positions)
+            return batch.arrays(), is_read
+        layouts = columns.pick(self.layouts, columns.from_array(positions))
+        rows, sizes = self._rows_at(positions), self.small_sizes[positions]
+        return self._small.arrays(rows, layouts, sizes, threads)
+
+    def batches(
+        self, positions: Array, max_bytes: int, *, of_arrays: bool = False
+    ) -> Iterator[Array]:
         """The indexes in ``positions`` of the small tensors, neighbours in the files together."""
+        if of_arrays and self._small.makes_arrays():
+            max_bytes = _BYTES_OF_ARRAYS
         indexes = np.flatnonzero(self.small_sizes[positions])
         indexes = indexes[self.order(positions[indexes])]
         runs = (
@@ -156,11 +177,11 @@ class Catalog(Mapping[str, StoredTensor]):
         if len(positions) < _IN_ORDER // 2:
             return {}
         try:
-            batch, is_read = self.read_batch(positions)
+            arrays, is_read = self.read_arrays(positions)
         except OSError:  # which may be a neighbour's
             return {}
         self._next, self._streak = int(positions[-1]) + 1, count + len(positions)
-        found = zip(columns.pick(self.names, positions.tolist()), batch.arrays(), strict=True)
+        found = zip(columns.pick(self.names, positions.tolist()), arrays, strict=True)
         return dict(compress(found, is_read.tolist()))
 
     # The methods of a SmallReader, by position.

@@ -10,7 +10,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -182,6 +182,14 @@ class FileSource(Source):
                     raise self._shrunk()
                 offset += count
                 buffer = buffer[count:]
+        if self.is_watched:
+            self._require_unchanged()
+
+    @contextmanager
+    def descriptor(self, size: int) -> Iterator[int]:
+        """Goes around reads of ``size`` bytes in all that native code makes for itself."""
+        with hooks.transfer(size):
+            yield self._file.fileno()
         if self.is_watched:
             self._require_unchanged()
 

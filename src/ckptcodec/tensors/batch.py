@@ -67,7 +67,11 @@ class Batch:
 
     def arrays(self) -> list[Array]:
         """Copies, each owning its memory."""
-        return small_arrays.make(lists.map_alike(_kind, self.layouts), self.data)
+        return small_arrays.make(kinds_of(self.layouts), self.data)
+
+
+def kinds_of(layouts: list[Layout]) -> list[small_arrays.Kind]:
+    return lists.map_alike(_kind, layouts)
 
 
 @lru_cache(maxsize=4096)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import MappingProxyType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from ckptcodec.containers.record import Value
+from ckptcodec.core import columns
 from ckptcodec.core.columns import pick, put
-from ckptcodec.core.lazy_numpy import Array, np
+from ckptcodec.core.lazy_numpy import np
 from ckptcodec.core.regions import Shape
 from ckptcodec.errors import CheckpointError, InvalidArgumentError, add_location
 from ckptcodec.storage.store import StorePath
@@ -166,26 +167,35 @@ class _Arrays(TensorSet):
     """The caller's values. Plain arrays of numbers stay as they are until they are asked for."""
 
     def __init__(self, values: dict[str, Any]) -> None:
-        if not all(layouts := small_arrays.map_kinds(_layout_of_value, values.values())):
+        layouts = small_arrays.map_kinds(_layout_of_value, values.values())
+        if not all(layouts):
             for name in [name for name, layout in zip(values, layouts, strict=True) if not layout]:
                 values[name] = as_lazy_tensor(name, values[name])
+            layouts = small_arrays.map_kinds(_layout_of_value, values.values())
         super().__init__(values)
+        self._layouts = layouts
 
     def __getitem__(self, name: str) -> LazyTensor:
         return as_lazy_tensor(name, self._tensors[name])
 
     def layouts(self, names: list[str]) -> list[Layout]:
-        return self._layouts_of(map(self._tensors.__getitem__, names))
+        return pick(self._columns[2], self._positions(names))
 
     def read_batch(self, names: list[str]) -> Batch:
-        values = list(map(self._tensors.__getitem__, names))
-        batch = Batch(self._layouts_of(values))
-        is_done = small_arrays.copy_into(batch.data, values, batch.sizes)
+        (_, values, layouts), positions = self._columns, self._positions(names)
+        batch = Batch(pick(layouts, positions))
+        is_done = small_arrays.copy_into(batch.data, pick(values, positions), batch.sizes)
         return batch if is_done else super().read_batch(names)
 
-    @staticmethod
-    def _layouts_of(values: Iterable[Array | LazyTensor]) -> list[Layout]:
-        return cast("list[Layout]", small_arrays.map_kinds(_layout_of_value, values))
+    @cached_property
+    def _columns(self) -> tuple[list[str], list[Any], list[Any]]:
+        """The names, values and layouts, sorted by name, so that a batch is a slice of each."""
+        names, values = list(self._tensors), list(self._tensors.values())
+        order = columns.sort_order(names)
+        return pick(names, order), pick(values, order), pick(self._layouts, order)
+
+    def _positions(self, names: list[str]) -> Sequence[int]:
+        return columns.find_every(self._columns[0], names)
 
 
 def _layout_of_value(value: object) -> Layout | None:

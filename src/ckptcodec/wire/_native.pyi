@@ -33,12 +33,16 @@ def split_fields(data: Any, offsets: Any, sizes: Any, tags: Any, /) -> tuple[byt
 def split_repeated(data: Any, tag: int, /) -> tuple[bytearray, bytearray, int]:
     """The offsets and sizes of the fields with which ``data`` starts, and where those end."""
 
+def split_names(
+    data: Any, offsets: Any, sizes: Any, tag: int, /
+) -> tuple[list[str | None], list[bytes]]: ...
 def join_fields(heads: list[bytes], tags: Any, table: Any, /) -> list[bytes]:
     """``table`` has a column for each tag, end to end."""
 
 # c/pieces.c and c/crc.c; wire/pieces.py
 
 def ends(files: Any, offsets: Any, sizes: Any, /) -> dict[int, int]: ...
+def total(sizes: Any, /) -> float: ...
 def cut(data: Any, offsets: Any, sizes: Any, /) -> list[bytes]: ...
 def checksums(data: Any, offsets: Any, sizes: Any, /) -> bytes:
     """A column of masked CRCs."""
@@ -53,14 +57,32 @@ def gather(
 def map_alike(function: Any, /, *lists: Any) -> list[Any]: ...
 def decode_all(keys: list[bytes], /) -> list[str]: ...
 def framed(
-    frames: list[tuple[bytes, bytes]], names: list[bytes], data: Any = ..., sizes: Any = ..., /
+    frames: list[tuple[bytes, bytes]], names: list[str], data: Any = ..., sizes: Any = ..., /
 ) -> list[bytes]: ...
+def unframe(
+    frames: list[tuple[bytes, bytes] | None],
+    names: list[str],
+    data: Any,
+    offsets: Any,
+    lengths: Any,
+    out: Any,
+    starts: Any,
+    sizes: Any,
+    /,
+) -> bytes: ...
 
 # c/arrays.c; wire/small_arrays.py
 
 def make_arrays(kinds: Any, data: Any, /) -> list[Any]: ...
 def copy_arrays(values: list[Any], sizes: Any, out: Any, /) -> bool: ...
 def map_kinds(function: Any, values: Any, /) -> list[Any]: ...
+
+# c/reading.c, which Windows lacks; formats/common/raw_reader.py reads a batch instead
+
+def read_arrays(
+    kinds: Any, file: int, offsets: Any, read_size: int, has_helper: bool, checksums: Any = ..., /
+) -> tuple[list[Any], bytes]:
+    """The arrays, with None for each that is unreadable or fails its checksum; and a 1 or a 0."""
 
 # c/casts.c; tensors/floats.py
 

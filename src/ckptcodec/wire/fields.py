@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ckptcodec.core.columns import Column, column
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CorruptCheckpointError
-from ckptcodec.wire import native, varint
+from ckptcodec.wire import native, pieces, varint
 from ckptcodec.wire.crc import Bytes
 
 NUMBER, SIZED, FIXED32 = 0, 2, 5  # wire types
@@ -53,6 +53,22 @@ def split_repeated(data: Bytes, tag: int) -> tuple[Field, int]:
         field.values.append(value)
         field.sizes.append(size)
     return field, end
+
+
+def split_names(data: Bytes, messages: Field, tag: int) -> tuple[list[str | None], list[bytes]]:
+    """Each message's first field as text, and the bytes after that.
+
+    Unless that field has this tag and is ASCII, the text is None, and the bytes are all of them.
+    """
+    if native.is_in_use:
+        return native.core.split_names(data, *messages, tag)
+    names, rests = list[str | None](), []
+    for message in pieces.cut(data, *messages):
+        start, _, end = _read_field(message, 0, len(message), varint.encode(tag)) or (0, 0, 0)
+        is_plain = end and message[start:end].isascii()
+        names.append(message[start:end].decode() if is_plain else None)
+        rests.append(message[end:] if is_plain else message)
+    return names, rests
 
 
 def join(heads: list[bytes], tags: Sequence[int], columns: Sequence[Array]) -> list[bytes]:

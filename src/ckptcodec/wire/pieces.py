@@ -29,6 +29,13 @@ def ends(files: Column, offsets: Column, sizes: Column) -> dict[int, int]:
     return found
 
 
+def total(sizes: Column) -> float:
+    """Of those that are positive. It is a float, since a damaged file's sizes may be enormous."""
+    if native.is_in_use:
+        return native.core.total(sizes)
+    return sum((float(size) for size in sizes if size > 0), 0.0)
+
+
 def cut(data: Bytes, offsets: Numbers, sizes: Numbers) -> list[bytes]:
     if native.is_in_use:
         return native.core.cut(data, offsets, sizes)

@@ -31,12 +31,11 @@ def frame(extents: Extents) -> tuple[bytes, bytes]:
     return b"\x00", b"\x00\x01" + _encode_extents(extents)
 
 
-def of_whole(names: list[bytes], ranks: list[int]) -> list[bytes]:
+def of_whole(names: list[str], ranks: list[int]) -> list[bytes]:
     """The keys of many tensors that are not partitioned."""
-    if 0x00 in (joined := b"".join(names)) or 0xFF in joined:
-        return list(map(encode, names, map(whole_extents, ranks)))
-    frames = {rank: frame(whole_extents(rank)) for rank in set(ranks)}
-    return lists.framed(list(map(frames.__getitem__, ranks)), names)
+    if "\0" in "".join(names):  # the other byte that is escaped is not in UTF-8
+        return list(map(encode, map(str.encode, names), map(whole_extents, ranks)))
+    return lists.framed(lists.map_alike(lambda rank: frame(whole_extents(rank)), ranks), names)
 
 
 def decode(key: bytes) -> tuple[bytes, Extents] | None:

@@ -1,4 +1,4 @@
-"""Many small arrays, made from one buffer or copied into one: in C if we have it."""
+"""Many small arrays, made from a buffer or a file, or copied into a buffer: in C if we have it."""
 
 from __future__ import annotations
 
@@ -30,6 +30,27 @@ def make(kinds: Iterable[Kind], data: Bytes) -> list[Array]:
         arrays += map(np.ndarray.copy, views)
         start += rows.nbytes
     return arrays
+
+
+def can_read() -> bool:
+    return native.is_in_use and _knows_this_numpy() and hasattr(native.core, "read_arrays")
+
+
+def read(
+    kinds: list[Kind],
+    file: int,
+    offsets: Array,
+    checksums: Array | None,
+    read_size: int,
+    threads: int,
+) -> tuple[list[Array], Array]:
+    """Straight from a file descriptor, if it ``can_read``; and whether each array has been read.
+
+    An array that is unreadable or fails its masked checksum is None.
+    """
+    sums = () if checksums is None else (checksums,)
+    arrays, flags = native.core.read_arrays(kinds, file, offsets, read_size, threads > 1, *sums)
+    return arrays, np.frombuffer(flags, bool)
 
 
 def copy_into(out: memoryview, values: list[Any], sizes: Array) -> bool:

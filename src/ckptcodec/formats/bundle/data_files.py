@@ -129,7 +129,7 @@ class DataFiles:
         index, sizes = self._entries, {shard: each.size for shard, each in self._sources.items()}
         total = sum(sizes.values())
         allowed = limits.MAX_SHARING * total + limits.SPARE_BYTES
-        if sum(map(abs, index.sizes)) <= allowed:
+        if pieces.total(index.sizes) <= allowed:
             return
         rows = zip(index.shards, index.offsets, index.sizes, strict=True)
         claimed = sum(size for shard, at, size in rows if 0 < size <= sizes.get(shard, 0) - at)

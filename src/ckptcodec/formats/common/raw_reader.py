@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from ckptcodec.core import columns
+from ckptcodec.core import columns, parallel
 from ckptcodec.core.columns import Column, as_array
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CheckpointError
 from ckptcodec.formats.catalog import SmallReader
-from ckptcodec.storage.source import Source
-from ckptcodec.wire import crc, pieces
+from ckptcodec.storage.source import FileSource, Source
+from ckptcodec.tensors.batch import kinds_of
+from ckptcodec.tensors.layout import Layout
+from ckptcodec.wire import crc, pieces, small_arrays
 
 _GAPS_A_READ = 512  # a gap of this share of a source's read size costs less than another call
 
@@ -44,6 +48,29 @@ class RawReader(SmallReader):
     def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
         is_done = self._read_in_place(rows, sizes, out, starts)
         return self._gather_scattered(rows, sizes, out, starts) if is_done is None else is_done
+
+    def makes_arrays(self) -> bool:
+        is_local = all(isinstance(source, FileSource) for source in self.sources.values())
+        return is_local and small_arrays.can_read()
+
+    def arrays(
+        self, rows: Array, layouts: list[Layout], sizes: Array, threads: int
+    ) -> tuple[list[Array], Array]:
+        found: list[Any] = [None] * len(rows)
+        is_done, files, kinds = np.zeros(len(rows), bool), self._files_of(rows), kinds_of(layouts)
+        # An offset below 0 has the row passed over.
+        offsets = np.where(as_array(self.sizes)[rows] == sizes, as_array(self.offsets)[rows], -1)
+        bounds = [0, *(np.flatnonzero(np.diff(files)) + 1).tolist(), len(rows)]
+        for at in itertools.starmap(slice, itertools.pairwise(bounds)):
+            source, size = self.sources.get(files[at.start]), int(sizes[at].sum())
+            if isinstance(source, FileSource):
+                sums = as_array(self.checksums)[rows[at]] if self.checksums else None
+                options = source.read_size, threads if size >= parallel.WORTH_A_THREAD else 1
+                with suppress(CheckpointError):
+                    with source.descriptor(size) as file:
+                        read = small_arrays.read(kinds[at], file, offsets[at], sums, *options)
+                    found[at], is_done[at] = read
+        return found, is_done
 
     def _read_in_place(
         self, rows: Array, sizes: Array, out: memoryview, starts: Array

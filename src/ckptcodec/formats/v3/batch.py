@@ -17,6 +17,7 @@ from ckptcodec.formats.v3.contents import Listing
 from ckptcodec.wire import fields, lists, packed, pieces
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.fields import Field
+from ckptcodec.wire.lists import Frame
 
 
 class Records(NamedTuple):
@@ -40,24 +41,20 @@ class RecordReader(SmallReader):
 
     def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
         is_done, wanted = np.zeros(len(rows), bool), columns.from_array(rows)
-        names = list(map(str.encode, columns.pick(self._names, wanted)))
-        listings = columns.pick(self._listings, wanted)
+        names, listings = columns.pick(self._names, wanted), columns.pick(self._listings, wanted)
         keys = keys_of(names, listings)
         order = columns.sort_order(keys)
-        heads = _heads(columns.pick(names, order), columns.pick(listings, order))
-        lengths = np.fromiter(map(len, heads), np.int64, len(heads))
+        names, listings = columns.pick(names, order), columns.pick(listings, order)
+        frames = lists.map_alike(_envelope, lists.encoded_sizes(names), listings)
         for run, records in self._find(columns.pick(keys, order)):
-            chosen, offsets = columns.to_array(order[run]), as_array(records.offsets)
-            if (
-                heads
-                and records.sizes.tobytes() == (lengths[run] + sizes[chosen]).tobytes()
-                and pieces.cut(records.data, offsets, lengths[run]) == heads[run]
-            ):
-                place = records.data, offsets + lengths[run], sizes[chosen]
-                is_done[chosen] = pieces.gather(*place, out, starts[chosen])
+            chosen = columns.to_array(order[run])
+            # Comparing a record with the usual bytes costs less than taking it apart.
+            tails = out, starts[chosen], sizes[chosen]
+            is_done[chosen] = are_usual = lists.unframe(frames[run], names[run], records, tails)
+            if are_usual.all():
                 continue
-            listed = columns.pick(listings, order[run])
-            tensors, is_match = _open(records, columns.pick(names, order[run]), listed)
+            listed = listings[run]
+            tensors, is_match = _open(records, list(map(str.encode, names[run])), listed)
             for dtype, is_of_type in _by_type(listed).items():
                 offsets, stored = _values(records.data, tensors, dtype)
                 is_wanted = is_match & is_of_type & (stored > 0)
@@ -69,22 +66,15 @@ class RecordReader(SmallReader):
         return is_done
 
 
-def _heads(names: list[bytes], listings: list[Listing]) -> list[bytes]:
-    """The bytes that TensorFlow puts before each one's values, if those are all memory images.
-
-    Comparing them costs less than taking the records apart.
-    """
-    if not all(each.whole is not None and data.is_raw(each.layout.dtype) for each in set(listings)):
-        return []
-    return lists.framed(lists.map_alike(_envelope, map(len, names), listings), names)
+def _envelope(name_size: int, listing: Listing) -> Frame | None:
+    """What TensorFlow puts before a whole tensor's values, if those are its memory image."""
+    layout = listing.layout
+    if listing.whole is None or not data.is_raw(layout.dtype):
+        return None
+    return envelope.encode(name_size, listing.slices[0][0], layout.dtype.field, layout.nbytes)
 
 
-def _envelope(name_size: int, listing: Listing) -> tuple[bytes, bytes]:
-    layout, ((extents, _),) = listing.layout, listing.slices
-    return envelope.encode(name_size, extents, layout.dtype.field, layout.nbytes)
-
-
-def keys_of(names: list[bytes], listings: list[Listing]) -> list[bytes]:
+def keys_of(names: list[str], listings: list[Listing]) -> list[bytes]:
     """Right for whole tensors without a NUL in their names. Any other fails to match its record."""
     return lists.framed(lists.map_alike(operator.attrgetter("key_frame"), listings), names)
 
@@ -94,11 +84,12 @@ def are_plainly_listed(
 ) -> Array:
     """Whether each record is plainly that of a listed, whole tensor, and is under its key."""
     names = [key[1 : key.find(b"\0", 1)] for key in keys]
-    found = [listings.get(name.decode(errors="replace"), Listing.NONE) for name in names]
+    texts = [name.decode(errors="replace") for name in names]
+    found = [listings.get(name, Listing.NONE) for name in texts]
     is_plain = [
         name.isascii() and each.layout.is_small for name, each in zip(names, found, strict=True)
     ]
-    is_listed: Array = _open(records, names, found)[1] & _equal(keys, keys_of(names, found))
+    is_listed: Array = _open(records, names, found)[1] & _equal(keys, keys_of(texts, found))
     return is_listed & is_plain
 
 

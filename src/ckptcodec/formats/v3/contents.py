@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -34,7 +33,7 @@ from ckptcodec.wire.fields import Field
 from ckptcodec.wire.pieces import cut
 
 _FIRST_FIELD = b"\x0a"  # the tag of `meta`, of `tensor` in that, and of `name` in that
-_TENSOR_TAGS = list(b"\x0a\x12\x18\x22")  # of a tensor's name, shape, type and slice
+_TENSOR_TAGS = list(b"\x12\x18\x22")  # of a tensor's shape, type and slice
 _USUAL_VERSIONS = messages.framed(2, messages.USUAL_VERSIONS)
 _TENSORS_AT_A_TIME = 4096
 _MAX_ENVELOPE = 128  # bytes of framing, or of one dimension
@@ -79,14 +78,15 @@ def encode(pieces: Sequence[Piece]) -> bytes:
     meta = bytearray()
     for _, group in itertools.groupby(pieces, key=lambda piece: piece.names[0]):
         first, *others = group
-        names = list(map(str.encode, first.names))
+        names = first.names
         if isinstance(first, SmallTensors):
-            around = lists.map_alike(_around_name, map(len, names), first.layouts)
+            around = lists.map_alike(_around_name, lists.encoded_sizes(names), first.layouts)
             meta += b"".join(lists.framed(around, names))
         else:
             regions = (part.region for part in (first, *others) if isinstance(part, TensorSlice))
             layout = layout_of(first.values.dtype, first.shape)
-            meta += names[0].join(_around_name(len(names[0]), layout, *regions))
+            name = names[0].encode()
+            meta += name.join(_around_name(len(name), layout, *regions))
     meta += _USUAL_VERSIONS
     return _FIRST_FIELD + varint.encode(len(meta)) + meta
 
@@ -127,27 +127,23 @@ def bounds(first: Record, capacity: int) -> tuple[int, int]:
     return size, records
 
 
-def decode(record: Bytes, capacity: int, on_error: ErrorHandler) -> dict[str, Listing]:
-    """The tensors in a file that could hold ``capacity`` records."""
+def decode(record: Bytes, capacity: int, on_error: ErrorHandler) -> tuple[list[str], list[Listing]]:
+    """The names and the listings of the tensors in a file that could hold ``capacity`` records."""
     meta, tensors, versions = _split(record)
     limits.require_slices(len(tensors.values), capacity)
-    names, encodings = _names_apart(meta, tensors)
-    uses = Counter(encodings)
     decoded: dict[bytes, Listing | CheckpointError] = {}
-    decoded |= {each: usual for each in uses if (usual := _listing_if_usual(each))}
-    parsed = {e: messages.parse(proto.SavedSliceMeta, e) for e in uses if e not in decoded}
-    counts = (uses[each] * (len(parsed[each].slice) if each in parsed else 1) for each in uses)
-    limits.require_slices(sum(counts), capacity)
+    names, encodings, parsed = _names_apart(meta, tensors, decoded)
+    if parsed:
+        counts = lists.map_alike(lambda e: len(parsed[e].slice) if e in parsed else 1, encodings)
+        limits.require_slices(sum(counts), capacity)
     if versions:
         messages.check_versions(versions)
 
     decoded |= {encoded: _decode_listing(tensor) for encoded, tensor in parsed.items()}
-    listed = list(map(decoded.__getitem__, encodings))
-    if all(isinstance(each, Listing) for each in decoded.values()):
-        listings = cast("dict[str, Listing]", dict(zip(names, listed, strict=True)))
-        if len(listings) == len(names):
-            return listings
-    listings = {}
+    listed = lists.map_alike(decoded.__getitem__, encodings)
+    if all(isinstance(each, Listing) for each in decoded.values()) and len({*names}) == len(names):
+        return names, cast("list[Listing]", listed)
+    listings: dict[str, Listing] = {}
     for name, found in zip(names, listed, strict=True):
         if not isinstance(found, Listing):
             on_error(add_location(copy.copy(found), tensor=name))
@@ -155,7 +151,7 @@ def decode(record: Bytes, capacity: int, on_error: ErrorHandler) -> dict[str, Li
             listings[name] = found
         elif agree(name, old.layout, found.layout, on_error):
             listings[name] = Listing(old.layout, old.slices + found.slices)
-    return listings
+    return list(listings), list(listings.values())
 
 
 def _split(record: Bytes) -> tuple[Bytes, Field, proto.VersionDef | None]:
@@ -175,43 +171,43 @@ def _split(record: Bytes) -> tuple[Bytes, Field, proto.VersionDef | None]:
     return usual, fields.split_repeated(usual, _FIRST_FIELD[0])[0], parsed.versions
 
 
-def _names_apart(meta: Bytes, tensors: Field) -> tuple[list[str], list[bytes]]:
-    """Each tensor's name, and the rest of its message."""
+def _names_apart(
+    meta: Bytes, tensors: Field, usual: dict[bytes, Listing | CheckpointError]
+) -> tuple[list[str], list[bytes], dict[bytes, proto.SavedSliceMeta]]:
+    """Each tensor's name, and the rest of its message.
+
+    Each different rest is either put into ``usual`` with its listing, or is returned as parsed.
+    """
     names: list[str] = []
     encodings: list[bytes] = []
     known: dict[bytes, bytes] = {}  # so that equal ones take memory once
+    parsed: dict[bytes, proto.SavedSliceMeta] = {}
+
+    def is_usual(rest: bytes) -> bool:
+        if rest not in usual and rest not in parsed and (listing := _listing_if_usual(rest)):
+            usual[rest] = listing
+        return rest in usual
+
     for first in range(0, len(tensors.values), _TENSORS_AT_A_TIME):
-        offsets, sizes = (each[first : first + _TENSORS_AT_A_TIME] for each in tensors)
-        (name, shape, number, extents), _ = fields.split(meta, offsets, sizes, _TENSOR_TAGS)
-        texts = cut(meta, *name)
-        if all(texts) and all(extents.values) and b"".join(texts).isascii():
-            names += lists.decode_all(texts)
-            rests = lists.map_alike(_encoded, cut(meta, *shape), number.values, cut(meta, *extents))
-        else:  # or one is irregular, as one with several slices is
-            parsed = [
-                messages.parse(proto.SavedSliceMeta, each) for each in cut(meta, offsets, sizes)
-            ]
-            names += [tensor.name for tensor in parsed]
-            rests = list(map(_without_name, parsed))
-        encodings += lists.map_alike(known.setdefault, rests, rests)
-    return names, encodings
-
-
-@lru_cache(maxsize=4096)
-def _encoded(shape: bytes, number: int, extents: bytes) -> bytes:
-    """A SavedSliceMeta of one slice, without its name."""
-    return messages.framed(2, shape) + b"\x18" + varint.encode(number) + messages.framed(4, extents)
-
-
-def _without_name(tensor: proto.SavedSliceMeta) -> bytes:
-    tensor.name = ""
-    return tensor.SerializeToString()
+        some = Field(*(each[first : first + _TENSORS_AT_A_TIME] for each in tensors))
+        texts, rests = fields.split_names(meta, some, _FIRST_FIELD[0])
+        are_usual = lists.map_alike(is_usual, rests)
+        for row, message in enumerate(() if all(texts) and all(are_usual) else cut(meta, *some)):
+            if not (texts[row] and are_usual[row]):
+                tensor = messages.parse(proto.SavedSliceMeta, message)
+                texts[row], tensor.name = tensor.name, ""
+                rests[row] = tensor.SerializeToString()
+                if not is_usual(rests[row]):
+                    parsed.setdefault(rests[row], tensor)
+        names += cast("list[str]", texts)
+        encodings += lists.map_alike(lambda rest: known.setdefault(rest, rest), rests)
+    return names, encodings, parsed
 
 
 def _listing_if_usual(encoded: bytes) -> Listing | None:
     """Of a whole tensor as TensorFlow lists it, which needs no bindings."""
     place = column([0]), column([len(encoded)])
-    (shape, number, extents), irregular = fields.split(encoded, *place, _TENSOR_TAGS[1:])
+    (shape, number, extents), irregular = fields.split(encoded, *place, _TENSOR_TAGS)
     with suppress(CheckpointError):
         dims = messages.decode_shape(*cut(encoded, *shape))
         is_whole = extents.values[0] and cut(encoded, *extents) == [messages.WHOLE_AXIS * len(dims)]

@@ -45,15 +45,17 @@ def encode(part: TensorSlice, extents: Extents) -> Value | bytes:
     return values.framed(name.join(envelope.encode(len(name), extents, field, values.size)))
 
 
-def encode_batch(names: list[bytes], batch: Batch) -> list[bytes]:
+def encode_batch(names: list[str], batch: Batch) -> list[bytes]:
     """The same for each tensor of a batch."""
     layouts, stored, sizes = batch.layouts, batch.data, batch.sizes
     if not all(is_raw(layout.dtype) for layout in set(layouts)):
         each = list(map(_as_stored, batch.images(), layouts))
         stored, sizes = memoryview(b"".join(each)), np.array(list(map(len, each)), np.int64)
-        envelopes = list(map(_envelope_of_whole, map(len, names), layouts, sizes.tolist()))
+        envelopes = list(
+            map(_envelope_of_whole, lists.encoded_sizes(names), layouts, sizes.tolist())
+        )
     else:
-        envelopes = lists.map_alike(_envelope_of_whole, map(len, names), layouts)
+        envelopes = lists.map_alike(_envelope_of_whole, lists.encoded_sizes(names), layouts)
     return lists.framed(envelopes, names, (stored, sizes))
 
 

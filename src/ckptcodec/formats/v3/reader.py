@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from ckptcodec.containers.record import Record
 from ckptcodec.containers.table import Table
+from ckptcodec.core.columns import pick
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Extents, Region
 from ckptcodec.errors import (
@@ -100,20 +101,21 @@ def _read(file: RecordFile, verify: bool, on_error: ErrorHandler) -> Contents:
     def on_error_here(error: CheckpointError) -> None:
         on_error(add_location(error, file=name, offset=file.first.file_offset))
 
-    listings = contents.decode(file.first.read(), file.capacity, on_error_here)
-    container = file.table or StreamIndex(file, listings, verify, on_error)
+    names, listed = contents.decode(file.first.read(), file.capacity, on_error_here)
+    container = file.table or StreamIndex(
+        file, dict(zip(names, listed, strict=True)), verify, on_error
+    )
     if isinstance(container, StreamIndex):
         truncation_error = container.truncation_error or truncation_error
     if file.header_error:  # an empty tensor has no values by which to check damaged contents
-        listings = {tensor: each for tensor, each in listings.items() if each.layout.size}
+        rows = [row for row, each in enumerate(listed) if each.layout.size]
+        names, listed = pick(names, rows), pick(listed, rows)
     shared = _File(
         name,
         container.find,
         is_truncated=bool(truncation_error) or not (file.table or file.header_error),
         has_damaged_header=bool(file.header_error),
     )
-
-    names, listed = list(listings), list(listings.values())
 
     def slices_of(tensor: str, listing: Listing) -> list[_Slice]:
         dtype = listing.layout.dtype

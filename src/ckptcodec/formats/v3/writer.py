@@ -92,13 +92,13 @@ def _records(pieces: Sequence[Piece]) -> Records:
     for _, group in itertools.groupby(pieces, key=lambda piece: piece.names[0]):
         keyed = {}
         for piece in group:
-            names = list(map(str.encode, piece.names))
+            names = piece.names
             if isinstance(piece, SmallTensors):
                 ranks = lists.map_alike(lambda layout: len(layout.shape), piece.layouts)
                 yield slice_keys.of_whole(names, ranks), data.encode_batch(names, piece.read())
             else:
                 extents = piece.region.extents(piece.shape)
-                keyed[slice_keys.encode(names[0], extents)] = piece, extents
+                keyed[slice_keys.encode(names[0].encode(), extents)] = piece, extents
         for key in sorted(keyed):
             yield key, data.encode(*keyed[key])
 

@@ -1,53 +1,15 @@
-/* Many small NumPy arrays, made from one buffer or copied into one.
- *
- * NumPy is imported by the first call, so that a checkpoint can be listed without it.
- */
+/* Many small NumPy arrays, made from one buffer or copied into one. */
 
 #include "native.h"
 
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#define NPY_TARGET_VERSION NPY_1_25_API_VERSION /* which is NumPy 1.26's too */
-#include <numpy/arrayobject.h>
-
 #include "columns.h"
+#include "kinds.h"
 #include "memo.h"
-
-#define MAX_RANK 32 /* of the oldest NumPy */
-
-typedef struct {
-    PyArray_Descr *dtype; /* borrowed */
-    int rank;
-    npy_intp shape[MAX_RANK];
-    uint64_t size;
-} Kind;
-
-static bool read_kind(PyObject *pair, Kind *kind) {
-    PyObject *shape = PyTuple_GetItem(pair, 0), *dtype = shape ? PyTuple_GetItem(pair, 1) : NULL;
-    if (!dtype || !require(PyTuple_Check(shape) && PyTuple_Size(shape) <= MAX_RANK &&
-                               PyArray_DescrCheck(dtype) &&
-                               !PyDataType_REFCHK((PyArray_Descr *)dtype) &&
-                               PyDataType_ELSIZE((PyArray_Descr *)dtype) > 0,
-                           "a kind must be a shape and a type of numbers"))
-        return false;
-    kind->dtype = (PyArray_Descr *)dtype;
-    kind->rank = (int)PyTuple_Size(shape);
-    kind->size = (uint64_t)PyDataType_ELSIZE(kind->dtype);
-    for (int axis = 0; axis < kind->rank; axis++) {
-        Py_ssize_t length = kind->shape[axis] = PyLong_AsSsize_t(PyTuple_GetItem(shape, axis));
-        if (PyErr_Occurred() ||
-            !require(length >= 0 && !__builtin_mul_overflow(kind->size, length, &kind->size),
-                     "the shape is out of range"))
-            return false;
-    }
-    return true;
-}
 
 static PyObject *array_at(const Kind *kind, const Py_buffer *data, uint64_t offset) {
     if (!require(lies_within(offset, kind->size, data), "an array lies outside its buffer"))
         return NULL;
-    Py_INCREF((PyObject *)kind->dtype); /* the array takes it */
-    PyObject *array =
-        PyArray_NewFromDescr(&PyArray_Type, kind->dtype, kind->rank, kind->shape, NULL, NULL, 0, NULL);
+    PyObject *array = empty_array(kind);
     if (array && kind->size)
         memcpy(PyArray_DATA((PyArrayObject *)array), (char *)data->buf + offset, kind->size);
     return array;

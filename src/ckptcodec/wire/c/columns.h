@@ -52,3 +52,10 @@ INLINE PyObject *joined(const Text *parts, int count) {
         memcpy(out, parts[i].bytes, (size_t)parts[i].size);
     return whole;
 }
+
+/* A piece that is like the `last` is that object again, which spares hashing it too. */
+INLINE PyObject *piece_of(const char *bytes, size_t size, PyObject *last) {
+    bool is_same = last && (size_t)PyBytes_Size(last) == size &&
+                   memcmp(PyBytes_AsString(last), bytes, size) == 0;
+    return is_same ? Py_NewRef(last) : PyBytes_FromStringAndSize(bytes, (Py_ssize_t)size);
+}

@@ -97,6 +97,40 @@ static PyObject *split_repeated(PyObject *module, PyObject *args) {
     return result;
 }
 
+/* Each message's first field as text, if it has this tag and is ASCII; and the bytes after that. */
+static bool name_each(const Py_buffer *data, const Py_buffer *offsets, const Py_buffer *sizes,
+                      unsigned int tag, PyObject *names, PyObject *rests) {
+    const char *bytes = data->buf;
+    PyObject *rest = NULL;
+    for (size_t row = 0; row < rows_of(offsets); row++) {
+        size_t at = cell(offsets, row), size = cell(sizes, row), start = at, end = at + size;
+        Field name;
+        if (!require(lies_within(at, size, data), "a message lies outside its buffer")) return false;
+        bool is_plain = (tag & 7) == SIZED && read_field(data->buf, &at, end, tag, &name);
+        for (size_t i = 0; is_plain && i < name.size; i++) is_plain = !(bytes[name.value + i] & 0x80);
+        if (!is_plain) at = start;
+        PyObject *text = is_plain ? PyUnicode_DecodeASCII(bytes + name.value, (Py_ssize_t)name.size, NULL)
+                                  : Py_NewRef(Py_None);
+        if (!append_new(names, text) || !append_new(rests, rest = piece_of(bytes + at, end - at, rest)))
+            return false;
+    }
+    return true;
+}
+
+static PyObject *split_names(PyObject *module, PyObject *args) {
+    Py_buffer data, offsets, sizes;
+    unsigned int tag;
+    if (!PyArg_ParseTuple(args, "y*y*y*I", &data, &offsets, &sizes, &tag)) return NULL;
+    PyObject *result = NULL, *names = PyList_New(0), *rests = PyList_New(0);
+    if (names && rests && require_same_rows(&offsets, &sizes) &&
+        name_each(&data, &offsets, &sizes, tag, names, rests))
+        result = PyTuple_Pack(2, names, rests);
+    Py_XDECREF(names);
+    Py_XDECREF(rests);
+    release(&data, &offsets, &sizes);
+    return result;
+}
+
 /* The head, and then the numbers of one row that are not zero. */
 static PyObject *join_row(Text head, const Py_buffer *tags, const Py_buffer *table, size_t row,
                           size_t rows) {
@@ -138,6 +172,7 @@ static PyObject *join_fields(PyObject *module, PyObject *args) {
 SHARED PyMethodDef field_methods[] = {
     {"split_fields", split_fields, METH_VARARGS, NULL},
     {"split_repeated", split_repeated, METH_VARARGS, NULL},
+    {"split_names", split_names, METH_VARARGS, NULL},
     {"join_fields", join_fields, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

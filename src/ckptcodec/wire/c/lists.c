@@ -53,16 +53,22 @@ static PyObject *map_alike(PyObject *module, PyObject *args) {
     return results;
 }
 
-static PyObject *frame_one(PyObject *frames, PyObject *names, Py_ssize_t row, const Text *last) {
-    Text parts[] = {{NULL, 0}, {NULL, 0}, {NULL, 0}, *last};
-    PyObject *frame = PyList_GetItem(frames, row);
-    if (!frame || !text_at(names, row, &parts[1])) return NULL;
+/* The two parts of a row's frame, with its name in UTF-8 between them. */
+static bool head_of(PyObject *frames, PyObject *names, Py_ssize_t row, Text parts[3]) {
+    PyObject *frame = PyList_GetItem(frames, row), *name = frame ? PyList_GetItem(names, row) : NULL;
+    if (!name || !(parts[1].bytes = (char *)PyUnicode_AsUTF8AndSize(name, &parts[1].size)))
+        return false;
     for (int side = 0; side < 2; side++) {
         PyObject *part = PyTuple_GetItem(frame, side);
         if (!part || PyBytes_AsStringAndSize(part, &parts[2 * side].bytes, &parts[2 * side].size) < 0)
-            return NULL;
+            return false;
     }
-    return joined(parts, 4);
+    return true;
+}
+
+static PyObject *frame_one(PyObject *frames, PyObject *names, Py_ssize_t row, const Text *last) {
+    Text parts[] = {{NULL, 0}, {NULL, 0}, {NULL, 0}, *last};
+    return head_of(frames, names, row, parts) ? joined(parts, 4) : NULL;
 }
 
 static PyObject *framed(PyObject *module, PyObject *args) {
@@ -88,6 +94,50 @@ static PyObject *framed(PyObject *module, PyObject *args) {
     return results;
 }
 
+typedef struct {
+    PyObject *frames, *names;
+    Py_buffer data, offsets, lengths, out, starts, sizes;
+} Unframing;
+
+/* Returns 1 if the row's record is its head and then its tail, 0 if not, and -1 with an exception. */
+static int unframe_one(const Unframing *job, size_t row) {
+    uint64_t at = cell(&job->offsets, row), left = cell(&job->lengths, row);
+    uint64_t start = cell(&job->starts, row), size = cell(&job->sizes, row);
+    Text parts[3];
+    if (PyList_GetItem(job->frames, (Py_ssize_t)row) == Py_None) return 0;
+    if (!head_of(job->frames, job->names, (Py_ssize_t)row, parts)) return -1;
+    if (!lies_within(at, left, &job->data) || !lies_within(start, size, &job->out)) return 0;
+    for (int i = 0; i < 3; i++) {
+        size_t length = (size_t)parts[i].size;
+        if (length > left || memcmp((char *)job->data.buf + at, parts[i].bytes, length)) return 0;
+        at += length;
+        left -= length;
+    }
+    if (left == size && size) memmove((char *)job->out.buf + start, (char *)job->data.buf + at, size);
+    return left == size;
+}
+
+static PyObject *unframe(PyObject *module, PyObject *args) {
+    Unframing job;
+    if (!PyArg_ParseTuple(args, "O!O!y*y*y*w*y*y*", &PyList_Type, &job.frames, &PyList_Type,
+                          &job.names, &job.data, &job.offsets, &job.lengths, &job.out, &job.starts,
+                          &job.sizes))
+        return NULL;
+    PyObject *flags = NULL;
+    if (require_same_rows(&job.offsets, &job.lengths) && require_same_rows(&job.offsets, &job.starts) &&
+        require_same_rows(&job.offsets, &job.sizes))
+        flags = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)rows_of(&job.offsets));
+    for (size_t row = 0; flags && row < rows_of(&job.offsets); row++) {
+        int status = unframe_one(&job, row);
+        if (status < 0)
+            Py_CLEAR(flags);
+        else
+            PyBytes_AsString(flags)[row] = (char)status;
+    }
+    release(&job.data, &job.offsets, &job.lengths, &job.out, &job.starts, &job.sizes);
+    return flags;
+}
+
 static PyObject *decode_all(PyObject *module, PyObject *keys) {
     PyObject *names = require(PyList_Check(keys), "the keys must be a list") ? PyList_New(0) : NULL;
     for (Py_ssize_t row = 0; names && row < PyList_Size(keys); row++) {
@@ -103,5 +153,6 @@ SHARED PyMethodDef list_methods[] = {
     {"map_alike", map_alike, METH_VARARGS, NULL},
     {"decode_all", decode_all, METH_O, NULL},
     {"framed", framed, METH_VARARGS, NULL},
+    {"unframe", unframe, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

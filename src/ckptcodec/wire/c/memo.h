@@ -10,13 +10,17 @@ INLINE PyObject *memoised(PyObject *function, const void *rows, Py_ssize_t count
                           bool are_alike(const void *, Py_ssize_t, Py_ssize_t),
                           PyObject *call(PyObject *, const void *, Py_ssize_t)) {
     Py_ssize_t latest[1 << MEMO_BITS] = {0};
-    PyObject *results = PyList_New(0);
+    PyObject *results = PyList_New(0), *result = NULL;
     for (Py_ssize_t row = 0; results && row < count; row++) {
-        Py_ssize_t *earlier = &latest[hash_of(rows, row) >> (64 - MEMO_BITS)];
-        PyObject *result = row && are_alike(rows, *earlier, row)
-                               ? Py_XNewRef(PyList_GetItem(results, *earlier))
-                               : call(function, rows, row);
-        *earlier = row;
+        if (row && are_alike(rows, row - 1, row)) { /* as most are */
+            Py_INCREF(result);
+        } else {
+            Py_ssize_t *earlier = &latest[hash_of(rows, row) >> (64 - MEMO_BITS)];
+            result = row && are_alike(rows, *earlier, row)
+                         ? Py_XNewRef(PyList_GetItem(results, *earlier))
+                         : call(function, rows, row);
+            *earlier = row;
+        }
         if (!append_new(results, result)) Py_CLEAR(results);
     }
     return results;

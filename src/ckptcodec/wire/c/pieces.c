@@ -36,11 +36,16 @@ static PyObject *ends(PyObject *module, PyObject *args) {
     return found;
 }
 
-/* A piece that is like the `last` is that object again, which spares hashing it too. */
-static PyObject *piece_of(const char *bytes, size_t size, PyObject *last) {
-    bool is_same = last && (size_t)PyBytes_Size(last) == size &&
-                   memcmp(PyBytes_AsString(last), bytes, size) == 0;
-    return is_same ? Py_NewRef(last) : PyBytes_FromStringAndSize(bytes, (Py_ssize_t)size);
+static PyObject *total(PyObject *module, PyObject *args) {
+    Py_buffer sizes;
+    if (!PyArg_ParseTuple(args, "y*", &sizes)) return NULL;
+    double sum = 0;
+    for (size_t row = 0; row < rows_of(&sizes); row++) {
+        int64_t size = (int64_t)cell(&sizes, row);
+        sum += size > 0 ? (double)size : 0;
+    }
+    PyBuffer_Release(&sizes);
+    return PyFloat_FromDouble(sum);
 }
 
 static PyObject *cut(PyObject *module, PyObject *args) {
@@ -127,6 +132,7 @@ static PyObject *gather(PyObject *module, PyObject *args) {
 
 SHARED PyMethodDef piece_methods[] = {
     {"ends", ends, METH_VARARGS, NULL},
+    {"total", total, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
     {"checksums", checksums, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
