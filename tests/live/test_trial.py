@@ -202,3 +202,50 @@ def test_rules_from_a_state_dict_are_held_against_the_order_of_the_module(tmp_pa
     with pytest.raises(cc.CheckpointError, match="give match the module itself"):
         cc.load_into(module, source, rules)
     assert cc.load_into(module, source, rules[:-1]).ok
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
+def test_a_scripted_module_is_run_as_a_copy(tmp_path, activation):
+    saved(path := tmp_path / "m.h5", (4,), tf_keras.layers.Dense(5, "relu"))
+    module = torch.jit.script(nn.Sequential(nn.Linear(4, 5), activation(), nn.Dropout()))
+    before = next(module.parameters())
+    rules = cc.match(path, module.state_dict()).rules
+    assert cc.load_into(module, path, rules, strict=False).ok == (activation is nn.ReLU)
+    assert next(module.parameters()) is before
+    assert module.training
+
+
+def test_augmentation_is_off_during_the_run(tmp_path):
+    def layers_of(layers):
+        return layers.RandomFlip(), layers.RandomRotation(0.2), layers.Conv2D(2, 3)
+
+    saved(path := tmp_path / "m.h5", (6, 6, 1), *layers_of(tf_keras.layers))
+    model = keras.Sequential([keras.Input((6, 6, 1)), *layers_of(keras.layers)])
+    assert cc.load_into(model, path).not_compared is None
+
+
+@pytest.mark.parametrize("heeds_padding", [True, False])
+def test_a_port_that_ignores_the_padding_is_refused(tmp_path, heeds_padding):
+    def forward(self, ids):
+        counts = (ids != 0 if heeds_padding else ids >= 0)[..., None]
+        return (self.table(ids) * counts).sum(1) / counts.sum(1)
+
+    layers, path = tf_keras.layers, tmp_path / "m.h5"
+    parts = layers.Embedding(9, 4, mask_zero=True), layers.GlobalAveragePooling1D()
+    saved(path, (6,), *parts)
+    module = module_of(forward, table=nn.Embedding(9, 4))
+    assert fill(module, path, strict=False).ok == heeds_padding
+
+
+def test_a_bidirectional_lstm_is_run(tmp_path):
+    layers, path = tf_keras.layers, tmp_path / "m.h5"
+    saved(path, (5, 3), layers.Bidirectional(layers.LSTM(4, return_sequences=True)))
+    report = fill(nn.LSTM(3, 4, batch_first=True, bidirectional=True), path)
+    assert report.not_compared is None
+
+
+def test_arguments_pair_with_the_inputs_of_their_names(tmp_path):
+    user, item = (tf_keras.Input((3,), name=name) for name in ("user", "item"))
+    tf_keras.Model([user, item], tf_keras.layers.Dense(2)(user - item)).save(tmp_path / "m.h5")
+    module = module_of(lambda self, item, user: self.fc(user - item), fc=nn.Linear(3, 2))
+    assert fill(module, tmp_path / "m.h5").not_compared is None

@@ -31,6 +31,9 @@ class Module:
     def named_modules(self, remove_duplicate=True):
         return [("", self), *self.children.items()]
 
+    def buffers(self):
+        return []
+
     def state_dict(self, keep_vars=False):
         own = ((scope, each.own) for scope, each in self.children.items())
         return {f"{scope}.{name}": t for scope, tensors in own for name, t in tensors.items()}
@@ -65,6 +68,8 @@ def torch(monkeypatch):
     made = SimpleNamespace(
         nn=Classes(Module=Module, Linear=Linear, BatchNorm1d=BatchNorm1d, parameter=parameter),
         Tensor=(),
+        float16="float16",
+        bfloat16="bfloat16",
         is_tensor=lambda thing: isinstance(thing, Tensor),
         from_numpy=lambda array: array,
         no_grad=nullcontext,

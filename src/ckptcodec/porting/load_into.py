@@ -11,7 +11,7 @@ from ckptcodec.core import dtypes, folding, parallel
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CheckpointError, add_location, refusal
 from ckptcodec.porting.live import trial
-from ckptcodec.porting.live.base import LiveModel, Pairing, Runner, Source, Weight
+from ckptcodec.porting.live.base import LiveModel, Pairing, Source, Weight
 from ckptcodec.porting.live.dropped import still_needed
 from ckptcodec.porting.live.keras3 import KerasModel
 from ckptcodec.porting.live.pytorch import TorchModel
@@ -71,19 +71,24 @@ def load_into(
     rule_set = reading.read_if_given(rules, False, storage_options)
     with opened(source, storage_options) as given:
         stored = weights_to_export(given, None, ema=ema)
-        ruled, ignored = _after_rules(stored, rule_set, keeps_graph=live.follows_graph)
+        ruled, ignored = _after_rules(stored, rule_set, live)
         pairing, tensors = live.pair(ruled), ruled.tensors
         report = _report(live, pairing, ruled, ignored)
         if strict:
             _require_fit(report, given)
         types = {name: pairing.weights[name].dtype for name in report.loaded}
         values = _read(types, pairing, tensors, given.threads)
-        if why := _why_not_run(report, ruled):
-            report = replace(report, not_compared=f"the two models were not run: {why}")
-        else:  # in float32, since weights that are rounded to 16 bits would hide a difference
+        why = _why_not_run(report, ruled)
+        if ruled.model and not why:
+            # In float32, since weights that are rounded to 16 bits would hide a difference.
             others = {k: "float32" for k, v in types.items() if "float" in v and v != "float32"}
             run = live.runner(values | _read(others, pairing, tensors, given.threads))
-            report = _after_a_trial(report, ruled, run)
+            origins = {name: ruled.origins(key) for name, key in report.loaded.items()}
+            verdict = trial.compare(ruled.model, origins, run)
+        else:
+            verdict = trial.not_run(why or "the checkpoint has no model")
+        mismatched = report.mismatched | verdict.differences
+        report = replace(report, mismatched=mismatched, not_compared=verdict.gap)
         if strict:
             _require_fit(report, given)
     live.assign(values)
@@ -103,17 +108,7 @@ def _why_not_run(report: LoadReport, source: Source) -> str | None:
         is_new = not source.origins(name) and len(source.tensors[name].shape) > 1
         if is_new or any(isinstance(step, Resize | Value) for step in source.steps(name)):
             return f"the rules give {name!r} other values"
-    return None if source.model else "the checkpoint has no model"
-
-
-def _after_a_trial(report: LoadReport, source: Source, run: Runner | None) -> LoadReport:
-    if not (run and source.model):
-        return replace(
-            report, not_compared="the two models were not run: the model computes in 16 bits"
-        )
-    origins = {name: source.origins(key) for name, key in report.loaded.items()}
-    differences, gap = trial.compare(source.model, origins, run)
-    return replace(report, mismatched=differences, not_compared=gap)
+    return None
 
 
 def _live(model: object) -> LiveModel:
@@ -128,16 +123,16 @@ def _live(model: object) -> LiveModel:
 
 
 def _after_rules(
-    given: TensorSet, rules: RuleSet | None, *, keeps_graph: bool
+    given: TensorSet, rules: RuleSet | None, live: LiveModel
 ) -> tuple[Source, set[str]]:
     """The tensors, and those of their names that are not weights."""
     others = given.keys() - Variables.of(given).weights()
     if rules is None:
-        return Source(given, given), others
-    plan = planned(given, rules, keeps_graph=keeps_graph)
+        return Source(given, given, live.arguments), others
+    plan = planned(given, rules, keeps_graph=live.follows_graph)
     made = (a.targets for a in plan.applications if a.sources and others.issuperset(a.sources))
     applications = {name: each for each in plan.applications for name in each.targets}
-    source = Source(given, plan.tensors(), rules, applications)
+    source = Source(given, plan.tensors(), live.arguments, rules, applications)
     return source, (others & plan.names.keys()).union(*made)
 
 

@@ -138,7 +138,8 @@ def _find(links: Links, source: TensorSet, target: TensorSet, module: Any) -> No
         flow, layers = torch_flow.flow_of(module, theirs)
     modelled = set()
     if layers:
-        stored = StoredFlow(source, model_of(source), links.labels[0], layers)
+        model = model_of(source, torch_modules.arguments_of(module))
+        stored = StoredFlow(source, model, links.labels[0], layers)
         pair_layers(links, stored, flow, lots, chooser)
         modelled = {key for layer in stored.stored for key in layer.keys}
     Pairer(links, values, chooser).run(lots, flow, modelled)

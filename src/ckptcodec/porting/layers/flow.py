@@ -332,16 +332,16 @@ def _are_two(a: str | None, b: str | None) -> bool:
 
 
 def _lacks_a_step(ours: Feed, theirs: Feed) -> bool:
-    """Whether one side has a Lambda or an activation, and the other has nothing in its place.
+    """Of a stored feed with a Lambda: whether that or an activation is only on one side.
 
     Nothing tells what a Lambda computes, so any step that the other side has to spare may be it.
     """
     sides = [Counter(step.op for step in feed.steps if not step.layer) for feed in (ours, theirs)]
+    if not sides[0][_LAMBDA]:
+        return False
     activations = {step.op for step in (*ours.steps, *theirs.steps) if step.is_activation}
     scalings = {step.op for step in theirs.steps if step.scaling}
     lacking, spare = sides[0] - sides[1], sides[1] - sides[0]
-    if not sides[0][_LAMBDA]:
-        return False
     if not spare or not lacking:
         return _LAMBDA in lacking or not activations.isdisjoint(lacking + spare)
     return spare.keys() <= scalings and not activations.isdisjoint(lacking)

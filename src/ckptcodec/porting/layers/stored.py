@@ -95,7 +95,15 @@ def labels_of(tensors: TensorSet, weights: Iterable[str]) -> dict[str, str]:
     return {k: (name if "/" in name else path_of(k)).removesuffix(":0") for k, name in labels}
 
 
-def model_of(tensors: TensorSet) -> Model | None:
+def model_of(tensors: TensorSet, arguments: Sequence[str] = ()) -> Model | None:
+    """If a port has ``arguments`` of the same names as the inputs, those get the port's order."""
+    model = _stored_model(tensors)
+    if model and model.inputs.keys() <= set(arguments):
+        model.inputs = {name: model.inputs[name] for name in arguments if name in model.inputs}
+    return model
+
+
+def _stored_model(tensors: TensorSet) -> Model | None:
     """Keras's layers tell the most. A SavedModel's graph also has those that are custom."""
     try:
         if not has_model(tensors):

@@ -6,7 +6,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ckptcodec.porting.layers import torch_layers
@@ -28,16 +28,30 @@ def tensors_of(module: Any) -> dict[str, Any]:
     }
 
 
+def arguments_of(module: Any) -> list[str]:
+    """The names of the parameters of its ``forward``, if those can be had."""
+    with suppress(AttributeError, TypeError, ValueError):
+        return list(inspect.signature(module.forward).parameters)
+    return []
+
+
+def is_scripted(module: Any, torch: Any) -> bool:
+    """Whether TorchScript holds some of its state, out of the reach of Python's attributes."""
+    return any(isinstance(each, torch.jit.ScriptModule) for each in module.modules())
+
+
 @contextmanager
 def borrowed(module: Any, tensors: Mapping[int, Any], torch: Any) -> Iterator[None]:
     """In evaluation mode, and with ``tensors`` in place of those that have these ids.
 
     Afterwards each submodule has its former attributes, whatever ``forward`` has done to them.
+    It must not be ``is_scripted``.
     """
     saved = [(vars(each), vars(each).copy()) for each in module.modules()]
     try:
         for own, _ in saved:
             own.update({k: v.copy() for k, v in own.items() if isinstance(v, list | dict)})
+            own.update({k: v.detach().clone() for k, v in own.items() if torch.is_tensor(v)})
             own["training"] = False
             for key, each in own["_parameters"].items():
                 own["_parameters"][key] = tensors.get(id(each), each)
@@ -60,6 +74,8 @@ def traced(root: Any, torch: Any) -> Any:
         return bool(is_leaf(module, name) or torch_layers.kind_of(module, torch))
 
     try:
+        if is_scripted(root, torch):
+            return None
         parameters = inspect.signature(root.forward).parameters.values()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         tracer = torch.fx.Tracer()

@@ -26,13 +26,15 @@ class Source:
 
     stored: TensorSet
     tensors: TensorSet
+    #: Those of the live model.
+    arguments: Sequence[str]
     rules: RuleSet | None = None
     #: By the names that they make.
     applications: Mapping[str, RuleApplication] = field(default_factory=dict)
 
     @cached_property
     def model(self) -> Model | None:
-        return model_of(self.stored)
+        return model_of(self.stored, self.arguments)
 
     @property
     def is_matched(self) -> bool:
@@ -89,6 +91,8 @@ Runner: TypeAlias = Callable[[Sequence["Array"], Watcher], list["Array"]]
 class LiveModel(Protocol):
     #: Whether it follows an object graph, which rules then have to keep.
     follows_graph: bool
+    #: The names of its inputs, in order, if they may differ in order from the stored ones.
+    arguments: Sequence[str]
 
     def pair(self, source: Source) -> Pairing: ...
 

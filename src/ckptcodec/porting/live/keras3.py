@@ -47,6 +47,7 @@ class _Converted(Computed):
 
 class KerasModel:
     follows_graph = True
+    arguments: Sequence[str] = ()
 
     def __init__(self, model: Any, keras: Any) -> None:
         if not model.weights:

@@ -51,7 +51,7 @@ def run(
             ):
                 stack.enter_context(_watched(layer, partial(note, layer)))
         finalize(layers)
-        result = model(keras.tree.map_structure(keras.ops.convert_to_tensor, given))
+        result = model(keras.tree.map_structure(keras.ops.convert_to_tensor, given), training=False)
         return list(map(keras.ops.convert_to_numpy, keras.tree.flatten(result)))
 
 

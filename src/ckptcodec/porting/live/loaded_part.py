@@ -111,7 +111,12 @@ class LoadedPart:
             found.append(node.inputs[0])
         passed, logits = {each.op for each in found}, found[-1:]
         may_be_logits = self._model.is_guessed or not passed.isdisjoint(_OF_CLASSES)
-        if may_be_logits and passed.isdisjoint(_SOFTMAXES) and logits[0].shape:
+        if (
+            may_be_logits
+            and passed.isdisjoint(_SOFTMAXES)
+            and logits[0].shape
+            and "float" in logits[0].dtype
+        ):
             found.append(ops.node("", "Softmax", logits, {"axis": -1}))
             found.append(ops.node("", "Activation", logits, {"activation": "sigmoid"}))
         # Whichever of the two softmaxes the model has, a port may have the other.

@@ -29,13 +29,14 @@ class Probe:
                 self._users[each].append(node)
         self._random, self._open_size = np.random.default_rng(0), open_size
         self.arrays: Mapping[Value, Array] = {each: self._array(each) for each in inputs}
+        self.batch = max((len(each) for each in self.arrays.values() if each.ndim), default=1)
 
     def forms(self, *, is_in_order: bool) -> Iterator[list[Array]]:
         """Lists of arguments. Unless it ``is_in_order``, the model gives its inputs no order."""
         given = list(self.arrays.values())
         if len(given) == 1:  # a port may take the image that the model first makes of a row
             reshaped = self._reshaped(next(iter(self.arrays)))
-            lists = [[array] for _, array in evaluate(reshaped, self.arrays)]
+            lists = [given, *([array] for _, array in evaluate(reshaped, self.arrays))]
         elif is_in_order or len(given) > _MAX_REORDERED:
             lists = [given]
         else:
@@ -43,7 +44,7 @@ class Probe:
         seen: list[list[Array]] = []
         for arrays in lists:
             for form in map(list, zip(*map(layouts, arrays), strict=True)):
-                if not any(all(map(np.array_equal, form, each)) for each in seen):
+                if not any(all(map(_are_same, form, each)) for each in seen):
                     seen.append(form)
                     yield form
 
@@ -56,7 +57,10 @@ class Probe:
         return found
 
     def _array(self, value: Value) -> Array:
-        """Positive numbers suit nearly every model. A mask, a flag or a length is all ones."""
+        """Positive numbers suit nearly every model. A mask, a flag or a length is all ones.
+
+        The last sequence ends in padding, so that a port which ignores that gives other outputs.
+        """
         if value.shape is None or value.dtype == "string":
             raise NotComputableError(f"its input {value.node.name!r} is text, or has no shape")
         sizes = enumerate(value.known_shape or ())
@@ -64,16 +68,28 @@ class Probe:
         if not 0 < math.prod(shape) <= MAX_ELEMENTS or min(shape, default=1) < 1:
             raise NotComputableError("its tensors are too large")
         array: Array
+        is_padded = len(shape) > 1 and shape[1] > 2
         if count := self._table_size(value):
             array = self._random.integers(min(1, count - 1), count, shape)  # 0 is often padding
         elif "int" in value.dtype and len(shape) > 2:
-            array = self._random.integers(0, 128, shape)
+            array, is_padded = self._random.integers(0, 128, shape), False
         elif "float" in value.dtype and "mask" not in value.node.name.lower():
-            array = self._random.exponential(size=shape)
+            array = self._random.exponential(size=shape) * self._scale(value)
+            is_padded &= any(node.op == "NotEqual" for node in self._users[value])  # as in Masking
         else:
             array = np.ones(shape)
+        if is_padded:
+            array[-1, -max(1, shape[1] // 4) :] = 0
         is_float = "float" in value.dtype and not count
         return array.astype("float32" if is_float else "bool" if value.dtype == "bool" else "int64")
+
+    def _scale(self, value: Value) -> float:
+        """A model that divides its input by 255 expects numbers that much larger."""
+        for node in (n for x in self._reshaped(value, also=["Add", "Sub"]) for n in self._users[x]):
+            number = node.inputs[-1].number
+            if node.op in ("Mul", "RealDiv") and isinstance(number, float) and 1e-6 < number < 1e6:
+                return max(1, 1 / number if node.op == "Mul" else number)
+        return 1
 
     def _table_size(self, value: Value) -> int:
         """If it holds ids: how many rows the smallest table has in which they are looked up."""
@@ -95,3 +111,7 @@ def layouts(x: Array) -> list[Array]:
     frames = np.moveaxis(x, -1, 2) if x.ndim == 5 else first
     is_sequence = x.ndim == 3 or (x.ndim == 2 and x.dtype.kind == "i")
     return [x, first, frames, x.swapaxes(0, 1) if is_sequence else first]
+
+
+def _are_same(a: Array, b: Array) -> bool:
+    return a.dtype == b.dtype and np.array_equal(a, b)

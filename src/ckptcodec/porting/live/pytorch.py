@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.errors import CheckpointError, InvalidArgumentError
 from ckptcodec.porting.layers.torch_layers import is_plain, kind_of
-from ckptcodec.porting.layers.torch_modules import borrowed, tensors_of
+from ckptcodec.porting.layers.torch_modules import arguments_of, borrowed, is_scripted, tensors_of
 from ckptcodec.porting.live import torch_checks
 from ckptcodec.porting.live.base import Findings, Pairing, Runner, Source, Watcher, Weight
 from ckptcodec.porting.match import MatchReport, match_sets
@@ -28,6 +29,7 @@ class TorchModel:
 
     def __init__(self, module: Any, torch: Any) -> None:
         self._module, self._torch = module, torch
+        self.arguments: Sequence[str] = arguments_of(module)
         self._matches: dict[bool, MatchReport | None] = {}
         state = module.state_dict(keep_vars=True)
         self._tensors = {name: each for name, each in state.items() if torch.is_tensor(each)}
@@ -104,7 +106,14 @@ class TorchModel:
                 self._matches[sees_module] = found[0]
         return self._matches[sees_module]
 
-    def runner(self, values: Mapping[str, Array]) -> Runner:
+    def runner(self, values: Mapping[str, Array]) -> Runner | None:
+        """A buffer that is in no ``state_dict`` has no other values than its rounded ones."""
+        halves, saved = (
+            (self._torch.float16, self._torch.bfloat16),
+            set(map(id, self._tensors.values())),
+        )
+        if any(each.dtype in halves and id(each) not in saved for each in self._module.buffers()):
+            return None
         return partial(self._run, values)
 
     def _run(
@@ -118,12 +127,21 @@ class TorchModel:
             for each in _tensors_in(result, torch)[:1]:
                 watch(name or "the module", weights, each.detach().numpy(), axis)
 
-        tensors = {id(self._tensors[name]): torch.from_numpy(each) for name, each in values.items()}
-        with borrowed(self._module, tensors, torch), torch.no_grad(), _precisely(torch):
-            for name, layer in self._module.named_modules():
-                if kind_of(layer, torch) and is_plain(layer):  # `borrowed` removes the hook
-                    layer.register_forward_hook(partial(note, name))
-            result = self._module(*(torch.from_numpy(each.copy()) for each in inputs))
+        module, given = self._module, [torch.from_numpy(each.copy()) for each in inputs]
+        options = {"training": False} if "training" in self.arguments else {}
+        tensors = {name: torch.from_numpy(each) for name, each in values.items()}
+        with _for_inference(torch):
+            if is_scripted(module, torch):
+                (module := copy.deepcopy(module).cpu().float().eval()).load_state_dict(
+                    tensors, False
+                )
+                result = module(*given, **options)
+            else:
+                with borrowed(module, {id(self._tensors[k]): v for k, v in tensors.items()}, torch):
+                    for name, layer in module.named_modules():
+                        if kind_of(layer, torch) and is_plain(layer):
+                            layer.register_forward_hook(partial(note, name))  # until it is returned
+                    result = module(*given, **options)
         return [each.detach().numpy() for each in _tensors_in(result, torch)]
 
     def assign(self, values: Mapping[str, Array]) -> None:
@@ -157,7 +175,8 @@ def _tensors_in(result: Any, torch: Any) -> list[Any]:
 
 
 @contextmanager
-def _precisely(torch: Any) -> Iterator[None]:
-    """A program may have asked for products in bfloat16, on a CPU too."""
-    with torch.autocast("cpu", enabled=False), torch.backends.mkldnn.flags(enabled=False):
+def _for_inference(torch: Any) -> Iterator[None]:
+    """In float32: a program may have asked for products in bfloat16, on a CPU too."""
+    precisely = torch.autocast("cpu", enabled=False), torch.backends.mkldnn.flags(enabled=False)
+    with torch.no_grad(), precisely[0], precisely[1]:
         yield

@@ -21,7 +21,7 @@ from ckptcodec.porting.live.base import Runner
 from ckptcodec.porting.live.loaded_part import LoadedPart, keys_of
 from ckptcodec.porting.live.probes import OPEN_SIZES, Probe, layouts
 
-_TOLERANCE = 2e-4  # of an output's largest element
+_TOLERANCE = 2e-4  # of an output's spread about its mean, plus a tenth of its largest element
 _ROUNDING = 20  # times the stored model's own error in float32, which is allowed on top of that
 _LEAST_PROBABILITY = 1e-6
 
@@ -46,8 +46,14 @@ class _Call(NamedTuple):
         return cls(name, keys, result.size, float(np.abs(result).mean()))
 
 
-def compare(model: Model, origins: Mapping[str, Sequence[str]], run: Runner) -> Verdict:
+def not_run(why: object) -> Verdict:
+    return Verdict({}, f"the two models were not run: {why}")
+
+
+def compare(model: Model, origins: Mapping[str, Sequence[str]], run: Runner | None) -> Verdict:
     """``origins`` has, for each live weight, the keys that it is made of."""
+    if run is None:
+        return not_run("the model computes in 16 bits")
     errors = []
     try:
         part = LoadedPart(model, {key for keys in origins.values() for key in keys})
@@ -60,7 +66,7 @@ def compare(model: Model, origins: Mapping[str, Sequence[str]], run: Runner) -> 
                 errors.append(error)
     except NotComputableError as error:
         errors.append(error)
-    return Verdict({}, f"the two models were not run: {errors[0]}")
+    return not_run(errors[0])
 
 
 def _verdict(
@@ -77,10 +83,10 @@ def _verdict(
             shapes = ", ".join(str(list(each.shape)) for each in arrays)
             errors.append(f"the model raises {type(error).__name__} for inputs of shape {shapes}")
             continue
-        if not (live.outputs and live.can_resume()):
-            why = f"the checkpoint's {part.fault.kind} cannot be computed" if part.fault else ""
-            errors.append(why if live.outputs else "the model returns no tensor")
-            continue
+        if not live.outputs:
+            raise NotComputableError("the model returns no tensor")
+        if part.fault and not live.can_resume(probe.batch):
+            raise NotComputableError(f"the checkpoint's {part.fault.kind} cannot be computed")
         if stored is None or part.resumed:
             stored = _StoredRun(part, {**probe.arrays, **live.resumed})
         trials.append(_Trial(part, stored, live))
@@ -115,10 +121,11 @@ class _LiveRun:
             stored = 1 if node.attrs.get("channels_first") else node.attrs.get("axis", -1)
             self.resumed[node.outputs[0]] = np.moveaxis(result, axis, stored).copy()
 
-    def can_resume(self) -> bool:
-        """Not if a layer is called for each step, where the stored one takes all steps at once."""
+    def can_resume(self, batch: int) -> bool:
+        """Not if a layer is called for each step of a sequence, or takes its steps first."""
         counts = Counter(call.keys for call in self.calls)
-        return all(counts[keys] == 1 for keys in self._resumed)
+        is_once = all(counts[keys] == 1 for keys in self._resumed)
+        return is_once and all(len(each) == batch for each in self.resumed.values())
 
 
 class _StoredRun:
@@ -154,11 +161,12 @@ class _StoredRun:
             if value.op == "Softmax":
                 arrays = [np.log(np.maximum(each, _LEAST_PROBABILITY)) for each in arrays]
             found, wanted, precise = (np.asarray(each, np.complex128) for each in arrays)
-            largest, error = (
+            finite = wanted[np.isfinite(wanted)]
+            spread, largest, error = (
                 np.abs(each[np.isfinite(each)]).max(initial=0)
-                for each in (wanted, wanted - precise)
+                for each in (finite - finite.sum() / max(1, finite.size), finite, wanted - precise)
             )
-            room = _TOLERANCE * largest + _ROUNDING * error
+            room = _TOLERANCE * (spread + largest / 10) + _ROUNDING * error
             return np.allclose(found, wanted, rtol=0, atol=room, equal_nan=True)
 
 
@@ -198,8 +206,8 @@ class _Trial(NamedTuple):
     def first_unlike_layer(self) -> tuple[int, str | None]:
         """How many live layers agree with their stored ones before it, and its name."""
         count = 0
-        for name, keys, size, magnitude in self.live.calls:
-            stored = [c.magnitude for c in self.stored.calls if keys and c[1:3] == (keys, size)]
+        for name, keys, size, magnitude in (call for call in self.live.calls if call.keys):
+            stored = [c.magnitude for c in self.stored.calls if (c.keys, c.size) == (keys, size)]
             if stored and not any(math.isclose(magnitude, m, rel_tol=1e-3) for m in stored):
                 return count, name
             count += bool(stored)
