@@ -175,6 +175,15 @@ def test_gathering_pieces(data, rows):
     assert is_done == [fit and not row[3] for fit, row in zip(fits, rows, strict=True)]
 
 
+@given(st.lists(st.tuples(st.binary(max_size=2), st.binary(max_size=9))), st.booleans())
+def test_surveying_entries(entries, is_sorted):
+    entries = sorted(dict(entries).items()) if is_sorted else entries
+    keys, values = [key for key, _ in entries], [value for _, value in entries]
+    size, _, ascending = assert_twins_agree(lambda: block.survey(keys, values))
+    assert size == len(b"".join(values))
+    assert (ascending == len(keys)) == (keys == sorted(set(keys)))
+
+
 @given(st.lists(st.tuples(st.integers(-1, 2), places, places)))
 def test_the_ends_of_files(rows):
     table = [column([row[i] for row in rows]) for i in range(3)]

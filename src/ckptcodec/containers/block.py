@@ -65,6 +65,15 @@ def encode(
     return bytes(data) + _restart_array(restarts or [0]), stop
 
 
+def survey(keys: list[bytes], values: list[bytes]) -> tuple[int, int, int]:
+    """The size of all the values, that of the largest entry, and how many keys ascend at first."""
+    if native.is_in_use:
+        return native.core.survey_entries(keys, values)
+    sizes = (len(key) + len(value) for key, value in zip(keys, values, strict=True))
+    falls = (row for row in range(1, len(keys)) if keys[row] <= keys[row - 1])
+    return sum(map(len, values)), max(sizes, default=0), next(falls, len(keys))
+
+
 def block_of_one(key: bytes, value: Value) -> Value:
     """A block around a value that is too large to copy."""
     return value.framed(_entry_head(key, 0, value.size), _restart_array([0]))

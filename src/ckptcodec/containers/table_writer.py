@@ -10,8 +10,6 @@ footer:           meta-index handle | index handle | zeros up to 40 bytes | magi
 
 from __future__ import annotations
 
-import itertools
-import operator
 import sys
 from typing import NamedTuple
 
@@ -55,7 +53,7 @@ class TableWriter:
     def __init__(self, sink: Sink, *, compress: bool = False) -> None:
         self._sink = sink
         self._compress = compress
-        self._previous: list[bytes] = []  # the last key, if there is one
+        self._previous: bytes | None = None  # the last key
         # The entries that wait for a block, and the bytes added since blocks were last cut.
         self._keys: list[bytes] = []
         self._values: list[bytes] = []
@@ -68,25 +66,28 @@ class TableWriter:
         if len(key) + value.size < _OWN_BLOCK:
             self.extend([key], [b"".join(value.chunks())])
             return
-        self._require_ascending([key])
+        self._require_next(key)
         self._write_waiting(is_last=True)
         self._blocks.append((key, key, self._write_block(block.block_of_one(key, value))))
 
     def extend(self, keys: list[bytes], values: list[bytes]) -> None:
         """Add many entries, at much less cost than one by one."""
-        sizes = list(map(len, values))
-        size = sum(sizes) + (of_keys := len(b"".join(keys)))
-        if size >= _OWN_BLOCK and max(sizes) + of_keys >= _OWN_BLOCK:  # one may be that large
+        size, largest, ascending = block.survey(keys, values)
+        if largest >= _OWN_BLOCK:
             for key, value in zip(keys, values, strict=True):
                 self.add(key, value)
             return
-        self._require_ascending(keys)
+        if keys:
+            self._require_next(keys[0])
+            self._previous = keys[ascending - 1]
+        if ascending < len(keys):
+            self._require_next(keys[ascending])
         self._keys += keys
         self._values += values
-        self._added += size
+        self._added += size + len(keys)
         if self._added >= 2 * _BLOCK_SIZE:
             if not self._compress:
-                self._sink.reserve(size - of_keys)
+                self._sink.reserve(size)
             self._write_waiting(is_last=False)
 
     def finish(self) -> None:
@@ -100,12 +101,10 @@ class TableWriter:
         meta_index = self._write_block(_whole_block([], []))
         self._sink.write(footer(meta_index, self._write_block(_whole_block(keys, handles))))
 
-    def _require_ascending(self, keys: list[bytes]) -> None:
-        keys = self._previous + keys
-        if not all(map(operator.lt, keys, keys[1:])):
-            a, b = next((a, b) for a, b in itertools.pairwise(keys) if a >= b)
-            raise ValueError(f"table keys must ascend, but {b!r} follows {a!r}")
-        self._previous = keys[-1:]
+    def _require_next(self, key: bytes) -> None:
+        if self._previous is not None and key <= self._previous:
+            raise ValueError(f"table keys must ascend, but {key!r} follows {self._previous!r}")
+        self._previous = key
 
     def _write_waiting(self, *, is_last: bool) -> None:
         """Entries that do not fill a block go on waiting, unless they are the last."""

@@ -85,7 +85,7 @@ def small_sizes(layouts: list[Layout]) -> Array:
 
 
 def _numbers(function: Callable[..., int], *layouts: Sequence[Layout | None]) -> Array:
-    return np.fromiter(lists.map_alike(function, *layouts), np.int64, len(layouts[0]))
+    return columns.as_array(columns.column(lists.map_alike(function, *layouts)))
 
 
 class Group(NamedTuple):

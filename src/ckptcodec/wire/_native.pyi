@@ -25,6 +25,8 @@ def encode_block(
 ) -> tuple[bytes, int]:
     """The block that starts with entry ``first``, and the entry with which the next starts."""
 
+def survey_entries(keys: list[bytes], values: list[bytes], /) -> tuple[int, int, int]: ...
+
 # c/fields.c; wire/fields.py
 
 def split_fields(data: Any, offsets: Any, sizes: Any, tags: Any, /) -> tuple[bytes, list[int]]:

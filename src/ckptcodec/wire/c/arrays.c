@@ -37,6 +37,16 @@ INLINE PyArrayObject *as_array(PyObject *value) {
     return value && PyArray_CheckExact(value) ? (PyArrayObject *)value : NULL;
 }
 
+/* Each array is somewhere else in memory, so the processor cannot foresee where the next begins. */
+INLINE void prefetch(PyObject *values, Py_ssize_t row) {
+    if (row + 8 >= PyList_Size(values)) return;
+    __builtin_prefetch(PyList_GetItem(values, row + 8));
+    PyArrayObject *array = as_array(PyList_GetItem(values, row + 4));
+    if (!array) return;
+    __builtin_prefetch(PyArray_DIMS(array));
+    for (uintptr_t at = 0; at < 512; at += 64) __builtin_prefetch((void *)((uintptr_t)PyArray_DATA(array) + at));
+}
+
 static PyObject *copy_arrays(PyObject *module, PyObject *args) {
     PyObject *values;
     Py_buffer sizes, out;
@@ -48,6 +58,7 @@ static PyObject *copy_arrays(PyObject *module, PyObject *args) {
     for (size_t row = 0; is_done && row < rows_of(&sizes); row++) {
         PyArrayObject *array = as_array(PyList_GetItem(values, (Py_ssize_t)row));
         uint64_t size = cell(&sizes, row);
+        prefetch(values, (Py_ssize_t)row);
         is_done = array && PyArray_IS_C_CONTIGUOUS(array) && !PyDataType_REFCHK(PyArray_DESCR(array)) &&
                   (uint64_t)PyArray_NBYTES(array) == size && lies_within(offset, size, &out);
         if (is_done && size) memmove((char *)out.buf + offset, PyArray_DATA(array), size);

@@ -131,8 +131,24 @@ static PyObject *encode_block(PyObject *module, PyObject *args) {
     return Py_BuildValue("Nn", block, plan.stop);
 }
 
+static PyObject *survey_entries(PyObject *module, PyObject *args) {
+    PyObject *keys, *values;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &keys, &PyList_Type, &values)) return NULL;
+    Py_ssize_t total = 0, largest = 0, ascending = 0;
+    Text last = {NULL, 0}, key, value;
+    for (Py_ssize_t row = 0; row < PyList_Size(keys); row++, last = key) {
+        if (!text_at(keys, row, &key) || !text_at(values, row, &value)) return NULL;
+        total += value.size;
+        if (key.size + value.size > largest) largest = key.size + value.size;
+        ascending += ascending == row && (!row || follows((uint8_t *)key.bytes, (size_t)key.size,
+                                                          (uint8_t *)last.bytes, (size_t)last.size));
+    }
+    return Py_BuildValue("nnn", total, largest, ascending);
+}
+
 SHARED PyMethodDef block_methods[] = {
     {"parse_entries", parse_entries, METH_VARARGS, NULL},
     {"encode_block", encode_block, METH_VARARGS, NULL},
+    {"survey_entries", survey_entries, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
