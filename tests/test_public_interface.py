@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 import ckptcodec as cc
-from ckptcodec import cli
+from ckptcodec.cli import parsing
 
 LISTED = Path(__file__).with_name("public_interface.txt")
 
@@ -42,9 +42,9 @@ def interface():
     for module in (cc, cc.compat, cc.proto):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    context = click.Context(cli.commands)
-    for name in cli.commands.list_commands(context):
-        for each in cli.commands.get_command(context, name).params:
+    context = click.Context(parsing.commands)
+    for name in parsing.commands.list_commands(context):
+        for each in parsing.commands.get_command(context, name).params:
             if isinstance(each, click.Argument):
                 yield f"{name} {each.name.upper()} nargs={each.nargs} required={each.required}"
                 continue

@@ -79,7 +79,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ckptcodec import compat
-    from ckptcodec.checkpoint import Checkpoint, TensorInfo, load, open
+    from ckptcodec.checkpoint import Checkpoint, load, open
     from ckptcodec.engine.profile import profile
     from ckptcodec.metrics.records import OperationContext, PipelinePerformanceMetrics
     from ckptcodec.porting.export import export
@@ -90,6 +90,7 @@ if TYPE_CHECKING:
     from ckptcodec.runs.history import History, TensorHistory, history
     from ckptcodec.runs.manager import SnapshotManager, StateSnapshotStats
     from ckptcodec.runs.manifest import Snapshot
+    from ckptcodec.tensors.info import TensorInfo
     from ckptcodec.tools.average import average
     from ckptcodec.tools.convert import ConvertReport, convert
     from ckptcodec.tools.describe import Description, describe
@@ -103,7 +104,8 @@ if TYPE_CHECKING:
 else:
     # These are imported on first use, so that a program waits only for what it uses.
     _LATER = {
-        "checkpoint": ["Checkpoint", "TensorInfo", "load", "open"],
+        "checkpoint": ["Checkpoint", "load", "open"],
+        "tensors.info": ["TensorInfo"],
         "engine.profile": ["profile"],
         "metrics.records": ["OperationContext", "PipelinePerformanceMetrics"],
         "porting.export": ["export"],

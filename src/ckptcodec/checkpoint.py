@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from ckptcodec import proto
@@ -21,23 +20,7 @@ from ckptcodec.variables.table import Variables
 
 if TYPE_CHECKING:
     from ckptcodec.rules.reading import Rules
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """What the table of contents says of a tensor."""
-
-    name: str
-    #: TensorFlow's name for the stored type, such as "float32", "qint8" or "string".
-    dtype: str
-    shape: tuple[int, ...]
-    #: The size of the array; for strings and variants, the bytes that they take in the file.
-    nbytes: int
-    #: An index for each stored slice. A tensor that is not partitioned has one.
-    slices: tuple[tuple[slice, ...], ...]
-
-    def __hash__(self) -> int:
-        return hash((self.name, self.dtype, self.shape))  # slices can't be hashed before 3.12
+    from ckptcodec.tensors.info import TensorInfo
 
 
 class Checkpoint(Mapping[str, Array]):
@@ -73,6 +56,8 @@ class Checkpoint(Mapping[str, Array]):
         """Describe a tensor without reading its values."""
         tensor = self._tensors.stored(_known(self._tensors, name))
         slices = tuple(part.region.slices for part in tensor.slices)
+        from ckptcodec.tensors.info import TensorInfo  # a dataclass, which `ls` need not wait for
+
         return TensorInfo(name, tensor.dtype.name, tensor.shape, self._nbytes(tensor), slices)
 
     def read(self, name: str, index: Index = ..., *, copy: bool = True) -> Array:

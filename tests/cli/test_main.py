@@ -69,18 +69,19 @@ def test_listing_imports_nothing_heavy(name):
     words = [sys.executable, "-X", "importtime", *PROGRAM[1:], GOLDEN / name]
     log = subprocess.run(words, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
-    assert "click" in imported
+    assert "ckptcodec" in imported
     assert not imported & {"numpy", "ml_dtypes"}
 
 
 @pytest.mark.parametrize("format", ["v3", "bundle"])
-def test_listing_plain_tensors_needs_no_protobuf(path, format):
+def test_listing_plain_tensors_imports_nothing_slow(path, format):
     cc.save(path, {"w": [[1.5, 2]], "step": 3, "none": []}, format)
     words = [sys.executable, "-X", "importtime", *PROGRAM[1:], path]
     done = subprocess.run(words, capture_output=True, text=True, check=True, timeout=120)
     assert "3 tensors" in done.stdout
     assert "ckptcodec.checkpoint" in done.stderr
-    assert "protobuf" not in done.stderr
+    for slow in ("protobuf", "dataclasses", *["click"] * (sys.platform != "win32")):
+        assert slow not in done.stderr
 
 
 def test_a_mistyped_command_is_not_taken_for_a_path(command, path, monkeypatch):

@@ -15,6 +15,7 @@ from ckptcodec.discovery.names import prefix_of
 from ckptcodec.storage.store import StorePath
 
 FOUND_SOMETHING = 1  # the exit status of a check
+FAILED = 2
 #: Parts of the arguments that no message may repeat, whichever library words it.
 SECRETS: list[str] = []
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import sys
 import unicodedata
 from functools import cache
 
-import click
-
-from ckptcodec.core import folding
+from ckptcodec.core import folding, patterns
 from ckptcodec.core.text import printable
 
-_OF_ONE_COLUMN = re.compile("[ -~\N{LOWER ONE EIGHTH BLOCK}-\N{FULL BLOCK}]*")
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+_OF_ONE_COLUMN = patterns.lazy("[ -~\N{LOWER ONE EIGHTH BLOCK}-\N{FULL BLOCK}]*")
 
 
 def is_in_use() -> bool:
@@ -22,6 +20,8 @@ def is_in_use() -> bool:
 
 
 def width() -> int:
+    import shutil  # which brings three compressors with it
+
     return shutil.get_terminal_size().columns
 
 
@@ -39,13 +39,16 @@ def styled(text: str, style: str | None) -> str:
     is_plain = not is_in_use() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     if is_plain or not style:
         return text
-    if style in ("bold", "dim"):
-        return click.style(text, bold=style == "bold" or None, dim=style == "dim" or None)
-    return click.style(text, fg=style)
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
 
 
 def echo(text: str, style: str | None = None) -> None:
-    click.echo(styled(text, style), sys.stdout)  # which translates colours for Windows
+    if sys.platform == "win32":
+        import click
+
+        click.echo(styled(text, style), sys.stdout)  # which translates colours for the console
+    else:
+        print(styled(text, style), flush=True)
 
 
 def say(sentence: str, style: str | None = None) -> None:

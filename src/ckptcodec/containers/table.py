@@ -13,7 +13,6 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
@@ -52,8 +51,7 @@ _SEAM_START = 9
 _MAX_FALSE_STARTS = 10_000
 
 
-@dataclass(slots=True)
-class Block:
+class Block(NamedTuple):
     entries: block.Entries
     source: Source
     checksum: Checksum | None

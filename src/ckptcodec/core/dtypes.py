@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,18 +15,28 @@ Kind = Literal["float", "complex", "int", "uint", "bool", "bytes", "unknown"]
 STORED_TYPE = "ckptcodec_dtype"
 
 
-@dataclass(frozen=True, eq=False)
 class DType:
     """One element type. There is one instance of each, so ``is`` compares them."""
 
-    number: int
-    name: str
-    kind: Kind
-    bits: int  # 0 where elements vary in size
-    field: str  # the TensorProto field that holds its values
-    module: str = "numpy"  # which package defines the array type
-    #: True for a type that we cannot read, but whose stored size we can check.
-    is_opaque: bool = False
+    def __init__(
+        self,
+        number: int,
+        name: str,
+        kind: Kind,
+        bits: int,
+        field: str,
+        module: str = "numpy",
+        is_opaque: bool = False,
+    ) -> None:
+        self.number, self.name, self.kind = number, name, kind
+        self.bits = bits  # 0 where elements vary in size
+        self.field = field  # the TensorProto field that holds its values
+        self.module = module  # which package defines the array type
+        #: True for a type that we cannot read, but whose stored size we can check.
+        self.is_opaque = is_opaque
+
+    def __repr__(self) -> str:
+        return f"<DType {self.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (from_number, (self.number,)) if self.number >= 0 else (_named, (self.name,))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from types import EllipsisType
-from typing import SupportsIndex, TypeAlias
+from typing import NamedTuple, SupportsIndex, TypeAlias
 
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.core.regions import Region, Shape, window
@@ -14,8 +13,7 @@ _Item: TypeAlias = SupportsIndex | slice | EllipsisType | None
 Index: TypeAlias = _Item | tuple[_Item, ...]
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """The elements that an index picks from a tensor."""
 
     axes: tuple[range, ...]  # the positions along each of the tensor's dimensions, ascending

@@ -8,8 +8,10 @@ tab, so we pick out the fields that we need and offer each reading of them.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
 
 from ckptcodec import proto
 from ckptcodec.core import patterns
@@ -53,8 +55,7 @@ def base_name(recorded: str) -> str:
     return re.split(r"[/\\]", recorded)[-1]
 
 
-@dataclass
-class State:
+class State(NamedTuple):
     """What a state file says. TensorFlow resumes from ``latest``.
 
     ``managed`` is its ``all_model_checkpoint_paths``, the oldest first, each with its time or 0.
@@ -63,7 +64,7 @@ class State:
     """
 
     latest: str | None = None
-    managed: dict[str, float] = field(default_factory=dict)
+    managed: Mapping[str, float] = MappingProxyType({})
     last_preserved: float = 0.0
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from ckptcodec.core import parallel
@@ -138,8 +137,7 @@ def _unfinished(path: StorePath, error: CheckpointError) -> unfinished.Unfinishe
     return unfinished.near(path, is_partly_there=error.kind == "missing")
 
 
-@dataclass(frozen=True)
-class _Reference:
+class _Reference(NamedTuple):
     location: Location
     stamps: list[Stamp]
     verify: bool

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.regions import Shape
@@ -16,16 +15,17 @@ from ckptcodec.storage.open_files import OpenFiles
 from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import Source
 from ckptcodec.storage.store import StorePath
-from ckptcodec.tensors.slices import Piece
 from ckptcodec.tensors.stored import StoredTensor
 
+if TYPE_CHECKING:
+    from ckptcodec.tensors.slices import Piece
 
-@dataclass(frozen=True, slots=True)
-class IndexedName:
+
+class IndexedName(NamedTuple):
     """The names of a checkpoint that has an index and data files."""
 
     prefix: str
-    index: str
+    index: str  # type: ignore[assignment]  # in place of a tuple's method
 
 
 class DebugEntry(NamedTuple):

@@ -13,8 +13,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ckptcodec.core import patterns
 from ckptcodec.errors import InvalidArgumentError
@@ -32,15 +31,18 @@ _CONTAINER_AT_ACCOUNT = ("abfs", "abfss", "az", "wasb", "wasbs", "oci")  # which
 _OTHER_CHAIN = patterns.lazy(r"\w+(?:://[^:]*)?::.*://|(?:zip|tar)://", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(NamedTuple):
     scheme: str
     host: str  # or the bucket
     key: str
-    login: str = field(default="", repr=False)
-    query: str = field(default="", repr=False)
-    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    login: str = ""
+    query: str = ""
+    options: Mapping[str, Any] = {}
     archive: Address | str | None = None
+
+    def __repr__(self) -> str:
+        """Without the login, the query and the options, which may be secret."""
+        return f"<Address {os.fspath(self)}>"
 
     @property
     def root(self) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from ckptcodec.core import parallel
@@ -16,17 +15,16 @@ _MAPPED_STEP = 16 * CHUNK  # between two chances for Ctrl-C
 _WORTH_SPARING = 4096  # fewer bytes cost less to check again than to ask if the file has changed
 
 
-@dataclass(slots=True)
 class Checksum:
     """The masked CRC that the bytes from ``start`` to ``stop`` should have."""
 
-    start: int
-    stop: int
-    expected: int
-    initial: int = 0  # the CRC of what it covers before those
-    shared: bool = False  # by several records, which need not each pay for all the others
-    has_passed: bool = False
-    has_failed: bool = False
+    def __init__(
+        self, start: int, stop: int, expected: int, initial: int = 0, shared: bool = False
+    ) -> None:
+        self.start, self.stop, self.expected = start, stop, expected
+        self.initial = initial  # the CRC of what it covers before those
+        self.shared = shared  # by several records, which need not each pay for all the others
+        self.has_passed = self.has_failed = False
 
     @property
     def identity(self) -> tuple[int, ...]:

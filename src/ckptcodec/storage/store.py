@@ -11,7 +11,6 @@ import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from ckptcodec.errors import CheckpointError, CheckpointNotFoundError, UnsupportedError
@@ -153,15 +152,25 @@ class Store(ABC):
         return UnsupportedError(message, file=self.display_name(""))
 
 
-@dataclass(frozen=True, slots=True)
 class StorePath:
     """``path / name`` is in a folder, and ``path + suffix`` beside a prefix.
 
     It is no ``os.PathLike``, so that a URL can't be taken for a local file by mistake.
     """
 
-    store: Store
-    key: str
+    __slots__ = ("key", "store")
+
+    def __init__(self, store: Store, key: str) -> None:
+        self.store, self.key = store, key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StorePath) and (self.store, self.key) == (other.store, other.key)
+
+    def __hash__(self) -> int:
+        return hash((self.store, self.key))
+
+    def __repr__(self) -> str:
+        return f"<StorePath {self}>"
 
     def __str__(self) -> str:
         return self.store.display_name(self.key)

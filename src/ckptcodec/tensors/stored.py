@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -41,16 +40,13 @@ class StoredSlice(Protocol):
         """The bytes that the slice takes in its file, uncompressed."""
 
 
-@dataclass(eq=False)
 class StoredTensor:
     """Its slices are not to be changed once it has been read."""
 
-    name: str
-    dtype: DType
-    shape: Shape
-    slices: list[StoredSlice]
-    #: Whether it is meant to have values for only a part of its shape. The rest reads as zeros.
-    is_partial: bool = False
+    def __init__(self, name: str, dtype: DType, shape: Shape, slices: list[StoredSlice]) -> None:
+        self.name, self.dtype, self.shape, self.slices = name, dtype, shape, slices
+        #: Whether it is meant to have values for only a part of its shape. The rest reads as zeros.
+        self.is_partial = False
 
     @property
     def nbytes(self) -> int:

@@ -138,6 +138,5 @@ def name_as_latest(target: Target) -> None:
     path, name = target.path.with_name(state_files.NAME), target.path.name
     state = state_files.read(path)
     is_set = target.shards > 1 and not target.format.has_index
-    state.latest = shard_names.pattern(name, target.shards) if is_set else name
-    state.managed = state.managed or {state.latest: 0.0}
-    state_files.write(path, state)
+    latest = shard_names.pattern(name, target.shards) if is_set else name
+    state_files.write(path, state._replace(latest=latest, managed=state.managed or {latest: 0.0}))

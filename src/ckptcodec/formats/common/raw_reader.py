@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from ckptcodec.core import columns, parallel
@@ -21,15 +20,19 @@ from ckptcodec.wire import crc, pieces, small_arrays
 _GAPS_A_READ = 512  # a gap of this share of a source's read size costs less than another call
 
 
-@dataclass(slots=True)
 class RawReader(SmallReader):
     """The columns say where each row's bytes are, and may be wrong in any way."""
 
-    sources: Mapping[int, Source]
-    offsets: Column
-    sizes: Column
-    files: Column | None = None  # the keys in ``sources``; by default, 0
-    checksums: Column | None = None
+    def __init__(
+        self,
+        sources: Mapping[int, Source],
+        offsets: Column,
+        sizes: Column,
+        files: Column | None = None,  # the keys in ``sources``; by default, 0
+        checksums: Column | None = None,
+    ) -> None:
+        self.sources, self.offsets, self.sizes = sources, offsets, sizes
+        self.files, self.checksums = files, checksums
 
     def order(self, rows: Array) -> Array:
         return np.lexsort((as_array(self.offsets)[rows], self._files_of(rows)))

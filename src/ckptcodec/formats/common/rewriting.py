@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ckptcodec.containers.record import Value
 from ckptcodec.core import dtypes
@@ -16,8 +16,10 @@ from ckptcodec.storage.sink import Sink
 from ckptcodec.storage.source import CHUNK, Source
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tensors.lazy import LazyTensor
-from ckptcodec.tensors.slices import Piece, TensorSlice
 from ckptcodec.wire.crc import Bytes
+
+if TYPE_CHECKING:
+    from ckptcodec.tensors.slices import Piece
 
 
 class Rewriter(FormatWriter):
@@ -31,6 +33,8 @@ class Rewriter(FormatWriter):
     def write_shard(
         self, sink: Sink, number: int, pieces: Sequence[Piece], options: WriteOptions
     ) -> list[bytes]:
+        from ckptcodec.tensors.slices import TensorSlice  # which no reader needs
+
         tensors = {
             name: piece.values if isinstance(piece, TensorSlice) else piece.source[name]
             for piece in pieces

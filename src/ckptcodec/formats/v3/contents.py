@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import ClassVar, cast
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from ckptcodec import proto
 from ckptcodec.containers.record import Record
@@ -26,11 +26,13 @@ from ckptcodec.formats.common import messages
 from ckptcodec.formats.contents import agree
 from ckptcodec.formats.v3 import envelope
 from ckptcodec.tensors.layout import Layout, layout_of
-from ckptcodec.tensors.slices import Piece, SmallTensors, TensorSlice
 from ckptcodec.wire import fields, lists, slice_keys, varint
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.fields import Field
 from ckptcodec.wire.pieces import cut
+
+if TYPE_CHECKING:
+    from ckptcodec.tensors.slices import Piece
 
 _FIRST_FIELD = b"\x0a"  # the tag of `meta`, of `tensor` in that, and of `name` in that
 _TENSOR_TAGS = list(b"\x12\x18\x22")  # of a tensor's shape, type and slice
@@ -75,6 +77,8 @@ Listing.NONE = Listing(Layout(dtypes.STRING, ()), [])
 
 def encode(pieces: Sequence[Piece]) -> bytes:
     """The record for ``pieces``, which are sorted by name."""
+    from ckptcodec.tensors.slices import SmallTensors, TensorSlice  # which no reader needs
+
     meta = bytearray()
     for _, group in itertools.groupby(pieces, key=lambda piece: piece.names[0]):
         first, *others = group

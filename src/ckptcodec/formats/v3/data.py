@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from ckptcodec import proto
 from ckptcodec.containers.record import Record, Value
@@ -22,10 +23,12 @@ from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.decoders import Decoder, MemoryDecoder, RawDecoder, VarintDecoder
 from ckptcodec.tensors.layout import Layout
 from ckptcodec.tensors.lazy import LazyTensor
-from ckptcodec.tensors.slices import TensorSlice
 from ckptcodec.wire import fields, lists, packed, pieces, varint
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.fields import Field
+
+if TYPE_CHECKING:
+    from ckptcodec.tensors.slices import TensorSlice
 
 _CONTENT = "tensor_content"
 _VARINT_FIELDS = {"int_val", "int64_val", "bool_val", "half_val", "uint32_val", "uint64_val"}

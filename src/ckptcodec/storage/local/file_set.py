@@ -8,7 +8,6 @@ checkpoint is incomplete, which any reader notices, and a whole one has a tempor
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -98,4 +97,6 @@ def staged(folder: str) -> Iterator[str]:
             os.rename(new, real)
             sync_folder(os.path.dirname(real))
     finally:
+        import shutil  # which is slow to import, and only a save needs
+
         shutil.rmtree(new, ignore_errors=True)

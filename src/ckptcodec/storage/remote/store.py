@@ -8,7 +8,6 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from ckptcodec.core import parallel
@@ -58,7 +57,7 @@ class RemoteStore(Store):
         return self._address.root + key
 
     def address(self, key: str) -> Address:
-        return replace(self._address, key=key)
+        return self._address._replace(key=key)
 
     def canonical(self, key: str) -> object:
         return self.display_name(_normal(key))
