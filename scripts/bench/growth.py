@@ -75,7 +75,7 @@ def _times(case: str, format: str, folder: str, rounds: str) -> None:
 
     saves = {s: lambda s=s: _save(case, paths[s], arrays[s], format) for s in SCALES}
     found = {"save": medians(saves, int(rounds), clear, warm)}
-    if case == "dense":
+    if case != "slices":
         loops = {s: lambda s=s: bare.write_arrays(paths[s], arrays[s].values()) for s in SCALES}
         found["bare write loop"] = medians(loops, int(rounds), clear, warm)
     clear()

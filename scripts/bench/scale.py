@@ -13,7 +13,10 @@ import ckptcodec as cc
 from scripts.bench.timing import clearing, medians
 from scripts.bench.tools import COMMANDS, run_command
 
-ON_VERY_MANY = ("ls a", "ls a --json", *COMMANDS)
+ON_VERY_MANY = (
+    *("ls a", "ls a --json", *COMMANDS),
+    *("diff a b --sort max --json", "diff a b --html out.html", "stats a --html out.html"),
+)
 ON_STRINGS = (
     "verify a",
     "stats a",

@@ -63,3 +63,16 @@ def test_variables_own_names_are_shown(diff, command):
     assert command("stats", KERAS, "--include", "hidden/bias", "--json").json["tensors"][0][
         "variable"
     ]
+
+
+def test_a_page_of_too_many_tensors_has_the_most_changed_and_says_so(diff, tmp_path, monkeypatch):
+    monkeypatch.setattr("ckptcodec.cli.html.shortlist.MAX_ROWS", 2)
+    monkeypatch.setattr("ckptcodec.numerics.computing._NAMES_AT_A_TIME", 3)
+    old = {f"w{i}": np.ones(2) for i in range(9)}
+    new = old | {"w1": np.full(2, 3.0), "w4": np.full(2, 1.5), "x": np.ones(2)}
+    shown = diff(old, new, "--html", tmp_path / "d.html")
+    page = (tmp_path / "d.html").read_text()
+    assert [name for name in new if f"<td>{name}<" in page] == ["w1", "x"]
+    assert "only 2 of the 10 tensors" in page
+    assert "only 2 of the 10 tensors" in shown.err
+    assert "w4" in shown.out

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import compress, repeat
 from typing import Any
@@ -13,13 +13,13 @@ import click
 
 from ckptcodec.cli import figures, options, output, terminal
 from ckptcodec.cli.column import VARIABLE, Column
+from ckptcodec.cli.html.shortlist import Shortlist
 from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.cli.options import ReportFile
 from ckptcodec.core import frames
 from ckptcodec.core.frames import Frame
 from ckptcodec.engine.jobs import RunOptions
 from ckptcodec.errors import shell_word
-from ckptcodec.numerics.computing import in_windows
 from ckptcodec.rules import reading
 from ckptcodec.storage.store import StorePath
 from ckptcodec.tools import diff as tool
@@ -104,24 +104,28 @@ def diff(
         known = Variables.of(after)
         variables = Variables.of(before).names | known.names
         sorted_by, field = _ORDERS.get(sort, ("Name", None))
-        if field and (html or as_json) and (whole := frames.stacked(list(found))):
-            found = (frames.picked(whole, rows) for rows in in_windows(_order(_keys(whole, field))))
-        if html:
-            found = list(found)
-            totals = {what: f"{n:,}" for what, n in _totals(summing.result(), shapes_only).items()}
-            charts = [] if shapes_only else _charts(tool.tensors_in(found), known)
-            title = f"Diff: {old} \N{RIGHTWARDS ARROW} {new}"
-            _write_page(html, title, totals, charts, found, variables)
+        shortlist, keys = Shortlist(lambda frame: _page_keys(frame, field)), array("d")
+        found = shortlist.through(found) if html else found
         if as_json:
-            described = JsonList(t for f in found for t in figures.records_for_json(f, variables))
+            found = _noting_keys(found, field, keys) if field else found
+            records = (t for f in found for t in figures.records_for_json(f, variables))
+            described = JsonList(records, keys if field else None)
         else:
-            table, keys = Table([*_COLUMNS, VARIABLE]), list[float]()
+            table = Table([*_COLUMNS, VARIABLE])
             for frame in found if show_all else map(_without_unchanged, found):
                 table.extend([*_cells(frame), list(map(variables.get, frame["name"], repeat("")))])
                 keys.extend(_keys(frame, field) if field else ())
             if keys:  # the text takes much less memory than the frames do
-                order, keys = array("q", _order(keys)), []
-                table.reorder(order)
+                table.reorder(array("q", _order(keys)))
+        if html:
+            shown = shortlist.kept()
+            if field and (whole := frames.stacked(shown)):
+                shown = [frames.picked(whole, _order(_keys(whole, field)))]
+            totals = {what: f"{n:,}" for what, n in _totals(summing.result(), shapes_only).items()}
+            sections = shortlist.remarks("the most changed")
+            sections += [] if shapes_only else _charts(tool.tensors_in(shown), known)
+            title = f"Diff: {old} \N{RIGHTWARDS ARROW} {new}"
+            _write_page(html, title, totals, sections, shown, variables)
     summary = summing.result()
     if as_json:
         output.print_json({"tensors": described, "summary": asdict(summary)})
@@ -170,6 +174,18 @@ def _keys(frame: Frame, field: str) -> list[float]:
     return [0 if x is None else x - 1 if is_cosine else -x for x in frame[field]]
 
 
+def _page_keys(frame: Frame, field: str | None) -> list[float]:
+    """A tensor that was added, removed or reshaped has no distance, and counts as most changed."""
+    pairs = zip(frame["status"], _keys(frame, field or "relative_l2"), strict=True)
+    return [key if status in ("value_changed", "unchanged") else -math.inf for status, key in pairs]
+
+
+def _noting_keys(found: Iterable[Frame], field: str, keys: array[float]) -> Iterator[Frame]:
+    for frame in found:
+        keys.extend(_keys(frame, field))
+        yield frame
+
+
 def _order(keys: Sequence[float]) -> list[int]:
     return sorted(range(len(keys)), key=keys.__getitem__)
 
@@ -208,8 +224,10 @@ def _cells(frame: Frame) -> list[list[str]]:
 def _charts(found: Iterable[TensorDiff], new: Variables) -> list[str]:
     from ckptcodec.cli.html import page
 
-    weights = set(new.weights())
-    compared = {t.name: t for t in found if t.name in weights and t.old_shape == t.new_shape}
+    compared = {t.name: t for t in found if t.old_shape == t.new_shape}
+    compared = {
+        key: t for key, t in compared.items() if key in new.tensors and new[key].kind == "weight"
+    }
     moved, frozen, from_zero = [], [], []
     for key in kernels_among({key: t.new_shape or () for key, t in compared.items()}):
         tensor, name = compared[key], new.label(key)

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import json
 import zlib
+from array import array
 from collections.abc import Container, Iterable, Iterator, Sequence
-from itertools import islice, repeat
+from contextlib import closing
+from itertools import accumulate, islice, repeat
 from typing import TypeVar
 
 from ckptcodec.cli import terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.core.text import printable
+from ckptcodec.storage.spool import Spool
 
 Item = TypeVar("Item")
 
@@ -24,8 +27,13 @@ _PAGE = 4096  # rows or items
 
 
 class JsonList:
-    def __init__(self, items: Iterable[object]) -> None:
-        self._pages = [zlib.compress(to_json(page)[1:-1].encode(), 1) for page in _pages(items)]
+    def __init__(self, items: Iterable[object], keys: Sequence[float] | None = None) -> None:
+        """``keys`` sort the items, and need to be complete only once those have all been taken."""
+        if keys is None:
+            texts = (to_json(page)[1:-1].encode() for page in _pages(items))
+        else:
+            texts = (b", ".join(page) for page in _pages(_sorted_texts(items, keys)))
+        self._pages = [zlib.compress(text, 1) for text in texts]
 
     def print(self) -> None:
         print("[", end="")
@@ -88,6 +96,17 @@ class Table:
     def _print_whole(self, by_column: list[list[str]], widths: list[int]) -> None:
         padded = map(_padded, by_column, widths, self._columns)
         print("\n".join(map(str.rstrip, map("  ".join, zip(*padded, strict=True)))))
+
+
+def _sorted_texts(items: Iterable[object], keys: Sequence[float]) -> Iterator[bytes]:
+    """They wait in a temporary file, since a million of them would take a gigabyte."""
+    with closing(Spool(None)) as spool:
+        bounds = array("q", [0])
+        for page in _pages(items):
+            spool.append(texts := [to_json(item).encode() for item in page])
+            bounds.extend(islice(accumulate(map(len, texts), initial=bounds[-1]), 1, None))
+        for row in array("q", sorted(range(len(keys)), key=keys.__getitem__)):
+            yield spool.read(bounds[row], bounds[row + 1] - bounds[row])
 
 
 def _by_column(page: list[str]) -> list[list[str]]:

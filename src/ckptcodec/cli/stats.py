@@ -13,6 +13,7 @@ import click
 
 from ckptcodec.cli import figures, options, output, terminal
 from ckptcodec.cli.column import VARIABLE, Column
+from ckptcodec.cli.html.shortlist import Shortlist
 from ckptcodec.cli.listings import JsonList, Table
 from ckptcodec.cli.options import ReportFile
 from ckptcodec.core import frames
@@ -80,9 +81,8 @@ def stats(
         )
         known = Variables.of(tensors)
         variables = known.names
-        if html:
-            found = list(found)
-            _write_page(html, str(read), found, totals, known)
+        shortlist = Shortlist(lambda f: [not n for n in map(add, f["nan_count"], f["inf_count"])])
+        found = shortlist.through(found) if html else found
         if as_json:
             described = JsonList(t for f in found for t in figures.records_for_json(f, variables))
         else:
@@ -90,6 +90,8 @@ def stats(
             for frame in filter(frames.length, map(_non_finite, found) if check else found):
                 own = list(map(variables.get, frame["name"], repeat("")))
                 table.extend([*_cells(frame), figures.sparklines(frame["histogram"]), own])
+        if html:
+            _write_page(html, str(read), shortlist, totals, known)
     if as_json:
         output.print_json({"tensors": described, "totals": totals})
         output.note_choice(path, read)
@@ -138,12 +140,12 @@ def _cells(frame: Frame) -> list[list[str]]:
 
 
 def _write_page(
-    file: ReportFile, title: str, found: Iterable[Frame], sums: dict[str, int], known: Variables
+    file: ReportFile, title: str, shortlist: Shortlist, sums: dict[str, int], known: Variables
 ) -> None:
     from ckptcodec.cli.html import page
 
     rows, sizes, variables = [], [], known.names
-    for frame in map(with_histograms, found):
+    for frame in map(with_histograms, shortlist.kept()):
         for i, cells in enumerate(zip(*_cells(frame), strict=True)):
             name, size = frame["name"][i], math.prod(frame["shape"][i])
             fields = (*_FIGURES, "zero_fraction", "nan_count", "inf_count")
@@ -159,4 +161,5 @@ def _write_page(
     labels = ("tensors", "elements", "NaN", "Inf")
     totals = {label: f"{n:,}" for label, n in zip(labels, sums.values(), strict=True)}
     titles = [column.title for column in _COLUMNS]
-    page.write(file, f"Statistics: {title}", totals, [chart], titles, rows)
+    sections = [*shortlist.remarks("those that have a NaN or an Inf"), chart]
+    page.write(file, f"Statistics: {title}", totals, sections, titles, rows)
