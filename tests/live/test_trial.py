@@ -249,3 +249,9 @@ def test_arguments_pair_with_the_inputs_of_their_names(tmp_path):
     tf_keras.Model([user, item], tf_keras.layers.Dense(2)(user - item)).save(tmp_path / "m.h5")
     module = module_of(lambda self, item, user: self.fc(user - item), fc=nn.Linear(3, 2))
     assert fill(module, tmp_path / "m.h5").not_compared is None
+
+
+def test_a_forward_that_changes_its_weights_does_not_change_what_is_loaded(tmp_path):
+    original = saved(path := tmp_path / "m.h5", (6,), tf_keras.layers.Embedding(9, 4))
+    fill(module := nn.Embedding(9, 4, max_norm=0.01), path, strict=False)
+    assert_same(module.weight.detach(), original.get_weights())

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ckptcodec.core import dtypes, folding, parallel
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.errors import CheckpointError, add_location, refusal
 from ckptcodec.porting.live import trial
-from ckptcodec.porting.live.base import LiveModel, Pairing, Source, Weight
+from ckptcodec.porting.live.base import LiveModel, Pairing, Runner, Source, Weight
 from ckptcodec.porting.live.dropped import still_needed
 from ckptcodec.porting.live.keras3 import KerasModel
 from ckptcodec.porting.live.pytorch import TorchModel
@@ -77,20 +78,15 @@ def load_into(
         if strict:
             _require_fit(report, given)
         types = {name: pairing.weights[name].dtype for name in report.loaded}
-        values = _read(types, pairing, tensors, given.threads)
-        why = _why_not_run(report, ruled)
-        if ruled.model and not why:
-            # In float32, since weights that are rounded to 16 bits would hide a difference.
-            others = {k: "float32" for k, v in types.items() if "float" in v and v != "float32"}
-            run = live.runner(values | _read(others, pairing, tensors, given.threads))
-            origins = {name: ruled.origins(key) for name, key in report.loaded.items()}
-            verdict = trial.compare(ruled.model, origins, run)
-        else:
-            verdict = trial.not_run(why or "the checkpoint has no model")
+        read = partial(_read, pairing=pairing, tensors=tensors, threads=given.threads)
+        # The run reads a copy of its own, which a forward may change. 16 bits would hide a mistake.
+        precise = {name: "float32" if "float" in each else each for name, each in types.items()}
+        verdict = _verdict_of_a_run(report, ruled, lambda: live.runner(read(precise)))
         mismatched = report.mismatched | verdict.differences
         report = replace(report, mismatched=mismatched, not_compared=verdict.gap)
         if strict:
             _require_fit(report, given)
+        values = read(types)
     live.assign(values)
     return report
 
@@ -101,14 +97,19 @@ def _require_fit(report: LoadReport, source: TensorSet) -> None:
         raise refusal(summary, list(_reasons(report)), str(source.path) if source.path else None)
 
 
-def _why_not_run(report: LoadReport, source: Source) -> str | None:
+def _verdict_of_a_run(
+    report: LoadReport, source: Source, runner: Callable[[], Runner | None]
+) -> trial.Verdict:
     if not report.ok:
-        return "the checkpoint does not fit the model"
+        return trial.not_run("the checkpoint does not fit the model")
+    if not source.model:
+        return trial.not_run("the checkpoint has no model")
     for name in report.loaded.values():
         is_new = not source.origins(name) and len(source.tensors[name].shape) > 1
         if is_new or any(isinstance(step, Resize | Value) for step in source.steps(name)):
-            return f"the rules give {name!r} other values"
-    return None
+            return trial.not_run(f"the rules give {name!r} other values")
+    origins = {name: source.origins(key) for name, key in report.loaded.items()}
+    return trial.compare(source.model, origins, runner())
 
 
 def _live(model: object) -> LiveModel:

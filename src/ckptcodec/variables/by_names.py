@@ -15,6 +15,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import islice
 
 from ckptcodec.core import patterns
 from ckptcodec.core.regions import Shape
@@ -53,8 +54,12 @@ _ANY_SIGN = patterns.lazy(
 
 def may_have_state(names: Iterable[str]) -> bool:
     """Much quicker than ``describe``, which finds nothing where this is false."""
-    outlines = "\n".join(set(_NUMBER_OF_A_LAYER.sub("", "\n".join(names)).split("\n")))
-    return bool(_ANY_SIGN.search(outlines))
+    remaining = iter(names)
+    while some := list(islice(remaining, 1 << 16)):  # so that a million take little memory
+        outlines = set(_NUMBER_OF_A_LAYER.sub("", "\n".join(some)).split("\n"))
+        if _ANY_SIGN.search("\n".join(outlines)):
+            return True
+    return False
 
 
 def describe(tensors: Mapping[str, HasDtypeAndShape]) -> dict[str, Variable]:

@@ -76,7 +76,7 @@ class TorchModel:
         return found
 
     def _guessed(self, source: Source) -> dict[str, str]:
-        """The weights that ``match`` has paired from a ``state_dict``, and the module gainsays.
+        """The weights that ``match`` has paired from a ``state_dict``, if a trace disagrees.
 
         Rules that a user has changed are that user's decision.
         """
@@ -108,10 +108,8 @@ class TorchModel:
 
     def runner(self, values: Mapping[str, Array]) -> Runner | None:
         """A buffer that is in no ``state_dict`` has no other values than its rounded ones."""
-        halves, saved = (
-            (self._torch.float16, self._torch.bfloat16),
-            set(map(id, self._tensors.values())),
-        )
+        halves = self._torch.float16, self._torch.bfloat16
+        saved = set(map(id, self._tensors.values()))
         if any(each.dtype in halves and id(each) not in saved for each in self._module.buffers()):
             return None
         return partial(self._run, values)
@@ -132,15 +130,14 @@ class TorchModel:
         tensors = {name: torch.from_numpy(each) for name, each in values.items()}
         with _for_inference(torch):
             if is_scripted(module, torch):
-                (module := copy.deepcopy(module).cpu().float().eval()).load_state_dict(
-                    tensors, False
-                )
+                module = copy.deepcopy(module).cpu().float().eval()
+                module.load_state_dict(tensors, strict=False)
                 result = module(*given, **options)
             else:
                 with borrowed(module, {id(self._tensors[k]): v for k, v in tensors.items()}, torch):
                     for name, layer in module.named_modules():
                         if kind_of(layer, torch) and is_plain(layer):
-                            layer.register_forward_hook(partial(note, name))  # until it is returned
+                            layer.register_forward_hook(partial(note, name))  # borrowed removes it
                     result = module(*given, **options)
         return [each.detach().numpy() for each in _tensors_in(result, torch)]
 
