@@ -65,14 +65,20 @@ def test_variables_own_names_are_shown(diff, command):
     ]
 
 
-def test_a_page_of_too_many_tensors_has_the_most_changed_and_says_so(diff, tmp_path, monkeypatch):
-    monkeypatch.setattr("ckptcodec.cli.html.shortlist.MAX_ROWS", 2)
+@pytest.mark.parametrize("sort", ["name", "cosine"])
+def test_a_page_of_too_many_tensors_has_the_most_changed(diff, tmp_path, monkeypatch, sort):
+    monkeypatch.setattr("ckptcodec.cli.html.shortlist.MAX_ROWS", 3)
     monkeypatch.setattr("ckptcodec.numerics.computing._NAMES_AT_A_TIME", 3)
     old = {f"w{i}": np.ones(2) for i in range(9)}
-    new = old | {"w1": np.full(2, 3.0), "w4": np.full(2, 1.5), "x": np.ones(2)}
-    shown = diff(old, new, "--html", tmp_path / "d.html")
+    new = old | {
+        "w1": np.array([3.0, 0.0]),
+        "w4": np.array([1.0, 1.1]),
+        "w7": np.full(2, np.nan),
+        "x": np.ones(2),
+    }
+    shown = diff(old, new, "--sort", sort, "--html", tmp_path / "d.html")
     page = (tmp_path / "d.html").read_text()
-    assert [name for name in new if f"<td>{name}<" in page] == ["w1", "x"]
-    assert "only 2 of the 10 tensors" in page
-    assert "only 2 of the 10 tensors" in shown.err
+    assert [name for name in new if f"<td>{name}<" in page] == ["w1", "w7", "x"]
+    assert "only 3 of the 10 tensors" in page
+    assert "only 3 of the 10 tensors" in shown.err
     assert "w4" in shown.out

@@ -174,10 +174,15 @@ def _keys(frame: Frame, field: str) -> list[float]:
     return [0 if x is None else x - 1 if is_cosine else -x for x in frame[field]]
 
 
-def _page_keys(frame: Frame, field: str | None) -> list[float]:
-    """A tensor that was added, removed or reshaped has no distance, and counts as most changed."""
-    pairs = zip(frame["status"], _keys(frame, field or "relative_l2"), strict=True)
-    return [key if status in ("value_changed", "unchanged") else -math.inf for status, key in pairs]
+def _page_keys(frame: Frame, field: str | None) -> list[tuple[int, float]]:
+    """First the tensors with no finite distance, then the other changed ones, then the rest."""
+    ranks = [
+        2 if status == "unchanged" else int(not nans and gap is not None and math.isfinite(gap))
+        for status, nans, gap in zip(
+            frame["status"], frame["changed_nans"], frame["max_abs_diff"], strict=True
+        )
+    ]
+    return list(zip(ranks, _keys(frame, field or "relative_l2"), strict=True))
 
 
 def _noting_keys(found: Iterable[Frame], field: str, keys: array[float]) -> Iterator[Frame]:

@@ -10,20 +10,19 @@ import json
 import zlib
 from array import array
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import closing
-from itertools import accumulate, islice, repeat
+from itertools import islice, repeat
 from typing import TypeVar
 
 from ckptcodec.cli import terminal
 from ckptcodec.cli.column import Column
 from ckptcodec.core.text import printable
-from ckptcodec.storage.spool import Spool
 
 Item = TypeVar("Item")
 
 to_json = json.JSONEncoder(allow_nan=False).encode
 
 _PAGE = 4096  # rows or items
+_MAX_HELD = 32 << 20  # bytes of JSON that are sorted in memory
 
 
 class JsonList:
@@ -99,14 +98,16 @@ class Table:
 
 
 def _sorted_texts(items: Iterable[object], keys: Sequence[float]) -> Iterator[bytes]:
-    """They wait in a temporary file, since a million of them would take a gigabyte."""
-    with closing(Spool(None)) as spool:
+    """Very many wait in a temporary file, since a million of them would take a gigabyte."""
+    import tempfile  # which is slow to import
+
+    with tempfile.SpooledTemporaryFile(_MAX_HELD) as file:
         bounds = array("q", [0])
-        for page in _pages(items):
-            spool.append(texts := [to_json(item).encode() for item in page])
-            bounds.extend(islice(accumulate(map(len, texts), initial=bounds[-1]), 1, None))
+        for item in items:
+            bounds.append(bounds[-1] + file.write(to_json(item).encode()))
         for row in array("q", sorted(range(len(keys)), key=keys.__getitem__)):
-            yield spool.read(bounds[row], bounds[row + 1] - bounds[row])
+            file.seek(bounds[row])
+            yield file.read(bounds[row + 1] - bounds[row])
 
 
 def _by_column(page: list[str]) -> list[list[str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from ckptcodec.cli import output
 from ckptcodec.core import frames
@@ -14,7 +15,7 @@ MAX_ROWS = 20_000
 class Shortlist:
     """Of the results that pass through, it keeps those with the least ``keys``, in their order."""
 
-    def __init__(self, keys: Callable[[Frame], Sequence[float]]) -> None:
+    def __init__(self, keys: Callable[[Frame], Sequence[Any]]) -> None:
         self._keys = keys
         self._held: list[Frame] = []
         self._count = 0
@@ -39,8 +40,8 @@ class Shortlist:
         if self._count <= MAX_ROWS:
             return []
         text = (
-            f"the page's table and charts have only {MAX_ROWS:,} of the {self._count:,} tensors, "
-            f"with {preferred} first; --include chooses others"
+            f"the page's table and charts have only {MAX_ROWS:,} of the {self._count:,} tensors; "
+            f"{preferred} were preferred, and --include chooses others"
         )
         output.note(f"note: {text}")
         return [f"<p>T{text[1:]}.</p>"]
