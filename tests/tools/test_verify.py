@@ -186,7 +186,7 @@ def test_blocks_whose_keys_are_out_of_order(path):
             entry = cc.proto.BundleEntryProto(dtype=1, shape={"dim": [{"size": 0}]})
             table.add(key, Value.of(entry.SerializeToString() if key else b"\x08\x00"))
             table._write_waiting(is_last=True)
-            table._previous = []
+            table._previous = None
         table.finish()
     with pytest.raises(cc.CorruptCheckpointError, match="out of order"):
         cc.open(path)
