@@ -87,4 +87,4 @@ def run_command(folder: Path, line: str) -> tuple[float, float]:
     assert done.returncode == line.startswith("diff"), done.stderr
     for file in folder.glob("out*"):
         file.unlink()
-    return seconds, float(done.stderr)
+    return seconds, float(done.stderr.splitlines()[-1])

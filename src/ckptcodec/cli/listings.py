@@ -101,7 +101,7 @@ def _sorted_texts(items: Iterable[object], keys: Sequence[float]) -> Iterator[by
     """Very many wait in a temporary file, since a million of them would take a gigabyte."""
     import tempfile  # which is slow to import
 
-    with tempfile.SpooledTemporaryFile(_MAX_HELD) as file:
+    with tempfile.SpooledTemporaryFile(_MAX_HELD, buffering=1024) as file:
         bounds = array("q", [0])
         for item in items:
             bounds.append(bounds[-1] + file.write(to_json(item).encode()))
