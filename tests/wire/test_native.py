@@ -253,10 +253,41 @@ def test_reading_arrays_from_a_file(rows, read_size, has_helper):
             assert (None if array is None else array.tobytes()) == (image if is_readable else None)
 
 
+@pytest.mark.skipif(not hasattr(core, "read_records"), reason="Windows has no pread")
+@given(
+    st.dictionaries(st.text("ab\N{SNOWMAN}", max_size=3), st.binary(min_size=1, max_size=9)),
+    st.sets(st.text("ab\N{SNOWMAN}", max_size=3)),
+    damage,
+    st.booleans(),
+)
+def test_reading_records_from_a_block(stored, wanted, changes, verify):
+    keys, names = sorted(b"\0%b\0" % name.encode() for name in stored), sorted(wanted)
+    values = [b"<%b>%b" % (key[1:-1], stored[key[1:-1].decode()]) for key in keys]
+    sound = block.encode(keys, values, 0, 2, 1 << 20)[0] + b"\0"
+    sound += crc.packed(crc.extend(sound, 0))
+    data = damaged(sound, changes)
+    kinds = [((len(stored.get(name, b"?")),), np.dtype("u1")) for name in names]
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(data)
+        frames, blocks = (
+            [(b"\0", b"\0", b"<", b">")] * len(names),
+            [(len(names), 0, len(data) - 5, -1)],
+        )
+        arrays, _ = small_arrays.read_records(
+            kinds, file.fileno(), frames, names, blocks, verify, 2
+        )
+    found = [None if each is None else each.tobytes() for each in arrays]
+    if data == sound:
+        assert found == list(map(stored.get, names))
+    else:
+        assert all(each is None or (not verify and each in data) for each in found)
+
+
+@pytest.mark.parametrize("format", ["bundle", "v3"])
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_load_of_many_parts_is_the_same_without_the_c(tmp_path, threads):
-    arrays = {f"t{i:04}": np.full(i % 900, i, "f8") for i in range(1500)}
-    cc.save(tmp_path / "b", arrays, "bundle", durable=False)
+def test_a_load_of_many_parts_is_the_same_without_the_c(tmp_path, threads, format):
+    arrays = {f"t{i:04}": np.full(i % 900, i, "f8" if i % 7 else "i4") for i in range(1500)}
+    cc.save(tmp_path / "b", arrays, format, durable=False)
 
     def load():
         loaded = cc.load(tmp_path / "b", threads=threads)

@@ -79,7 +79,7 @@ class Table:
         index: Sequence[tuple[bytes, Handle]] | None = None,
     ) -> None:
         self.source = source
-        self._verify = verify
+        self.verify = verify
         self.is_rebuilt = index is not None
         self._cache: dict[int, Block] = {}
         self._faults: dict[int, CheckpointError] = {}  # so that each key in one need not read it
@@ -91,7 +91,7 @@ class Table:
 
     def hold_checksums(self) -> None:
         """Read the blocks' checksums now, if they are few, so that they vouch for later reads."""
-        if self._verify and self.source.is_watched and len(self.handles) <= _MAX_HELD_CHECKSUMS:
+        if self.verify and self.source.is_watched and len(self.handles) <= _MAX_HELD_CHECKSUMS:
             with suppress(CorruptCheckpointError):
                 self._trailers = list(map(self._trailer, self.handles))
                 self.source.is_watched = False
@@ -128,19 +128,25 @@ class Table:
 
     def blocks_for(self, keys: list[bytes]) -> Iterator[tuple[slice, Block]]:
         """The intact blocks in which the ascending ``keys`` belong, and which belong in each."""
-        runs: dict[int, slice] = {}
-        first = 0
-        while first < len(keys):
-            number = bisect_left(self._index_keys, keys[first])
-            if number == len(self.handles):
-                break
-            stop = bisect_right(keys, self._index_keys[number], first)
-            runs[number] = slice(first, stop)
-            first = stop
+        runs = self._runs(keys)
         for number in self._with_prefetching(list(runs)):
             with suppress(CheckpointError):
                 yield runs[number], self._block(number)
                 hooks.looked_up(True, times=runs[number].stop - runs[number].start - 1)
+
+    def places_for(self, keys: Sequence[bytes]) -> list[tuple[int, int, int, int]]:
+        """The blocks in which the ascending ``keys`` belong, as ``read_records`` takes them."""
+        found = []
+        for number, run in self._runs(keys).items():
+            held = int.from_bytes(self._trailers[number][1:], "little") if self._trailers else -1
+            found.append((run.stop, *self.handles[number], held))
+        return [each for each in found if each[1] + each[2] <= self.source.size]
+
+    def is_plain(self) -> bool:
+        """Whether it seems not to be compressed, by the block in its middle."""
+        with suppress(CheckpointError, IndexError):
+            return self._trailer(self.handles[len(self.handles) // 2])[0] == PLAIN
+        return False
 
     def audit(self, on_error: ErrorHandler) -> None:
         """Check the bytes that no reader looks at: the meta-index, and the footer's padding."""
@@ -154,6 +160,17 @@ class Table:
                 raise CorruptCheckpointError("the footer's padding is damaged")
         except CheckpointError as error:
             on_error(add_location(error, file=self.source.name, offset=footer_at))
+
+    def _runs(self, keys: Sequence[bytes]) -> dict[int, slice]:
+        """By the number of a block, which of the ascending keys belong in it."""
+        runs, first = {}, 0
+        while first < len(keys):
+            number = bisect_left(self._index_keys, keys[first])
+            if number == len(self.handles):
+                break
+            runs[number] = slice(first, bisect_right(keys, self._index_keys[number], first + 1))
+            first = runs[number].stop
+        return runs
 
     def _with_prefetching(self, numbers: Sequence[int]) -> Iterator[int]:
         """The same numbers. Meanwhile a remote source has what it takes to open each block."""
@@ -171,7 +188,7 @@ class Table:
         if number in self._faults:
             raise copy.copy(self._faults[number])
         try:
-            found = read_block(self.source, self.handles[number], verify=self._verify)
+            found = read_block(self.source, self.handles[number], verify=self.verify)
             if self._trailers and self._trailers[number] != self._trailer(self.handles[number]):
                 raise written_to(self.source.name)
             self._require_order(number, found)

@@ -11,7 +11,7 @@ from typing import Self
 from ckptcodec.core import columns
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Region
-from ckptcodec.tensors.batch import Batch, batches_of, small_sizes
+from ckptcodec.tensors.batch import MAX_BYTES, Batch, batches_of, small_sizes
 from ckptcodec.tensors.layout import Layout, layout_of
 from ckptcodec.tensors.stored import StoredTensor
 
@@ -33,7 +33,7 @@ class SmallReader:
         return np.zeros(len(rows), bool)
 
     def makes_arrays(self) -> bool:
-        """Whether it has ``arrays``, which is faster than a batch and needs no buffer."""
+        """Whether it has ``arrays``, which is faster than a batch for the tensors that it takes."""
         return False
 
     def arrays(
@@ -135,7 +135,12 @@ class Catalog(Mapping[str, StoredTensor]):
             return batch.arrays(), is_read
         layouts = columns.pick(self.layouts, columns.from_array(positions))
         rows, sizes = self._rows_at(positions), self.small_sizes[positions]
-        return self._small.arrays(rows, layouts, sizes, threads)
+        arrays, is_read = self._small.arrays(rows, layouts, sizes, threads)
+        left = np.flatnonzero(~is_read)
+        for some in (left[each] for each in self.batches(positions[left], MAX_BYTES)):
+            batch, is_read[some] = self.read_batch(positions[some])
+            columns.put(arrays, columns.from_array(some), batch.arrays())
+        return arrays, is_read
 
     def batches(
         self, positions: Array, max_bytes: int, *, of_arrays: bool = False

@@ -79,12 +79,17 @@ def make_arrays(kinds: Any, data: Any, /) -> list[Any]: ...
 def copy_arrays(values: list[Any], sizes: Any, out: Any, /) -> bool: ...
 def map_kinds(function: Any, values: Any, /) -> list[Any]: ...
 
-# c/reading.c, which Windows lacks; formats/common/raw_reader.py reads a batch instead
+# c/reading.c and c/filling.c, which Windows lacks; formats/catalog.py reads a batch instead
 
 def read_arrays(
     kinds: Any, file: int, offsets: Any, read_size: int, has_helper: bool, checksums: Any = ..., /
 ) -> tuple[list[Any], bytes]:
     """The arrays, with None for each that is unreadable or fails its checksum; and a 1 or a 0."""
+
+def read_records(
+    kinds: Any, file: int, frames: Any, names: Any, blocks: Any, verify: bool, has_helper: bool, /
+) -> tuple[list[Any], bytes]:
+    """Like ``read_arrays``. ``small_arrays.read_records`` describes the arguments."""
 
 # c/casts.c; tensors/floats.py
 

@@ -49,7 +49,29 @@ def read(
     An array that is unreadable or fails its masked checksum is None.
     """
     sums = () if checksums is None else (checksums,)
-    arrays, flags = native.core.read_arrays(kinds, file, offsets, read_size, threads > 1, *sums)
+    options = read_size, threads > 1
+    arrays, flags = native.core.read_arrays(tuple(kinds), file, offsets, *options, *sums)
+    return arrays, np.frombuffer(flags, bool)
+
+
+def read_records(
+    kinds: list[Kind],
+    file: int,
+    frames: list[tuple[bytes, bytes, bytes, bytes]],
+    names: list[str],
+    blocks: list[tuple[int, int, int, int]],
+    verify: bool,
+    threads: int,
+) -> tuple[list[Array], Array]:
+    """Like ``read``, from the records of a table's plain blocks.
+
+    A record's key is its name within the first two parts of its frames, and the keys ascend. Its
+    value is the name within the other two parts, and then the memory image. Each of the ``blocks``
+    has the row at which its records stop, its offset, its size, and its masked checksum or -1.
+    """
+    rows, options = (tuple(frames), tuple(names)), (verify, threads > 1)
+    table = np.array(blocks, np.int64)
+    arrays, flags = native.core.read_records(tuple(kinds), file, *rows, table, *options)
     return arrays, np.frombuffer(flags, bool)
 
 

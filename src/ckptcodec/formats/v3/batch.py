@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
-from ckptcodec.core import columns
+from ckptcodec.containers.table import Table
+from ckptcodec.core import columns, parallel
 from ckptcodec.core.columns import Column, as_array
 from ckptcodec.core.dtypes import DType
 from ckptcodec.core.lazy_numpy import Array, np
@@ -14,10 +16,16 @@ from ckptcodec.errors import CheckpointError
 from ckptcodec.formats.catalog import SmallReader
 from ckptcodec.formats.v3 import data, envelope
 from ckptcodec.formats.v3.contents import Listing
-from ckptcodec.wire import fields, lists, packed, pieces
+from ckptcodec.storage.source import FileSource
+from ckptcodec.tensors.batch import kinds_of
+from ckptcodec.tensors.layout import Layout
+from ckptcodec.wire import fields, lists, packed, pieces, small_arrays
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.fields import Field
 from ckptcodec.wire.lists import Frame
+
+#: What is around a name in its record's key, and what is around it in the record itself.
+Frames: TypeAlias = tuple[bytes, bytes, bytes, bytes]
 
 
 class Records(NamedTuple):
@@ -36,8 +44,42 @@ class FindRecords(Protocol):
 class RecordReader(SmallReader):
     """It takes only the record of a whole tensor, laid out as TensorFlow does it."""
 
-    def __init__(self, names: list[str], listings: list[Listing], find: FindRecords) -> None:
-        self._names, self._listings, self._find = names, listings, find
+    def __init__(
+        self, names: list[str], listings: list[Listing], find: FindRecords, table: Table | None
+    ) -> None:
+        self._names, self._listings, self._find, self._table = names, listings, find, table
+
+    def makes_arrays(self) -> bool:
+        table = self._table
+        is_local = table and isinstance(table.source, FileSource)
+        return bool(table and is_local and small_arrays.can_read() and table.is_plain())
+
+    def arrays(
+        self, rows: Array, layouts: list[Layout], sizes: Array, threads: int
+    ) -> tuple[list[Array], Array]:
+        """Only of the tensors whose values are stored as their memory images."""
+        table, wanted = self._table, columns.from_array(rows)
+        assert table is not None
+        assert isinstance(table.source, FileSource)
+        names, listings = columns.pick(self._names, wanted), columns.pick(self._listings, wanted)
+        frames = lists.map_alike(_frames, lists.encoded_sizes(names), listings)
+        order = columns.sort_order(names)
+        order = order if all(frames) else [row for row in order if frames[row]]
+        names, known = columns.pick(names, order), cast("list[Frames]", columns.pick(frames, order))
+        blocks, kinds = (
+            table.places_for(_Keys(names, known)),
+            kinds_of(columns.pick(layouts, order)),
+        )
+        size = sum(block[2] for block in blocks)
+        options = table.verify, threads if size >= parallel.WORTH_A_THREAD else 1
+        found: list[Any] = [None] * len(rows)
+        is_done = np.zeros(len(rows), bool)
+        with suppress(CheckpointError):
+            with table.source.descriptor(size) as file:
+                read = small_arrays.read_records(kinds, file, known, names, blocks, *options)
+            columns.put(found, order, read[0])
+            is_done[columns.to_array(order)] = read[1]
+        return found, is_done
 
     def gather(self, rows: Array, sizes: Array, out: memoryview, starts: Array) -> Array:
         is_done, wanted = np.zeros(len(rows), bool), columns.from_array(rows)
@@ -64,6 +106,24 @@ class RecordReader(SmallReader):
                 )
                 is_done[some] = _copy(*place, dtype, sizes[some], out, starts[some])
         return is_done
+
+
+class _Keys(Sequence[bytes]):
+    """Each is made only if a search looks at it."""
+
+    def __init__(self, names: list[str], frames: list[Frames]) -> None:
+        self._names, self._frames = names, frames
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self._names[row].encode().join(self._frames[row][:2])
+
+
+def _frames(name_size: int, listing: Listing) -> Frames | None:
+    around = _envelope(name_size, listing)
+    return around and (*listing.key_frame, *around)
 
 
 def _envelope(name_size: int, listing: Listing) -> Frame | None:

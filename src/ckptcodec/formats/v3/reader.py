@@ -152,7 +152,7 @@ def _read(file: RecordFile, verify: bool, on_error: ErrorHandler) -> Contents:
 
         audit(container, dict(zip(names, listed, strict=True)), on_error)
 
-    small = RecordReader(names, listed, partial(_find_small, container))
+    small = RecordReader(names, listed, partial(_find_small, container), file.table)
     layouts = map_alike(attrgetter("layout"), listed)
     are_whole = all(each.whole is not None for each in set(listed))
     short_cut = None if file.header_error else small

@@ -5,13 +5,9 @@
 #include "columns.h"
 #include "varint.h"
 
-/* ---- Reading ---- */
+#include "entries.h"
 
-/* Whether `a` sorts after `b`. */
-static bool follows(const uint8_t *a, size_t a_size, const uint8_t *b, size_t b_size) {
-    int order = memcmp(a, b, a_size < b_size ? a_size : b_size);
-    return order ? order > 0 : a_size > b_size;
-}
+/* ---- Reading ---- */
 
 typedef struct {
     PyObject *keys, *offsets, *sizes;
@@ -23,29 +19,20 @@ static int walk(const uint8_t *data, size_t size, size_t base, size_t budget, En
     size_t last_size = 0;
     for (size_t at = 0; at < size;) {
         bool is_first = at == 0;
-        uint64_t head[3];
-        for (int i = 0; i < 3; i++) {
-            int used = read_varint(data + at, size - at, &head[i]);
-            if (used <= 0 || used == LONGEST) return 0;
-            at += (size_t)used;
-        }
-        uint64_t shared = head[0], tail = head[1], value = head[2];
-        if (tail > size - at || value > size - at - tail) return 0;
-        if (shared > last_size || shared + tail > budget) return 0;
-        if (!is_first && !follows(data + at, tail, last + shared, last_size - shared)) return 0;
+        Entry entry;
+        if (!read_entry(data, size, &at, last, last_size, is_first, &entry)) return 0;
+        if ((last_size = entry.shared + entry.tail_size) > budget) return 0;
 
-        PyObject *key = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(shared + tail));
+        PyObject *key = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)last_size);
         if (!key) return -1;
         uint8_t *bytes = (uint8_t *)PyBytes_AsString(key);
-        memcpy(bytes, last, shared);
-        memcpy(bytes + shared, data + at, tail);
+        memcpy(bytes, last, entry.shared);
+        memcpy(bytes + entry.shared, entry.tail, entry.tail_size);
         if (!append_new(found->keys, key)) return -1;
-        if (!append_cell(found->offsets, base + at + tail)) return -1;
-        if (!append_cell(found->sizes, value)) return -1;
+        if (!append_cell(found->offsets, base + (size_t)(entry.value - data))) return -1;
+        if (!append_cell(found->sizes, entry.size)) return -1;
         last = bytes; /* the list keeps it alive */
-        last_size = shared + tail;
         budget -= last_size;
-        at += tail + value;
     }
     return 1;
 }

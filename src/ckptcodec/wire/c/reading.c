@@ -1,180 +1,223 @@
-/* Many small arrays, read from a file and checked.
- *
- * Making an array needs the GIL, and filling it does not. So this thread makes the arrays, a part at
- * a time, while a second thread fills the parts that are made. Threads of Python's would lose more
- * by handing the GIL back and forth than a part takes.
- */
+/* Many small arrays, read from a file and checked: from known places, or from a table's blocks. */
 
 #include "native.h"
 
-#ifndef _WIN32 /* which has no pread */
-#include <errno.h>
-#include <pthread.h>
-#include <stdlib.h>
-#include <unistd.h>
-
+#ifndef _WIN32
 #include "columns.h"
-#include "kinds.h"
+#include "filling.h"
+#include "varint.h"
 
-#define PART (512 << 10) /* bytes of arrays that change hands at a time */
-#define MAX_GAP 4096     /* that is read over, since another call would cost more */
-#define MAX_OFFSET ((uint64_t)INT64_MAX / 2)
+#include "entries.h"
 
-typedef struct {
-    char *data;
-    uint64_t offset, size;
-    uint32_t crc;
-} Wanted;
+/* ---- Memory images at known offsets, each with a checksum of its own ---- */
+
+#define MAX_GAP 4096 /* that is read over, since another call would cost more */
 
 typedef struct {
-    int file;
-    size_t read_size;
-    bool is_checked;
-    Wanted *rows;
-    char *is_done;
-    pthread_mutex_t lock; /* for the rest */
-    pthread_cond_t has_more;
-    size_t made, taken;
-    bool is_all_made;
-} Job;
+    Py_buffer offsets, sums;
+} Places;
 
-/* Returns how many bytes it has read, which are fewer at the file's end or after an error. */
-static size_t read_at(int file, uint8_t *buffer, size_t size, uint64_t offset) {
-    size_t done = 0;
-    while (done < size) {
-        ssize_t count = pread(file, buffer + done, size - done, (off_t)(offset + done));
-        if (count > 0)
-            done += (size_t)count;
-        else if (count == 0 || errno != EINTR)
-            break;
-    }
-    return done;
+static size_t end_of_images(const Job *job, size_t row) {
+    for (size_t size = 0; row < job->made && size < PART;) size += job->rows[row++].size;
+    return row;
 }
 
-/* Fills rows from `first` on, as many as one read takes. Returns the next. */
-static size_t fill_run(const Job *job, size_t first, size_t stop, uint8_t *buffer) {
-    const Wanted *rows = job->rows;
-    uint64_t start = rows[first].offset, end = start;
-    size_t next = first;
-    for (; next < stop && rows[next].offset <= MAX_OFFSET; next++) {
-        uint64_t its_end = rows[next].offset + rows[next].size;
-        if (rows[next].offset - end > MAX_GAP || its_end - start > job->read_size) break;
-        end = its_end;
+static void take_images(const Job *job, size_t first, size_t count, Summed *images) {
+    const Py_buffer *sums = &((const Places *)job->plan)->sums;
+    if (sums->obj) masked_crcs(images, count);
+    for (size_t j = 0; j < count; j++) {
+        Row *row = &job->rows[first + j];
+        memcpy(row->data, images[j].data, row->size);
+        row->is_filled = !sums->obj || images[j].crc == cell(sums, first + j);
     }
-    end = start + read_at(job->file, buffer, end - start, start);
-    for (size_t row = first, count; row < next; row += ABREAST) {
-        Summed runs[ABREAST];
-        for (count = 0; count < ABREAST && row + count < next; count++) {
-            const Wanted *each = &rows[row + count];
-            if (each->offset + each->size > end) break;
-            runs[count] = (Summed){buffer + (each->offset - start), each->size};
+}
+
+static void fill_with_images(const Job *job, size_t first, size_t stop, uint8_t *buffer) {
+    const Py_buffer *offsets = &((const Places *)job->plan)->offsets;
+    for (size_t next; first < stop; first = next > first ? next : first + 1) {
+        uint64_t start = cell(offsets, first), end = start, at;
+        for (next = first; next < stop && (at = cell(offsets, next)) <= MAX_OFFSET; next++) {
+            if (at - end > MAX_GAP || at + job->rows[next].size - start > job->buffer_size) break;
+            end = at + job->rows[next].size;
         }
-        if (job->is_checked) masked_crcs(runs, count);
-        for (size_t j = 0; j < count; j++) {
-            memcpy(rows[row + j].data, runs[j].data, runs[j].size);
-            job->is_done[row + j] = !job->is_checked || runs[j].crc == rows[row + j].crc;
+        size_t size = read_at(job->file, buffer, end - start, start), count;
+        for (size_t row = first; row < next; row += ABREAST) {
+            Summed images[ABREAST];
+            for (count = 0; count < ABREAST && row + count < next; count++) {
+                size_t length = job->rows[row + count].size;
+                if ((at = cell(offsets, row + count) - start) > size || length > size - at) break;
+                images[count] = (Summed){buffer + at, length};
+            }
+            take_images(job, row, count, images);
         }
     }
-    return next > first ? next : first + 1;
-}
-
-static void *fill_parts(void *given) {
-    Job *job = given;
-    uint8_t *buffer = malloc(job->read_size);
-    while (buffer) {
-        pthread_mutex_lock(&job->lock);
-        while (job->taken == job->made && !job->is_all_made)
-            pthread_cond_wait(&job->has_more, &job->lock);
-        size_t first = job->taken;
-        for (uint64_t size = 0; job->taken < job->made && size < PART;)
-            size += job->rows[job->taken++].size;
-        size_t stop = job->taken;
-        pthread_mutex_unlock(&job->lock);
-        if (first == stop) break;
-        while (first < stop) first = fill_run(job, first, stop, buffer);
-    }
-    free(buffer);
-    return NULL;
-}
-
-static void hand_over(Job *job, size_t made, bool is_all_made) {
-    pthread_mutex_lock(&job->lock);
-    job->made = made;
-    job->is_all_made = is_all_made;
-    pthread_mutex_unlock(&job->lock);
-    pthread_cond_signal(&job->has_more);
-}
-
-/* Until the job is over, `arrays` is the only holder of each array, and no Python code sees it. */
-static bool make_and_fill(Job *job, PyObject *kinds, PyObject **arrays, bool has_helper) {
-    pthread_t helper;
-    has_helper = has_helper && pthread_create(&helper, NULL, fill_parts, job) == 0;
-    size_t row = 0, count = (size_t)PyTuple_Size(kinds);
-    PyObject *last = NULL;
-    Kind kind = {0};
-    for (uint64_t size = 0; row < count; row++) {
-        PyObject *pair = PyTuple_GetItem(kinds, (Py_ssize_t)row);
-        if ((pair != last && !read_kind(last = pair, &kind)) || !(arrays[row] = empty_array(&kind)))
-            break;
-        job->rows[row].data = PyArray_DATA((PyArrayObject *)arrays[row]);
-        job->rows[row].size = kind.size;
-        if ((size += kind.size) >= PART) {
-            hand_over(job, row + 1, false);
-            size = 0;
-        }
-    }
-    hand_over(job, row, true);
-    Py_BEGIN_ALLOW_THREADS
-    fill_parts(job);
-    if (has_helper) pthread_join(helper, NULL);
-    Py_END_ALLOW_THREADS
-    return row == count;
-}
-
-/* An array that has not been filled holds whatever was in its memory, so it becomes None. */
-static PyObject *listed(PyObject **arrays, const char *is_done, size_t count) {
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t row = 0; list && row < count; row++)
-        PyList_SetItem(list, (Py_ssize_t)row, Py_NewRef(is_done[row] ? arrays[row] : Py_None));
-    return list ? Py_BuildValue("Ny#", list, is_done, (Py_ssize_t)count) : NULL;
 }
 
 static PyObject *read_arrays(PyObject *module, PyObject *args) {
-    Job job = {.lock = PTHREAD_MUTEX_INITIALIZER, .has_more = PTHREAD_COND_INITIALIZER};
-    PyObject *given, *result = NULL, **arrays = NULL;
-    Py_buffer offsets, sums = {0};
+    Places places = {0};
+    Job job = {.end_of_part = end_of_images, .fill = fill_with_images, .plan = &places};
+    PyObject *kinds, *result = NULL;
     Py_ssize_t read_size;
     int has_helper;
-    if (PyArray_ImportNumPyAPI() < 0 ||
-        !PyArg_ParseTuple(args, "Oiy*np|y*", &given, &job.file, &offsets, &read_size, &has_helper, &sums))
+    if (!PyArg_ParseTuple(args, "O!iy*np|y*", &PyTuple_Type, &kinds, &job.file, &places.offsets,
+                          &read_size, &has_helper, &places.sums))
         return NULL;
-    PyObject *kinds = PySequence_Tuple(given);
-    size_t count = rows_of(&offsets);
-    if (kinds && (!sums.obj || require_same_rows(&offsets, &sums)) &&
-        require((size_t)PyTuple_Size(kinds) == count && read_size > 0,
-                "each kind must have an offset, and a read a size")) {
-        job.read_size = read_size < PART ? (size_t)read_size : PART;
-        job.is_checked = sums.obj != NULL;
-        job.rows = PyMem_Calloc(count, sizeof *job.rows);
-        job.is_done = PyMem_Calloc(count, 1);
-        arrays = PyMem_Calloc(count, sizeof *arrays);
-        if (!job.rows || !job.is_done || !arrays) PyErr_NoMemory();
+    job.buffer_size = read_size < PART ? (size_t)read_size : PART;
+    if ((!places.sums.obj || require_same_rows(&places.offsets, &places.sums)) &&
+        require((size_t)PyTuple_Size(kinds) == rows_of(&places.offsets) && read_size > 0,
+                "each kind must have an offset, and a read a size"))
+        result = make_and_fill(&job, kinds, has_helper);
+    release(&places.offsets, &places.sums);
+    return result;
+}
+
+/* ---- Records in plain blocks, as containers/block.py and table_writer.py draw them ---- */
+
+#define MAX_BLOCK (1 << 20)
+#define MAX_KEY 4096
+#define TRAILER 5
+
+typedef struct {
+    uint64_t stop; /* the first row of the next block */
+    uint64_t offset, size;
+    int64_t sum; /* that its trailer has to have, or -1 for any */
+} Block;
+
+/* A record's key is a name within the first two, and its value starts with it within the others. */
+typedef struct {
+    Text parts[4];
+} Frames;
+
+typedef struct {
+    Text name;
+    const Frames *frames;
+} Wanted;
+
+typedef struct {
+    Block *blocks;
+    size_t count;
+    Wanted *wanted;
+    bool is_checked;
+} Table;
+
+/* How `bytes` sort against a framed name. `*length` becomes that of the framed name. */
+static int compare(const uint8_t *bytes, size_t size, const Text *frame, Text name, size_t *length) {
+    Text parts[] = {frame[0], name, frame[1]};
+    *length = 0;
+    for (int i = 0; i < 3; i++) {
+        size_t wanted = (size_t)parts[i].size, left = size - *length;
+        int order = memcmp(bytes + *length, parts[i].bytes, wanted < left ? wanted : left);
+        if (order || left < wanted) return order ? order : -1;
+        *length += wanted;
     }
-    if (!PyErr_Occurred()) {
-        for (size_t row = 0; row < count; row++) {
-            job.rows[row].offset = cell(&offsets, row);
-            job.rows[row].crc = sums.obj ? (uint32_t)cell(&sums, row) : 0;
+    return 0;
+}
+
+/* Fills the rows whose records are among the entries. Returns whether those are all valid. */
+static bool take_records(const Job *job, size_t row, size_t stop, const uint8_t *data, size_t size) {
+    const Wanted *wanted = ((const Table *)job->plan)->wanted;
+    uint8_t key[MAX_KEY];
+    size_t key_size = 0, length;
+    for (size_t at = 0; at < size;) {
+        bool is_first = at == 0;
+        Entry entry;
+        if (!read_entry(data, size, &at, key, key_size, is_first, &entry) ||
+            (key_size = entry.shared + entry.tail_size) > MAX_KEY)
+            return false;
+        memcpy(key + entry.shared, entry.tail, entry.tail_size);
+        for (; row < stop; row++) {
+            const Text *frames = wanted[row].frames->parts;
+            int order = compare(key, key_size, frames, wanted[row].name, &length);
+            if (order < 0) break;
+            Row *its = &job->rows[row];
+            its->is_filled = !order && length == key_size &&
+                             !compare(entry.value, entry.size, frames + 2, wanted[row].name, &length) &&
+                             entry.size - length == its->size;
+            if (its->is_filled) memcpy(its->data, entry.value + length, its->size);
         }
-        if (make_and_fill(&job, kinds, arrays, has_helper)) result = listed(arrays, job.is_done, count);
     }
-    for (size_t row = 0; arrays && row < count; row++) Py_XDECREF(arrays[row]);
-    PyMem_Free(arrays);
-    PyMem_Free(job.rows);
-    PyMem_Free(job.is_done);
-    pthread_mutex_destroy(&job.lock);
-    pthread_cond_destroy(&job.has_more);
-    Py_XDECREF(kinds);
-    release(&offsets, &sums);
+    return true;
+}
+
+static const Block *block_of(const Table *table, size_t row) {
+    size_t low = 0, high = table->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (table->blocks[middle].stop <= row)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < table->count && table->blocks[low].stop > row ? &table->blocks[low] : NULL;
+}
+
+static size_t end_of_block(const Job *job, size_t row) {
+    const Block *block = block_of(job->plan, row);
+    return block && block->stop <= job->made ? block->stop : row;
+}
+
+static void fill_with_records(const Job *job, size_t first, size_t stop, uint8_t *buffer) {
+    const Table *table = job->plan;
+    const Block *block = block_of(table, first);
+    size_t size = block->size;
+    if (size < 4 || size > MAX_BLOCK || block->offset > MAX_OFFSET ||
+        read_at(job->file, buffer, size + TRAILER, block->offset) < size + TRAILER || buffer[size])
+        return;
+    uint64_t sum = load(buffer + size + 1, 4), restarts = load(buffer + size - 4, 4);
+    if ((block->sum >= 0 && sum != (uint64_t)block->sum) || restarts > (size - 4) / 4 ||
+        (table->is_checked && masked_crc(buffer, size + 1) != sum))
+        return;
+    if (!take_records(job, first, stop, buffer, size - 4 - 4 * restarts))
+        while (first < stop) job->rows[first++].is_filled = false;
+}
+
+/* The tuples keep the bytes alive. A row with the frames of the row before shares those. */
+static bool read_wanted(PyObject *frames, PyObject *names, Wanted *wanted, Frames *distinct) {
+    PyObject *last = NULL;
+    for (Py_ssize_t row = 0; row < PyTuple_Size(names); row++) {
+        PyObject *its = PyTuple_GetItem(frames, row);
+        if (its != last) {
+            distinct += last != NULL;
+            last = its;
+            for (int i = 0; i < 4; i++) {
+                PyObject *part = PyTuple_GetItem(its, i);
+                Text *text = &distinct->parts[i];
+                if (!part || PyBytes_AsStringAndSize(part, &text->bytes, &text->size) < 0) return false;
+            }
+        }
+        Text *name = &wanted[row].name;
+        wanted[row].frames = distinct;
+        if (!(name->bytes = (char *)PyUnicode_AsUTF8AndSize(PyTuple_GetItem(names, row), &name->size)))
+            return false;
+    }
+    return true;
+}
+
+static PyObject *read_records(PyObject *module, PyObject *args) {
+    Table table;
+    Job job = {.buffer_size = MAX_BLOCK + TRAILER, .end_of_part = end_of_block,
+               .fill = fill_with_records, .plan = &table};
+    PyObject *kinds, *frames, *names, *result = NULL;
+    Py_buffer blocks;
+    int is_checked, has_helper;
+    if (!PyArg_ParseTuple(args, "O!iO!O!y*pp", &PyTuple_Type, &kinds, &job.file, &PyTuple_Type, &frames,
+                          &PyTuple_Type, &names, &blocks, &is_checked, &has_helper))
+        return NULL;
+    size_t rows = (size_t)PyTuple_Size(kinds), count = (size_t)blocks.len / sizeof(Block);
+    table = (Table){PyMem_Calloc(count, sizeof(Block)), count, PyMem_Calloc(rows, sizeof(Wanted)), is_checked};
+    Frames *distinct = PyMem_Calloc(rows, sizeof *distinct);
+    if (!table.blocks || !table.wanted || !distinct) {
+        PyErr_NoMemory();
+    } else if (require((size_t)PyTuple_Size(frames) == rows && (size_t)PyTuple_Size(names) == rows,
+                       "each kind must have frames and a name") &&
+               read_wanted(frames, names, table.wanted, distinct)) {
+        memcpy(table.blocks, blocks.buf, count * sizeof(Block));
+        result = make_and_fill(&job, kinds, has_helper);
+    }
+    PyMem_Free(table.blocks);
+    PyMem_Free(table.wanted);
+    PyMem_Free(distinct);
+    PyBuffer_Release(&blocks);
     return result;
 }
 #endif
@@ -182,6 +225,7 @@ static PyObject *read_arrays(PyObject *module, PyObject *args) {
 SHARED PyMethodDef reading_methods[] = {
 #ifndef _WIN32
     {"read_arrays", read_arrays, METH_VARARGS, NULL},
+    {"read_records", read_records, METH_VARARGS, NULL},
 #endif
     {NULL, NULL, 0, NULL},
 };
