@@ -31,6 +31,7 @@ from ckptcodec.errors import DamageLog, MissingExtraError
 from ckptcodec.formats.bundle import reader as bundle_reader
 from ckptcodec.formats.common import messages, strings
 from ckptcodec.formats.keras import hdf5
+from ckptcodec.formats.v3 import batch as v3_batch
 from ckptcodec.formats.v3 import data as v3_data
 from ckptcodec.proto.graph_pb2 import NodeDef
 from ckptcodec.records import list_records
@@ -184,6 +185,7 @@ def check(data: bytes, folder: Path) -> None:
     with warnings.catch_warnings(), ExitStack() as stack:
         for module in (bundle_reader, v3_data):  # so that even a few strings are streamed
             stack.enter_context(mock.patch.object(module, "SMALL", 0 if len(data) % 2 else SMALL))
+        stack.enter_context(mock.patch.object(v3_batch, "BLOCKS_FOR_EACH_READ_TWICE", 0))
         stack.enter_context(mock.patch.object(hdf5, "TIME_LIMIT", 0.2))
         stack.enter_context(suppress(MissingExtraError))
         warnings.simplefilter("error")

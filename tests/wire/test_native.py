@@ -259,8 +259,10 @@ def test_reading_arrays_from_a_file(rows, read_size, has_helper):
     st.sets(st.text("ab\N{SNOWMAN}", max_size=3)),
     damage,
     st.booleans(),
+    st.tuples(*[st.sampled_from([None, None, b"", b"\0a\0", b"\0b\0", b"\1"])] * 2),
+    st.sampled_from([256, 256, 0]),
 )
-def test_reading_records_from_a_block(stored, wanted, changes, verify):
+def test_reading_records_from_a_block(stored, wanted, changes, verify, bounds, key_growth):
     keys, names = sorted(b"\0%b\0" % name.encode() for name in stored), sorted(wanted)
     values = [b"<%b>%b" % (key[1:-1], stored[key[1:-1].decode()]) for key in keys]
     sound = block.encode(keys, values, 0, 2, 1 << 20)[0] + b"\0"
@@ -269,24 +271,34 @@ def test_reading_records_from_a_block(stored, wanted, changes, verify):
     kinds = [((len(stored.get(name, b"?")),), np.dtype("u1")) for name in names]
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(data)
-        frames, blocks = (
-            [(b"\0", b"\0", b"<", b">")] * len(names),
-            [(len(names), 0, len(data) - 5, -1)],
-        )
-        arrays, _ = small_arrays.read_records(
-            kinds, file.fileno(), frames, names, blocks, verify, 2
-        )
+        frames = [(b"\0", b"\0", b"<", b">")] * len(names)
+        blocks = [small_arrays.Place(len(names), 0, len(data) - 5, -1, bounds)]
+        given = kinds, file.fileno(), frames, names, blocks, key_growth
+        arrays, _ = small_arrays.read_records(*given, verify, 2)
     found = [None if each is None else each.tobytes() for each in arrays]
+    low, high = bounds
+    is_within = all((low is None or low < key) and (high is None or key <= high) for key in keys)
     if data == sound:
-        assert found == list(map(stored.get, names))
+        assert found == [stored.get(name) if is_within and key_growth else None for name in names]
     else:
         assert all(each is None or (not verify and each in data) for each in found)
+
+
+@pytest.mark.parametrize("every", [50, 5000])
+def test_a_v3_table_is_read_about_once(tmp_path, every):
+    arrays = {f"t{i:04}": np.full(256, i, "f4" if i % every else "i8") for i in range(5000)}
+    cc.save(path := tmp_path / "m", arrays, "v3", durable=False)
+    with cc.profile(max_operations=10_000) as profile:
+        cc.load(path)
+    read = sum(sum(each.context.input_sizes) for each in profile.operations)
+    assert 0.9 < read / path.stat().st_size < 1.25
+    assert profile.metrics.cache_hit_ratio > 0.9
 
 
 @pytest.mark.parametrize("format", ["bundle", "v3"])
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_load_of_many_parts_is_the_same_without_the_c(tmp_path, threads, format):
-    arrays = {f"t{i:04}": np.full(i % 900, i, "f8" if i % 7 else "i4") for i in range(1500)}
+    arrays = {f"t{i:04}": np.full(i % 900, i, "f8" if i % 1000 else "i4") for i in range(1500)}
     cc.save(tmp_path / "b", arrays, format, durable=False)
 
     def load():

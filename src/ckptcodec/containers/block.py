@@ -23,7 +23,7 @@ from ckptcodec.wire import native, varint
 
 _WINDOW = 4096  # read at a time when looking for entries, so that large values are stepped over
 _MAX_HEADER = 3 * varint.MAX_SIZE
-_MAX_KEY_GROWTH = 256  # a restart every 16 entries bounds it at 16
+MAX_KEY_GROWTH = 256  # a restart every 16 entries bounds it at 16
 
 
 class Entries(NamedTuple):
@@ -102,7 +102,7 @@ def parse(source: Source, start: int, size: int) -> Entries:
     if stop < start:
         raise CorruptCheckpointError(f"a block of {size} bytes claims {restarts} restart points")
 
-    key_budget = _MAX_KEY_GROWTH * size
+    key_budget = MAX_KEY_GROWTH * size
     if native.is_in_use and isinstance(source, MemorySource):
         found = native.core.parse_entries(source.part(start, stop - start), start, key_budget)
         if found is not None:  # else the loop in Python will say what is wrong

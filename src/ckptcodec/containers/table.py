@@ -39,6 +39,7 @@ from ckptcodec.metrics import hooks
 from ckptcodec.storage.cursor import Checksum, Cursor, checksum_mismatch
 from ckptcodec.storage.source import MemorySource, Source, written_to
 from ckptcodec.wire import crc, varint
+from ckptcodec.wire.small_arrays import Place
 
 _SMALL_BLOCK = 1 << 20  # up to here a block is read whole; a larger one stays in the file
 _CACHED_BLOCKS = 8
@@ -134,13 +135,14 @@ class Table:
                 yield runs[number], self._block(number)
                 hooks.looked_up(True, times=runs[number].stop - runs[number].start - 1)
 
-    def places_for(self, keys: Sequence[bytes]) -> list[tuple[int, int, int, int]]:
+    def places_for(self, keys: Sequence[bytes]) -> list[Place]:
         """The blocks in which the ascending ``keys`` belong, as ``read_records`` takes them."""
         found = []
         for number, run in self._runs(keys).items():
             held = int.from_bytes(self._trailers[number][1:], "little") if self._trailers else -1
-            found.append((run.stop, *self.handles[number], held))
-        return [each for each in found if each[1] + each[2] <= self.source.size]
+            bounds = self._index_keys[number - 1] if number else None, self._index_keys[number]
+            found.append(Place(run.stop, *self.handles[number], held, bounds))
+        return [each for each in found if each.offset + each.size <= self.source.size]
 
     def is_plain(self) -> bool:
         """Whether it seems not to be compressed, by the block in its middle."""

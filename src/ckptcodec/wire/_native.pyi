@@ -87,7 +87,16 @@ def read_arrays(
     """The arrays, with None for each that is unreadable or fails its checksum; and a 1 or a 0."""
 
 def read_records(
-    kinds: Any, file: int, frames: Any, names: Any, blocks: Any, verify: bool, has_helper: bool, /
+    kinds: Any,
+    file: int,
+    frames: Any,
+    names: Any,
+    blocks: Any,
+    bounds: Any,
+    key_growth: int,
+    verify: bool,
+    has_helper: bool,
+    /,
 ) -> tuple[list[Any], bytes]:
     """Like ``read_arrays``. ``small_arrays.read_records`` describes the arguments."""
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import groupby
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.core.regions import Shape
@@ -54,24 +54,41 @@ def read(
     return arrays, np.frombuffer(flags, bool)
 
 
+class Place(NamedTuple):
+    """Of a block in a table, and of the wanted records that belong in it."""
+
+    #: The first row of the next block.
+    stop: int
+    offset: int
+    size: int
+    #: The masked checksum that its trailer has to have, or -1 for any.
+    checksum: int = -1
+    #: Its keys have to come after the first of these, and not after the second.
+    bounds: tuple[bytes | None, bytes | None] = None, None
+
+
 def read_records(
     kinds: list[Kind],
     file: int,
     frames: list[tuple[bytes, bytes, bytes, bytes]],
     names: list[str],
-    blocks: list[tuple[int, int, int, int]],
+    blocks: list[Place],
+    key_growth: int,
     verify: bool,
     threads: int,
 ) -> tuple[list[Array], Array]:
     """Like ``read``, from the records of a table's plain blocks.
 
     A record's key is its name within the first two parts of its frames, and the keys ascend. Its
-    value is the name within the other two parts, and then the memory image. Each of the ``blocks``
-    has the row at which its records stop, its offset, its size, and its masked checksum or -1.
+    value is the name within the other two parts, and then the memory image. A block is passed
+    over if its keys have more than ``key_growth`` times its size.
     """
-    rows, options = (tuple(frames), tuple(names)), (verify, threads > 1)
-    table = np.array(blocks, np.int64)
-    arrays, flags = native.core.read_records(tuple(kinds), file, *rows, table, *options)
+    numbers = np.array([each[:4] for each in blocks], np.int64)
+    bounds = tuple(key for each in blocks for key in each.bounds)
+    rows = tuple(kinds), file, tuple(frames), tuple(names)
+    arrays, flags = native.core.read_records(
+        *rows, numbers, bounds, key_growth, verify, threads > 1
+    )
     return arrays, np.frombuffer(flags, bool)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
+from ckptcodec.containers.block import MAX_KEY_GROWTH
 from ckptcodec.containers.table import Table
 from ckptcodec.core import columns, parallel
 from ckptcodec.core.columns import Column, as_array
@@ -16,6 +17,7 @@ from ckptcodec.errors import CheckpointError
 from ckptcodec.formats.catalog import SmallReader
 from ckptcodec.formats.v3 import data, envelope
 from ckptcodec.formats.v3.contents import Listing
+from ckptcodec.metrics import hooks
 from ckptcodec.storage.source import FileSource
 from ckptcodec.tensors.batch import kinds_of
 from ckptcodec.tensors.layout import Layout
@@ -23,6 +25,8 @@ from ckptcodec.wire import fields, lists, packed, pieces, small_arrays
 from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.fields import Field
 from ckptcodec.wire.lists import Frame
+
+BLOCKS_FOR_EACH_READ_TWICE = 4
 
 #: What is around a name in its record's key, and what is around it in the record itself.
 Frames: TypeAlias = tuple[bytes, bytes, bytes, bytes]
@@ -57,7 +61,11 @@ class RecordReader(SmallReader):
     def arrays(
         self, rows: Array, layouts: list[Layout], sizes: Array, threads: int
     ) -> tuple[list[Array], Array]:
-        """Only of the tensors whose values are stored as their memory images."""
+        """Only of the tensors whose values are stored as their memory images.
+
+        It leaves them all to ``gather``, which keeps blocks, if many blocks would be read twice:
+        by the next call, or for the sake of a tensor that is stored in another way.
+        """
         table, wanted = self._table, columns.from_array(rows)
         assert table is not None
         assert isinstance(table.source, FileSource)
@@ -66,17 +74,18 @@ class RecordReader(SmallReader):
         order = columns.sort_order(names)
         order = order if all(frames) else [row for row in order if frames[row]]
         names, known = columns.pick(names, order), cast("list[Frames]", columns.pick(frames, order))
-        blocks, kinds = (
-            table.places_for(_Keys(names, known)),
-            kinds_of(columns.pick(layouts, order)),
-        )
-        size = sum(block[2] for block in blocks)
-        options = table.verify, threads if size >= parallel.WORTH_A_THREAD else 1
+        blocks = table.places_for(_Keys(names, known))
         found: list[Any] = [None] * len(rows)
         is_done = np.zeros(len(rows), bool)
+        if len(blocks) < BLOCKS_FOR_EACH_READ_TWICE * (len(rows) - len(order) + 2):
+            return found, is_done
+        kinds, size = kinds_of(columns.pick(layouts, order)), sum(each.size for each in blocks)
+        options = MAX_KEY_GROWTH, table.verify, threads if size >= parallel.WORTH_A_THREAD else 1
         with suppress(CheckpointError):
             with table.source.descriptor(size) as file:
                 read = small_arrays.read_records(kinds, file, known, names, blocks, *options)
+            hooks.looked_up(False, times=len(blocks))
+            hooks.looked_up(True, times=len(order) - len(blocks))
             columns.put(found, order, read[0])
             is_done[columns.to_array(order)] = read[1]
         return found, is_done

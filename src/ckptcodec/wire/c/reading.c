@@ -95,7 +95,8 @@ typedef struct {
 
 typedef struct {
     Block *blocks;
-    size_t count;
+    Text *bounds; /* two for each block: its keys follow the first, if any, and not the second */
+    size_t count, key_growth;
     Wanted *wanted;
     bool is_checked;
 } Table;
@@ -114,10 +115,13 @@ static int compare(const uint8_t *bytes, size_t size, const Text *frame, Text na
 }
 
 /* Fills the rows whose records are among the entries. Returns whether those are all valid. */
-static bool take_records(const Job *job, size_t row, size_t stop, const uint8_t *data, size_t size) {
-    const Wanted *wanted = ((const Table *)job->plan)->wanted;
+static bool take_records(const Job *job, const Block *block, size_t row, size_t stop,
+                         const uint8_t *data, size_t size) {
+    const Table *table = job->plan;
+    const Wanted *wanted = table->wanted;
+    const Text *low = &table->bounds[2 * (block - table->blocks)], *high = low + 1;
     uint8_t key[MAX_KEY];
-    size_t key_size = 0, length;
+    size_t key_size = 0, all_keys = 0, length;
     for (size_t at = 0; at < size;) {
         bool is_first = at == 0;
         Entry entry;
@@ -125,6 +129,9 @@ static bool take_records(const Job *job, size_t row, size_t stop, const uint8_t 
             (key_size = entry.shared + entry.tail_size) > MAX_KEY)
             return false;
         memcpy(key + entry.shared, entry.tail, entry.tail_size);
+        all_keys += key_size;
+        if (is_first && low->bytes && !follows(key, key_size, (uint8_t *)low->bytes, (size_t)low->size))
+            return false;
         for (; row < stop; row++) {
             const Text *frames = wanted[row].frames->parts;
             int order = compare(key, key_size, frames, wanted[row].name, &length);
@@ -136,7 +143,8 @@ static bool take_records(const Job *job, size_t row, size_t stop, const uint8_t 
             if (its->is_filled) memcpy(its->data, entry.value + length, its->size);
         }
     }
-    return true;
+    return all_keys <= table->key_growth * block->size &&
+           !(high->bytes && follows(key, key_size, (uint8_t *)high->bytes, (size_t)high->size));
 }
 
 static const Block *block_of(const Table *table, size_t row) {
@@ -167,7 +175,7 @@ static void fill_with_records(const Job *job, size_t first, size_t stop, uint8_t
     if ((block->sum >= 0 && sum != (uint64_t)block->sum) || restarts > (size - 4) / 4 ||
         (table->is_checked && masked_crc(buffer, size + 1) != sum))
         return;
-    if (!take_records(job, first, stop, buffer, size - 4 - 4 * restarts))
+    if (!take_records(job, block, first, stop, buffer, size - 4 - 4 * restarts))
         while (first < stop) job->rows[first++].is_filled = false;
 }
 
@@ -193,28 +201,42 @@ static bool read_wanted(PyObject *frames, PyObject *names, Wanted *wanted, Frame
     return true;
 }
 
+static bool read_bounds(PyObject *given, Text *bounds) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(given); i++) {
+        PyObject *key = PyTuple_GetItem(given, i);
+        if (key != Py_None && PyBytes_AsStringAndSize(key, &bounds[i].bytes, &bounds[i].size) < 0)
+            return false;
+    }
+    return true;
+}
+
 static PyObject *read_records(PyObject *module, PyObject *args) {
     Table table;
     Job job = {.buffer_size = MAX_BLOCK + TRAILER, .end_of_part = end_of_block,
                .fill = fill_with_records, .plan = &table};
-    PyObject *kinds, *frames, *names, *result = NULL;
+    PyObject *kinds, *frames, *names, *bounds, *result = NULL;
     Py_buffer blocks;
+    unsigned short key_growth;
     int is_checked, has_helper;
-    if (!PyArg_ParseTuple(args, "O!iO!O!y*pp", &PyTuple_Type, &kinds, &job.file, &PyTuple_Type, &frames,
-                          &PyTuple_Type, &names, &blocks, &is_checked, &has_helper))
+    if (!PyArg_ParseTuple(args, "O!iO!O!y*O!Hpp", &PyTuple_Type, &kinds, &job.file, &PyTuple_Type,
+                          &frames, &PyTuple_Type, &names, &blocks, &PyTuple_Type, &bounds,
+                          &key_growth, &is_checked, &has_helper))
         return NULL;
     size_t rows = (size_t)PyTuple_Size(kinds), count = (size_t)blocks.len / sizeof(Block);
-    table = (Table){PyMem_Calloc(count, sizeof(Block)), count, PyMem_Calloc(rows, sizeof(Wanted)), is_checked};
+    table = (Table){PyMem_Calloc(count, sizeof(Block)), PyMem_Calloc(2 * count, sizeof(Text)), count,
+                    key_growth, PyMem_Calloc(rows, sizeof(Wanted)), is_checked};
     Frames *distinct = PyMem_Calloc(rows, sizeof *distinct);
-    if (!table.blocks || !table.wanted || !distinct) {
+    if (!table.blocks || !table.bounds || !table.wanted || !distinct) {
         PyErr_NoMemory();
-    } else if (require((size_t)PyTuple_Size(frames) == rows && (size_t)PyTuple_Size(names) == rows,
-                       "each kind must have frames and a name") &&
-               read_wanted(frames, names, table.wanted, distinct)) {
+    } else if (require((size_t)PyTuple_Size(frames) == rows && (size_t)PyTuple_Size(names) == rows &&
+                           (size_t)PyTuple_Size(bounds) == 2 * count,
+                       "each kind must have frames and a name, and each block two bounds") &&
+               read_wanted(frames, names, table.wanted, distinct) && read_bounds(bounds, table.bounds)) {
         memcpy(table.blocks, blocks.buf, count * sizeof(Block));
         result = make_and_fill(&job, kinds, has_helper);
     }
     PyMem_Free(table.blocks);
+    PyMem_Free(table.bounds);
     PyMem_Free(table.wanted);
     PyMem_Free(distinct);
     PyBuffer_Release(&blocks);
