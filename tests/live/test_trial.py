@@ -59,6 +59,7 @@ def cnn_port(slip=None):
     return module_of(forward, conv=nn.Conv2d(2, 4, 3), norm=nn.BatchNorm2d(4), fc=nn.Linear(36, 3))
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("variant", [None, "logits", "untraceable", "untraceable log"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 def test_a_right_port_is_compared_and_loads(cnn, variant, dtype):
@@ -95,7 +96,7 @@ def test_a_port_without_the_head_is_compared_as_far_as_it_goes(tmp_path, activat
     saved(path := tmp_path / "m.h5", (4,), layers.Dense(5, "relu"), *map(layers.Dense, (6, 2)))
     report = fill(nn.Sequential(nn.Linear(4, 5), activation(), nn.Linear(5, 6)), path, strict=False)
     assert list(report.mismatched) == ([] if activation is nn.ReLU else ["2"])
-    assert report.not_compared is None
+    assert report.mismatched or "lacks the checkpoint's last layers" in report.not_compared
 
 
 @pytest.mark.parametrize("slip", [None, "no activation", "no lambda", "dim", "first"])
@@ -253,5 +254,141 @@ def test_arguments_pair_with_the_inputs_of_their_names(tmp_path):
 
 def test_a_forward_that_changes_its_weights_does_not_change_what_is_loaded(tmp_path):
     original = saved(path := tmp_path / "m.h5", (6,), tf_keras.layers.Embedding(9, 4))
-    fill(module := nn.Embedding(9, 4, max_norm=0.01), path, strict=False)
+    report = fill(module := nn.Embedding(9, 4, max_norm=0.01), path, strict=False)
+    assert "max_norm" in str(report.mismatched)
     assert_same(module.weight.detach(), original.get_weights())
+
+
+@pytest.mark.parametrize("slip", [None, "limit", "sign"])
+def test_a_slip_that_only_large_or_negative_numbers_show_is_refused(tmp_path, slip):
+    def forward(self, x):
+        x = self.a(x.abs() if slip == "sign" else x)
+        return self.b(x.clamp(0, 20 if slip == "limit" else None))
+
+    saved(
+        path := tmp_path / "m.h5", (4,), tf_keras.layers.Dense(5, "relu"), tf_keras.layers.Dense(3)
+    )
+    report = fill(module_of(forward, a=nn.Linear(4, 5), b=nn.Linear(5, 3)), path, strict=False)
+    assert list(report.mismatched) == {None: [], "limit": ["b"], "sign": ["a"]}[slip]
+
+
+def saved_by_tf1(folder, names, function):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = tf.concat([v1.placeholder("float32", (None, 4), name=name) for name in names], 1)
+        function(x @ v1.Variable(Dice("graph", 0).normal(4 * len(names), 3)))
+        session.run(v1.global_variables_initializer())
+        return v1.train.Saver().save(session, str(folder / "m"))
+
+
+@pytest.mark.parametrize("stored", ["identity", "sigmoid"])
+@pytest.mark.parametrize("end", [nn.Identity, nn.Sigmoid, nn.Softmax])
+def test_a_port_of_a_graph_has_to_end_as_the_graph_does(tmp_path, stored, end):
+    path = saved_by_tf1(tmp_path, ["x"], getattr(tf, stored))
+    report = fill(nn.Sequential(nn.Linear(4, 3), end()), path, strict=False)
+    assert report.ok == (stored == end.__name__.lower())
+
+
+@pytest.mark.parametrize(
+    ("forward", "is_right"),
+    [
+        (lambda self, a, b: self.fc(torch.cat([a, b], 1)), True),
+        (lambda self, a, b: self.fc(torch.cat([b, a], 1)), False),
+        (lambda self, action, state: self.fc(torch.cat([state, action], 1)), True),
+        (lambda self, state, action: self.fc(torch.cat([action, state], 1)), False),
+    ],
+)
+def test_a_graphs_inputs_of_one_shape_may_not_change_places(tmp_path, forward, is_right):
+    path = saved_by_tf1(tmp_path, ["state", "action"], tf.tanh)
+    module = module_of(forward, fc=nn.Sequential(nn.Linear(8, 3), nn.Tanh()))
+    assert fill(module, path, strict=False).ok == is_right
+
+
+def with_two_heads(k, *, as_dict=True):
+    """Keras sorts the keys of a dict, which puts the second head first."""
+    hidden = k.layers.Dense(5, "relu")(x := k.Input((4,)))
+    heads = {key: k.layers.Dense(2)(hidden) for key in ("mu", "logvar")}
+    return k.Model(x, heads if as_dict else list(heads.values()))
+
+
+@pytest.fixture(scope="module")
+def two_heads(tmp_path_factory):
+    randomize(model := with_two_heads(tf_keras), Dice("heads", 0))
+    model.save(path := tmp_path_factory.mktemp("heads") / "m.h5")
+    return path, model
+
+
+def port_of_two_heads(names, end):
+    def forward(self, x):
+        return end(*(getattr(self, name)(self.hidden(x).relu()) for name in names))
+
+    return module_of(forward, hidden=nn.Linear(4, 5), **{name: nn.Linear(5, 2) for name in names})
+
+
+@pytest.mark.parametrize(
+    ("names", "end"),
+    [(("mu", "logvar"), lambda *both: both), ("ab", lambda a, b: {"mu": a, "logvar": b})],
+)
+def test_the_outputs_in_a_dict_pair_by_their_keys(two_heads, names, end):
+    (path, original), x = two_heads, np.ones((1, 4), "f")
+    fill(module := port_of_two_heads(names, end), path)
+    mu = getattr(module, names[0])(module.hidden(torch.tensor(x)).relu())
+    assert_same(mu.detach(), original(x)["mu"])
+
+
+def test_a_dict_gives_its_outputs_no_order(two_heads):
+    with pytest.raises(cc.CheckpointError, match="unsettled"):
+        fill(port_of_two_heads("ab", lambda *both: both), two_heads[0])
+    with pytest.raises(cc.CheckpointError, match="unsettled"):
+        cc.load_into(with_two_heads(keras, as_dict=False), two_heads[0])
+    assert cc.load_into(with_two_heads(keras), two_heads[0]).not_compared is None
+
+
+@pytest.mark.parametrize("is_traceable", [True, False])
+def test_outputs_under_each_others_keys_are_refused(two_heads, is_traceable):
+    def end(mu, logvar):
+        assert is_traceable or mu.isfinite().all()
+        return {"mu": logvar, "logvar": mu}
+
+    with pytest.raises(cc.CheckpointError, match="mismatched"):
+        fill(port_of_two_heads(("mu", "logvar"), end), two_heads[0])
+
+
+ENDS = {
+    "branch": lambda layers, x, y: layers.Dense(1)(x) + tf.reduce_sum(y, 1, keepdims=True),
+    "norm": lambda layers, x, y: layers.BatchNormalization()(layers.Reshape((3, 2))(y)),
+    "same shape": lambda layers, x, y: layers.Dense(6, name="last")(y),
+    "head": lambda layers, x, y: layers.Dense(2)(layers.BatchNormalization()(y)),
+}
+
+
+@pytest.mark.parametrize("end", ENDS)
+def test_only_a_head_may_be_left_out_unasked(tmp_path, end):
+    y = tf_keras.layers.Dense(6, name="first")(x := tf_keras.Input((4,)))
+    tf_keras.Model(x, ENDS[end](tf_keras.layers, x, y)).save(path := tmp_path / "m.h5")
+    module = module_of(lambda self, x: self.first(x), first=nn.Linear(4, 6))
+    assert bool(fill(module, path, strict=False).unexpected) == (end != "head")
+
+
+def test_a_port_that_needs_time_first_says_so(tmp_path):
+    saved(path := tmp_path / "m.h5", (5, 3), tf_keras.layers.LSTM(4, return_sequences=True))
+    with pytest.warns(cc.CheckpointWarning, match="batch_first=True"):
+        fill(nn.LSTM(3, 4), path)
+
+
+def test_a_port_that_needs_its_padding_at_the_end_says_so(tmp_path):
+    def forward(self, ids):
+        packed = nn.utils.rnn.pack_padded_sequence(self.table(ids), (ids != 0).sum(1), True, False)
+        return self.lstm(packed)[1][0][-1]
+
+    parts = tf_keras.layers.Embedding(9, 4, mask_zero=True), tf_keras.layers.LSTM(3)
+    saved(path := tmp_path / "m.h5", (6,), *parts)
+    module = module_of(forward, table=nn.Embedding(9, 4), lstm=nn.LSTM(4, 3, batch_first=True))
+    with pytest.warns(cc.CheckpointWarning, match="padded at the end"):
+        fill(module, path)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.LazyLinear(2), lambda: nn.Linear(2, 2, device="meta")])
+def test_match_names_a_weight_that_has_no_values(cnn, make):
+    with pytest.raises(cc.CheckpointError, match=r"'weight': it (has no shape|is on the meta)"):
+        cc.match(cnn[0], make())

@@ -25,7 +25,8 @@ def port(slip):
 
     def run(inputs, watch):
         watch("conv", ["conv"], x := np.einsum("nchw,co->nhwo", *inputs, KERNEL[0, 0]), -1)
-        x = np.maximum(x, 0).transpose((0, 3, 1, 2) if slip == "order" else (0, 1, 2, 3))
+        x = np.clip(x, 0, 20 if slip == "limit" else None)
+        x = x.transpose((0, 3, 1, 2) if slip == "order" else (0, 1, 2, 3))
         watch("head", ["head"], x := x.reshape(-1, 12) @ DENSE, -1)
         return [x if slip == "logits" else softmax(x, 0 if slip == "axis" else 1)]
 
@@ -42,16 +43,18 @@ def verdict_of(folder, run, *between):
 
 @pytest.mark.parametrize("variant", [None, "logits"])
 def test_a_right_port_agrees_in_its_own_layout(tmp_path, variant):
-    assert verdict_of(tmp_path, port(variant)) == ({}, None)
+    assert verdict_of(tmp_path, port(variant)) == ({}, None, [])
 
 
-@pytest.mark.parametrize(("slip", "where"), [("order", "head"), ("axis", "the outputs")])
+@pytest.mark.parametrize(
+    ("slip", "where"), [("order", "head"), ("limit", "head"), ("axis", "the outputs")]
+)
 def test_a_difference_is_reported_where_it_first_shows(tmp_path, slip, where):
     assert list(verdict_of(tmp_path, port(slip)).differences) == [where]
 
 
 def test_a_port_that_takes_other_arguments_is_not_compared(tmp_path):
-    differences, gap = verdict_of(tmp_path, lambda inputs, watch: inputs[1])
+    differences, gap, _ = verdict_of(tmp_path, lambda inputs, watch: inputs[1])
     assert not differences
     assert "raises IndexError for inputs of shape [2, 2, 2, 2]" in gap
 

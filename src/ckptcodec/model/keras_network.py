@@ -71,6 +71,8 @@ class Network:
             f"{name}:{i}" if name in names[:i] else name: each.value
             for i, (name, each) in enumerate(zip(names, found, strict=True))
         }
+        #: If the model returns a dict, which has no order: its keys, in the order of ``outputs``.
+        self.output_keys = sorted(network.outputs) if isinstance(network.outputs, dict) else []
 
     def _input(self, layer: Layer) -> Masked:
         shape, dtype = layer.config.get("batch_shape"), type_of(layer) or "float32"

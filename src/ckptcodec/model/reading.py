@@ -79,6 +79,18 @@ class Model:
         """Whether its author meant this forward pass for inference."""
         return bool(self.signature or self.network)
 
+    @property
+    def output_names(self) -> list[str]:
+        """As a caller of the model knows them, in the order of ``outputs``."""
+        keys = self.network.output_keys if self.network else []
+        return keys if len(keys) == len(self.outputs) else list(self.outputs)
+
+    @property
+    def has_output_order(self) -> bool:
+        """A graph and a dict only name their outputs."""
+        is_list = bool(self.network and not self.network.output_keys)
+        return is_list or (len(self.outputs) == 1 and not self.is_guessed)
+
     @cached_property
     def nodes(self) -> list[Node]:
         """In the order of the forward pass."""

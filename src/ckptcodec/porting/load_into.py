@@ -10,7 +10,7 @@ from functools import partial
 
 from ckptcodec.core import dtypes, folding, parallel
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.errors import CheckpointError, add_location, refusal
+from ckptcodec.errors import CheckpointError, add_location, refusal, warn
 from ckptcodec.porting.live import trial
 from ckptcodec.porting.live.base import LiveModel, Pairing, Runner, Source, Weight
 from ckptcodec.porting.live.dropped import still_needed
@@ -43,7 +43,7 @@ class LoadReport:
     mismatched: dict[str, str]
     #: Why some of the missing weights have no tensor, though the checkpoint may have theirs.
     unsettled: dict[str, str]
-    #: What a run of both models on a random input has not compared, and why. None if it has all.
+    #: What a run of both models on random inputs has not compared, and why. None if it has all.
     not_compared: str | None = None
 
     @property
@@ -64,7 +64,7 @@ def load_into(
 
     A module's weights are paired by name, after ``rules``, and a Keras model's by how its
     layers are connected. ``ema`` loads each weight's moving average in its place.
-    If the checkpoint has its model, both models are run on a random input and have to agree.
+    If the checkpoint has its model, both models are run on random inputs and have to agree.
     With ``strict``, anything missing, unexpected or mismatched is an error. All values are read and
     checked before the first is assigned, so an error leaves the model as it was.
     """
@@ -86,6 +86,8 @@ def load_into(
         report = replace(report, mismatched=mismatched, not_compared=verdict.gap)
         if strict:
             _require_fit(report, given)
+        for each in verdict.conditions:
+            warn(f"the model gives the checkpoint's outputs only if {each}")
         values = read(types)
     live.assign(values)
     return report

@@ -82,6 +82,8 @@ def match(
     ``exclude`` has globs of tensors to leave out. The report has the pairs, and rules for them.
     """
     module = target if torch_modules.is_module(target) else None
+    if module is not None:
+        torch_modules.require_values(module)
     tensors = target if module is None else torch_modules.tensors_of(module)
     with opened(source, storage_options) as old, opened(tensors, storage_options) as new:
         return match_sets(old, new, exclude, progress, module)[0]

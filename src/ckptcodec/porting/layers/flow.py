@@ -109,6 +109,7 @@ class Flow:
         self.layers = list(layers)
         self.steps: list[Step] = []
         self.outputs: list[Step] = []
+        self.named_outputs: dict[str, Step] = {}
 
     def add(
         self,
@@ -162,7 +163,9 @@ class Flow:
         is_one_step = is_of_cells and int in map(type, index)
         return self.add("one step of both directions", [x]) if is_one_step else x
 
-    def finish(self, outputs: Iterable[Step | None], *, are_in_order: bool = True) -> None:
+    def finish(
+        self, outputs: Iterable[Step | None], names: Sequence[str], *, are_in_order: bool
+    ) -> None:
         """Add the outputs, and forget the steps that lead to none."""
         outputs = list(outputs)
         is_placed = are_in_order or len(outputs) == 1
@@ -170,6 +173,8 @@ class Flow:
             self.add(f"output {i}" if is_placed else "output", [each], is_known=are_in_order)
             for i, each in enumerate(outputs)
         ]
+        if len(names) == len(outputs):
+            self.named_outputs = dict(zip(names, self.outputs, strict=True))
         needed = set(self.outputs)
         for step in reversed(self.steps):
             needed.update(step.inputs if step in needed else ())
@@ -255,6 +260,17 @@ class Flow:
                 digest = parts[0].digest if step.scaling else hash((step.op, feed.digest))
                 results[step] = feed._replace(digest=digest, steps=(*feed.steps, step))
         return given, results
+
+
+def align_outputs(ours: Flow, theirs: Flow) -> None:
+    """If one side's outputs have no order, and both sides have the same names, pair by those."""
+    names = sorted(ours.named_outputs)
+    is_in_order = all(each.is_known for each in (*ours.outputs, *theirs.outputs))
+    if names[1:] and names == sorted(theirs.named_outputs) and not is_in_order:
+        for flow in (ours, theirs):
+            flow.outputs = [flow.named_outputs[name] for name in names]
+            for name, step in flow.named_outputs.items():
+                step.op, step.is_known = f"output {name}", True
 
 
 def differences(

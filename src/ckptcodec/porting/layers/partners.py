@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from ckptcodec.core import folding
 from ckptcodec.model.keras_layers import ROWS
-from ckptcodec.porting.layers.flow import Flow, Layer, Step
+from ckptcodec.porting.layers.flow import Flow, Layer, Step, align_outputs
 
 Group: TypeAlias = tuple[list[Layer], list[Layer]]
 
@@ -40,6 +40,7 @@ def renumbered(ours: Iterable[str], theirs: Iterable[str]) -> set[str]:
 
 class Partners:
     def __init__(self, ours: Flow, theirs: Flow) -> None:
+        align_outputs(ours, theirs)
         self._flows = ours, theirs
         #: Their layer for each of ours.
         self.pairs: dict[Layer, Layer] = {}

@@ -189,8 +189,14 @@ class StoredFlow(Flow):
             steps |= dict.fromkeys(node.outputs, step)
             if step and step.op == node.op == "LSTM":
                 steps[node.outputs[2]] = self.add("cell state", [step])
-        are_in_order = not model.is_guessed and (not model.graph or len(model.outputs) == 1)
-        self.finish(map(steps.get, model.outputs.values()), are_in_order=are_in_order)
+        outputs = map(steps.get, model.outputs.values())
+        self.finish(outputs, model.output_names, are_in_order=model.has_output_order)
+        # A head that has no name of its own goes by the key of its output.
+        for key, last in self.named_outputs.items() if not model.has_output_order else ():
+            while len(last.inputs) == 1 and not last.layer:
+                last = last.inputs[0]
+            if last.layer and model.network and not is_default_name(key):
+                last.layer.own_name = last.layer.own_name or key
 
     def _step(self, node: Node, given: list[Step | None]) -> Step | None:
         attrs = node.attrs

@@ -106,7 +106,8 @@ class _Reader:
                 inputs += 1
             elif node.op == "output":
                 (result,) = node.args
-                self._flow.finish(self._given(result), are_in_order=not isinstance(result, dict))
+                keys = list(map(str, result)) if isinstance(result, dict) else []
+                self._flow.finish(self._given(result), keys, are_in_order=not keys)
             else:
                 self._steps[node] = self._step(node)
                 self._channels[node] = self._channels_of(node)

@@ -9,12 +9,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from ckptcodec.errors import InvalidArgumentError
 from ckptcodec.porting.layers import torch_layers
 
 
 def is_module(thing: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(thing, torch.nn.Module)
+
+
+def require_values(module: Any) -> None:
+    for name, tensor in module.state_dict(keep_vars=True).items():
+        if sys.modules["torch"].nn.parameter.is_lazy(tensor):
+            raise InvalidArgumentError("it has no shape yet; run the model once", tensor=name)
+        if getattr(tensor, "is_meta", False):
+            message = "it is on the meta device, and so holds no values; call to_empty first"
+            raise InvalidArgumentError(message, tensor=name)
 
 
 def tensors_of(module: Any) -> dict[str, Any]:

@@ -84,8 +84,17 @@ class Findings(NamedTuple):
 #: It is told of each call of a layer: the layer's name, the names of its weights, its result,
 #: and the axis that has the result's channels.
 Watcher: TypeAlias = Callable[[str, Sequence[str], "Array", int], None]
+#: In order, or by their keys if the model returns a dict of tensors.
+Outputs: TypeAlias = "list[Array] | dict[str, Array]"
 #: From the arrays of a model's arguments, those of its outputs.
-Runner: TypeAlias = Callable[[Sequence["Array"], Watcher], list["Array"]]
+Runner: TypeAlias = Callable[[Sequence["Array"], Watcher], Outputs]
+
+
+def keyed(result: object, arrays: list[Array]) -> Outputs:
+    """``arrays`` are those of the tensors in what a model has returned, in the same order."""
+    if isinstance(result, Mapping) and len(result) == len(arrays):
+        return dict(zip(map(str, result), arrays, strict=True))
+    return arrays
 
 
 class LiveModel(Protocol):

@@ -11,6 +11,8 @@ from collections.abc import Hashable, Iterator, Mapping, Set
 from dataclasses import replace
 
 from ckptcodec.core import folding
+from ckptcodec.model.nodes import Node, upstream, weights_in
+from ckptcodec.model.reading import Model
 from ckptcodec.porting.layers.stored import labels_of
 from ckptcodec.porting.live.base import Source
 from ckptcodec.tensors.sets import TensorSet
@@ -34,12 +36,41 @@ def still_needed(source: Source, by_the_model: Set[str]) -> set[str]:
         for key, (scope, _, last) in parts.items()
         if scope in scopes and last in ("bias", "biases", *_OF_NORMS)
     )
-    if not source.model:
+    if source.model:
+        found.update(_of_no_head(source.model, kept, labels.keys() - kept))
+    else:
         dropped = {key for key in labels.keys() - kept if stored[key].shape}
         found.update(_without_a_kernel(stored, {key: parts[key][2] for key in dropped}))
         found.update(_before_a_kept_layer(stored, labels, dropped, kept))
     found -= kept
     return found - _dropped_on_purpose(source) if found else found
+
+
+def _of_no_head(model: Model, kept: Set[str], dropped: Set[str]) -> Iterator[str]:
+    """A head has a kernel, changes the output's shape, and is the only way to that output.
+
+    Without other last layers, such as a norm or one of two branches, a port would return something
+    that passes for the model's output.
+    """
+    whole, suspects = set[str](), list[str]()
+    for output in model.outputs.values():
+        nodes = upstream([output])
+        weights = {n.attrs["key"]: n.outputs[0] for n in nodes if n.op == "Weight"}
+        lost = weights.keys() & dropped
+        whole |= set() if lost else weights.keys()
+        last, is_bypassed = None, False
+        is_open: dict[Node, bool] = {}  # whether a kept layer reaches it, past no dropped one
+        for node in (each for each in nodes if not each.outputs[0].is_weight):
+            own = {each.attrs["key"] for each in weights_in(node.needs())}
+            is_reached = bool(own & kept) or any(is_open.get(x.node) for x in node.inputs)
+            is_open[node] = is_bypassed = is_reached and not own & lost
+            last = node.outputs[0] if own & kept else last
+        if last:
+            has_kernel = any(len(weights[key].shape or ()) > 1 for key in lost)
+            is_alike = output.known_shape and output.known_shape == last.known_shape
+            suspects += lost if is_bypassed or is_alike or not has_kernel else ()
+    used = {node.attrs["key"] for node in model.nodes if node.op == "Weight"}
+    yield from () if kept & used <= whole else suspects
 
 
 def _without_a_kernel(stored: TensorSet, roles: Mapping[str, str]) -> Iterator[str]:

@@ -74,7 +74,9 @@ class KerasFlow(Flow):
                 steps[node.outputs[0]] = step
                 for port, value in enumerate(node.outputs[1:], 1):
                     steps[value] = self.add(f"state {port}", [step])
-        self.finish(map(steps.get, network.outputs.values()))
+        keys, outputs = network.output_keys, map(steps.get, network.outputs.values())
+        is_in_order = not keys or len(network.outputs) == 1
+        self.finish(outputs, keys or list(network.outputs), are_in_order=is_in_order)
 
     def weights_of(self, part: Config) -> dict[str | None, Value | str]:
         """By role: the key, or the value if it is not stored in Keras 3's layout."""

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ckptcodec.core.lazy_numpy import Array
-from ckptcodec.porting.live.base import Watcher
+from ckptcodec.porting.live.base import Outputs, Watcher, keyed
 
 _WATCHED = re.compile(
     r"(?:Dense|(?:Depthwise)?Conv.D\w*|Embedding|\w+Normalization|LSTM|GRU|SimpleRNN)$"
@@ -25,7 +25,7 @@ def run(
     keras: Any,
     inputs: Sequence[Array],
     watch: Watcher,
-) -> list[Array]:
+) -> Outputs:
     """``layers`` are those with weights, and ``names`` has the name of each variable by its id."""
 
     def note(layer: Any, result: Any) -> Any:
@@ -52,7 +52,8 @@ def run(
                 stack.enter_context(_watched(layer, partial(note, layer)))
         finalize(layers)
         result = model(keras.tree.map_structure(keras.ops.convert_to_tensor, given), training=False)
-        return list(map(keras.ops.convert_to_numpy, keras.tree.flatten(result)))
+        parts = list(result.values()) if isinstance(result, Mapping) else result
+        return keyed(result, list(map(keras.ops.convert_to_numpy, keras.tree.flatten(parts))))
 
 
 @contextmanager

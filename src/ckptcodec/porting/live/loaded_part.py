@@ -10,11 +10,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence, Set
+from functools import cached_property
 
+from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.model import ops
 from ckptcodec.model.evaluation import NotComputableError, is_computable
 from ckptcodec.model.nodes import Node, Value, upstream, weights_in
 from ckptcodec.model.reading import Model
+from ckptcodec.porting.live.base import Outputs
 from ckptcodec.porting.live.probes import RESHAPING
 from ckptcodec.porting.pytorch.layers import is_always_on
 
@@ -54,6 +57,7 @@ class LoadedPart:
         #: A port that returns this many outputs has to return every one of the model's.
         self.count = len(model.outputs) if is_marked else None
         self.is_in_order = not model.graph
+        self._places = dict(zip(model.outputs.values(), enumerate(model.output_names), strict=True))
         self._choose(outputs if is_marked else self._with_fewest_inputs(outputs))
         needed = set(self.nodes)
         self.inputs = [each for each in model.inputs.values() if each.node in needed]
@@ -63,6 +67,14 @@ class LoadedPart:
     def covers(self, values: Sequence[Value]) -> bool:
         """Whether every loaded weight counts in one of them."""
         return self._weights <= set().union(*map(self._weights_for, values))
+
+    def meant_for(self, output: Value, found: Outputs) -> list[Array]:
+        """Those of a port's outputs that may be this one, by their keys or by their order."""
+        place, name = self._places.get(output, (0, ""))
+        if isinstance(found, dict):
+            return [found[name]] if name in found else list(found.values())
+        is_in_order = self._model.has_output_order and len(found) == self.count
+        return [found[place]] if is_in_order else found
 
     def _weights_for(self, value: Value) -> frozenset[Node]:
         return self._needs.get(value.node, frozenset()) & self._weights
@@ -101,24 +113,26 @@ class LoadedPart:
         self.nodes = nodes if self.fault else upstream(sound)
         self.layers = [node for node in self.nodes if node.weights and node not in unknown]
 
+    @cached_property
+    def _has_a_softmax_in_its_loss(self) -> bool:
+        graph = self._model.graph if self._model.is_guessed else None
+        return bool(graph and any("SoftmaxCrossEntropy" in n.op for n in graph.nodes.values()))
+
     def stand_ins(self, output: Value) -> list[Value]:
         """The output, and what a port may return in its place: logits for a class, for one."""
-        found = [output]
+        found, is_class = [output], False
         while (node := found[-1].node).inputs and not node.inputs[0].is_weight:
-            is_sigmoid = self._model.is_guessed and node.attrs.get("activation") == "sigmoid"
+            is_class |= node.op in _OF_CLASSES
+            is_sigmoid = is_class and node.attrs.get("activation") == "sigmoid"
             if not (is_sigmoid or node.op in (*_SOFTMAXES, *_OF_CLASSES, *RESHAPING, "Dropout")):
                 break
             found.append(node.inputs[0])
         passed, logits = {each.op for each in found}, found[-1:]
-        may_be_logits = self._model.is_guessed or not passed.isdisjoint(_OF_CLASSES)
-        if (
-            may_be_logits
-            and passed.isdisjoint(_SOFTMAXES)
-            and logits[0].shape
-            and "float" in logits[0].dtype
-        ):
-            found.append(ops.node("", "Softmax", logits, {"axis": -1}))
-            found.append(ops.node("", "Activation", logits, {"activation": "sigmoid"}))
+        if passed.isdisjoint(_SOFTMAXES) and logits[0].shape and "float" in logits[0].dtype:
+            if is_class or self._has_a_softmax_in_its_loss:
+                found.append(ops.node("", "Softmax", logits, {"axis": -1}))
+            if is_class:
+                found.append(ops.node("", "Activation", logits, {"activation": "sigmoid"}))
         # Whichever of the two softmaxes the model has, a port may have the other.
         return found + [
             ops.node("", op, each.node.inputs, each.node.attrs)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import permutations
+from itertools import combinations, permutations
+from typing import Literal, NamedTuple
 
 from ckptcodec.core.lazy_numpy import Array, np
 from ckptcodec.model.evaluation import MAX_ELEMENTS, NotComputableError, evaluate
@@ -17,12 +18,27 @@ RESHAPING = ("Cast", "ExpandDims", "Flatten", "Reshape", "Squeeze", "Transpose")
 
 _BATCH = 2
 _MAX_REORDERED = 3  # inputs
+_LARGE = 30  # times the usual numbers, so that they pass the limit of a relu6 or a clamp
+
+
+class Form(NamedTuple):
+    """A way in which a port may take the inputs."""
+
+    arrays: list[Array]
+    has_time_first: bool
 
 
 class Probe:
     """The same arrays every time. ``nodes`` are all that the ``inputs`` lead to."""
 
-    def __init__(self, inputs: Sequence[Value], nodes: Sequence[Node], open_size: int) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[Value],
+        nodes: Sequence[Node],
+        open_size: int,
+        kind: Literal["usual", "large", "padded at the start"] = "usual",
+    ) -> None:
+        self._kind = kind
         self._users = defaultdict(list)
         for node in nodes:
             for each in node.inputs:
@@ -31,8 +47,11 @@ class Probe:
         self.arrays: Mapping[Value, Array] = {each: self._array(each) for each in inputs}
         self.batch = max((len(each) for each in self.arrays.values() if each.ndim), default=1)
 
-    def forms(self, *, is_in_order: bool) -> Iterator[list[Array]]:
-        """Lists of arguments. Unless it ``is_in_order``, the model gives its inputs no order."""
+    def forms(self, *, is_in_order: bool) -> Iterator[Form]:
+        """Unless it ``is_in_order``, the model gives its inputs no order.
+
+        Inputs of one shape keep their order even then, or a port that mixes them up would pass.
+        """
         given = list(self.arrays.values())
         if len(given) == 1:  # a port may take the image that the model first makes of a row
             reshaped = self._reshaped(next(iter(self.arrays)))
@@ -40,13 +59,18 @@ class Probe:
         elif is_in_order or len(given) > _MAX_REORDERED:
             lists = [given]
         else:
-            lists = [list(each) for each in permutations(given)]
-        seen: list[list[Array]] = []
+            kinds = [(each.shape, each.dtype) for each in given]
+            lists = [
+                [given[i] for i in order]
+                for order in permutations(range(len(given)))
+                if all(a < b or kinds[a] != kinds[b] for a, b in combinations(order, 2))
+            ]
         for arrays in lists:
-            for form in map(list, zip(*map(layouts, arrays), strict=True)):
-                if not any(all(map(_are_same, form, each)) for each in seen):
-                    seen.append(form)
-                    yield form
+            forms = list(map(list, zip(*map(layouts, arrays), strict=True)))
+            yield from (Form(each, each is forms[-1]) for each in forms)
+
+    def is_like(self, other: Probe) -> bool:
+        return are_same(list(self.arrays.values()), list(other.arrays.values()))
 
     def _reshaped(self, value: Value, also: Sequence[str] = ()) -> list[Value]:
         """The value, and what the model makes of it by only moving its elements."""
@@ -75,11 +99,14 @@ class Probe:
             array, is_padded = self._random.integers(0, 128, shape), False
         elif "float" in value.dtype and "mask" not in value.node.name.lower():
             array = self._random.exponential(size=shape) * self._scale(value)
+            if self._kind == "large":
+                array *= self._random.choice([_LARGE, -_LARGE], shape)
             is_padded &= any(node.op == "NotEqual" for node in self._users[value])  # as in Masking
         else:
             array = np.ones(shape)
         if is_padded:
-            array[-1, -max(1, shape[1] // 4) :] = 0
+            steps = array[-1, :: 1 if self._kind == "padded at the start" else -1]
+            steps[: max(1, shape[1] // 4)] = 0
         is_float = "float" in value.dtype and not count
         return array.astype("float32" if is_float else "bool" if value.dtype == "bool" else "int64")
 
@@ -113,5 +140,6 @@ def layouts(x: Array) -> list[Array]:
     return [x, first, frames, x.swapaxes(0, 1) if is_sequence else first]
 
 
-def _are_same(a: Array, b: Array) -> bool:
-    return a.dtype == b.dtype and np.array_equal(a, b)
+def are_same(ours: Sequence[Array], theirs: Sequence[Array]) -> bool:
+    pairs = zip(ours, theirs, strict=True)
+    return all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)

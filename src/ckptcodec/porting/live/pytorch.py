@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,9 +12,24 @@ from typing import Any
 from ckptcodec.core.lazy_numpy import Array
 from ckptcodec.errors import CheckpointError, InvalidArgumentError
 from ckptcodec.porting.layers.torch_layers import is_plain, kind_of
-from ckptcodec.porting.layers.torch_modules import arguments_of, borrowed, is_scripted, tensors_of
+from ckptcodec.porting.layers.torch_modules import (
+    arguments_of,
+    borrowed,
+    is_scripted,
+    require_values,
+    tensors_of,
+)
 from ckptcodec.porting.live import torch_checks
-from ckptcodec.porting.live.base import Findings, Pairing, Runner, Source, Watcher, Weight
+from ckptcodec.porting.live.base import (
+    Findings,
+    Outputs,
+    Pairing,
+    Runner,
+    Source,
+    Watcher,
+    Weight,
+    keyed,
+)
 from ckptcodec.porting.match import MatchReport, match_sets
 from ckptcodec.rules import reading
 from ckptcodec.rules.reading import Rules
@@ -33,12 +49,7 @@ class TorchModel:
         self._matches: dict[bool, MatchReport | None] = {}
         state = module.state_dict(keep_vars=True)
         self._tensors = {name: each for name, each in state.items() if torch.is_tensor(each)}
-        for name, tensor in self._tensors.items():
-            if torch.nn.parameter.is_lazy(tensor):
-                raise InvalidArgumentError("it has no shape yet; run the model once", tensor=name)
-            if tensor.is_meta:
-                message = "it is on the meta device, and so holds no values; call to_empty first"
-                raise InvalidArgumentError(message, tensor=name)
+        require_values(module)
 
     def pair(self, source: Source) -> Pairing:
         names = source.tensors
@@ -114,9 +125,7 @@ class TorchModel:
             return None
         return partial(self._run, values)
 
-    def _run(
-        self, values: Mapping[str, Array], inputs: Sequence[Array], watch: Watcher
-    ) -> list[Array]:
+    def _run(self, values: Mapping[str, Array], inputs: Sequence[Array], watch: Watcher) -> Outputs:
         torch = self._torch
 
         def note(name: str, layer: Any, _: Any, result: Any) -> None:
@@ -139,7 +148,7 @@ class TorchModel:
                         if kind_of(layer, torch) and is_plain(layer):
                             layer.register_forward_hook(partial(note, name))  # borrowed removes it
                     result = module(*given, **options)
-        return [each.detach().numpy() for each in _tensors_in(result, torch)]
+        return keyed(result, [each.detach().numpy() for each in _tensors_in(result, torch)])
 
     def assign(self, values: Mapping[str, Array]) -> None:
         firsts: dict[int, str] = {}
@@ -175,5 +184,5 @@ def _tensors_in(result: Any, torch: Any) -> list[Any]:
 def _for_inference(torch: Any) -> Iterator[None]:
     """In float32: a program may have asked for products in bfloat16, on a CPU too."""
     precisely = torch.autocast("cpu", enabled=False), torch.backends.mkldnn.flags(enabled=False)
-    with torch.no_grad(), precisely[0], precisely[1]:
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), precisely[0], precisely[1]:
         yield

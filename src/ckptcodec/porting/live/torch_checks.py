@@ -8,7 +8,15 @@ from typing import Any
 from ckptcodec.porting.layers import torch_flow
 from ckptcodec.porting.layers.cells import BIASES
 from ckptcodec.porting.layers.equality import equal_targets
-from ckptcodec.porting.layers.flow import Flow, Layer, Step, differ, differences, spelt
+from ckptcodec.porting.layers.flow import (
+    Flow,
+    Layer,
+    Step,
+    align_outputs,
+    differ,
+    differences,
+    spelt,
+)
 from ckptcodec.porting.layers.stored import StoredFlow, StoredLayer, labels_of
 from ckptcodec.porting.layers.torch_layers import TorchLayer, is_plain, settings_of
 from ckptcodec.porting.layers.torch_modules import tensors_of
@@ -35,6 +43,7 @@ def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
             pairs.setdefault(stored, live)
 
     alike: dict[Layer, Layer] = {a: b for a, b in pairs.items() if a.shapes == b.shapes}
+    align_outputs(ours, theirs)
     _allow_for_conventions(ours, theirs)
     found = differences(ours, theirs, alike, _compared)
     for stored, live in pairs.items():
@@ -48,6 +57,8 @@ def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
                 new = Step("", [], live, is_known=False, settings=settings_of(live))
                 reasons += _compared(old, new)
             reasons += _of_values(stored, live, source)
+        if getattr(live.module, "max_norm", None) and source.model and source.model.network:
+            reasons.append(f"max_norm {differ(None, live.module.max_norm)}")
         found |= {live.name: "; ".join(reasons)} if reasons else {}
     return Findings(found, ours.needed_for(list(pairs)))
 
@@ -139,7 +150,7 @@ def _of_padding(old: Step, new: Step, *, is_all_seen: bool) -> Iterator[str]:
                 yield f"padding {differ(spelt(ours['padding']), shown)}" + _advice(ours, stride)
                 return
     if theirs.get("filling") and any(map(any, pads)):
-        yield f"the model pads with {theirs['filling']}, and the checkpoint does not"
+        yield f"padding with {theirs['filling']} in the model, but not in the checkpoint"
 
 
 def _window(

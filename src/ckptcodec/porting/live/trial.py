@@ -1,4 +1,4 @@
-"""Running the checkpoint's model and the live one on one random input, to compare their outputs.
+"""Running the checkpoint's model and the live one on random inputs, to compare their outputs.
 
 This shows the differences that no comparison of their structures can: a softmax over another axis,
 a flatten in another order, or anything in a ``forward`` that cannot be traced. The stored model
@@ -7,9 +7,10 @@ runs in NumPy. The live one runs with the values that it is about to be given, a
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from ckptcodec.core.lazy_numpy import Array, np
@@ -17,13 +18,16 @@ from ckptcodec.model.evaluation import NotComputableError, evaluate
 from ckptcodec.model.nodes import Value
 from ckptcodec.model.reading import Model
 from ckptcodec.porting.layers.flow import differ
-from ckptcodec.porting.live.base import Runner
+from ckptcodec.porting.live.base import Outputs, Runner
 from ckptcodec.porting.live.loaded_part import LoadedPart, keys_of
-from ckptcodec.porting.live.probes import OPEN_SIZES, Probe, layouts
+from ckptcodec.porting.live.probes import OPEN_SIZES, Form, Probe, are_same, layouts
 
 _TOLERANCE = 2e-4  # of an output's spread about its mean, plus a tenth of its largest element
 _ROUNDING = 20  # times the stored model's own error in float32, which is allowed on top of that
 _LEAST_PROBABILITY = 1e-6
+_CUT = "the model lacks the checkpoint's last layers, so its outputs were not compared"
+_TIME_FIRST = "time comes first in its inputs, unlike in TensorFlow; else set batch_first=True"
+_END_PADDING = "sequences are padded at the end; Keras's pad_sequences pads the start by default"
 
 
 class Verdict(NamedTuple):
@@ -31,19 +35,23 @@ class Verdict(NamedTuple):
     differences: dict[str, str]
     #: What has not been compared, and why.
     gap: str | None = None
+    #: Clauses for the conditions on which they agree, if a caller could miss those unnoticed.
+    conditions: Sequence[str] = ()
 
 
 class _Call(NamedTuple):
-    """Of a layer. Its result's size and mean magnitude are the same in any layout."""
+    """Of a layer. Its result's size and magnitudes are the same in any layout."""
 
     name: str
     keys: frozenset[str]
     size: int
-    magnitude: float
+    #: The mean and the largest.
+    magnitudes: tuple[float, float]
 
     @classmethod
     def of(cls, name: str, keys: frozenset[str], result: Array) -> _Call:
-        return cls(name, keys, result.size, float(np.abs(result).mean()))
+        sizes = np.abs(result)
+        return cls(name, keys, sizes.size, (float(sizes.mean()), float(sizes.max(initial=0))))
 
 
 def not_run(why: object) -> Verdict:
@@ -59,9 +67,8 @@ def compare(model: Model, origins: Mapping[str, Sequence[str]], run: Runner | No
         part = LoadedPart(model, {key for keys in origins.values() for key in keys})
         is_open = any(None in (each.known_shape or ())[1:] for each in part.inputs)
         for size in OPEN_SIZES[: None if is_open else 1]:
-            probe = Probe(part.inputs, part.nodes, size)
             try:
-                return _verdict(part, probe, origins, run)
+                return _Comparison(part, origins, run, size).verdict()
             except NotComputableError as error:
                 errors.append(error)
     except NotComputableError as error:
@@ -69,47 +76,75 @@ def compare(model: Model, origins: Mapping[str, Sequence[str]], run: Runner | No
     return not_run(errors[0])
 
 
-def _verdict(
-    part: LoadedPart, probe: Probe, origins: Mapping[str, Sequence[str]], run: Runner
-) -> Verdict:
-    """The live model is right if it is for one of the forms in which it may take the input."""
-    trials: list[_Trial] = []
-    errors, stored = [], None
-    for arrays in probe.forms(is_in_order=part.is_in_order):
-        live = _LiveRun(part, origins)
-        try:
-            live.outputs = run(arrays, live.note)
-        except Exception as error:  # it is the user's code, which may take other arguments
-            shapes = ", ".join(str(list(each.shape)) for each in arrays)
-            errors.append(f"the model raises {type(error).__name__} for inputs of shape {shapes}")
-            continue
-        if not live.outputs:
-            raise NotComputableError("the model returns no tensor")
-        if part.fault and not live.can_resume(probe.batch):
-            raise NotComputableError(f"the checkpoint's {part.fault.kind} cannot be computed")
-        if stored is None or part.resumed:
-            stored = _StoredRun(part, {**probe.arrays, **live.resumed})
-        trials.append(_Trial(part, stored, live))
-        if trials[-1].agrees():
-            break
-    else:
+class _Comparison(NamedTuple):
+    part: LoadedPart
+    origins: Mapping[str, Sequence[str]]
+    run: Runner
+    open_size: int
+
+    def verdict(self) -> Verdict:
+        """The usual input shows which form the live model takes. It gets the others in that."""
+        part, make = self.part, partial(Probe, self.part.inputs, self.part.nodes, self.open_size)
+        usual = make()
+        forms = list(usual.forms(is_in_order=part.is_in_order))
+        number = self._agreeing(usual, forms, "a random input")
+        if isinstance(number, Verdict):
+            return number
+
+        def difference(probe: Probe, words: str) -> Verdict | None:
+            form = list(probe.forms(is_in_order=part.is_in_order))[number]
+            with suppress(NotComputableError):  # either model may take only the usual numbers
+                found = None if probe.is_like(usual) else self._agreeing(probe, [form], words)
+                return found if isinstance(found, Verdict) and found.differences else None
+            return None
+
+        if found := difference(make("large"), "an input with large and negative numbers"):
+            return found
+        needs = [_TIME_FIRST] * forms[number].has_time_first
+        needs += [_END_PADDING] * bool(difference(make("padded at the start"), ""))
+        gap = _CUT if part.is_cut else None
+        if part.fault:
+            where = f"{part.fault.kind} at {part.fault.name!r}"
+            gap = f"from the checkpoint's {where} to the next layer, nothing was compared"
+        return Verdict({}, gap, needs)
+
+    def _agreeing(self, probe: Probe, forms: Sequence[Form], words: str) -> int | Verdict:
+        """The number of the first form in which the two models agree, or else how they differ."""
+        part, trials, errors, stored = self.part, dict[int, _Trial](), [], None
+        for number, (arrays, _) in enumerate(forms):
+            if any(are_same(arrays, each.arrays) for each in forms[:number]):
+                continue
+            live = _LiveRun(part, self.origins)
+            try:
+                live.outputs = self.run(arrays, live.note)
+            except Exception as error:  # it is the user's code, which may take other arguments
+                shapes, kind = ", ".join(str(list(x.shape)) for x in arrays), type(error).__name__
+                errors.append(f"the model raises {kind} for inputs of shape {shapes}")
+                continue
+            if not live.outputs:
+                raise NotComputableError("the model returns no tensor")
+            if part.fault and not live.can_resume(probe.batch):
+                raise NotComputableError(f"the checkpoint's {part.fault.kind} cannot be computed")
+            if stored is None or part.resumed:
+                stored = _StoredRun(part, {**probe.arrays, **live.resumed})
+            trials[number] = _Trial(part, stored, live)
+            if trials[number].agrees():
+                return number
         if not trials:
             raise NotComputableError(errors[0])
-        best = max(trials, key=lambda trial: trial.first_unlike_layer()[0])
-        for each in {trial.stored for trial in trials}:
+        for each in {trial.stored for trial in trials.values()}:
             each.measure_rounding()
-        if not any(trial.agrees() for trial in trials):
-            return best.described()
-    if not part.fault:
-        return Verdict({})
-    where = f"{part.fault.kind} at {part.fault.name!r}"
-    return Verdict({}, f"from the checkpoint's {where} to the next layer, nothing was compared")
+        for number in (number for number, trial in trials.items() if trial.agrees()):
+            return number
+        if part.inputs[1:]:
+            words += f" (in the order {', '.join(repr(each.node.name) for each in part.inputs)})"
+        return max(trials.values(), key=lambda each: each.first_unlike_layer()[0]).described(words)
 
 
 class _LiveRun:
     def __init__(self, part: LoadedPart, origins: Mapping[str, Sequence[str]]) -> None:
         self._origins, self._resumed = origins, {keys_of(node): node for node in part.resumed}
-        self.outputs: list[Array] = []
+        self.outputs: Outputs = []
         self.calls: list[_Call] = []
         #: The results of the layers at which the stored model resumes, in TensorFlow's layout.
         self.resumed: dict[Value, Array] = {}
@@ -184,31 +219,32 @@ class _Trial(NamedTuple):
             return is_ended and not self.first_unlike_layer()[1]
         return part.covers([each for each in part.outputs if each not in missed])
 
-    def described(self) -> Verdict:
+    def described(self, words: str) -> Verdict:
         if layer := self.first_unlike_layer()[1]:
             why = "it is the first layer that gives other values than in the checkpoint's model"
-            return Verdict({layer: f"for a random input, {why}"})
+            return Verdict({layer: f"for {words}, {why}"})
         if self.part.is_cut:
-            gap = "the model lacks the checkpoint's last layers, so its outputs were not compared"
-            return Verdict({}, gap)
-        missed, outputs = self._missed()[0], self.live.outputs
+            return Verdict({}, _CUT)
+        missed = self._missed()[0]
+        outputs = self.part.meant_for(missed, self.live.outputs)
         wanted = self.stored.arrays[missed]
         gaps = [np.abs(wanted * 1.0 - each).max() for each in _laid_out_like(wanted, outputs)]
         if not gaps:
             shapes = " and ".join(str(list(each.shape)) for each in outputs)
             return Verdict({"the outputs": f"shape {differ(list(wanted.shape), shapes)}"})
         why = f"they differ by {min(gaps):.2g} from those of the checkpoint's {missed.node.name!r}"
-        return Verdict({"the outputs": f"for a random input, {why}"})
+        return Verdict({"the outputs": f"for {words}, {why}"})
 
     def _missed(self) -> list[Value]:
-        return [v for v in self.part.outputs if not self.stored.matches(v, self.live.outputs)]
+        part, found = self.part, self.live.outputs
+        return [v for v in part.outputs if not self.stored.matches(v, part.meant_for(v, found))]
 
     def first_unlike_layer(self) -> tuple[int, str | None]:
         """How many live layers agree with their stored ones before it, and its name."""
         count = 0
-        for name, keys, size, magnitude in (call for call in self.live.calls if call.keys):
-            stored = [c.magnitude for c in self.stored.calls if (c.keys, c.size) == (keys, size)]
-            if stored and not any(math.isclose(magnitude, m, rel_tol=1e-3) for m in stored):
+        for name, keys, size, magnitudes in (call for call in self.live.calls if call.keys):
+            stored = [c.magnitudes for c in self.stored.calls if (c.keys, c.size) == (keys, size)]
+            if stored and not any(np.allclose(magnitudes, m, 1e-3, 0, True) for m in stored):
                 return count, name
             count += bool(stored)
         return count, None
