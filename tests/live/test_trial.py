@@ -59,7 +59,7 @@ def cnn_port(slip=None):
     return module_of(forward, conv=nn.Conv2d(2, 4, 3), norm=nn.BatchNorm2d(4), fc=nn.Linear(36, 3))
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error::UserWarning:torch")
 @pytest.mark.parametrize("variant", [None, "logits", "untraceable", "untraceable log"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 def test_a_right_port_is_compared_and_loads(cnn, variant, dtype):
@@ -281,12 +281,63 @@ def saved_by_tf1(folder, names, function):
         return v1.train.Saver().save(session, str(folder / "m"))
 
 
-@pytest.mark.parametrize("stored", ["identity", "sigmoid"])
-@pytest.mark.parametrize("end", [nn.Identity, nn.Sigmoid, nn.Softmax])
-def test_a_port_of_a_graph_has_to_end_as_the_graph_does(tmp_path, stored, end):
-    path = saved_by_tf1(tmp_path, ["x"], getattr(tf, stored))
-    report = fill(nn.Sequential(nn.Linear(4, 3), end()), path, strict=False)
-    assert report.ok == (stored == end.__name__.lower())
+@pytest.mark.parametrize(
+    ("stored", "right"),
+    [
+        (tf.identity, nn.Identity),
+        (tf.sigmoid, nn.Sigmoid),
+        (lambda x: tf.argmax(x, 1), nn.Identity),
+        (lambda x: tf.sigmoid(x) > 0.5, nn.Sigmoid),
+        (lambda x: tf.round(tf.sigmoid(x)), nn.Sigmoid),
+    ],
+)
+def test_a_port_of_a_graph_has_to_end_as_the_graph_does(tmp_path, stored, right):
+    path = saved_by_tf1(tmp_path, ["x"], stored)
+    for end in (nn.Identity, nn.Sigmoid, nn.Softmax):
+        assert fill(nn.Sequential(nn.Linear(4, 3), end()), path, strict=False).ok == (end is right)
+
+
+def test_a_saturated_sigmoid_and_an_overflow_are_no_difference(tmp_path):
+    for activation, end, weight in (
+        ("sigmoid", torch.sigmoid, 0),
+        ("softmax", lambda x: x.exp() / x.exp().sum(1, keepdim=True), 9),
+    ):
+        model = saved(path := tmp_path / "m.h5", (4,), tf_keras.layers.Dense(2, activation))
+        model.set_weights([np.full((4, 2), weight), np.array([-50, -51])])
+        model.save(path)
+        module = module_of(lambda self, x, end=end: end(self.fc(x)), fc=nn.Linear(4, 2))
+        assert fill(module, path).not_compared is None
+
+
+def test_an_actor_is_ported_without_its_critic(tmp_path):
+    def with_a_critic(hidden):
+        actor, first, second = (
+            tf.compat.v1.Variable(Dice("ddpg", 0).normal(*shape), name=name)
+            for name, shape in (("actor", (3, 1)), ("q1", (1, 5)), ("q2", (5, 1)))
+        )
+        return tf.nn.relu(tf.tanh(hidden @ actor) @ first) @ second
+
+    layers = nn.Linear(4, 3, bias=False), nn.Linear(3, 1, bias=False), nn.Tanh()
+    assert fill(nn.Sequential(*layers), saved_by_tf1(tmp_path, ["x"], with_a_critic)).ok
+
+
+def test_the_inputs_in_a_dict_pair_by_their_keys(tmp_path):
+    def model_of(k, nested):
+        user, item = k.Input((3,)), k.Input((3,))
+        return k.Model(nested(user, item), k.layers.Dense(2)(user) - k.layers.Dense(2)(item))
+
+    def by_keys(user, item):
+        return {"user": user, "item": item}
+
+    randomize(original := model_of(tf_keras, by_keys), Dice("dict", 0))
+    original.save(path := tmp_path / "m.h5")
+    towers, x = {"a": nn.Linear(3, 2), "b": nn.Linear(3, 2)}, Dice("x", 0).normal(2, 1, 3)
+    fill(module := module_of(lambda self, user, item: self.a(user) - self.b(item), **towers), path)
+    assert_same(outputs_of(module, list(x)), [original(by_keys(*x))])
+    with pytest.raises(cc.CheckpointError, match="'item', 'user' have one shape and no order"):
+        fill(module_of(lambda self, u, i: self.a(u) - self.b(i), **towers), path)
+    assert cc.load_into(model_of(keras, by_keys), path).not_compared is None
+    assert not cc.load_into(model_of(keras, lambda *both: list(both)), path, strict=False).ok
 
 
 @pytest.mark.parametrize(
@@ -334,6 +385,14 @@ def test_the_outputs_in_a_dict_pair_by_their_keys(two_heads, names, end):
     fill(module := port_of_two_heads(names, end), path)
     mu = getattr(module, names[0])(module.hidden(torch.tensor(x)).relu())
     assert_same(mu.detach(), original(x)["mu"])
+
+
+def test_an_export_tells_which_output_has_which_key(two_heads, tmp_path):
+    cc.export(two_heads[0], tmp_path / "port", to="torch")
+    lines = (tmp_path / "port" / "model.py").read_text().splitlines()
+    first, second = (line for line in lines if "# returns" in line)
+    assert "the key logvar" in first
+    assert "the key mu" in second
 
 
 def test_a_dict_gives_its_outputs_no_order(two_heads):

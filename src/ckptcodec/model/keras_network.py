@@ -71,8 +71,12 @@ class Network:
             f"{name}:{i}" if name in names[:i] else name: each.value
             for i, (name, each) in enumerate(zip(names, found, strict=True))
         }
-        #: If the model returns a dict, which has no order: its keys, in the order of ``outputs``.
-        self.output_keys = sorted(network.outputs) if isinstance(network.outputs, dict) else []
+        #: If the model takes or returns a dict of several tensors, which has no order: its keys,
+        #: in the order of ``inputs`` and of ``outputs``.
+        self.input_keys, self.output_keys = (
+            sorted(each) if isinstance(each, dict) and len(each) == len(leaves(each)) > 1 else []
+            for each in (network.inputs, network.outputs)
+        )
 
     def _input(self, layer: Layer) -> Masked:
         shape, dtype = layer.config.get("batch_shape"), type_of(layer) or "float32"

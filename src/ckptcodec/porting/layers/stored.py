@@ -98,6 +98,9 @@ def labels_of(tensors: TensorSet, weights: Iterable[str]) -> dict[str, str]:
 def model_of(tensors: TensorSet, arguments: Sequence[str] = ()) -> Model | None:
     """If a port has ``arguments`` of the same names as the inputs, those get the port's order."""
     model = _stored_model(tensors)
+    keys = model.network.input_keys if model and model.network else []
+    if model and keys and not (model.inputs.keys() <= set(arguments) and {*keys} - {*arguments}):
+        model.inputs = dict(zip(keys, model.inputs.values(), strict=True))
     if model and model.inputs.keys() <= set(arguments):
         model.inputs = {name: model.inputs[name] for name in arguments if name in model.inputs}
     return model

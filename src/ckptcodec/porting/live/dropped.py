@@ -66,9 +66,12 @@ def _of_no_head(model: Model, kept: Set[str], dropped: Set[str]) -> Iterator[str
             is_open[node] = is_bypassed = is_reached and not own & lost
             last = node.outputs[0] if own & kept else last
         if last:
-            has_kernel = any(len(weights[key].shape or ()) > 1 for key in lost)
+            kernels = sum(len(weights[key].shape or ()) > 1 for key in lost)
             is_alike = output.known_shape and output.known_shape == last.known_shape
-            suspects += lost if is_bypassed or is_alike or not has_kernel else ()
+            is_a_network = model.is_guessed and kernels > 1  # such as a critic after its actor
+            suspects += (
+                lost if is_bypassed or not kernels or (is_alike and not is_a_network) else ()
+            )
     used = {node.attrs["key"] for node in model.nodes if node.op == "Weight"}
     yield from () if kept & used <= whole else suspects
 

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from ckptcodec.core import dtypes
@@ -61,9 +62,8 @@ class KerasFlow(Flow):
         self.by_key = {key: unit for unit in self.units for key in unit.stored_keys()}
         owners = {part: unit for unit in self.units for part in unit.config.walk()}
         self._by_name = {call.name: owners.get(call.layer) for call in network.calls}
-        steps: dict[Value, Step | None] = {
-            each: self.add(f"input {i}") for i, each in enumerate(network.inputs.values())
-        }
+        places = zip(network.inputs.values(), network.input_keys or count(), strict=False)
+        steps: dict[Value, Step | None] = {each: self.add(f"input {at}") for each, at in places}
         for node in upstream(network.outputs.values()):
             if node.op != "Input":
                 given = [steps[each] for each in node.inputs]
@@ -75,8 +75,7 @@ class KerasFlow(Flow):
                 for port, value in enumerate(node.outputs[1:], 1):
                     steps[value] = self.add(f"state {port}", [step])
         keys, outputs = network.output_keys, map(steps.get, network.outputs.values())
-        is_in_order = not keys or len(network.outputs) == 1
-        self.finish(outputs, keys or list(network.outputs), are_in_order=is_in_order)
+        self.finish(outputs, keys or list(network.outputs), are_in_order=not keys)
 
     def weights_of(self, part: Config) -> dict[str | None, Value | str]:
         """By role: the key, or the value if it is not stored in Keras 3's layout."""

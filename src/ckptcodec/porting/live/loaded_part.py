@@ -21,7 +21,8 @@ from ckptcodec.porting.live.base import Outputs
 from ckptcodec.porting.live.probes import RESHAPING
 from ckptcodec.porting.pytorch.layers import is_always_on
 
-_SOFTMAXES, _OF_CLASSES = ("LogSoftmax", "Softmax"), ("ArgMax", "TopK")
+_SOFTMAXES = ("LogSoftmax", "Softmax")
+_OF_CLASSES = ("ArgMax", "Greater", "GreaterEqual", "Rint", "TopK")
 
 
 def keys_of(layer: Node) -> frozenset[str]:
@@ -120,19 +121,13 @@ class LoadedPart:
 
     def stand_ins(self, output: Value) -> list[Value]:
         """The output, and what a port may return in its place: logits for a class, for one."""
-        found, is_class = [output], False
-        while (node := found[-1].node).inputs and not node.inputs[0].is_weight:
-            is_class |= node.op in _OF_CLASSES
-            is_sigmoid = is_class and node.attrs.get("activation") == "sigmoid"
-            if not (is_sigmoid or node.op in (*_SOFTMAXES, *_OF_CLASSES, *RESHAPING, "Dropout")):
-                break
-            found.append(node.inputs[0])
-        passed, logits = {each.op for each in found}, found[-1:]
-        if passed.isdisjoint(_SOFTMAXES) and logits[0].shape and "float" in logits[0].dtype:
-            if is_class or self._has_a_softmax_in_its_loss:
-                found.append(ops.node("", "Softmax", logits, {"axis": -1}))
-            if is_class:
-                found.append(ops.node("", "Activation", logits, {"activation": "sigmoid"}))
+        found, passed = [output], (*_SOFTMAXES, *_OF_CLASSES, *RESHAPING, "Dropout")
+        while found[-1].op in passed and not found[-1].node.inputs[0].is_weight:
+            found.append(found[-1].node.inputs[0])
+        logits = found[-1]
+        is_bare = not any(each.op in _SOFTMAXES for each in found) and "float" in logits.dtype
+        if is_bare and logits.shape and self._has_a_softmax_in_its_loss:
+            found.append(ops.node("", "Softmax", [logits], {"axis": -1}))
         # Whichever of the two softmaxes the model has, a port may have the other.
         return found + [
             ops.node("", op, each.node.inputs, each.node.attrs)

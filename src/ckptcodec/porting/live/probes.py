@@ -38,7 +38,7 @@ class Probe:
         open_size: int,
         kind: Literal["usual", "large", "padded at the start"] = "usual",
     ) -> None:
-        self._kind = kind
+        self.kind = kind
         self._users = defaultdict(list)
         for node in nodes:
             for each in node.inputs:
@@ -99,13 +99,13 @@ class Probe:
             array, is_padded = self._random.integers(0, 128, shape), False
         elif "float" in value.dtype and "mask" not in value.node.name.lower():
             array = self._random.exponential(size=shape) * self._scale(value)
-            if self._kind == "large":
+            if self.kind == "large":
                 array *= self._random.choice([_LARGE, -_LARGE], shape)
             is_padded &= any(node.op == "NotEqual" for node in self._users[value])  # as in Masking
         else:
             array = np.ones(shape)
         if is_padded:
-            steps = array[-1, :: 1 if self._kind == "padded at the start" else -1]
+            steps = array[-1, :: 1 if self.kind == "padded at the start" else -1]
             steps[: max(1, shape[1] // 4)] = 0
         is_float = "float" in value.dtype and not count
         return array.astype("float32" if is_float else "bool" if value.dtype == "bool" else "int64")

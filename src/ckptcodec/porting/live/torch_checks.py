@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ckptcodec.core import folding
 from ckptcodec.porting.layers import torch_flow
 from ckptcodec.porting.layers.cells import BIASES
 from ckptcodec.porting.layers.equality import equal_targets
@@ -60,7 +61,21 @@ def check(module: Any, source: Source, loaded: Mapping[str, str]) -> Findings:
         if getattr(live.module, "max_norm", None) and source.model and source.model.network:
             reasons.append(f"max_norm {differ(None, live.module.max_norm)}")
         found |= {live.name: "; ".join(reasons)} if reasons else {}
+    if unplaced := _unplaced_inputs(source):
+        why = "have one shape and no order; give the arguments of forward those names"
+        found = {"the inputs": f"the checkpoint's {folding.listed(unplaced)} {why}"} | found
     return Findings(found, ours.needed_for(list(pairs)))
+
+
+def _unplaced_inputs(source: Source) -> list[str]:
+    """A dict and a signature only name their inputs, unless the names are numbered."""
+    model = source.model
+    if not (model and (model.signature or (model.network and model.network.input_keys))):
+        return []
+    names, kinds = list(model.inputs), {(x.known_shape, x.dtype) for x in model.inputs.values()}
+    can_be_named = all(map(str.isidentifier, names)) and len(set(map(folding.outline, names))) > 1
+    is_open = source.arguments[1:] and len(kinds) < len(names) and {*names} - {*source.arguments}
+    return names if can_be_named and is_open else []
 
 
 def _allow_for_conventions(ours: Flow, theirs: Flow) -> None:

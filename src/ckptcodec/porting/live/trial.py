@@ -25,6 +25,7 @@ from ckptcodec.porting.live.probes import OPEN_SIZES, Form, Probe, are_same, lay
 _TOLERANCE = 2e-4  # of an output's spread about its mean, plus a tenth of its largest element
 _ROUNDING = 20  # times the stored model's own error in float32, which is allowed on top of that
 _LEAST_PROBABILITY = 1e-6
+_AS_ZERO = 1e-12  # a saturated sigmoid is 0 by one formula, and only tiny by another
 _CUT = "the model lacks the checkpoint's last layers, so its outputs were not compared"
 _TIME_FIRST = "time comes first in its inputs, unlike in TensorFlow; else set batch_first=True"
 _END_PADDING = "sequences are padded at the end; Keras's pad_sequences pads the start by default"
@@ -132,6 +133,8 @@ class _Comparison(NamedTuple):
                 return number
         if not trials:
             raise NotComputableError(errors[0])
+        if probe.kind == "large" and any(each.overflows() for each in trials.values()):
+            raise NotComputableError("one of the models overflows")
         for each in {trial.stored for trial in trials.values()}:
             each.measure_rounding()
         for number in (number for number, trial in trials.items() if trial.agrees()):
@@ -201,7 +204,7 @@ class _StoredRun:
                 np.abs(each[np.isfinite(each)]).max(initial=0)
                 for each in (finite - finite.sum() / max(1, finite.size), finite, wanted - precise)
             )
-            room = _TOLERANCE * (spread + largest / 10) + _ROUNDING * error
+            room = _TOLERANCE * (spread + largest / 10) + _ROUNDING * error + _AS_ZERO
             return np.allclose(found, wanted, rtol=0, atol=room, equal_nan=True)
 
 
@@ -218,6 +221,14 @@ class _Trial(NamedTuple):
             is_ended = len(missed) < len(part.outputs) or not missed
             return is_ended and not self.first_unlike_layer()[1]
         return part.covers([each for each in part.outputs if each not in missed])
+
+    def overflows(self) -> bool:
+        found = self.live.outputs
+        arrays = (
+            *(found.values() if isinstance(found, dict) else found),
+            *self.stored.arrays.values(),
+        )
+        return not all(np.isfinite(each).all() for each in arrays)
 
     def described(self, words: str) -> Verdict:
         if layer := self.first_unlike_layer()[1]:
@@ -244,7 +255,7 @@ class _Trial(NamedTuple):
         count = 0
         for name, keys, size, magnitudes in (call for call in self.live.calls if call.keys):
             stored = [c.magnitudes for c in self.stored.calls if (c.keys, c.size) == (keys, size)]
-            if stored and not any(np.allclose(magnitudes, m, 1e-3, 0, True) for m in stored):
+            if stored and not any(np.allclose(magnitudes, m, 1e-3, _AS_ZERO, True) for m in stored):
                 return count, name
             count += bool(stored)
         return count, None

@@ -122,10 +122,15 @@ def _without_remarks(code: str) -> str:
 def _shapes(model: Model, arguments: list[str]) -> Iterator[str]:
     """A comment for each input and output."""
     outputs = [f"returns {names.harmless(name)}" for name in model.outputs]
+    keys: dict[Value, str] = {}
+    if network := model.network:
+        keys.update(zip(network.inputs.values(), network.input_keys, strict=False))
+        keys.update(zip(network.outputs.values(), network.output_keys, strict=False))
     for name, value in zip(
         [*arguments, *outputs], [*model.inputs.values(), *model.outputs.values()], strict=True
     ):
-        yield f"        # {name}: {value.dtype} {spelt_shape(value.known_shape)}"
+        key = f" (the key {names.harmless(keys[value])} in Keras)" if value in keys else ""
+        yield f"        # {name}{key}: {value.dtype} {spelt_shape(value.known_shape)}"
 
 
 def _refusal(model: Model, nodes: list[Node], program: Program) -> RefusalError:
