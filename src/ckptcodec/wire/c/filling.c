@@ -5,6 +5,7 @@
 #ifndef _WIN32 /* which has no pread */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "filling.h"
@@ -47,6 +48,24 @@ static void hand_over(Job *job, size_t made, bool is_all_made) {
     pthread_cond_signal(&job->has_more);
 }
 
+#ifdef __GLIBC__
+#define POPULATE_WRITE 23 /* MADV_POPULATE_WRITE, which Linux before 5.14 refuses harmlessly */
+#define MAX_GROWTH (1 << 20)
+
+/* If the heap has grown for `data`, maps its new pages in one call, as the next arrays will fill
+ * them. A fault for each page would take longer than making the arrays. Returns the heap's end. */
+static uintptr_t map_new_heap(const void *data, uintptr_t former_end) {
+    uintptr_t end = (uintptr_t)sbrk(0), start = (uintptr_t)data;
+    if (end != former_end && start < end && end - start <= MAX_GROWTH) {
+        start -= start % (uintptr_t)getpagesize();
+        madvise((void *)start, end - start, POPULATE_WRITE);
+    }
+    return end;
+}
+#else
+#define map_new_heap(data, former_end) (former_end)
+#endif
+
 /* Until the job is over, `arrays` is the only holder of each array, and no Python code sees it. */
 static bool run(Job *job, PyObject *kinds, PyObject **arrays, bool has_helper) {
     pthread_t helper;
@@ -54,11 +73,13 @@ static bool run(Job *job, PyObject *kinds, PyObject **arrays, bool has_helper) {
     size_t row = 0, count = (size_t)PyTuple_Size(kinds);
     PyObject *last = NULL;
     Kind kind = {0};
+    uintptr_t heap_end = 0;
     for (uint64_t size = 0; row < count; row++) {
         PyObject *pair = PyTuple_GetItem(kinds, (Py_ssize_t)row);
         if ((pair != last && !read_kind(last = pair, &kind)) || !(arrays[row] = empty_array(&kind)))
             break;
         job->rows[row] = (Row){PyArray_DATA((PyArrayObject *)arrays[row]), kind.size, false};
+        heap_end = map_new_heap(job->rows[row].data, heap_end);
         if ((size += kind.size) >= PART) {
             hand_over(job, row + 1, false);
             size = 0;
