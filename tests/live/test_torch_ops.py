@@ -41,7 +41,9 @@ def test_an_op_computes_what_tensorflow_does(name, how, seed, tmp_path):
     )
     (tmp_path / "g.pb").write_bytes(graph.as_graph_def().SerializeToString())
     inputs = [f"in{i}" for i in range(len(arrays))]
-    with tf.compat.v1.Session(graph=graph) as session:
+    # With oneDNN, TensorFlow's remapper turns max(1.5 * x, x) into a leaky ReLU, which it is not.
+    config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"remapping": "OFF"}})
+    with tf.compat.v1.Session(graph=graph, config=config) as session:
         wanted = session.run(
             [f"{n}:0" for n in outputs], {f"{n}:0": a for n, a in zip(inputs, arrays, strict=True)}
         )
