@@ -18,7 +18,7 @@ WORKFLOWS := .venv-actionlint
 NATIVE       := $(wildcard src/ckptcodec/wire/c/*)
 REACH_THE_C  := tests/wire/test_native.py tests/test_fuzz.py tests/formats/test_golden.py \
 	tests/tensors/test_varint_decoder.py tests/tensors/test_floats.py tests/numerics/test_kernels.py \
-	tests/tensors/test_batches.py
+	tests/tensors/test_batches.py tests/wire/test_huge_pages.py
 RUFF         := ruff==0.17.8
 LINTERS      := $(RUFF) mypy==2.5.0 import-linter==2.18 types-protobuf
 TENSORFLOW   := 'tensorflow-cpu==2.22.*' 'tf_keras==2.22.*'
@@ -71,7 +71,7 @@ test-ports: $(TF)/ready
 
 test-oldest: $(OLDEST)/ready
 	THOROUGH=1 CKPTCODEC_NATIVE=0 $(OLDEST)/bin/pytest -n auto --dist loadgroup
-	$(OLDEST)/bin/pytest -q tests/wire/test_native.py -k arrays  # the C, on the oldest NumPy
+	$(OLDEST)/bin/pytest -q tests/wire/test_native.py tests/wire/test_huge_pages.py -k "array or huge"  # the C, on the oldest NumPy
 
 test-sanitized: $(DEV)/ready
 	THOROUGH=1 bash scripts/sanitized.sh $(DEV)/bin/python -m pytest -s -q $(REACH_THE_C)

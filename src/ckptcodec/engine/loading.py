@@ -17,6 +17,7 @@ from ckptcodec.storage.source import CHUNK
 from ckptcodec.tensors import reader
 from ckptcodec.tensors.batch import Batch
 from ckptcodec.tensors.stored import StoredTensor
+from ckptcodec.wire import huge_pages
 
 Result = TypeVar("Result")
 
@@ -74,10 +75,15 @@ def _allocate_large(tensors: list[StoredTensor], budget: int) -> dict[str, Array
     Memory allocated on another comes from a malloc arena that grows in small steps, and takes half
     as long again to fill.
     """
-    allocated = {}
+    large = []
     for tensor in tensors:
         if parallel.WORTH_A_THREAD <= tensor.nbytes <= budget and tensor.is_one_piece:
-            with suppress(LimitExceededError):  # it will be raised in its turn
-                allocated[tensor.name] = tensor.allocate(tensor.shape)
+            large.append(tensor)
             budget -= tensor.nbytes
+    numbers = [tensor for tensor in large if not tensor.dtype.numpy.hasobject]
+    arrays = huge_pages.empty([(tensor.shape, tensor.dtype.numpy) for tensor in numbers])
+    allocated = {tensor.name: array for tensor, array in zip(numbers, arrays or (), strict=False)}
+    for tensor in (each for each in large if each.name not in allocated):
+        with suppress(LimitExceededError):  # it will be raised in its turn
+            allocated[tensor.name] = tensor.allocate(tensor.shape)
     return allocated

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -19,7 +18,7 @@ Result = TypeVar("Result")
 
 def make(kinds: Iterable[Kind], data: Bytes) -> list[Array]:
     """From memory images that lie end to end. Each array owns its memory."""
-    if native.is_in_use and _knows_this_numpy():
+    if native.makes_arrays():
         return native.core.make_arrays(kinds, data)
     arrays, start = list[Array](), 0
     for _, run in groupby(kinds, id):  # types that differ only in their metadata are equal
@@ -33,7 +32,7 @@ def make(kinds: Iterable[Kind], data: Bytes) -> list[Array]:
 
 
 def can_read() -> bool:
-    return native.is_in_use and _knows_this_numpy() and hasattr(native.core, "read_arrays")
+    return native.makes_arrays() and hasattr(native.core, "read_arrays")
 
 
 def read(
@@ -94,7 +93,7 @@ def read_records(
 
 def copy_into(out: memoryview, values: list[Any], sizes: Array) -> bool:
     """End to end. False, with ``out`` unfinished, unless each is a plain array of its size."""
-    if native.is_in_use and _knows_this_numpy():
+    if native.makes_arrays():
         return native.core.copy_arrays(values, sizes, out)
     found = [
         each.nbytes
@@ -109,15 +108,6 @@ def copy_into(out: memoryview, values: list[Any], sizes: Array) -> bool:
 
 def map_kinds(function: Callable[[Any], Result], values: Iterable[Any]) -> list[Result]:
     """``map``, in which plain arrays of one type and shape may share one call."""
-    if native.is_in_use and _knows_this_numpy():
+    if native.makes_arrays():
         return native.core.map_kinds(function, values)
     return list(map(function, values))
-
-
-@cache
-def _knows_this_numpy() -> bool:
-    """A later NumPy may change the interface that the C module was compiled for."""
-    try:
-        return native.core.make_arrays([], b"") == []
-    except ImportError:
-        return False

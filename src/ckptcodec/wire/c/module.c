@@ -3,7 +3,8 @@
 #include "native.h"
 
 SHARED extern PyMethodDef array_methods[], block_methods[], cast_methods[], field_methods[],
-    list_methods[], packed_methods[], piece_methods[], reading_methods[], summary_methods[];
+    huge_page_methods[], list_methods[], packed_methods[], piece_methods[], reading_methods[],
+    summary_methods[];
 
 bool is_vectorised;
 
@@ -16,8 +17,8 @@ static PyObject *use_vectors(PyObject *module, PyObject *wanted) {
 }
 
 static int set_up(PyObject *module) {
-    PyMethodDef *tables[] = {array_methods,  block_methods, cast_methods,    field_methods,  list_methods,
-                             packed_methods, piece_methods, reading_methods, summary_methods};
+    PyMethodDef *tables[] = {array_methods, block_methods,  cast_methods,  field_methods,   huge_page_methods,
+                             list_methods,  packed_methods, piece_methods, reading_methods, summary_methods};
     prepare_crc();
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0) return -1;
