@@ -54,11 +54,14 @@ def test_later_arrays_have_numpys_allocator_again():
     assert list(map(get_handler_name, arrays)) == ["ckptcodec", "default_allocator"]
 
 
-@pytest.mark.parametrize(
-    "kind", [((1 << 60,), BYTE), ((1 << 70,), BYTE), ((1,) * 40, BYTE), ((1,), np.dtype(object))]
-)
-def test_what_cannot_be_made_is_left_to_numpy(kind):
-    assert huge_pages.empty([((32 << 20,), BYTE), kind]) is None
+@pytest.mark.parametrize("shape", [(1 << 60,), (1 << 70,), (1,) * 70 + (4 << 20,)])
+def test_what_cannot_be_made_is_left_to_numpy(shape):
+    assert huge_pages.empty({"a": ((32 << 20,), BYTE), "b": (shape, BYTE)}) == {}
+
+
+def test_an_array_that_is_smaller_than_a_huge_page_does_not_hold_one():
+    kinds = {"large": ((32 << 20,), BYTE), "small": ((1 << 20,), BYTE)}
+    assert list(huge_pages.empty(kinds | {"text": ((1 << 20,), np.dtype(object))})) == ["large"]
 
 
 @pytest.mark.parametrize("format", ["bundle", "v3"])

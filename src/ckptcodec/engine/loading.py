@@ -80,9 +80,7 @@ def _allocate_large(tensors: list[StoredTensor], budget: int) -> dict[str, Array
         if parallel.WORTH_A_THREAD <= tensor.nbytes <= budget and tensor.is_one_piece:
             large.append(tensor)
             budget -= tensor.nbytes
-    numbers = [tensor for tensor in large if not tensor.dtype.numpy.hasobject]
-    arrays = huge_pages.empty([(tensor.shape, tensor.dtype.numpy) for tensor in numbers])
-    allocated = {tensor.name: array for tensor, array in zip(numbers, arrays or (), strict=False)}
+    allocated = huge_pages.empty({each.name: (each.shape, each.dtype.numpy) for each in large})
     for tensor in (each for each in large if each.name not in allocated):
         with suppress(LimitExceededError):  # it will be raised in its turn
             allocated[tensor.name] = tensor.allocate(tensor.shape)
