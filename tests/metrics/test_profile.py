@@ -162,7 +162,8 @@ def test_tune_picks_more_threads_on_a_source_with_latency(path, reads, monkeypat
     cc.save(path, large(names="abcdefgh"), "bundle")
     report = cc.tune(path, threads=(1, 8), read_sizes=(256 << 10, 2 << 20))
     assert (report.bound, report.options) == ("io", {"threads": 8, "read_size": 2 << 20})
-    assert report.trials[0].metrics.io_wait_time >= 8 * 0.019
+    # The CPU time is taken off, and Windows counts that in ticks of 10 ms or more.
+    assert report.trials[0].metrics.io_wait_time >= 8 * 0.01
     assert len(cc.open(path, **report.options)) == 8
 
 
