@@ -99,7 +99,8 @@ def model_of(tensors: TensorSet, arguments: Sequence[str] = ()) -> Model | None:
     """If a port has ``arguments`` of the same names as the inputs, those get the port's order."""
     model = _stored_model(tensors)
     keys = model.network.input_keys if model and model.network else []
-    if model and keys and not (model.inputs.keys() <= set(arguments) and {*keys} - {*arguments}):
+    # A dict's inputs go by its keys, unless a port names the input layers, as an export does.
+    if model and keys and (set(keys) <= set(arguments) or model.inputs.keys() - set(arguments)):
         model.inputs = dict(zip(keys, model.inputs.values(), strict=True))
     if model and model.inputs.keys() <= set(arguments):
         model.inputs = {name: model.inputs[name] for name in arguments if name in model.inputs}
