@@ -429,13 +429,13 @@ def test_only_a_head_may_be_left_out_unasked(tmp_path, end):
     assert bool(fill(module, path, strict=False).unexpected) == (end != "head")
 
 
-def test_a_port_that_needs_time_first_says_so(tmp_path):
+def test_a_port_that_needs_time_first_is_refused(tmp_path):
     saved(path := tmp_path / "m.h5", (5, 3), tf_keras.layers.LSTM(4, return_sequences=True))
-    with pytest.warns(cc.CheckpointWarning, match="batch_first=True"):
+    with pytest.raises(cc.CheckpointError, match="batch_first=True"):
         fill(nn.LSTM(3, 4), path)
 
 
-def test_a_port_that_needs_its_padding_at_the_end_says_so(tmp_path):
+def test_a_port_that_needs_its_padding_at_the_end_is_refused(tmp_path):
     def forward(self, ids):
         packed = nn.utils.rnn.pack_padded_sequence(self.table(ids), (ids != 0).sum(1), True, False)
         return self.lstm(packed)[1][0][-1]
@@ -443,8 +443,10 @@ def test_a_port_that_needs_its_padding_at_the_end_says_so(tmp_path):
     parts = tf_keras.layers.Embedding(9, 4, mask_zero=True), tf_keras.layers.LSTM(3)
     saved(path := tmp_path / "m.h5", (6,), *parts)
     module = module_of(forward, table=nn.Embedding(9, 4), lstm=nn.LSTM(4, 3, batch_first=True))
-    with pytest.warns(cc.CheckpointWarning, match="padded at the end"):
+    with pytest.raises(cc.CheckpointError, match="padded at the end"):
         fill(module, path)
+    report = fill(module, path, strict=False)
+    assert (list(report.mismatched), len(report.loaded)) == (["the inputs"], 5)
 
 
 @pytest.mark.parametrize("make", [lambda: nn.LazyLinear(2), lambda: nn.Linear(2, 2, device="meta")])

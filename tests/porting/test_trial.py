@@ -43,7 +43,7 @@ def verdict_of(folder, run, *between):
 
 @pytest.mark.parametrize("variant", [None, "logits"])
 def test_a_right_port_agrees_in_its_own_layout(tmp_path, variant):
-    assert verdict_of(tmp_path, port(variant)) == ({}, None, [])
+    assert verdict_of(tmp_path, port(variant)) == ({}, None)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_difference_is_reported_where_it_first_shows(tmp_path, slip, where):
 
 
 def test_a_port_that_takes_other_arguments_is_not_compared(tmp_path):
-    differences, gap, _ = verdict_of(tmp_path, lambda inputs, watch: inputs[1])
+    differences, gap = verdict_of(tmp_path, lambda inputs, watch: inputs[1])
     assert not differences
     assert "raises IndexError for inputs of shape [2, 2, 2, 2]" in gap
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from ckptcodec.core import dtypes, folding, parallel
 from ckptcodec.core.lazy_numpy import Array, np
-from ckptcodec.errors import CheckpointError, add_location, refusal, warn
+from ckptcodec.errors import CheckpointError, add_location, refusal
 from ckptcodec.porting.live import trial
 from ckptcodec.porting.live.base import LiveModel, Pairing, Runner, Source, Weight
 from ckptcodec.porting.live.dropped import still_needed
@@ -86,8 +86,6 @@ def load_into(
         report = replace(report, mismatched=mismatched, not_compared=verdict.gap)
         if strict:
             _require_fit(report, given)
-        for each in verdict.conditions:
-            warn(f"the model gives the checkpoint's outputs only if {each}")
         values = read(types)
     live.assign(values)
     return report

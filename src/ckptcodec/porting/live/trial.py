@@ -27,17 +27,18 @@ _ROUNDING = 20  # times the stored model's own error in float32, which is allowe
 _LEAST_PROBABILITY = 1e-6
 _AS_ZERO = 1e-12  # a saturated sigmoid is 0 by one formula, and only tiny by another
 _CUT = "the model lacks the checkpoint's last layers, so its outputs were not compared"
-_TIME_FIRST = "time comes first in its inputs, unlike in TensorFlow; else set batch_first=True"
-_END_PADDING = "sequences are padded at the end; Keras's pad_sequences pads the start by default"
+_TIME_FIRST = "the model takes time first, and the checkpoint's the batch; set batch_first=True"
+_END_PADDING = (
+    "the model gives the checkpoint's outputs only for sequences that are padded at the end, "
+    "and Keras's pad_sequences pads the start by default"
+)
 
 
 class Verdict(NamedTuple):
-    #: By the name of a live layer, or "the outputs". Empty if the two models agree.
+    #: By the name of a live layer, "the inputs" or "the outputs". Empty if the two models agree.
     differences: dict[str, str]
     #: What has not been compared, and why.
     gap: str | None = None
-    #: Clauses for the conditions on which they agree, if a caller could miss those unnoticed.
-    conditions: Sequence[str] = ()
 
 
 class _Call(NamedTuple):
@@ -101,13 +102,15 @@ class _Comparison(NamedTuple):
 
         if found := difference(make("large"), "an input with large and negative numbers"):
             return found
-        needs = [_TIME_FIRST] * forms[number].has_time_first
-        needs += [_END_PADDING] * bool(difference(make("padded at the start"), ""))
+        if forms[number].has_time_first:
+            return Verdict({"the inputs": _TIME_FIRST})
+        if difference(make("padded at the start"), ""):
+            return Verdict({"the inputs": _END_PADDING})
         gap = _CUT if part.is_cut else None
         if part.fault:
             where = f"{part.fault.kind} at {part.fault.name!r}"
             gap = f"from the checkpoint's {where} to the next layer, nothing was compared"
-        return Verdict({}, gap, needs)
+        return Verdict({}, gap)
 
     def _agreeing(self, probe: Probe, forms: Sequence[Form], words: str) -> int | Verdict:
         """The number of the first form in which the two models agree, or else how they differ."""
