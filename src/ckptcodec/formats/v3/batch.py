@@ -26,6 +26,7 @@ from ckptcodec.wire.crc import Bytes
 from ckptcodec.wire.fields import Field
 from ckptcodec.wire.lists import Frame
 
+#: The native reader is used only if it would read at most one block in this many a second time.
 BLOCKS_FOR_EACH_READ_TWICE = 4
 
 #: What is around a name in its record's key, and what is around it in the record itself.
@@ -77,7 +78,8 @@ class RecordReader(SmallReader):
         blocks = table.places_for(_Keys(names, known))
         found: list[Any] = [None] * len(rows)
         is_done = np.zeros(len(rows), bool)
-        if len(blocks) < BLOCKS_FOR_EACH_READ_TWICE * (len(rows) - len(order) + 2):
+        read_twice = 2 + len(rows) - len(order)  # both end blocks, and one for each tensor left out
+        if len(blocks) < BLOCKS_FOR_EACH_READ_TWICE * read_twice:
             return found, is_done
         kinds, size = kinds_of(columns.pick(layouts, order)), sum(each.size for each in blocks)
         options = MAX_KEY_GROWTH, table.verify, threads if size >= parallel.WORTH_A_THREAD else 1
